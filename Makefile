@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --constraint constraints.txt
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: install demo test lint
+
+install: .venv/installed
+
+# Where fairseq has no wheel, it is compiled against the torch installed here and without its
+# CUDA extensions, which we do not use. An isolated build would download a second torch.
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) --upgrade pip setuptools wheel cython numpy torch
+	env -u CUDA_HOME $(PIP) --no-build-isolation fairseq-fixed
+	$(PIP) --no-build-isolation --editable ".[dev]"
+	touch $@
+
+demo: install
+	examples/demo/run.sh out/demo
+
+test: install
+	$(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

@@ -1,0 +1,24 @@
+"""The one error that means: the user can fix this."""
+
+import os
+
+
+class InputError(ValueError):
+    """Bad input, told as `file:line: cause. Remedy.`"""
+
+    def __init__(
+        self,
+        cause: str,
+        remedy: str = "",
+        *,
+        path: str | os.PathLike[str] | None = None,
+        line: int | None = None,
+    ) -> None:
+        self.cause, self.remedy, self.path, self.line = cause, remedy, path, line
+        place = ":".join(str(part) for part in (path, line) if part is not None)
+        message = " ".join(_sentence(part) for part in (cause, remedy) if part)
+        super().__init__(f"{place}: {message}" if place else message)
+
+
+def _sentence(text: str) -> str:
+    return text if text.endswith((".", "?", "!")) else f"{text}."

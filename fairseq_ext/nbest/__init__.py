@@ -1,0 +1,1 @@
+"""N-best lists and the files that hold them. Importing this needs no torch."""

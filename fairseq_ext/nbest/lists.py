@@ -1,0 +1,26 @@
+"""An n-best list in memory."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Hypothesis:
+    """One candidate translation. `score` is the decoder's: a natural log, higher is better."""
+
+    text: str
+    score: float | None = None
+    features: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class NBestList:
+    """The hypotheses for one source sentence, in the decoder's order."""
+
+    id: int | str
+    hypotheses: list[Hypothesis]
+    source: str | None = None
+    references: list[str] = field(default_factory=list)
+
+    @property
+    def texts(self) -> list[str]:
+        return [hypothesis.text for hypothesis in self.hypotheses]

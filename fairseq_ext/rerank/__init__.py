@@ -1,0 +1,1 @@
+"""Metrics, features, tuning and significance. Importing this needs no torch."""

@@ -1,0 +1,5 @@
+"""The package's metadata lives in pyproject.toml."""
+
+from setuptools import setup
+
+setup()
