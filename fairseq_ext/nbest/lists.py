@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 
-@dataclass
+@dataclass(slots=True)
 class Hypothesis:
     """One candidate translation. `score` is the decoder's: a natural log, higher is better."""
 
@@ -24,3 +24,11 @@ class NBestList:
     @property
     def texts(self) -> list[str]:
         return [hypothesis.text for hypothesis in self.hypotheses]
+
+    @property
+    def decoder_pick(self) -> int:
+        """The index of the best score, the earlier on a tie; 0 without scores or hypotheses."""
+        scores = [h.score for h in self.hypotheses if h.score is not None]
+        if not scores or len(scores) < len(self.hypotheses):
+            return 0
+        return scores.index(max(scores))

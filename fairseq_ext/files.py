@@ -1,0 +1,56 @@
+"""Writing a file whole or not at all, and naming a file by its content."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from fairseq_ext.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic_output(path: StrPath, *, binary: bool = False) -> Iterator[IO[Any]]:
+    """Open a file that takes the place of `path` only if the block ends without an error.
+
+    Text is UTF-8 with `\\n` line ends.
+    """
+    target = Path(path).resolve()  # Write through a symbolic link instead of replacing it.
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    if target.is_dir():
+        raise InputError("this is a folder", "Give a file name for the output", path=path)
+    try:
+        file = draft.open("xb") if binary else draft.open("x", encoding="utf-8", newline="\n")
+    except OSError as error:
+        raise InputError(
+            f"cannot be written: {error.strerror}",
+            "Choose a folder that exists and is writable",
+            path=path,
+        ) from None
+    try:
+        with file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def content_hash(path: StrPath) -> str:
+    """The SHA-256 of a file, or of the names and contents of a folder's visible files."""
+    root = Path(path)
+    if not root.is_dir():
+        with root.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    digest = hashlib.sha256()
+    for name in sorted(entry.relative_to(root) for entry in root.rglob("*") if entry.is_file()):
+        if not any(part.startswith(".") for part in name.parts):
+            digest.update(os.fsencode(f"{name.as_posix()}\0{content_hash(root / name)}\0"))
+    return digest.hexdigest()

@@ -1,0 +1,79 @@
+"""What every format's reader is given and gives back."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.files import StrPath
+from fairseq_ext.nbest.lists import Hypothesis, NBestList
+from fairseq_ext.nbest.text import MAX_LINE_CHARACTERS, display_name, read_lines
+
+MAX_HYPOTHESES = 100_000
+_SAMPLE_LINES = 500
+
+# A list, after the number of the line on which it starts.
+Located = tuple[int, NBestList]
+
+
+class Lines:
+    """The lines of an n-best file, which knows where it is, so that readers need not."""
+
+    def __init__(self, path: StrPath, *, beam: int | None = None, expected: int = 0) -> None:
+        self.name = display_name(path)
+        self.beam = beam
+        self.expected = expected  # The number of lists that sources or references call for.
+        self.number = 0
+        lines = read_lines(path, limit=MAX_LINE_CHARACTERS)
+        head = _head(lines)
+        self.sample = [line for line in head if line.strip()]
+        self._lines = chain(head, lines)
+
+    def __iter__(self) -> Iterator[str]:
+        for self.number, line in enumerate(self._lines, 1):  # noqa: B020
+            yield line
+
+    def filled(self) -> Iterator[str]:
+        """The lines that are not blank."""
+        return (line for line in self if line and not line.isspace())
+
+    def locate(self, error: InputError) -> InputError:
+        """Put an error that was raised without a place on the current line."""
+        if error.path is not None:
+            return error
+        cause, remedy = error.cause, error.remedy
+        if error.line is None and not any(line.strip() for line in islice(self._lines, 100)):
+            remedy += ". It is the last line, so check whether the file is cut off"
+        return InputError(cause, remedy, path=self.name, line=error.line or self.number)
+
+
+def _head(lines: Iterator[str]) -> list[str]:
+    head, size = [], 0
+    for line in islice(lines, _SAMPLE_LINES):
+        head.append(line)
+        size += len(line)
+        if size > 1_000_000:
+            break
+    return head
+
+
+@dataclass(frozen=True)
+class Format:
+    """`matches` sees the first lines with text. `first_id` is None where it may be 0 or 1."""
+
+    matches: Callable[[Sequence[str]], bool]
+    read: Callable[[Lines], Iterator[Located]]
+    first_id: int | None = None
+
+
+def mostly(test: Callable[[str], object], sample: Sequence[str]) -> bool:
+    """A few bad lines must not hide a format: its reader is the one to explain them."""
+    return 2 * sum(1 for line in sample if test(line)) >= len(sample) > 0
+
+
+def check_size(hypotheses: Sequence[Hypothesis]) -> None:
+    if len(hypotheses) > MAX_HYPOTHESES:
+        raise InputError(
+            f"a list has more than the limit of {MAX_HYPOTHESES:,} hypotheses",
+            "Check that each source has its own id",
+        )

@@ -1,0 +1,222 @@
+"""Translation metrics as sums: statistics once for each hypothesis, then only arithmetic.
+
+sacrebleu counts the statistics. The scores are its formulas over arrays, because tuning and the
+bootstrap score millions of sums.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.files import StrPath
+from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nbest.numbers import attach_numbers
+
+METRICS = ("bleu", "chrf", "ter", "bleu+chrf", "file")
+_TARGET = "target score"  # The feature that carries a file's scores. No n-best file has the name.
+_ASIAN_TOKENIZERS = ("zh", "ja-mecab", "ko-mecab", "char")
+
+
+class Metric(ABC):
+    """`width` statistics for each hypothesis, and a score from their sum over a corpus."""
+
+    name: str
+    label: str
+    width: int
+    higher_is_better = True
+    needs_references = True
+
+    @abstractmethod
+    def statistics(self, nbest: NBestList) -> np.ndarray:
+        """[hypotheses, width]"""
+
+    @abstractmethod
+    def scores(self, sums: np.ndarray) -> np.ndarray:
+        """Many corpus scores at once: [..., width] -> [...]"""
+
+    @abstractmethod
+    def signature(self, references: int = 1) -> str:
+        """What someone needs to know to get the same score."""
+
+    def score(self, sums: np.ndarray | Sequence[float]) -> float:
+        """The corpus score of one sum of statistics."""
+        return float(self.scores(np.asarray(sums, dtype=float)))
+
+    def sentence_scores(self, statistics: np.ndarray) -> np.ndarray:
+        """[hypotheses, width] -> [hypotheses]"""
+        return self.scores(statistics)
+
+    def oracle_pick(self, statistics: np.ndarray) -> int:
+        """The index of the best sentence score, the earlier on a tie."""
+        return int(np.argmax(self.sign * self.sentence_scores(statistics)))
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.higher_is_better else -1
+
+
+class _SacrebleuMetric(Metric):
+    def __init__(self, tokenize: str | None = None) -> None:
+        self.tokenize = tokenize
+
+    @property
+    def backend(self) -> Any:
+        # Not an attribute: some of sacrebleu's tokenizers cannot be sent to a worker process.
+        return _backend(self.name, self.tokenize)
+
+    def statistics(self, nbest: NBestList) -> np.ndarray:
+        if not nbest.references:
+            raise InputError(
+                f"{self.label} needs references, and list {nbest.id} has none", "Give --reference"
+            )
+        # sacrebleu's public calls would process the references again for every hypothesis.
+        backend = self.backend
+        prepare = backend._preprocess_segment
+        references = backend._extract_reference_info([prepare(r) for r in nbest.references])
+        texts = nbest.texts
+        rows = {t: backend._compute_segment_statistics(prepare(t), references) for t in set(texts)}
+        return np.array([rows[text] for text in texts], dtype=float).reshape(-1, self.width)
+
+    def signature(self, references: int = 1) -> str:
+        self.backend.num_refs = references
+        return str(self.backend.get_signature())
+
+
+class Bleu(_SacrebleuMetric):
+    """Statistics: both lengths, the matches of 1- to 4-grams, the counts of 1- to 4-grams."""
+
+    name, label, width = "bleu", "BLEU", 10
+
+    def scores(self, sums: np.ndarray) -> np.ndarray:
+        return np.where(sums[..., 9] > 0, self.sentence_scores(sums), 0.0)
+
+    def sentence_scores(self, statistics: np.ndarray) -> np.ndarray:
+        """With effective order: a hypothesis of three words is judged on 1- to 3-grams."""
+        length, reference_length = statistics[..., 0], statistics[..., 1]
+        matches, counts = statistics[..., 2:6], statistics[..., 6:10]
+        unmatched = matches == 0
+        if unmatched.any():  # sacrebleu's default smoothing: 1/2, 1/4, ... of a match.
+            matches = np.where(unmatched, 0.5 ** unmatched.cumsum(-1), matches)
+        exists = counts > 0
+        log_precisions = np.log(np.divide(matches, counts, where=exists, out=np.ones(counts.shape)))
+        log_brevity = np.minimum(0.0, 1 - _ratio(reference_length, length))
+        score = 100 * np.exp(log_brevity + _ratio(log_precisions.sum(-1), exists.sum(-1)))
+        return np.where(unmatched[..., 0], 0.0, score)
+
+
+class Chrf(_SacrebleuMetric):
+    """Statistics: for character 1- to 6-grams, the hypothesis's, the reference's, the matches."""
+
+    name, label, width = "chrf", "chrF", 18
+
+    def scores(self, sums: np.ndarray) -> np.ndarray:
+        counts, reference_counts, matches = sums[..., 0::3], sums[..., 1::3], sums[..., 2::3]
+        orders = ((counts > 0) & (reference_counts > 0)).sum(-1)
+        precision = _ratio(_ratio(matches, counts).sum(-1), orders)
+        recall = _ratio(_ratio(matches, reference_counts).sum(-1), orders)
+        return 100 * _ratio(5 * precision * recall, 4 * precision + recall)
+
+
+class Ter(_SacrebleuMetric):
+    """Statistics: edits, reference length."""
+
+    name, label, width = "ter", "TER", 2
+    higher_is_better = False
+
+    def scores(self, sums: np.ndarray) -> np.ndarray:
+        edits, length = sums[..., 0], sums[..., 1]
+        return 100 * np.where(length > 0, _ratio(edits, length), edits > 0)
+
+
+class BleuAndChrf(Metric):
+    """The mean of both. BLEU can gain from short output and chrF from long; the mean resists."""
+
+    name, label, width = "bleu+chrf", "BLEU+chrF", Bleu.width + Chrf.width
+
+    def __init__(self, tokenize: str | None = None) -> None:
+        self.bleu, self.chrf = Bleu(tokenize), Chrf()
+
+    def statistics(self, nbest: NBestList) -> np.ndarray:
+        return np.hstack([self.bleu.statistics(nbest), self.chrf.statistics(nbest)])
+
+    def scores(self, sums: np.ndarray) -> np.ndarray:
+        bleu, chrf = np.split(sums, [Bleu.width], axis=-1)
+        return (self.bleu.scores(bleu) + self.chrf.scores(chrf)) / 2
+
+    def sentence_scores(self, statistics: np.ndarray) -> np.ndarray:
+        bleu, chrf = np.split(statistics, [Bleu.width], axis=-1)
+        return (self.bleu.sentence_scores(bleu) + self.chrf.sentence_scores(chrf)) / 2
+
+    def signature(self, references: int = 1) -> str:
+        return f"mean of {self.bleu.signature(references)} and {self.chrf.signature(references)}"
+
+
+class FileMetric(Metric):
+    """The mean of scores from elsewhere, for lists that went through `with_target_scores`."""
+
+    name, label, width = "file", "score", 2
+    needs_references = False
+
+    def statistics(self, nbest: NBestList) -> np.ndarray:
+        if any(_TARGET not in hypothesis.features for hypothesis in nbest.hypotheses):
+            raise InputError(
+                f"the metric `file` needs a score for each hypothesis of list {nbest.id}",
+                "Give --target-scores",
+            )
+        return np.array([(h.features[_TARGET], 1.0) for h in nbest.hypotheses]).reshape(-1, 2)
+
+    def scores(self, sums: np.ndarray) -> np.ndarray:
+        return _ratio(sums[..., 0], sums[..., 1])
+
+    def signature(self, references: int = 1) -> str:
+        return "mean of the given scores"
+
+
+def with_target_scores(lists: Iterable[NBestList], path: StrPath) -> Iterator[NBestList]:
+    """Attach a file's scores for the metric `file`: one for each hypothesis, higher is better."""
+    return attach_numbers(lists, path, _TARGET)
+
+
+def get_metric(name: str, tokenize: str | None = None) -> Metric:
+    """One of `METRICS`. `tokenize` names a sacrebleu tokenizer."""
+    if name not in METRICS:
+        raise InputError(f"unknown metric {name!r}", f"Choose from {', '.join(METRICS)}")
+    if tokenize is not None:
+        _backend("bleu", tokenize)  # Fail now, not in a worker.
+    if name == "file":
+        return FileMetric()
+    if name == "bleu+chrf":
+        return BleuAndChrf(tokenize)
+    return {metric.name: metric for metric in (Bleu(tokenize), Chrf(), Ter(tokenize))}[name]
+
+
+@cache
+def _backend(name: str, tokenize: str | None) -> Any:
+    from sacrebleu.metrics import BLEU, CHRF, TER  # Commands without a metric start sooner.
+
+    if name == "chrf":
+        return CHRF()
+    if name == "ter":  # TER has its own tokenizer, which splits Asian scripts only on request.
+        is_asian = tokenize in _ASIAN_TOKENIZERS
+        return TER(normalized=is_asian, asian_support=is_asian)
+    if tokenize is not None and tokenize not in BLEU.TOKENIZERS:
+        raise InputError(
+            f"unknown tokenizer {tokenize!r}", f"Choose from {', '.join(BLEU.TOKENIZERS)}"
+        )
+    try:
+        return BLEU(tokenize=tokenize)
+    except (ImportError, RuntimeError, OSError) as error:
+        raise InputError(
+            f"sacrebleu's tokenizer {tokenize} is not available: {' '.join(str(error).split())}",
+            "Install what it needs, or use --metric-tokenize char",
+        ) from None
+
+
+def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """0 where the denominator is 0."""
+    out = np.zeros(np.broadcast_shapes(np.shape(numerator), np.shape(denominator)))
+    return np.divide(numerator, denominator, where=denominator != 0, out=out)
