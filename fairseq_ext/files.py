@@ -3,7 +3,7 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -43,7 +43,7 @@ def atomic_output(path: StrPath, *, binary: bool = False) -> Iterator[IO[Any]]:
         draft.unlink(missing_ok=True)
 
 
-def content_hash(path: StrPath) -> str:
+def content_hash(path: StrPath, *, ignore: Callable[[Path], bool] = lambda _: False) -> str:
     """The SHA-256 of a file, or of the names and contents of a folder's visible files."""
     root = Path(path)
     if not root.is_dir():
@@ -51,6 +51,6 @@ def content_hash(path: StrPath) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     digest = hashlib.sha256()
     for name in sorted(entry.relative_to(root) for entry in root.rglob("*") if entry.is_file()):
-        if not any(part.startswith(".") for part in name.parts):
+        if not any(part.startswith(".") for part in name.parts) and not ignore(root / name):
             digest.update(os.fsencode(f"{name.as_posix()}\0{content_hash(root / name)}\0"))
     return digest.hexdigest()

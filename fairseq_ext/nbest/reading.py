@@ -72,7 +72,6 @@ class NBestFile:
         self._references = [SentenceFile(path) for path in _paths(references)]
         self._remove_bpe, self._unescape = remove_bpe, unescape
         self._lists = Spool()
-        self.feature_names: dict[str, None] = {}  # An ordered set.
         aligned = [file for file in (self._source, *self._references) if file is not None]
         expected = max((file.filled for file in aligned), default=0)
 
@@ -96,6 +95,11 @@ class NBestFile:
 
     def __len__(self) -> int:
         return len(self._positions)
+
+    @property
+    def is_in_source_order(self) -> bool:
+        positions = self._positions[self._positions != NO_LIST]
+        return bool((positions[1:] > positions[:-1]).all())
 
     def __iter__(self) -> Iterator[NBestList]:
         # Ids become line numbers from 0, except in our own format, where they are the user's.
@@ -129,9 +133,6 @@ class NBestFile:
             if self._remove_bpe or self._unescape:
                 self._clean(nbest)
             marked.setdefault(subword_scheme("\n".join(nbest.texts)), line)
-            for hypothesis in nbest.hypotheses:
-                if not hypothesis.features.keys() <= self.feature_names.keys():
-                    self.feature_names.update(dict.fromkeys(hypothesis.features))
             self._empty += not nbest.hypotheses
             rows = [(h.text, h.score, h.features) for h in nbest.hypotheses]
             self._lists.append((nbest.id, rows, nbest.source, nbest.references))

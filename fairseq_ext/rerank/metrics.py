@@ -6,6 +6,7 @@ bootstrap score millions of sums.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -13,11 +14,11 @@ import numpy as np
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
-from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nbest.lists import Hypothesis, NBestList
 from fairseq_ext.nbest.numbers import attach_numbers
 
 METRICS = ("bleu", "chrf", "ter", "bleu+chrf", "file")
-_TARGET = "target score"  # The feature that carries a file's scores. No n-best file has the name.
+TARGET_COLUMN = "target score"  # Where a hypothesis carries its score for the metric `file`.
 _ASIAN_TOKENIZERS = ("zh", "ja-mecab", "ko-mecab", "char")
 
 
@@ -49,6 +50,14 @@ class Metric(ABC):
     def sentence_scores(self, statistics: np.ndarray) -> np.ndarray:
         """[hypotheses, width] -> [hypotheses]"""
         return self.scores(statistics)
+
+    def choice_statistics(self, nbest: NBestList) -> np.ndarray:
+        """Like `statistics`, but an empty list has one row: its empty translation counts too."""
+        if nbest.hypotheses:
+            return self.statistics(nbest)
+        if not self.needs_references:
+            return np.zeros((1, self.width))
+        return self.statistics(replace(nbest, hypotheses=[Hypothesis("")]))
 
     def oracle_pick(self, statistics: np.ndarray) -> int:
         """The index of the best sentence score, the earlier on a tie."""
@@ -162,12 +171,12 @@ class FileMetric(Metric):
     needs_references = False
 
     def statistics(self, nbest: NBestList) -> np.ndarray:
-        if any(_TARGET not in hypothesis.features for hypothesis in nbest.hypotheses):
+        if any(TARGET_COLUMN not in hypothesis.features for hypothesis in nbest.hypotheses):
             raise InputError(
                 f"the metric `file` needs a score for each hypothesis of list {nbest.id}",
                 "Give --target-scores",
             )
-        return np.array([(h.features[_TARGET], 1.0) for h in nbest.hypotheses]).reshape(-1, 2)
+        return np.array([(h.features[TARGET_COLUMN], 1.0) for h in nbest.hypotheses]).reshape(-1, 2)
 
     def scores(self, sums: np.ndarray) -> np.ndarray:
         return _ratio(sums[..., 0], sums[..., 1])
@@ -178,7 +187,7 @@ class FileMetric(Metric):
 
 def with_target_scores(lists: Iterable[NBestList], path: StrPath) -> Iterator[NBestList]:
     """Attach a file's scores for the metric `file`: one for each hypothesis, higher is better."""
-    return attach_numbers(lists, path, _TARGET)
+    return attach_numbers(lists, path, TARGET_COLUMN)
 
 
 def get_metric(name: str, tokenize: str | None = None) -> Metric:

@@ -1,0 +1,220 @@
+"""Tune, rerank and evaluate from Python. The commands are thin layers over these."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.feature_loading import load_feature
+from fairseq_ext.files import StrPath
+from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.rerank import tuning
+from fairseq_ext.rerank.columns import Lists, Progress, compute_columns, no_progress
+from fairseq_ext.rerank.evaluation import Evaluation, compare
+from fairseq_ext.rerank.features.spec import BUILT_IN, FeatureSpec, name_features
+from fairseq_ext.rerank.metrics import get_metric
+from fairseq_ext.rerank.scorer import ScoringOptions
+from fairseq_ext.rerank.weights import Weights, model_hash
+
+logger = logging.getLogger(__name__)
+Features = Sequence[FeatureSpec | str]
+
+
+def tune(
+    lists: Iterable[NBestList],
+    features: Features = (),
+    *,
+    metric: str = "bleu",
+    tokenize: str | None = None,
+    exclude: Sequence[str] = (),
+    seed: int = 1,
+    options: ScoringOptions | None = None,
+    progress: Progress = no_progress,
+) -> Weights:
+    """Weights for the decoder's score, the length, the lists' own columns and `features`.
+
+    `exclude` holds names or patterns of columns to leave out, and `seed` deals the lists into
+    folds. The scores and any warnings are in the result's `tuning`.
+    """
+    collected, target = _collect(lists), get_metric(metric, tokenize)
+    first = _first(collected)
+    target.choice_statistics(first)  # Without references, fail before any model is loaded.
+    specs = prepare_features(features, tokenize)
+    names = tuning.choose_columns(collected, specs, exclude)
+    hashes = {spec.name: digest for spec in specs if (digest := model_hash(spec))}
+    loaded = [(spec, load_feature(spec, options or ScoringOptions())) for spec in specs]
+    data = tuning.tuning_set(compute_columns(collected, loaded, progress), names, target)
+    fit = tuning.fit_weights(data, target, seed=seed)
+
+    checks = [name for name in ("bleu", "chrf") if name != metric and first.references]
+    picks = data.picks(fit.weights) - data.starts
+    effects = tuning.side_effects(collected, picks, [get_metric(n, tokenize) for n in checks])
+    record = {
+        "metric": metric,
+        "signature": target.signature(len(first.references)),
+        "lists": len(collected),
+        "seed": seed,
+        "decoder": fit.decoder,
+        "tuned": fit.tuned,
+        "cross_validated": fit.cross_validated,
+        "adds": dict(zip(names, fit.adds, strict=False)),
+        "other_metrics": effects.scores,
+        "words": effects.words,
+        "warnings": tuning.warnings(data, names, target, fit, effects),
+    }
+    specs = [
+        replace(s, value=str(Path(s.value).absolute())) if s.name in hashes else s for s in specs
+    ]
+    return Weights(dict(zip(names, fit.weights.tolist(), strict=True)), specs, hashes, record)
+
+
+class Reranker:
+    """Picks from lists, with its models loaded once.
+
+    With `weights`, it picks by them; `features` then replace theirs of the same name, which is
+    how a `column` gets the file for new lists. Without weights it picks by one feature alone,
+    or with none as the decoder does.
+    """
+
+    def __init__(
+        self,
+        weights: Weights | StrPath | None = None,
+        features: Features = (),
+        *,
+        tokenize: str | None = None,
+        options: ScoringOptions | None = None,
+    ) -> None:
+        specs = prepare_features(features, tokenize)
+        if weights is not None:
+            weights = weights if isinstance(weights, Weights) else Weights.load(weights)
+            self._weights = {name: weight for name, weight in weights.columns.items() if weight}
+            specs = _features_for(weights, specs)
+        elif len(specs) > 1:
+            raise InputError(
+                "several features need weights", "Run `fairseq-ext tune`, and give --weights"
+            )
+        else:
+            self._weights = {column: 1.0 for spec in specs for column in spec.columns}
+        self._follows_decoder = weights is None and not specs
+        self._features = [(s, load_feature(s, options or ScoringOptions())) for s in specs]
+
+    def pick(
+        self, lists: Iterable[NBestList], *, progress: Progress = no_progress
+    ) -> Iterator[tuple[NBestList, int | None]]:
+        """Each list with the index of its best hypothesis, or with None if it is empty."""
+        collected = _collect(lists)
+        self._check_stored_columns(collected)
+        for scored in compute_columns(collected, self._features, progress):
+            nbest = scored.nbest
+            if not nbest.hypotheses:
+                yield nbest, None
+            else:
+                yield (
+                    nbest,
+                    nbest.decoder_pick if self._follows_decoder else scored.pick(self._weights),
+                )
+
+    def rerank(self, lists: Iterable[NBestList]) -> list[str]:
+        """The best text of each list; an empty list gives an empty string."""
+        return ["" if i is None else nbest.hypotheses[i].text for nbest, i in self.pick(lists)]
+
+    def _check_stored_columns(self, lists: Lists) -> None:
+        computed = [column for spec, _ in self._features for column in spec.columns]
+        missing = set(self._weights).difference(BUILT_IN, computed)
+        has_hypotheses = False
+        for nbest in lists:
+            for hypothesis in nbest.hypotheses:
+                has_hypotheses = True
+                missing.difference_update(hypothesis.features)
+            if not missing:
+                return
+        if has_hypotheses:
+            name = min(missing)
+            raise InputError(
+                f"the weights use {', '.join(sorted(missing))}, which these lists do not have",
+                f"Give it as `--feature column=FILE name={name}` or as the feature that made it, "
+                f"or tune with `--exclude {name}`",
+            )
+
+
+def evaluate(
+    lists: Iterable[NBestList],
+    translations: Sequence[str],
+    *,
+    metric: str = "bleu",
+    tokenize: str | None = None,
+    seed: int = 1,
+    progress: Progress = no_progress,
+) -> Evaluation:
+    """Compare one translation for each list with the decoder's and the oracle's picks.
+
+    `metric` chooses the oracle's picks and gives the verdict. `seed` is the bootstrap's.
+    """
+    collected = _collect(lists)
+    if len(translations) != len(collected):
+        raise InputError(
+            f"there are {len(translations):,} translations for {len(collected):,} lists",
+            "Give one for each list",
+        )
+    names = [n for n in ("bleu", "chrf", "ter") if n != metric and _first(collected).references]
+    target, *others = (get_metric(name, tokenize) for name in (metric, *names))
+    shown = progress(collected, "metrics", len(collected))
+    return compare(shown, translations, target, others, seed=seed)
+
+
+def prepare_features(features: Features, tokenize: str | None) -> list[FeatureSpec]:
+    """Name the features, and have `mbr=bleu` remember the metric's tokenizer."""
+    return [
+        replace(spec, options={"tokenize": tokenize, **spec.options})
+        if tokenize and str(spec) == "mbr=bleu"
+        else spec
+        for spec in name_features([features] if isinstance(features, str) else features)
+    ]
+
+
+def _collect(lists: Iterable[NBestList]) -> Lists:
+    return cast(Lists, lists) if isinstance(lists, Sized) else list(lists)
+
+
+def _first(lists: Lists) -> NBestList:
+    for nbest in lists:
+        return nbest
+    raise InputError("there are no lists", "Give at least one")
+
+
+def _features_for(weights: Weights, given: list[FeatureSpec]) -> list[FeatureSpec]:
+    """The features to run: those given, and the rest of those that the weights use."""
+    tuned = {spec.name: spec for spec in weights.features}
+    specs = []
+    for spec in given:
+        if not weights.columns.keys() & spec.columns:
+            raise InputError(
+                f"the weights have no column {spec.name} for the feature {spec}",
+                f"Add name= with one of {', '.join(weights.columns)}, or tune again with it",
+            )
+        if (old := tuned.get(spec.name)) and old.kind == spec.kind:
+            spec = replace(spec, options={**old.options, **spec.options})
+            if spec.name in weights.hashes and model_hash(spec) != weights.hashes[spec.name]:
+                logger.warning(f"{spec.value} is not the model that {spec.name} was tuned with.")
+        specs.append(spec)
+    for spec in weights.features:
+        # The file of a column belongs to the tuning lists, so it is never read again.
+        if spec.kind == "column" or any(spec.name == other.name for other in given):
+            continue
+        if any(weights.columns.get(column) for column in spec.columns):
+            _check_model(spec, weights.hashes.get(spec.name))
+            specs.append(spec)
+    return specs
+
+
+def _check_model(spec: FeatureSpec, tuned_hash: str | None) -> None:
+    if tuned_hash is None or (found := model_hash(spec)) == tuned_hash:
+        return
+    problem = "is missing" if found is None else "has changed since the weights were tuned"
+    raise InputError(
+        f"the model of the feature {spec.name} {problem}",
+        f"Tune again, or say which to use with `--feature {spec.kind}=PATH name={spec.name}`",
+        path=spec.value,
+    )

@@ -1,0 +1,1 @@
+"""The `fairseq-ext` command: the only place that prints or exits."""

@@ -1,0 +1,161 @@
+"""The flags that several commands share, and what they turn into."""
+
+import argparse
+import logging
+from collections.abc import Iterable
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.nbest import FORMATS
+from fairseq_ext.nbest.reading import NBestFile
+from fairseq_ext.rerank.columns import Lists
+from fairseq_ext.rerank.features.spec import KINDS, USAGE, FeatureSpec, parse_feature
+from fairseq_ext.rerank.metrics import METRICS, with_target_scores
+from fairseq_ext.rerank.scorer import PRECISIONS, ScoringOptions
+
+logger = logging.getLogger(__name__)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, found {text!r}")
+    return int(text)
+
+
+def natural(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number from 0, found {text!r}")
+    return int(text)
+
+
+def add_input(parser: argparse.ArgumentParser, *, references: bool = True) -> None:
+    group = parser.add_argument_group("input (files may be gzipped; - is stdin)")
+    lists = group.add_mutually_exclusive_group(required=True)
+    lists.add_argument("--nbest", metavar="FILE", help="a decoder's n-best lists")
+    lists.add_argument(
+        "--systems", nargs="+", action="extend", metavar="FILE", help="one output for each system"
+    )
+    group.add_argument("--source", metavar="FILE", help="the source sentences")
+    parser.set_defaults(reference=[], target_scores=None, feature=[])
+    if references:
+        group.add_argument(
+            "--reference",
+            nargs="+",
+            action="extend",
+            metavar="FILE",
+            help="reference translations; several files are several references",
+        )
+    group.add_argument(
+        "--format",
+        choices=FORMATS,
+        metavar="NAME",
+        help=f"{', '.join(FORMATS)} (default: detected)",
+    )
+    group.add_argument(
+        "--beam", type=positive, metavar="N", help="the list size, for a format without ids"
+    )
+    group.add_argument(
+        "--remove-bpe",
+        nargs="?",
+        const="subword_nmt",
+        metavar="SCHEME",
+        help="join subwords as fairseq does: subword_nmt (@@, if no value), sentencepiece, ...",
+    )
+    group.add_argument(
+        "--unescape", action="store_true", help="undo Moses escapes such as &quot; in the lists"
+    )
+
+
+def open_lists(args: argparse.Namespace, *, allow_gaps: bool = False) -> NBestFile:
+    lists = NBestFile(
+        args.systems or args.nbest,
+        args.source,
+        args.reference,
+        format=args.format,
+        beam=args.beam,
+        remove_bpe=args.remove_bpe,
+        unescape=args.unescape,
+        allow_gaps=allow_gaps,
+    )
+    has_numbers = args.target_scores or any(
+        words[0].startswith("column=") for words in args.feature
+    )
+    if has_numbers and not lists.is_in_source_order:
+        logger.warning(
+            f"{lists.name} is not in source order, but a file of numbers is taken to be: "
+            "line for line as `fairseq-ext convert --to plain` writes the hypotheses."
+        )
+    return lists
+
+
+def add_tokenizer(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
+    parser.add_argument(
+        "--metric-tokenize",
+        metavar="NAME",
+        help="sacrebleu's tokenizer: 13a (default), zh, ja-mecab, intl, char, none, ...",
+    )
+
+
+def add_metric(parser: argparse.ArgumentParser, purpose: str) -> None:
+    group = parser.add_argument_group("metric")
+    group.add_argument(
+        "--metric", "--target-metric", choices=METRICS, help=f"{purpose} (default: bleu)"
+    )
+    group.add_argument(
+        "--target-scores",
+        metavar="FILE",
+        help="one score for each hypothesis, higher is better, as the metric `file`",
+    )
+    add_tokenizer(group)
+
+
+def metric_name(args: argparse.Namespace) -> str:
+    if args.target_scores and args.metric not in (None, "file"):
+        raise InputError(f"--target-scores takes the place of --metric {args.metric}", "Give one")
+    return args.metric or ("file" if args.target_scores else "bleu")
+
+
+def with_targets(lists: NBestFile, args: argparse.Namespace) -> Lists:
+    return list(with_target_scores(lists, args.target_scores)) if args.target_scores else lists
+
+
+def add_features(parser: argparse.ArgumentParser, purpose: str) -> None:
+    group = parser.add_argument_group("features")
+    group.add_argument(
+        "--feature",
+        nargs="+",
+        action="append",
+        metavar=("KIND=VALUE", "OPTION=VALUE"),
+        help=f"{purpose}; repeat the flag for more. One of {USAGE}. Options follow as further "
+        "words: name=NAME for any feature; prompt=, source-lang= and target-lang= for a "
+        "translation model; aggregate=yes for mbr",
+    )
+    add_model_options(group)
+    group.add_argument(
+        "--no-fused-encoder", action="store_true", help="run stock Hugging Face encoder layers"
+    )
+
+
+def add_model_options(group: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
+    group.add_argument("--device", default="auto", help="cpu, cuda, cuda:1, ... (default: auto)")
+    group.add_argument("--threads", type=positive, metavar="N", help="CPU threads for models")
+    group.add_argument(
+        "--precision", choices=PRECISIONS, default="auto", help="for models (default: auto)"
+    )
+
+
+def features(args: argparse.Namespace) -> list[FeatureSpec]:
+    return [parse_feature(words) for words in args.feature]
+
+
+def scoring_options(args: argparse.Namespace, specs: Iterable[FeatureSpec]) -> ScoringOptions:
+    """Also applies --threads, if any of the features is a model."""
+    if any(KINDS[spec.kind].is_model for spec in specs):
+        set_threads(args)
+    return ScoringOptions(args.device, args.precision, fused=not args.no_fused_encoder)
+
+
+def set_threads(args: argparse.Namespace) -> None:
+    if args.threads:
+        import torch
+
+        torch.set_num_threads(args.threads)

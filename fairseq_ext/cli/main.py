@@ -1,0 +1,82 @@
+"""Finds the command, runs it, and turns a user's mistake into one line."""
+
+import argparse
+import io
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from fairseq_ext import __version__
+from fairseq_ext.errors import InputError
+
+# Each is a module here with `add_arguments(parser)` and `run(args)`, imported only when chosen.
+COMMANDS = {
+    "tune": "find weights for the decoder's score and other features",
+    "rerank": "write the best hypothesis of each list",
+    "evaluate": "compare translations with the decoder's and the oracle's picks",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    logger, handler = logging.getLogger("fairseq_ext"), _Messages()
+    level, logger.propagate = logger.level, False
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        return _run(sys.argv[1:] if argv is None else argv)
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = True
+
+
+def _run(argv: Sequence[str]) -> int:
+    try:
+        args = _parser(argv).parse_args(argv)
+        args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python would complain again when it flushes stdout at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + 13  # What a shell reports for SIGPIPE.
+    except (InputError, OSError) as error:
+        print(f"fairseq-ext: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0
+
+
+def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="fairseq-ext",
+        description="Rerank n-best machine translation hypotheses.",
+        epilog="`fairseq-ext COMMAND --help` lists a command's options.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        description = f"{summary[0].upper()}{summary[1:]}."
+        # An abbreviation that works today could clash with tomorrow's flag.
+        command = commands.add_parser(
+            name, help=summary, description=description, allow_abbrev=False
+        )
+        if name in argv[:1]:
+            module = import_module(f"fairseq_ext.cli.{name.replace('-', '_')}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm  # It keeps a progress bar below the message.
+
+        kind = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(f"fairseq-ext: {kind}{record.getMessage()}", file=sys.stderr)

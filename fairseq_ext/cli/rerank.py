@@ -1,0 +1,35 @@
+"""`fairseq-ext rerank`"""
+
+import argparse
+
+from fairseq_ext.api import Reranker
+from fairseq_ext.cli import arguments
+from fairseq_ext.cli.terminal import output, progress
+from fairseq_ext.nbest.writing import one_line
+from fairseq_ext.rerank.weights import Weights
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_input(parser, references=False)
+    arguments.add_features(
+        parser,
+        "the one feature to pick by, or with --weights a new file or model for one of theirs",
+    )
+    parser.add_argument(
+        "--weights", metavar="FILE", help="from `tune` (default: the decoder's best by score)"
+    )
+    parser.add_argument("--output", metavar="FILE", help="(default: stdout)")
+    arguments.add_tokenizer(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    specs = arguments.features(args)
+    weights = None if args.weights is None else Weights.load(args.weights)
+    with output(args.output) as file:
+        lists = arguments.open_lists(args)
+        options = arguments.scoring_options(args, specs + (weights.features if weights else []))
+        reranker = Reranker(weights, specs, tokenize=args.metric_tokenize, options=options)
+        for nbest, pick in reranker.pick(lists, progress=progress):
+            file.write(
+                "\n" if pick is None else f"{one_line(nbest.hypotheses[pick].text, nbest)}\n"
+            )

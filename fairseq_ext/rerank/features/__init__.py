@@ -1,0 +1,1 @@
+"""Features: lists in, named columns out. None of them sees a reference."""

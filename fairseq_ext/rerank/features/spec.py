@@ -1,0 +1,99 @@
+"""A feature as the user asks for it, before anything is loaded."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.rerank.features.guards import GUARDS
+
+DECODER_SCORE, DECODER_RANK, LENGTH = "decoder_score", "decoder_rank", "length"
+BUILT_IN = (DECODER_SCORE, DECODER_RANK, LENGTH)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`value` says what follows the `=`. Each of `parts` is a column; none means one column."""
+
+    value: str
+    options: tuple[str, ...] = ()
+    parts: tuple[str, ...] = ()
+
+    @property
+    def is_model(self) -> bool:
+        return self.value == "MODEL"
+
+
+_TRANSLATION_OPTIONS = ("prompt", "source-lang", "target-lang")
+KINDS = {
+    "reranker": Kind("MODEL"),
+    "mbr": Kind("chrf|bleu", ("aggregate", "tokenize")),
+    "forward": Kind("MODEL", _TRANSLATION_OPTIONS),
+    "channel": Kind("MODEL", _TRANSLATION_OPTIONS),
+    "similarity": Kind("MODEL", ("prompt",)),
+    "column": Kind("FILE"),
+    "guards": Kind("", parts=tuple(GUARDS)),
+}
+USAGE = ", ".join(f"{name}={kind.value}" if kind.value else name for name, kind in KINDS.items())
+
+
+@dataclass(frozen=True)
+class FeatureSpec:
+    """`--feature KIND=VALUE name=NAME OPTION=VALUE`"""
+
+    kind: str
+    value: str = ""
+    _: KW_ONLY
+    name: str = ""
+    options: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise InputError(f"unknown feature {self.kind!r}", f"Choose from {USAGE}")
+        kind = KINDS[self.kind]
+        if bool(self.value) != bool(kind.value):
+            usage = f"{self.kind}={kind.value}" if kind.value else self.kind
+            raise InputError(f"the feature {self} is not well formed", f"Write {usage}")
+        for option in self.options.keys() - set(kind.options):
+            raise InputError(
+                f"the feature {self.kind} has no option {option!r}",
+                f"It takes {', '.join(('name', *kind.options))}; "
+                "each further feature needs its own --feature",
+            )
+        if self.name in BUILT_IN or not re.fullmatch(r"[\w.+-]*", self.name):
+            raise InputError(
+                f"a feature cannot be named {self.name!r}",
+                f"Use letters, digits and _.+-, and none of {', '.join(BUILT_IN)}",
+            )
+
+    def __str__(self) -> str:
+        return f"{self.kind}={self.value}" if self.value else self.kind
+
+    @property
+    def columns(self) -> list[str]:
+        return [f"{self.name}_{part}" for part in KINDS[self.kind].parts] or [self.name]
+
+
+def parse_feature(words: Sequence[str]) -> FeatureSpec:
+    """The words after one `--feature`."""
+    kind, _, value = words[0].partition("=")
+    options = {key: setting for key, _, setting in (word.partition("=") for word in words[1:])}
+    return FeatureSpec(kind, value, name=options.pop("name", ""), options=options)
+
+
+def name_features(features: Iterable[FeatureSpec | str]) -> list[FeatureSpec]:
+    """Give each feature a name of its own: `reranker`, `reranker2`, `mbr_chrf`."""
+    specs = [parse_feature([f]) if isinstance(f, str) else f for f in features]
+    taken = [spec.name for spec in specs if spec.name]
+    for name in taken:
+        if taken.count(name) > 1:
+            raise InputError(f"two features are named {name}", "Give each its own name=")
+    named = []
+    for spec in specs:
+        if not spec.name:
+            stem = f"mbr_{spec.value}" if spec.kind == "mbr" else spec.kind
+            names = (f"{stem}{number if number > 1 else ''}" for number in range(1, len(specs) + 1))
+            spec = replace(spec, name=next(name for name in names if name not in taken))
+            taken.append(spec.name)
+        named.append(spec)
+    return named

@@ -1,0 +1,36 @@
+"""The headroom: what a perfect reranker would score with the first 1, 2, 4, ... hypotheses."""
+
+import numpy as np
+
+from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.rerank.metrics import Metric
+
+_SIZES = 2 ** np.arange(20)
+
+
+def decoder_order(nbest: NBestList) -> np.ndarray:
+    """Indices from the decoder's best to its worst. An empty list has its empty translation."""
+    return np.argsort([-(h.score or 0.0) for h in nbest.hypotheses] or [0], kind="stable")
+
+
+class OracleCurve:
+    def __init__(self, metric: Metric) -> None:
+        self._metric = metric
+        self._sums = np.zeros((len(_SIZES), metric.width))
+        self._longest = 1
+
+    def add(self, nbest: NBestList, statistics: np.ndarray) -> int:
+        """Count one list, and return the oracle's pick from all of it."""
+        order = decoder_order(nbest)
+        scores = self._metric.sign * self._metric.sentence_scores(statistics)[order]
+        best_so_far = np.maximum.accumulate(scores)
+        reached = best_so_far[np.minimum(_SIZES, len(order)) - 1]
+        picks = order[np.searchsorted(best_so_far, reached)]
+        self._sums += statistics[picks]
+        self._longest = max(self._longest, len(order))
+        return int(picks[-1])
+
+    def scores(self) -> dict[int, float]:
+        """The corpus score by list size, up to the longest list."""
+        sizes = np.minimum(_SIZES, self._longest).tolist()
+        return dict(zip(sizes, self._metric.scores(self._sums).tolist(), strict=True))

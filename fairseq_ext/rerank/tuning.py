@@ -1,0 +1,180 @@
+"""Tuning, and the checks that tell whether its gain will hold on other text."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.rerank.columns import Lists, ScoredList
+from fairseq_ext.rerank.features.spec import (
+    BUILT_IN,
+    DECODER_RANK,
+    DECODER_SCORE,
+    LENGTH,
+    FeatureSpec,
+)
+from fairseq_ext.rerank.metrics import TARGET_COLUMN, Metric
+from fairseq_ext.rerank.optimizer import Optimizer, TuningSet
+from fairseq_ext.rerank.words import split_words
+
+MAX_COLUMNS = 100
+FOLDS = 5
+_NOTABLE_LOSS = 0.05
+_NOTABLE_LENGTH_CHANGE = 0.01
+
+
+@dataclass
+class Fit:
+    """Scores are on the tuning lists. `adds` is the held-out gain that is lost without a column."""
+
+    weights: np.ndarray
+    decoder: float
+    tuned: float
+    cross_validated: float | None
+    adds: list[float] = field(default_factory=list)
+
+
+def choose_columns(
+    lists: Lists, features: Sequence[FeatureSpec], exclude: Sequence[str] = ()
+) -> list[str]:
+    """The decoder's column first, then length, the lists' own columns and the features'."""
+    has_scores = False
+    stored: dict[str, float] = {}
+    for nbest in lists:
+        for hypothesis in nbest.hypotheses:
+            has_scores |= hypothesis.score is not None
+            stored |= hypothesis.features
+    computed = [column for spec in features for column in spec.columns]
+    names = list(dict.fromkeys([LENGTH, *stored, *computed]))
+    for pattern in exclude:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise InputError(
+                f"--exclude {pattern} matches no column", f"Choose from {', '.join(names[:30])}"
+            )
+    left_out = (TARGET_COLUMN, DECODER_SCORE, DECODER_RANK)
+    names = [n for n in names if n not in left_out and not any(fnmatchcase(n, p) for p in exclude)]
+    if len(names) >= MAX_COLUMNS:
+        raise InputError(
+            f"the lists have {len(names):,} columns, and tuning takes fewer than {MAX_COLUMNS}",
+            "Leave sparse features out with --exclude 'PATTERN*'",
+        )
+    return [DECODER_SCORE if has_scores else DECODER_RANK, *names]
+
+
+def tuning_set(scored: Iterable[ScoredList], names: Sequence[str], metric: Metric) -> TuningSet:
+    values, statistics = [], []
+    for item in scored:
+        statistics.append(metric.choice_statistics(item.nbest))
+        values.append(item.matrix(names) if item.nbest.hypotheses else np.zeros((1, len(names))))
+    sizes = np.array([len(rows) for rows in values])
+    return TuningSet(np.concatenate(values), np.concatenate(statistics), sizes)
+
+
+def fit_weights(data: TuningSet, metric: Metric, *, seed: int = 1) -> Fit:
+    """Column 0 must be the decoder's. The result is never below the decoder on `data`."""
+    columns = data.values.shape[1]
+    weights = _fit(data, metric, np.ones(columns, dtype=bool))
+    decoder = np.eye(columns)[0]
+    fit = Fit(weights, _score(data, metric, decoder), _score(data, metric, weights), None)
+    if len(data.sizes) >= 2 * FOLDS:
+        fit.cross_validated, *without = _cross_validate(data, metric, seed)
+        fit.adds = [metric.sign * (fit.cross_validated - score) for score in without]
+    return fit
+
+
+def _score(data: TuningSet, metric: Metric, weights: np.ndarray) -> float:
+    return metric.score(data.statistics[data.picks(weights)].sum(0))
+
+
+def _fit(data: TuningSet, metric: Metric, used: np.ndarray) -> np.ndarray:
+    weights = Optimizer(data, metric).fit(used)
+    # Scale is free, and rounding is for the reader. Both come before any score is reported.
+    weights = np.array([float(f"{w:.6g}") for w in weights / (np.abs(weights).max() or 1.0)])
+    decoder = np.eye(len(used))[0]
+    gain = metric.sign * (_score(data, metric, weights) - _score(data, metric, decoder))
+    return weights if gain > 0 else decoder
+
+
+def _cross_validate(data: TuningSet, metric: Metric, seed: int) -> list[float]:
+    """The score of held-out picks with every column, and then without each in turn."""
+    columns = data.values.shape[1]
+    fold_of = np.random.default_rng(seed).permutation(len(data.sizes)) % FOLDS
+    sums = np.zeros((1 + columns, metric.width))
+    for fold in range(FOLDS):
+        optimizer = Optimizer(data.select(fold_of != fold), metric)
+        held_out = data.select(fold_of == fold)
+        full = optimizer.fit(np.ones(columns, dtype=bool))
+        reduced = [optimizer.fit(used, start=full) for used in ~np.eye(columns, dtype=bool)]
+        sums += [held_out.statistics[held_out.picks(w)].sum(0) for w in (full, *reduced)]
+    return metric.scores(sums).tolist()
+
+
+@dataclass
+class SideEffects:
+    """What the tuned picks do besides raising the target: (decoder, tuned) for each."""
+
+    scores: dict[str, tuple[float, float]]
+    words: tuple[int, int]
+    reference_words: float
+
+
+def side_effects(lists: Lists, picks: Iterable[int], metrics: Sequence[Metric]) -> SideEffects:
+    sums = [np.zeros((2, metric.width)) for metric in metrics]
+    words, reference_words = np.zeros(2, dtype=int), 0.0
+    for nbest, pick in zip(lists, picks, strict=True):
+        pair = _only(nbest, [nbest.decoder_pick, pick])
+        for total, metric in zip(sums, metrics, strict=True):
+            total += metric.choice_statistics(pair)
+        words += [len(split_words(text)) for text in pair.texts] or 0
+        lengths = [len(split_words(reference)) for reference in nbest.references]
+        reference_words += sum(lengths) / max(len(lengths), 1)
+    scores = {
+        metric.label: (metric.score(total[0]), metric.score(total[1]))
+        for metric, total in zip(metrics, sums, strict=True)
+    }
+    return SideEffects(scores, (int(words[0]), int(words[1])), reference_words)
+
+
+def _only(nbest: NBestList, picks: list[int]) -> NBestList:
+    return replace(nbest, hypotheses=[nbest.hypotheses[i] for i in picks if nbest.hypotheses])
+
+
+def warnings(
+    data: TuningSet, names: Sequence[str], metric: Metric, fit: Fit, effects: SideEffects
+) -> list[str]:
+    gain = metric.sign * (fit.tuned - fit.decoder)
+    if gain <= 0:
+        return ["No weights beat the decoder on these lists, so the weights keep its choice."]
+    found = []
+    resist = "Tune on text like your test set"
+    resist += "." if metric.name in ("bleu+chrf", "file") else ", or with --metric bleu+chrf."
+    change = effects.words[1] / max(effects.words[0], 1) - 1
+    if abs(change) >= _NOTABLE_LENGTH_CHANGE:
+        share = _gain_from_length(data, names, metric, fit) / gain
+        if share >= 0.5:
+            found.append(
+                f"The gain comes {'wholly' if share > 0.95 else 'mostly'} from length: the output "
+                f"is {abs(change):.1%} {'longer' if change > 0 else 'shorter'} than the "
+                "decoder's. Such a gain turns into a loss on text whose references are of "
+                f"another length. {resist}"
+            )
+    for label, (before, after) in effects.scores.items():
+        if before - after > _NOTABLE_LOSS:
+            found.append(f"The gain in {metric.label} costs {before - after:.2f} {label}. {resist}")
+    if fit.cross_validated is None:
+        found.append(f"{len(data.sizes)} lists are too few to tell whether the gain will hold.")
+    elif metric.sign * (fit.cross_validated - fit.decoder) <= 0:
+        found.append(
+            "The gain vanishes on held-out lists, so it is noise. "
+            "Tune on more lists, or add a stronger feature."
+        )
+    return found
+
+
+def _gain_from_length(data: TuningSet, names: Sequence[str], metric: Metric, fit: Fit) -> float:
+    """How much of the gain the decoder's score and the length reach by themselves."""
+    weights = _fit(data, metric, np.array([name in BUILT_IN for name in names]))
+    return metric.sign * (_score(data, metric, weights) - fit.decoder)

@@ -1,0 +1,114 @@
+"""weights.json: a weight for each column, and how to compute the columns again."""
+
+import json
+import math
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.files import StrPath, atomic_output, content_hash
+from fairseq_ext.nbest.text import MAX_LINE_CHARACTERS, read_lines
+from fairseq_ext.rerank.features.spec import KINDS, FeatureSpec
+
+FORMAT = "fairseq-ext weights"
+VERSION = 1
+
+
+@dataclass
+class Weights:
+    """`columns` maps a column to its weight, and `hashes` a feature to its model's SHA-256.
+
+    `tuning` records how the weights did. It is for people to read; reranking ignores it.
+    """
+
+    columns: dict[str, float]
+    features: list[FeatureSpec] = field(default_factory=list)
+    hashes: dict[str, str] = field(default_factory=dict)
+    tuning: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, path: StrPath) -> None:
+        with atomic_output(path) as file:
+            file.write(self.to_json(Path(path).resolve().parent))
+
+    def to_json(self, folder: Path) -> str:
+        """The text of a weights file that is to lie in `folder`."""
+        record = {
+            "format": FORMAT,
+            "version": VERSION,
+            "weights": self.columns,
+            "features": [self._feature_record(spec, folder) for spec in self.features],
+            "tuning": self.tuning,
+        }
+        return json.dumps(record, indent=2, ensure_ascii=False) + "\n"
+
+    def _feature_record(self, spec: FeatureSpec, folder: Path) -> dict[str, Any]:
+        record: dict[str, Any] = {"name": spec.name, "kind": spec.kind, "value": spec.value}
+        if spec.options:
+            record["options"] = dict(spec.options)
+        if spec.name in self.hashes:
+            # The first path survives moving the whole folder, the second moving this file alone.
+            model = Path(spec.value).parent.resolve() / Path(spec.value).name
+            record["value"] = Path(os.path.relpath(model, folder)).as_posix()
+            record["absolute_path"] = str(model)
+            record["sha256"] = self.hashes[spec.name]
+        return record
+
+    @classmethod
+    def load(cls, path: StrPath) -> "Weights":
+        remedy = "Give a file that `fairseq-ext tune` wrote"
+        try:
+            record = json.loads("\n".join(read_lines(path, limit=MAX_LINE_CHARACTERS)))
+        except json.JSONDecodeError as error:
+            cause = f"this is not valid JSON ({error.msg})"
+            raise InputError(cause, remedy, path=path, line=error.lineno) from None
+        if not isinstance(record, dict) or not {"version", "weights"} <= record.keys():
+            raise InputError("this is not a weights file", remedy, path=path)
+        if record["version"] != VERSION:
+            cause = (
+                f"the weights have version {record['version']}, and this release reads {VERSION}"
+            )
+            raise InputError(cause, "Upgrade fairseq-ext", path=path)
+        try:
+            return cls._from_record(record, Path(path).resolve().parent)
+        except InputError as error:
+            raise InputError(error.cause, error.remedy, path=path) from None
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            cause = f"the weights are damaged ({type(error).__name__}: {error})"
+            raise InputError(cause, remedy, path=path) from None
+
+    @classmethod
+    def _from_record(cls, record: dict[str, Any], folder: Path) -> "Weights":
+        columns = {name: float(weight) for name, weight in record["weights"].items()}
+        if not all(map(math.isfinite, columns.values())):
+            raise InputError("a weight is NaN or infinite", "Tune again")
+        weights = cls(columns, tuning=record.get("tuning", {}))
+        for entry in record.get("features", []):
+            options = {key: str(value) for key, value in entry.get("options", {}).items()}
+            value = os.fspath(entry.get("value", ""))
+            spec = FeatureSpec(entry["kind"], value, name=entry["name"], options=options)
+            if "sha256" in entry:
+                weights.hashes[spec.name] = entry["sha256"]
+                places = [os.path.normpath(folder / value), entry.get("absolute_path", "")]
+                found = next((place for place in places if place and Path(place).exists()), None)
+                spec = replace(spec, value=found or places[0])
+            weights.features.append(spec)
+        return weights
+
+
+def model_hash(spec: FeatureSpec) -> str | None:
+    """The hash of a feature's model, if that is a file or folder and not a hub name."""
+    if not KINDS[spec.kind].is_model or not Path(spec.value).exists():
+        return None
+    try:
+        return content_hash(spec.value, ignore=_is_weights_file)
+    except OSError as error:
+        cause = f"cannot be read: {error.strerror}"
+        raise InputError(cause, "Check its permissions", path=error.filename) from None
+
+
+def _is_weights_file(path: Path) -> bool:
+    """Weights saved inside a model's folder do not change the model."""
+    with path.open("rb") as file:
+        return f'"{FORMAT}"'.encode() in file.read(64)
