@@ -47,6 +47,9 @@ def __dir__() -> list[str]:
 
 def register() -> None:
     """Make the tasks, models and criterions known to fairseq. Calling it again does nothing."""
+    from fairseq_ext import compat, criterions, models, tasks  # noqa: F401
+
+    compat.repair_fairseq()
 
 
 # `--user-dir` imports this package after fairseq. Everyone else is spared fairseq's slow import.

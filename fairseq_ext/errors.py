@@ -22,3 +22,9 @@ class InputError(ValueError):
 
 def _sentence(text: str) -> str:
     return text if text.endswith((".", "?", "!")) else f"{text}."
+
+
+def check_range(flag: str, value: float, low: float, high: float = float("inf")) -> None:
+    if not low <= value <= high:
+        allowed = f"of at least {low}" if high == float("inf") else f"from {low} to {high}"
+        raise InputError(f"{flag} is {value}", f"Give a number {allowed}")

@@ -1,0 +1,3 @@
+"""fairseq criterions. Importing this registers them."""
+
+from fairseq_ext.criterions import kl_divergence_reranking  # noqa: F401

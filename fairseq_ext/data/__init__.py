@@ -1,0 +1,1 @@
+"""Datasets for fairseq, and the caches behind them."""

@@ -1,0 +1,139 @@
+"""Tokenized and labelled n-best lists. One list is one item, so no batch can split a list."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+import sacrebleu
+import torch
+from fairseq.data import FairseqDataset
+
+from fairseq_ext.data.cache import Chunk, Columns, cached_columns
+from fairseq_ext.data.nbest_split import NBestSplit
+from fairseq_ext.data.parallel import parallel_map
+from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nn.packing import batch_by_tokens
+from fairseq_ext.nn.reranker import ListLayout, TokenizedList
+from fairseq_ext.rerank.metrics import Metric
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LabelledList:
+    index: int
+    tokens: TokenizedList
+    statistics: np.ndarray  # [hypotheses, metric width]
+    decoder_pick: int
+
+
+class NBestDataset(FairseqDataset):
+    def __init__(
+        self,
+        tokens: Columns,
+        labels: Columns,
+        layout: ListLayout,
+        metric: Metric,
+        *,
+        max_hypotheses: int | None,
+        shuffle: bool,
+    ) -> None:
+        self.tokens, self.labels, self.layout, self.metric = tokens, labels, layout, metric
+        self.max_hypotheses, self.shuffle = max_hypotheses, shuffle
+
+    def __len__(self) -> int:
+        return len(self.labels["decoder_picks"])
+
+    def __getitem__(self, index: int) -> LabelledList:
+        first, last = self.tokens["list_offsets"][index : index + 2]
+        bounds = self.tokens["text_offsets"][first : last + 1].tolist()
+        source, *hypotheses = (self.tokens["ids"][a:b].tolist() for a, b in pairwise(bounds))
+        start, end = self.labels["list_offsets"][index : index + 2]
+        return LabelledList(
+            index,
+            TokenizedList(source, hypotheses),
+            self.labels["statistics"][start:end].astype(float),
+            int(self.labels["decoder_picks"][index]),
+        )
+
+    def collater(self, samples: list[LabelledList]) -> dict[str, Any]:
+        if not samples:  # fairseq then feeds this rank a dummy batch.
+            return {}
+        statistics = np.concatenate([sample.statistics for sample in samples])
+        return {
+            "net_input": {
+                "batch": self.layout.collate([s.tokens for s in samples], self.max_hypotheses)
+            },
+            # In float64, because fairseq halves every float32 tensor under --fp16.
+            "quality": torch.from_numpy(self.metric.sign * self.metric.sentence_scores(statistics)),
+            "sizes": [len(sample.statistics) for sample in samples],
+            "statistics": [sample.statistics for sample in samples],
+            "decoder_picks": [sample.decoder_pick for sample in samples],
+            "ntokens": sum(self.num_tokens(sample.index) for sample in samples),
+        }
+
+    def num_tokens(self, index: int) -> int:
+        return int(self.tokens["counts"][index])
+
+    size = num_tokens
+
+    @property
+    def can_reuse_epoch_itr_across_epochs(self) -> bool:
+        return not self.shuffle  # Otherwise the same lists would share a batch in every epoch.
+
+    def ordered_indices(self) -> np.ndarray:
+        if self.shuffle:
+            return np.random.permutation(len(self))  # fairseq seeds this by epoch.
+        return np.argsort(self.tokens["counts"], kind="stable")
+
+    def filter_indices_by_size(self, indices: np.ndarray, max_sizes: Any) -> tuple[Any, list[int]]:
+        return indices, []  # Overlong texts are already cut, and a large list is a batch alone.
+
+    def batch_by_size(
+        self,
+        indices: np.ndarray,
+        max_tokens: int | None = None,
+        max_sentences: int | None = None,
+        required_batch_size_multiple: int = 1,
+    ) -> list[list[int]]:
+        """Packed batches gain nothing from a multiple, for which fairseq drops the last batch."""
+        return batch_by_tokens(indices.tolist(), self.tokens["counts"], max_tokens, max_sentences)
+
+
+def label_split(split: NBestSplit, metric: Metric, cache_dir: str | None) -> Columns:
+    """Metric statistics, which every model trained on these files shares."""
+    key = ("labels", *split.key, metric.name, metric.signature(), sacrebleu.__version__)
+    return cached_columns(
+        cache_dir, key, lambda: parallel_map(partial(_label, metric), split.chunks("labelling"))
+    )
+
+
+def tokenize_split(split: NBestSplit, layout: ListLayout, cache_dir: str | None) -> Columns:
+    def build() -> Iterator[Chunk]:
+        for lists in split.chunks("tokenizing", needs_source=layout.needs_source):
+            items = layout.tokenize(lists)
+            texts = [text for item in items for text in (item.source, *item.hypotheses)]
+            yield {
+                "ids": np.fromiter(chain.from_iterable(texts), dtype=np.int32),
+                "text_sizes": np.array([len(text) for text in texts]),
+                "list_sizes": np.array([1 + len(item.hypotheses) for item in items]),
+                "counts": np.array([layout.count_tokens(item) for item in items]),
+                "truncated": np.array([sum(item.truncated for item in items)]),
+            }
+
+    columns = cached_columns(cache_dir, ("tokens", *split.key, layout.fingerprint), build)
+    if truncated := columns["truncated"].sum():
+        logger.warning("%s: %d texts are too long and were truncated", split.nbest, truncated)
+    return columns
+
+
+def _label(metric: Metric, lists: list[NBestList]) -> Chunk:
+    return {
+        "statistics": np.concatenate([metric.statistics(n) for n in lists], dtype=np.float32),
+        "list_sizes": np.array([len(nbest.hypotheses) for nbest in lists]),
+        "decoder_picks": np.array([nbest.decoder_pick for nbest in lists]),
+    }

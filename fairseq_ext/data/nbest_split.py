@@ -1,0 +1,97 @@
+"""The files of one split of a DATA folder."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count, islice, takewhile
+from pathlib import Path
+
+from tqdm import tqdm
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.files import content_hash
+from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nbest.reading import NBestFile
+from fairseq_ext.rerank.metrics import with_target_scores
+
+CHUNK_LISTS = 250
+
+
+@dataclass(frozen=True)
+class ReadingOptions:
+    format: str | None = None
+    beam: int | None = None
+    remove_bpe: str | None = None
+    unescape: bool = False
+
+
+class NBestSplit:
+    """SPLIT.nbest, SPLIT.src, and SPLIT.ref (or .ref0, .ref1, ...) or SPLIT.scores."""
+
+    def __init__(
+        self, folder: str, split: str, options: ReadingOptions, *, needs_references: bool
+    ) -> None:
+        if not Path(folder).is_dir():
+            raise InputError(
+                "no such folder",
+                "Give the folder that holds SPLIT.nbest, SPLIT.src and SPLIT.ref",
+                path=folder,
+            )
+        self.stem, self.options = Path(folder) / split, options
+        self.nbest = self._require("nbest", "the n-best lists")
+        self.source = self._find("src")
+        self.references = self._find_references() if needs_references else []
+        self.scores = None if needs_references else self._require("scores", "a score a hypothesis")
+
+    @cached_property
+    def key(self) -> tuple[object, ...]:
+        """Equal only for files with equal content, read in the same way."""
+        files = (self.nbest, self.source, self.scores, *self.references)
+        return (self.options, *(file and _hash(file) for file in files))
+
+    def chunks(self, activity: str, *, needs_source: bool = False) -> Iterator[list[NBestList]]:
+        """The lists that have hypotheses, a few at a time, under a progress bar."""
+        lists = iter(tqdm(self._lists, desc=f"{activity} {self.stem.name}", unit=" lists"))
+        if self.scores:
+            lists = with_target_scores(lists, self.scores)
+        filled = (nbest for nbest in lists if nbest.hypotheses)
+        while chunk := list(islice(filled, CHUNK_LISTS)):
+            if needs_source and any(nbest.source is None for nbest in chunk):
+                self._require("src", "the source sentences")
+            yield chunk
+
+    @cached_property
+    def _lists(self) -> NBestFile:
+        lists = NBestFile(self.nbest, self.source, self.references, **vars(self.options))
+        first = next((nbest for nbest in lists if nbest.hypotheses), None)
+        if first is None:
+            raise InputError("holds no hypotheses", "Check that decoding worked", path=self.nbest)
+        if not self.scores and not first.references:  # Some formats carry their own.
+            self._require("ref", "the references")
+        return lists
+
+    def _find_references(self) -> list[Path]:
+        numbers = count(0 if self._find("ref0") else 1)
+        numbered = takewhile(bool, (self._find(f"ref{number}") for number in numbers))
+        return [path for path in (self._find("ref"), *numbered) if path]
+
+    def _find(self, extension: str) -> Path | None:
+        plain = Path(f"{self.stem}.{extension}")
+        found = [path for path in (plain, Path(f"{plain}.gz")) if path.exists()]
+        if len(found) == 2:
+            raise InputError(f"stands beside {plain.name}.gz", "Remove one of the two", path=plain)
+        return found[0] if found else None
+
+    def _require(self, extension: str, content: str) -> Path:
+        if path := self._find(extension):
+            return path
+        raise InputError(
+            "no such file", f"Put {content} there, plain or as .gz", path=f"{self.stem}.{extension}"
+        )
+
+
+def _hash(path: Path) -> str:
+    try:
+        return content_hash(path)
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", path=path) from None

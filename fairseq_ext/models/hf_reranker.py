@@ -1,0 +1,85 @@
+"""The model `hf_reranker`."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Optional
+
+from fairseq.dataclass import ChoiceEnum, FairseqDataclass
+from fairseq.models import register_model
+from torch import nn
+
+from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.models.reranker_model import RerankerModel
+from fairseq_ext.nn.reranker import Reranker
+
+EncodingChoice: Any = ChoiceEnum(["tree", "pair"])
+RepresentationChoice: Any = ChoiceEnum(["sum", "head", "meanpool", "maxpool"])
+
+
+@dataclass
+class HfRerankerConfig(FairseqDataclass):
+    hf_model: Optional[str] = field(
+        default=None, metadata={"help": "a BERT, RoBERTa or XLM-R encoder: a hub name or a folder"}
+    )
+    encoding: EncodingChoice = field(
+        default="tree",
+        metadata={"help": "a prefix tree for each list, or a sequence for each hypothesis"},
+    )
+    sentence_rep: RepresentationChoice = field(
+        default="sum", metadata={"help": "how a hypothesis's tokens become one score"}
+    )
+    joint_layers: int = field(
+        default=0, metadata={"help": "layers in which a list's hypotheses attend to each other"}
+    )
+    max_positions: int = field(
+        default=512, metadata={"help": "the most tokens of a source and one hypothesis together"}
+    )
+    dropout: Optional[float] = field(
+        default=None, metadata={"help": "replaces the encoder's own dropout rates"}
+    )
+    classifier_dropout: float = field(default=0.0, metadata={"help": "dropout in the score head"})
+    freeze_embeddings: bool = field(
+        default=False, metadata={"help": "keep word and position embeddings as they are"}
+    )
+    freeze_layers: int = field(
+        default=0, metadata={"help": "keep this many of the lowest layers as they are"}
+    )
+    no_fused_encoder: bool = field(
+        default=False, metadata={"help": "use the stock, padded layers of transformers"}
+    )
+
+
+@register_model("hf_reranker", dataclass=HfRerankerConfig)
+class HfRerankerModel(RerankerModel):
+    @classmethod
+    def build_network(cls, cfg: HfRerankerConfig, stored: dict[str, Any] | None) -> Reranker:
+        # Importing transformers takes seconds, which runs of other models are spared.
+        from fairseq_ext.nn.encoder_reranker import EncoderReranker, EncoderSettings
+
+        check_range("--joint-layers", cfg.joint_layers, 0)
+        check_range("--dropout", cfg.dropout or 0, 0, 1)
+        check_range("--classifier-dropout", cfg.classifier_dropout, 0, 1)
+        settings = EncoderSettings(
+            encoding=str(cfg.encoding),
+            sentence_rep=str(cfg.sentence_rep),
+            joint_layers=cfg.joint_layers,
+            classifier_dropout=cfg.classifier_dropout,
+            max_positions=cfg.max_positions,
+        )
+        if stored is not None:
+            wanted = {**stored, "settings": {**stored["settings"], **asdict(settings)}}
+            network = EncoderReranker.from_description(wanted)
+        elif cfg.hf_model:
+            network = EncoderReranker.from_pretrained(cfg.hf_model, settings)
+        else:
+            raise InputError("hf_reranker needs an encoder", "Give --hf-model NAME_OR_FOLDER")
+
+        layers = network.encoder.config.num_hidden_layers
+        check_range("--freeze-layers", cfg.freeze_layers, 0, layers)
+        network.freeze(cfg.freeze_embeddings, cfg.freeze_layers)
+        for module in network.modules():
+            is_encoders = isinstance(module, nn.Dropout) and module is not network.head.dropout
+            if is_encoders and cfg.dropout is not None:
+                module.p = cfg.dropout
+        if not cfg.no_fused_encoder:
+            network.fuse()
+        return network

@@ -1,0 +1,1 @@
+"""Networks, losses and batched scoring. Nothing here imports fairseq."""

@@ -1,0 +1,176 @@
+"""A reranker over a BERT, RoBERTa or XLM-R encoder."""
+
+import copy
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoModel
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.nn import pretrained
+from fairseq_ext.nn.encoder_layout import EncoderBatch, EncoderInput, EncoderLayout, PairTemplate
+from fairseq_ext.nn.fused_encoder import (
+    FusedEncoder,
+    check_encoder_config,
+    encode_packed,
+    fuse_encoder,
+)
+from fairseq_ext.nn.packing import Packing
+from fairseq_ext.nn.reranker import Reranker
+
+
+@dataclass(frozen=True)
+class EncoderSettings:
+    encoding: str = "tree"
+    sentence_rep: str = "sum"
+    joint_layers: int = 0
+    classifier_dropout: float = 0.0
+    max_positions: int = 512
+
+
+class ScoreHead(nn.Module):
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.dense = nn.Linear(width, width)
+        self.out_proj = nn.Linear(width, 1)
+        self.dropout = nn.Dropout(dropout)
+        nn.init.normal_(self.out_proj.weight, std=0.02)
+        nn.init.zeros_(self.out_proj.bias)
+
+    def forward(self, states: Tensor) -> Tensor:
+        """[n, width] -> [n], in float32"""
+        features = self.dropout(self.dense(self.dropout(states)).tanh())
+        # Rounded to 16 bits, the scores of similar hypotheses would tie.
+        weight, bias = self.out_proj.weight.float(), self.out_proj.bias.float()
+        return (features.float() * weight).sum(dim=1) + bias
+
+
+class EncoderReranker(Reranker):
+    def __init__(
+        self,
+        encoder: nn.Module,
+        files: dict[str, str],
+        template: PairTemplate,
+        settings: EncoderSettings,
+    ) -> None:
+        super().__init__()
+        config = encoder.config
+        self.encoder, self.files, self.template, self.settings = encoder, files, template, settings
+        self.head = ScoreHead(config.hidden_size, settings.classifier_dropout)
+        self.joint = _joint_layers(encoder, settings.joint_layers)
+        # Unused here, but an export has it so that stock transformers finds every weight.
+        encoder.pooler.requires_grad_(False)
+
+        first_position = 0 if config.model_type == "bert" else config.pad_token_id + 1
+        max_positions = min(settings.max_positions, config.max_position_embeddings - first_position)
+        if max_positions < len(template) + 2:
+            raise InputError(
+                f"{max_positions} positions leave no room for text", "Raise --max-positions"
+            )
+        self.layout = EncoderLayout(
+            files["tokenizer.json"],
+            template,
+            tree=settings.encoding == "tree",
+            max_positions=max_positions,
+            first_position=first_position,
+        )
+
+    @classmethod
+    def from_pretrained(cls, name: str, settings: EncoderSettings) -> "EncoderReranker":
+        check_encoder_config(pretrained.load_config(name), name)
+        tokenizer = pretrained.load_tokenizer(name)
+        encoder = pretrained.load_model(AutoModel, name, attn_implementation="sdpa")
+        return cls.from_encoder(encoder, tokenizer, settings)
+
+    @classmethod
+    def from_encoder(
+        cls, encoder: nn.Module, tokenizer: Any, settings: EncoderSettings
+    ) -> "EncoderReranker":
+        template = PairTemplate.of(tokenizer)
+        _ensure_second_segment(encoder)
+        encoder.config.architectures = [type(encoder).__name__]
+        return cls(encoder, pretrained.model_files(encoder.config, tokenizer), template, settings)
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any]) -> "EncoderReranker":
+        settings, files = dict(description["settings"]), description["files"]
+        template = PairTemplate(**settings.pop("template"))
+        encoder = pretrained.empty_model(AutoModel, files, attn_implementation="sdpa")
+        check_encoder_config(encoder.config, "the encoder")
+        return cls(encoder, files, template, EncoderSettings(**settings))
+
+    def description(self) -> dict[str, Any]:
+        settings = {**asdict(self.settings), "template": asdict(self.template)}
+        return {"settings": settings, "files": self.files}
+
+    def fuse(self) -> None:
+        fuse_encoder(self.encoder)
+        if self.joint is not None and not isinstance(self.joint, FusedEncoder):
+            self.joint = FusedEncoder(self.joint)
+
+    def freeze(self, embeddings: bool, layers: int) -> None:
+        """Segment embeddings go on learning: RoBERTa's second one is new."""
+        if embeddings:
+            self.encoder.embeddings.requires_grad_(False)
+            self.encoder.embeddings.token_type_embeddings.requires_grad_(True)
+        self.encoder.encoder.layer[:layers].requires_grad_(False)
+
+    def forward(self, batch: EncoderBatch) -> Tensor:
+        states = torch.cat([self.encode(inputs) for inputs in batch.passes])  # [tokens, width]
+        tokens, owners, heads, paths = (
+            index.to(states.device)
+            for index in (batch.path_tokens, batch.path_owners, batch.heads, batch.paths)
+        )
+
+        def pool(values: Tensor, reduce: str) -> Tensor:  # [tokens, n] -> [paths, n]
+            values = values.float().index_select(0, tokens)
+            index = owners[:, None].expand_as(values)
+            pooled = values.new_zeros(len(heads), values.shape[1])
+            return pooled.scatter_reduce(0, index, values, reduce, include_self=False)
+
+        representation = self.settings.sentence_rep
+        scores = states.new_zeros(len(paths), dtype=torch.float32)
+        if representation == "sum":
+            scores = pool(self.head(states)[:, None], "sum")[paths, 0]
+            if self.joint is None:
+                return scores
+
+        # Joint layers need a vector for each hypothesis; beside the token sum they get the mean.
+        if representation == "head":
+            vectors = states[heads]
+        else:
+            vectors = pool(states, "amax" if representation == "maxpool" else "mean")
+        vectors = vectors.to(states.dtype)
+        if self.joint is None:
+            return self.head(vectors)[paths]
+        vectors = encode_packed(self.joint, vectors[paths], Packing.of_sequences(batch.sizes))
+        return scores + self.head(vectors)
+
+    def encode(self, inputs: EncoderInput) -> Tensor:
+        """[tokens, width]"""
+        device = self.head.dense.weight.device
+        embedded = self.encoder.embeddings(
+            input_ids=inputs.tokens.to(device)[None],
+            token_type_ids=inputs.segments.to(device)[None],
+            position_ids=inputs.positions.to(device)[None],
+        )
+        return encode_packed(self.encoder.encoder, embedded[0], inputs.packing)
+
+
+def _joint_layers(encoder: nn.Module, count: int) -> nn.Module | None:
+    """New layers shaped like the encoder's, in which a list's hypotheses attend to each other."""
+    if count == 0:
+        return None
+    config = copy.deepcopy(encoder.config)
+    config.num_hidden_layers = count
+    return type(encoder.encoder)(config)
+
+
+def _ensure_second_segment(encoder: nn.Module) -> None:
+    """RoBERTa has one segment. The new one starts as a copy, which changes no output."""
+    if encoder.config.type_vocab_size == 1:
+        first = encoder.embeddings.token_type_embeddings.weight.detach()
+        both = nn.Embedding.from_pretrained(first.repeat(2, 1), freeze=False)
+        encoder.embeddings.token_type_embeddings, encoder.config.type_vocab_size = both, 2

@@ -1,0 +1,30 @@
+"""Which device to score on, and which number formats are fast there."""
+
+import torch
+
+from fairseq_ext.errors import InputError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def resolve_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError):  # torch asserts that it has CUDA.
+        raise InputError(
+            f"the device {name} is not available", "Use --device cpu, or cuda:N for a GPU"
+        ) from None
+    return device
+
+
+def fast_precisions(device: torch.device) -> list[str]:
+    """The formats that this hardware multiplies natively, the fastest first and fp32 last."""
+    if device.type == "cuda":  # fp16 is as fast as bf16 and has three more bits.
+        has_bf16 = torch.cuda.get_device_capability(device) >= (8, 0)
+        return ["fp16", *["bf16"] * has_bf16, "fp32"]
+    has = torch.cpu.get_capabilities().get if device.type == "cpu" else {}.get
+    native = {"int8": has("avx512_vnni"), "bf16": has("avx512_bf16"), "fp32": True}
+    return [name for name, is_native in native.items() if is_native]

@@ -1,0 +1,3 @@
+"""fairseq tasks. Importing this registers them."""
+
+from fairseq_ext.tasks import nbest_reranking  # noqa: F401

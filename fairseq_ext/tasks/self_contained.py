@@ -1,0 +1,89 @@
+"""Tasks whose checkpoints hold all that it takes to build their model again."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Optional
+
+from fairseq.dataclass import FairseqDataclass
+from fairseq.tasks import FairseqTask
+from fairseq.utils import split_paths
+from omegaconf import II, MISSING
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.nn import checkpoint
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class SelfContainedTaskConfig(FairseqDataclass):
+    data: str = field(default=MISSING, metadata={"help": "the folder with the splits"})
+    cache_dir: Optional[str] = field(
+        default=None,
+        metadata={"help": "where prepared data is kept (default: ~/.cache/fairseq_ext)"},
+    )
+    save_dir: str = II("checkpoint.save_dir")
+    restore_file: str = II("checkpoint.restore_file")
+    checkpoint_suffix: str = II("checkpoint.checkpoint_suffix")
+    continue_once: Optional[str] = II("checkpoint.continue_once")
+    finetune_from_model: Optional[str] = II("checkpoint.finetune_from_model")
+    best_checkpoint_metric: str = II("checkpoint.best_checkpoint_metric")
+    maximize_best_checkpoint_metric: bool = II("checkpoint.maximize_best_checkpoint_metric")
+    train_subset: str = II("dataset.train_subset")
+
+
+class SelfContainedTask(FairseqTask):
+    """fairseq builds a model before it restores one, which would need the pretrained files for
+    ever. So a model is built from the description in the checkpoint that is about to be restored.
+    """
+
+    def build_described_model(
+        self, kind: str, build: Callable[[dict[str, Any] | None], Any]
+    ) -> Any:
+        """`build` gets the stored description, or None in a new run. Its model describes itself."""
+        stored = self.state.state_dict.get(checkpoint.DESCRIPTION_KEY)
+        if stored is not None:  # fairseq is loading a checkpoint, as in fairseq-validate.
+            model = build(checkpoint.check_description(stored, "the checkpoint", kind))
+        elif path := self._checkpoint_to_restore():
+            logger.info("building the model that %s describes", path)
+            state = checkpoint.read_checkpoint(path)
+            model = build(checkpoint.checkpoint_description(state, path, kind))
+            checkpoint.check_weights(model, state["model"], path)
+        else:
+            model = build(None)
+        description = checkpoint.describe(kind, model.description())
+        self.state.merge_state_dict({checkpoint.DESCRIPTION_KEY: description})
+        return model
+
+    def data_folder(self, split: str, epoch: int) -> str:
+        """With DATA1:DATA2, training takes them in turn and validation reads the first."""
+        folders = split_paths(self.cfg.data)
+        return folders[(epoch - 1) % len(folders) if split == self.cfg.train_subset else 0]
+
+    def check_best_checkpoint_metric(self, maximize: dict[str, bool]) -> None:
+        """`maximize` has the logged keys. fairseq would fail late, or keep the worst model."""
+        name = self.cfg.best_checkpoint_metric
+        if name not in maximize:
+            raise InputError(
+                f"--best-checkpoint-metric {name} is not logged",
+                f"Choose from {', '.join(maximize)}",
+            )
+        if maximize[name] != self.cfg.maximize_best_checkpoint_metric:
+            raise InputError(
+                f"the best checkpoint would be the one with the worst {name}",
+                f"{'Add' if maximize[name] else 'Remove'} --maximize-best-checkpoint-metric",
+            )
+
+    def _checkpoint_to_restore(self) -> str | None:
+        """The file that fairseq's `load_checkpoint` will choose."""
+        cfg = self.cfg
+        if cfg.restore_file != "checkpoint_last.pt":
+            path = cfg.restore_file.replace(".pt", f"{cfg.checkpoint_suffix}.pt")
+            if Path(path).exists():
+                return path
+            logger.warning("--restore-file %s does not exist: training starts anew", path)
+            return None
+        last = Path(cfg.save_dir) / f"checkpoint_last{cfg.checkpoint_suffix}.pt"
+        return str(last) if last.exists() else cfg.continue_once or cfg.finetune_from_model
