@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from fairseq_ext.nbest import Hypothesis as Hypothesis
     from fairseq_ext.nbest import NBestList as NBestList
     from fairseq_ext.nbest import read_lists as read_lists
+    from fairseq_ext.nn.fused_encoder import fuse_encoder as fuse_encoder
+    from fairseq_ext.nn.fused_encoder import unfuse_encoder as unfuse_encoder
     from fairseq_ext.rerank.evaluation import Evaluation as Evaluation
     from fairseq_ext.rerank.features.spec import FeatureSpec as FeatureSpec
     from fairseq_ext.rerank.scorer import ScoringOptions as ScoringOptions
@@ -30,8 +32,10 @@ _PUBLIC = {
     "ScoringOptions": "rerank.scorer",
     "Weights": "rerank.weights",
     "evaluate": "api",
+    "fuse_encoder": "nn.fused_encoder",
     "read_lists": "nbest",
     "tune": "api",
+    "unfuse_encoder": "nn.fused_encoder",
 }
 
 

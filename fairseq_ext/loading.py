@@ -10,9 +10,9 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.nn import export
 from fairseq_ext.nn.checkpoint import check_weights, checkpoint_description, read_checkpoint
+from fairseq_ext.nn.network import RerankerNetwork
 from fairseq_ext.nn.ngram_reranker import NgramReranker
 from fairseq_ext.nn.precision import DTYPES, resolve_device
-from fairseq_ext.nn.reranker import Reranker
 from fairseq_ext.nn.scoring import RerankerScorer
 from fairseq_ext.rerank.scorer import PRECISIONS, ScoringOptions
 
@@ -37,10 +37,10 @@ def load_reranker(path: StrPath, options: ScoringOptions | None = None) -> Reran
     return RerankerScorer(network)
 
 
-def load_network(path: StrPath) -> Reranker:
+def load_network(path: StrPath) -> RerankerNetwork:
     """The network in float32 on the CPU, with stock layers, ready to score."""
     description, weights = _read_reranker(path)
-    network: Reranker
+    network: RerankerNetwork
     if description["kind"] == "ngram_reranker":
         network = NgramReranker.from_description(description)
     else:

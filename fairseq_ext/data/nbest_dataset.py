@@ -16,8 +16,8 @@ from fairseq_ext.data.cache import Chunk, Columns, cached_columns
 from fairseq_ext.data.nbest_split import NBestSplit
 from fairseq_ext.data.parallel import parallel_map
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nn.network import ListLayout, TokenizedList
 from fairseq_ext.nn.packing import batch_by_tokens
-from fairseq_ext.nn.reranker import ListLayout, TokenizedList
 from fairseq_ext.rerank.metrics import Metric
 
 logger = logging.getLogger(__name__)

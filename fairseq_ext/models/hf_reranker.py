@@ -9,7 +9,7 @@ from torch import nn
 
 from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.models.reranker_model import RerankerModel
-from fairseq_ext.nn.reranker import Reranker
+from fairseq_ext.nn.network import RerankerNetwork
 
 EncodingChoice: Any = ChoiceEnum(["tree", "pair"])
 RepresentationChoice: Any = ChoiceEnum(["sum", "head", "meanpool", "maxpool"])
@@ -51,7 +51,7 @@ class HfRerankerConfig(FairseqDataclass):
 @register_model("hf_reranker", dataclass=HfRerankerConfig)
 class HfRerankerModel(RerankerModel):
     @classmethod
-    def build_network(cls, cfg: HfRerankerConfig, stored: dict[str, Any] | None) -> Reranker:
+    def build_network(cls, cfg: HfRerankerConfig, stored: dict[str, Any] | None) -> RerankerNetwork:
         # Importing transformers takes seconds, which runs of other models are spared.
         from fairseq_ext.nn.encoder_reranker import EncoderReranker, EncoderSettings
 

@@ -6,11 +6,11 @@ from fairseq.models import BaseFairseqModel
 from torch import Tensor
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.nn.reranker import Reranker
+from fairseq_ext.nn.network import RerankerNetwork
 
 
 class RerankerModel(BaseFairseqModel):
-    def __init__(self, network: Reranker) -> None:
+    def __init__(self, network: RerankerNetwork) -> None:
         super().__init__()
         self.network = network
         self.layout = network.layout
@@ -24,7 +24,7 @@ class RerankerModel(BaseFairseqModel):
         )
 
     @classmethod
-    def build_network(cls, cfg: Any, stored: dict[str, Any] | None) -> Reranker:
+    def build_network(cls, cfg: Any, stored: dict[str, Any] | None) -> RerankerNetwork:
         """`stored` is the description in the checkpoint that training goes on from, if any."""
         raise NotImplementedError
 

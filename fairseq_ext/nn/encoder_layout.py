@@ -14,9 +14,9 @@ from torch import Tensor
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nn.network import ListLayout, TokenizedList
 from fairseq_ext.nn.packing import Packing
 from fairseq_ext.nn.prefix_tree import build_trees
-from fairseq_ext.nn.reranker import ListLayout, TokenizedList
 
 MAX_TREE_NODES = 1024
 

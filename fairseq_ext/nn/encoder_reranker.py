@@ -17,8 +17,8 @@ from fairseq_ext.nn.fused_encoder import (
     encode_packed,
     fuse_encoder,
 )
+from fairseq_ext.nn.network import RerankerNetwork
 from fairseq_ext.nn.packing import Packing
-from fairseq_ext.nn.reranker import Reranker
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class ScoreHead(nn.Module):
         return (features.float() * weight).sum(dim=1) + bias
 
 
-class EncoderReranker(Reranker):
+class EncoderReranker(RerankerNetwork):
     def __init__(
         self,
         encoder: nn.Module,

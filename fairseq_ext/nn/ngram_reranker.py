@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.nn.reranker import ListLayout, Reranker, TokenizedList
+from fairseq_ext.nn.network import ListLayout, RerankerNetwork, TokenizedList
 
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces: a character is a word.
 _UNSPACED = (
@@ -70,7 +70,7 @@ class NgramLayout(ListLayout):
         return NgramBatch(torch.tensor(list(chain(*hypotheses))), owners, len(hypotheses))
 
 
-class NgramReranker(Reranker):
+class NgramReranker(RerankerNetwork):
     def __init__(self, settings: NgramSettings) -> None:
         super().__init__()
         self.settings = settings

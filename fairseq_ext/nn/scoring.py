@@ -8,8 +8,8 @@ import torch
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nn.network import RerankerNetwork
 from fairseq_ext.nn.packing import batch_by_tokens
-from fairseq_ext.nn.reranker import Reranker
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ GPU_BATCH_TOKENS = 32_768
 class RerankerScorer:
     """A `Scorer` for a network that already has its device and precision."""
 
-    def __init__(self, network: Reranker, batch_tokens: int | None = None) -> None:
+    def __init__(self, network: RerankerNetwork, batch_tokens: int | None = None) -> None:
         self.network = network.eval()
         self.needs_source = network.layout.needs_source
         on_cpu = next(network.parameters()).device.type == "cpu"

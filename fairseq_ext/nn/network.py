@@ -39,7 +39,7 @@ class ListLayout(ABC):
         """A batch for the network, which encodes at most `max_hypotheses` together."""
 
 
-class Reranker(nn.Module, ABC):
+class RerankerNetwork(nn.Module, ABC):
     """A network whose `description` and state dict are all it takes to build it again."""
 
     layout: ListLayout

@@ -1,0 +1,147 @@
+"""Tiny models and data, and the real commands run on them."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+from fairseq_ext.nbest import Hypothesis, NBestList
+
+ROOT = Path(__file__).parent.parent
+FAMILIES = ("bert", "roberta", "xlm-roberta")
+WORDS = [f"w{number}" for number in range(24)]
+BAD_WORD = "bad"  # No reference has it, so a reranker can learn to avoid it.
+
+
+def tiny_tokenizer(family):
+    """Whole words, with the special tokens and the pair template of the family."""
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+    from transformers import PreTrainedTokenizerFast
+
+    special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+    vocabulary = {word: index for index, word in enumerate([*special, *WORDS, BAD_WORD])}
+    backend = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    backend.post_processor = processors.TemplateProcessing(
+        single="<s> $A </s>",
+        pair="<s> $A </s> $B:1 </s>:1" if family == "bert" else "<s> $A </s> </s> $B </s>",
+        special_tokens=[("<s>", 0), ("</s>", 2)],
+    )
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        cls_token="<s>",
+        sep_token="</s>",
+        pad_token="<pad>",
+        unk_token="<unk>",
+        mask_token="<mask>",
+        model_input_names=["input_ids", "attention_mask"] + ["token_type_ids"] * (family == "bert"),
+    )
+
+
+def tiny_config(family, **changes):
+    from transformers import AutoConfig
+
+    settings = {
+        "vocab_size": 32,
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "max_position_embeddings": 130,
+        "pad_token_id": 1,
+        "type_vocab_size": 2 if family == "bert" else 1,
+        "initializer_range": 0.2,  # Large enough for attention to matter.
+    }
+    return AutoConfig.for_model(family, **settings | changes)
+
+
+def tiny_model(family, auto_class=None, **changes):
+    """Random in every weight: stock initialisation would hide a lost bias or LayerNorm gain."""
+    import torch
+    from transformers import AutoModel
+
+    torch.manual_seed(0)
+    model = (auto_class or AutoModel).from_config(tiny_config(family, **changes))
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.ndim == 1:
+                parameter += 0.1 * torch.randn_like(parameter)
+    return model.eval()
+
+
+def save_tiny_encoder(folder, family="bert", **changes):
+    tiny_model(family, **changes).save_pretrained(folder)
+    tiny_tokenizer(family).save_pretrained(folder)
+    return folder
+
+
+def random_lists(count, seed=0, max_size=7):
+    """Ragged lists with shared prefixes and duplicates, whose decoder scores mean nothing."""
+    rng = random.Random(seed)
+    lists = []
+    for index in range(count):
+        reference = rng.choices(WORDS, k=rng.randint(4, 9))
+        hypotheses = []
+        for _ in range(rng.randint(1, max_size)):
+            words = [BAD_WORD if rng.random() < 0.2 else word for word in reference]
+            words = words[: len(words) - (rng.random() < 0.2)]
+            hypotheses.append(Hypothesis(" ".join(words), round(-rng.random(), 4)))
+        source = " ".join(reversed(reference))
+        lists.append(NBestList(index, hypotheses, source, [" ".join(reference)]))
+    return lists
+
+
+def write_split(folder, split, lists):
+    folder.mkdir(exist_ok=True)
+    lines = {
+        "nbest": [
+            f"{nbest.id} ||| {h.text} ||| F0= {h.score} ||| {h.score}"
+            for nbest in lists
+            for h in nbest.hypotheses
+        ],
+        "src": [nbest.source for nbest in lists],
+        "ref": [nbest.references[0] for nbest in lists],
+    }
+    for extension, rows in lines.items():
+        text = "".join(f"{row}\n" for row in rows)
+        (folder / f"{split}.{extension}").write_text(text, encoding="utf-8")
+
+
+def start(program, *arguments, cwd=ROOT):
+    """Start an installed command on this checkout, on the CPU, with one thread."""
+    return subprocess.Popen(
+        [Path(sys.executable).with_name(program), *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ
+        | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+    )
+
+
+def finish(process, check=True):
+    try:
+        stdout, stderr = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert not check or process.returncode == 0, stdout[-2000:] + stderr[-4000:]
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def start_training(*arguments):
+    common = "--user-dir fairseq_ext --log-format json --num-workers 0 --no-epoch-checkpoints"
+    return start("fairseq-train", *common.split(), *arguments)
+
+
+def train(*arguments, check=True):
+    return finish(start_training(*arguments), check)
+
+
+def logged(result, tag):
+    """The JSON records that fairseq logged under `tag`, with numbers as floats."""
+    marker = f"| {tag} | "
+    rows = [json.loads(x.split(marker)[1]) for x in result.stdout.splitlines() if marker + "{" in x]
+    return [{k.removeprefix(f"{tag}_"): float(v or "nan") for k, v in r.items()} for r in rows]
