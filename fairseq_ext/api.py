@@ -46,7 +46,7 @@ def tune(
     hashes = {spec.name: digest for spec in specs if (digest := model_hash(spec))}
     loaded = [(spec, load_feature(spec, options or ScoringOptions())) for spec in specs]
     data = tuning.tuning_set(compute_columns(collected, loaded, progress), names, target)
-    fit = tuning.fit_weights(data, target, seed=seed)
+    fit = tuning.fit_weights(data, names, target, seed=seed)
 
     checks = [name for name in ("bleu", "chrf") if name != metric and first.references]
     picks = data.picks(fit.weights) - data.starts
@@ -62,7 +62,7 @@ def tune(
         "adds": dict(zip(names, fit.adds, strict=False)),
         "other_metrics": effects.scores,
         "words": effects.words,
-        "warnings": tuning.warnings(data, names, target, fit, effects),
+        "warnings": tuning.warnings(target, fit, effects),
     }
     specs = [
         replace(s, value=str(Path(s.value).absolute())) if s.name in hashes else s for s in specs

@@ -6,10 +6,11 @@ from dataclasses import asdict
 
 from fairseq_ext import api
 from fairseq_ext.cli import arguments
-from fairseq_ext.cli.terminal import printable, progress, table
+from fairseq_ext.cli.terminal import output, printable, progress, table
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.spool import SentenceFile
 from fairseq_ext.rerank.evaluation import Change, Evaluation, describe_p, format_score
+from fairseq_ext.rerank.report import render_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--translations", required=True, metavar="FILE", help="one line for each list"
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("--html", metavar="REPORT", help="also write a self-contained page")
     parser.add_argument(
         "--examples",
         type=arguments.natural,
@@ -48,6 +50,9 @@ def run(args: argparse.Namespace) -> None:
         seed=args.seed,
         progress=progress,
     )
+    if args.html:
+        with output(args.html) as file:
+            file.write(render_report(result, translations.name, lists.name))
     examples = _evenly_spaced(result.changes, args.examples)
     if args.json:
         extra = {"examples": [asdict(change) for change in examples]} if args.examples else {}
@@ -63,7 +68,6 @@ def _evenly_spaced(changes: list[Change], count: int) -> list[Change]:
 
 
 def _example(change: Change, result: Evaluation) -> str:
-    gain = f"{format_score(change.gain, result.metric, '+')} {result.labels[result.metric]}"
     texts = {
         "source": change.source,
         "reference": change.reference,
@@ -71,7 +75,7 @@ def _example(change: Change, result: Evaluation) -> str:
         "translation": change.translation,
     }
     lines = [f"  {name:<12} {printable(text)}" for name, text in texts.items() if text is not None]
-    return "\n".join([f"Line {change.line} (gain {gain})", *lines])
+    return "\n".join([f"Line {change.line}: {result.describe_gain(change)}", *lines])
 
 
 def _summary(result: Evaluation) -> str:

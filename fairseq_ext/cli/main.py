@@ -14,9 +14,13 @@ from fairseq_ext.errors import InputError
 
 # Each is a module here with `add_arguments(parser)` and `run(args)`, imported only when chosen.
 COMMANDS = {
+    "inspect": "show what an n-best file holds, and how much reranking could gain",
     "tune": "find weights for the decoder's score and other features",
     "rerank": "write the best hypothesis of each list",
     "evaluate": "compare translations with the decoder's and the oracle's picks",
+    "score": "store feature columns with the lists, so that slow features run once",
+    "convert": "write n-best lists in another format",
+    "export": "write a checkpoint as safetensors, config and tokenizer",
 }
 
 

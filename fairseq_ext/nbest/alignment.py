@@ -1,5 +1,6 @@
 """Which list belongs to which source line."""
 
+import logging
 from array import array
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ import numpy as np
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.spool import SentenceFile
 
+logger = logging.getLogger(__name__)
 NO_LIST = -1
 
 
@@ -16,6 +18,7 @@ class Ids:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.missing = 0
         self._numbers, self._lines = array("q"), array("q")
         self._strings: dict[str, int] = {}
 
@@ -43,7 +46,11 @@ class Ids:
             first_id = self._first_id(ids, files)
         count = int(ids[-1]) - first_id + 1
         self._check_lengths(count, files)
-        if count == len(ids) or (allow_gaps and not files):
+        self.missing = count - len(ids)
+        if not self.missing:
+            return order, first_id
+        if allow_gaps and not files:
+            logger.warning(f"{self.name}: {_describe_missing(ids, first_id)}.")
             return order, first_id
         if not files:
             raise InputError(

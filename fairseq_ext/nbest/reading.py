@@ -91,6 +91,7 @@ class NBestFile:
         self._positions, self._first_id = ids.arrange(
             aligned, first_id=first_id, allow_gaps=allow_gaps
         )
+        self.missing_ids = ids.missing
         self._warn_of_empty_lists()
 
     def __len__(self) -> int:

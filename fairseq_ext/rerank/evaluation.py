@@ -60,6 +60,17 @@ class Evaluation:
         gap = self.oracle[self.metric] - self.decoder[self.metric]
         return self.comparisons[self.metric].difference / gap + 0.0 if abs(gap) > 1e-9 else None
 
+    @property
+    def is_testable(self) -> bool:
+        return self.sentences >= _FEWEST_SENTENCES
+
+    def describe_gain(self, change: Change) -> str:
+        label = self.labels[self.metric]
+        if not change.gain:
+            return f"the same {label}"
+        amount = format_score(abs(change.gain), self.metric)
+        return f"{amount} {label} {'better' if change.gain > 0 else 'worse'}"
+
     def to_dict(self) -> dict[str, Any]:
         """What `evaluate --json` prints."""
         record = asdict(replace(self, changes=[]))
@@ -142,7 +153,7 @@ def _verdict(result: Evaluation, metrics: Sequence[Metric]) -> str:
     gains = [metric.sign * result.comparisons[metric.name].difference for metric in metrics]
     amount = f"{format_score(abs(gains[0]), result.metric)} {metrics[0].label}"
     direction, p = "better" if gains[0] > 0 else "worse", describe_p(result.p_value)
-    if result.sentences < _FEWEST_SENTENCES:
+    if not result.is_testable:
         return f"Too few sentences to tell whether the difference of {amount} is more than chance."
     if result.p_value >= SIGNIFICANCE_LEVEL:
         verdict = f"No clear difference from the decoder: {amount} {direction} may be chance ({p})."

@@ -1,8 +1,9 @@
 """Weights that maximise the expected corpus metric (minimum risk training).
 
 A softmax over each list turns the weighted sums into probabilities, and the metric is taken of
-the expected statistics. Unlike the metric of the single best picks, that is smooth: it has no
-lucky steps for a useless feature to climb. A penalty on the weights keeps the softmax soft.
+the expected statistics. Unlike the metric of the single best picks, that is smooth. A penalty on
+the weights keeps the softmax soft, and columns that carry no evidence are left out beforehand,
+because any optimiser would give noise some weight.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,9 @@ from fairseq_ext.rerank.columns import weighted_sums
 from fairseq_ext.rerank.metrics import Metric
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
-PENALTY = 1e-3
+_PENALTY = 3e-4
+_STANDARD_ERRORS = 2.5
+_RESAMPLES = 32
 _MAX_STEPS = 60
 _TOLERANCE = 1e-5
 
@@ -56,47 +59,79 @@ class TuningSet:
 
 
 class Optimizer:
-    def __init__(self, data: TuningSet, metric: Metric) -> None:
+    def __init__(self, data: TuningSet, metric: Metric, *, seed: int = 1) -> None:
         self._data, self._metric = data, metric
         centred = data.centred(data.values)
-        self.spread = np.sqrt((centred**2).mean(0))
+        self._gains = metric.sign * data.centred(metric.sentence_scores(data.statistics))
         # In these units no choice depends on the scale of a feature or of the metric.
-        self._scale = np.divide(1, self.spread, where=self.spread > 0, out=0 * self.spread)
+        self._spread = np.sqrt((centred**2).mean(0))
+        self._scale = np.divide(1, self._spread, where=self._spread > 0, out=0 * self._spread)
+        self._unit = metric.sign * (float(self._gains.std()) or 1.0)
         self._values = np.ascontiguousarray((centred * self._scale).T)
         self._statistics = np.ascontiguousarray(data.statistics.T)
-        gains = data.centred(metric.sentence_scores(data.statistics))
-        self._unit = metric.sign * (float(gains.std()) or 1.0)
-        self._penalty = PENALTY
+        self._variations = _variations(data, seed)
+
+    def informative(self, always: np.ndarray) -> np.ndarray:
+        """Which columns predict the sentence score within a list by more than chance would.
+
+        The least significant column of a linear regression is dropped until the rest pass.
+        Errors are summed by list, because the hypotheses of one list are not independent.
+        """
+        used = self._spread > 0
+        while (used & ~always).any():
+            values = self._values[used]
+            inverse = np.linalg.pinv(values @ values.T, rcond=1e-10, hermitian=True)
+            slopes = inverse @ (values @ self._gains)
+            errors = np.add.reduceat(values * (self._gains - slopes @ values), self._data.starts, 1)
+            deviations = np.linalg.norm(inverse @ errors, axis=1)
+            evidence = np.where(always[used], np.inf, np.abs(slopes) / (deviations + 1e-9))
+            if evidence.min() >= _STANDARD_ERRORS:
+                break
+            used[np.flatnonzero(used)[evidence.argmin()]] = False
+        return used
 
     def fit(self, used: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
         """Weights for the columns where `used` is true, and 0 for the rest."""
+        values = self._values[used]
 
         def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            score, gradient = self._expected_score(weights)
-            penalty = self._penalty * weights
-            return score - penalty @ weights / 2, (gradient - penalty) * used
+            score, slopes = self._expected_score(weights @ values)
+            return score - _PENALTY * weights @ weights / 2, values @ slopes - _PENALTY * weights
 
-        first = np.zeros(len(used)) if start is None else start * self.spread * used
-        return _maximise(objective, first) * self._scale
+        weights = np.zeros(len(used)) if start is None else start * self._spread * used
+        weights[used] = _maximise(objective, weights[used])
+        return weights * self._scale
 
-    def _expected_score(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
+    def _expected_score(self, logits: np.ndarray) -> tuple[float, np.ndarray]:
+        """The score, and its derivative by each hypothesis's logit."""
         data = self._data
-        logits = weights @ self._values
         odds = np.exp(logits - data.per_list(np.maximum, logits))
         probabilities = odds / data.per_list(np.add, odds)
         sums = self._statistics @ probabilities
 
         # A metric has few statistics, so finite differences are cheap and suit any metric.
         steps = 1e-6 * np.maximum(np.abs(sums), 1e-3)
-        scores = self._metric.scores(np.vstack([sums, sums + np.diag(steps)])) / self._unit
+        points = np.vstack([sums, sums + np.diag(steps)])[:, None] * self._variations
+        scores = self._metric.scores(points).mean(1) / self._unit
         slopes = (scores[1:] - scores[0]) / steps
 
         gains = probabilities * (slopes @ self._statistics)
-        return scores[0], self._values @ (gains - probabilities * data.per_list(np.add, gains))
+        return scores[0], gains - probabilities * data.per_list(np.add, gains)
+
+
+def _variations(data: TuningSet, seed: int) -> np.ndarray:
+    """[resamples, width]: factors by which the sums of another sample like this one might differ.
+
+    Averaging over them rounds off the corner of BLEU's brevity penalty, whose exact place is an
+    accident of the tuning set.
+    """
+    means = np.add.reduceat(np.abs(data.statistics), data.starts) / data.sizes[:, None] + 1e-9
+    shares = np.random.default_rng(seed).dirichlet(np.ones(len(means)), _RESAMPLES)
+    return shares @ means / means.mean(0)
 
 
 def _maximise(objective: Objective, point: np.ndarray) -> np.ndarray:
-    """BFGS with backtracking, which copes with the kink in BLEU's brevity penalty."""
+    """BFGS with backtracking."""
     value, gradient = objective(point)
     identity = np.eye(len(point))
     inverse_curvature = 10 * identity

@@ -33,7 +33,8 @@ class Fit:
     weights: np.ndarray
     decoder: float
     tuned: float
-    cross_validated: float | None
+    with_length_alone: float
+    cross_validated: float | None = None
     adds: list[float] = field(default_factory=list)
 
 
@@ -73,15 +74,20 @@ def tuning_set(scored: Iterable[ScoredList], names: Sequence[str], metric: Metri
     return TuningSet(np.concatenate(values), np.concatenate(statistics), sizes)
 
 
-def fit_weights(data: TuningSet, metric: Metric, *, seed: int = 1) -> Fit:
+def fit_weights(data: TuningSet, names: Sequence[str], metric: Metric, *, seed: int = 1) -> Fit:
     """Column 0 must be the decoder's. The result is never below the decoder on `data`."""
-    columns = data.values.shape[1]
-    weights = _fit(data, metric, np.ones(columns, dtype=bool))
-    decoder = np.eye(columns)[0]
-    fit = Fit(weights, _score(data, metric, decoder), _score(data, metric, weights), None)
+    built_in = np.isin(names, BUILT_IN)
+    optimizer, decoder = Optimizer(data, metric, seed=seed), np.eye(len(names))[0]
+    weights = optimizer.fit(optimizer.informative(built_in))
+    # The scale is free, and rounding is for the reader. Both come before any score is taken.
+    weights = np.array([float(f"{weight:.6g}") for weight in weights / (abs(weights[0]) or 1.0)])
+    baseline, tuned = _score(data, metric, decoder), _score(data, metric, weights)
+    if metric.sign * tuned <= metric.sign * baseline:
+        weights, tuned = decoder, baseline
+    fit = Fit(weights, baseline, tuned, _score(data, metric, optimizer.fit(built_in)))
     if len(data.sizes) >= 2 * FOLDS:
-        fit.cross_validated, *without = _cross_validate(data, metric, seed)
-        fit.adds = [metric.sign * (fit.cross_validated - score) for score in without]
+        fit.cross_validated, *without = _cross_validate(data, built_in, metric, seed)
+        fit.adds = [metric.sign * (fit.cross_validated - score) + 0.0 for score in without]
     return fit
 
 
@@ -89,25 +95,21 @@ def _score(data: TuningSet, metric: Metric, weights: np.ndarray) -> float:
     return metric.score(data.statistics[data.picks(weights)].sum(0))
 
 
-def _fit(data: TuningSet, metric: Metric, used: np.ndarray) -> np.ndarray:
-    weights = Optimizer(data, metric).fit(used)
-    # Scale is free, and rounding is for the reader. Both come before any score is reported.
-    weights = np.array([float(f"{w:.6g}") for w in weights / (np.abs(weights).max() or 1.0)])
-    decoder = np.eye(len(used))[0]
-    gain = metric.sign * (_score(data, metric, weights) - _score(data, metric, decoder))
-    return weights if gain > 0 else decoder
-
-
-def _cross_validate(data: TuningSet, metric: Metric, seed: int) -> list[float]:
+def _cross_validate(
+    data: TuningSet, built_in: np.ndarray, metric: Metric, seed: int
+) -> list[float]:
     """The score of held-out picks with every column, and then without each in turn."""
-    columns = data.values.shape[1]
     fold_of = np.random.default_rng(seed).permutation(len(data.sizes)) % FOLDS
-    sums = np.zeros((1 + columns, metric.width))
+    sums = np.zeros((1 + len(built_in), metric.width))
     for fold in range(FOLDS):
-        optimizer = Optimizer(data.select(fold_of != fold), metric)
+        optimizer = Optimizer(data.select(fold_of != fold), metric, seed=seed)
+        used = optimizer.informative(built_in)
+        full = optimizer.fit(used)
+        reduced = [
+            optimizer.fit(used & others, start=full) if is_used else full
+            for is_used, others in zip(used, ~np.eye(len(used), dtype=bool), strict=True)
+        ]
         held_out = data.select(fold_of == fold)
-        full = optimizer.fit(np.ones(columns, dtype=bool))
-        reduced = [optimizer.fit(used, start=full) for used in ~np.eye(columns, dtype=bool)]
         sums += [held_out.statistics[held_out.picks(w)].sum(0) for w in (full, *reduced)]
     return metric.scores(sums).tolist()
 
@@ -118,33 +120,28 @@ class SideEffects:
 
     scores: dict[str, tuple[float, float]]
     words: tuple[int, int]
-    reference_words: float
 
 
 def side_effects(lists: Lists, picks: Iterable[int], metrics: Sequence[Metric]) -> SideEffects:
     sums = [np.zeros((2, metric.width)) for metric in metrics]
-    words, reference_words = np.zeros(2, dtype=int), 0.0
+    words = np.zeros(2, dtype=int)
     for nbest, pick in zip(lists, picks, strict=True):
         pair = _only(nbest, [nbest.decoder_pick, pick])
         for total, metric in zip(sums, metrics, strict=True):
             total += metric.choice_statistics(pair)
         words += [len(split_words(text)) for text in pair.texts] or 0
-        lengths = [len(split_words(reference)) for reference in nbest.references]
-        reference_words += sum(lengths) / max(len(lengths), 1)
     scores = {
         metric.label: (metric.score(total[0]), metric.score(total[1]))
         for metric, total in zip(metrics, sums, strict=True)
     }
-    return SideEffects(scores, (int(words[0]), int(words[1])), reference_words)
+    return SideEffects(scores, (int(words[0]), int(words[1])))
 
 
 def _only(nbest: NBestList, picks: list[int]) -> NBestList:
     return replace(nbest, hypotheses=[nbest.hypotheses[i] for i in picks if nbest.hypotheses])
 
 
-def warnings(
-    data: TuningSet, names: Sequence[str], metric: Metric, fit: Fit, effects: SideEffects
-) -> list[str]:
+def warnings(metric: Metric, fit: Fit, effects: SideEffects) -> list[str]:
     gain = metric.sign * (fit.tuned - fit.decoder)
     if gain <= 0:
         return ["No weights beat the decoder on these lists, so the weights keep its choice."]
@@ -153,7 +150,7 @@ def warnings(
     resist += "." if metric.name in ("bleu+chrf", "file") else ", or with --metric bleu+chrf."
     change = effects.words[1] / max(effects.words[0], 1) - 1
     if abs(change) >= _NOTABLE_LENGTH_CHANGE:
-        share = _gain_from_length(data, names, metric, fit) / gain
+        share = metric.sign * (fit.with_length_alone - fit.decoder) / gain
         if share >= 0.5:
             found.append(
                 f"The gain comes {'wholly' if share > 0.95 else 'mostly'} from length: the output "
@@ -165,16 +162,10 @@ def warnings(
         if before - after > _NOTABLE_LOSS:
             found.append(f"The gain in {metric.label} costs {before - after:.2f} {label}. {resist}")
     if fit.cross_validated is None:
-        found.append(f"{len(data.sizes)} lists are too few to tell whether the gain will hold.")
+        found.append("There are too few lists to tell whether the gain will hold.")
     elif metric.sign * (fit.cross_validated - fit.decoder) <= 0:
         found.append(
             "The gain vanishes on held-out lists, so it is noise. "
             "Tune on more lists, or add a stronger feature."
         )
     return found
-
-
-def _gain_from_length(data: TuningSet, names: Sequence[str], metric: Metric, fit: Fit) -> float:
-    """How much of the gain the decoder's score and the length reach by themselves."""
-    weights = _fit(data, metric, np.array([name in BUILT_IN for name in names]))
-    return metric.sign * (_score(data, metric, weights) - fit.decoder)

@@ -1,0 +1,81 @@
+"""`fairseq-ext inspect`"""
+
+import argparse
+import json
+from dataclasses import asdict
+
+from fairseq_ext.cli import arguments
+from fairseq_ext.cli.terminal import printable, progress, table
+from fairseq_ext.rerank.evaluation import format_score
+from fairseq_ext.rerank.inspection import Inspection, inspect_lists
+from fairseq_ext.rerank.metrics import TARGET_COLUMN, Metric, get_metric
+
+_SHOWN_COLUMNS = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_input(parser)
+    arguments.add_metric(parser, "what measures the headroom")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    name = arguments.metric_name(args)
+    file = arguments.open_lists(args, allow_gaps=True)
+    has_targets = args.metric or args.target_scores or next(iter(file)).references
+    metric = get_metric(name, args.metric_tokenize) if has_targets else None
+    lists = arguments.with_targets(file, args)
+    result = inspect_lists(progress(lists, "lists", len(lists)), metric)
+    result.columns = [column for column in result.columns if column != TARGET_COLUMN]
+    if args.json:
+        about = {"format": file.format, "missing_ids": file.missing_ids}
+        print(json.dumps({**about, "metric": metric and name, **asdict(result)}, indent=2))
+        return
+    facts = {"format": file.format, **_facts(result)}
+    if file.missing_ids:
+        facts["missing ids"] = f"{file.missing_ids:,}"
+    print("\n".join(f"{label:<18}{value}" for label, value in facts.items()), end="\n\n")
+    print(_headroom(result, metric) if metric else "Give --reference to see the headroom.")
+
+
+def _facts(result: Inspection) -> dict[str, str]:
+    sizes = f"{result.smallest_list:,}"
+    if result.largest_list > result.smallest_list:
+        sizes += f" to {result.largest_list:,}, mean {result.hypotheses / result.lists:.1f}"
+    scores = "yes" if result.scored_lists else "none, so the first hypothesis is its pick"
+    if result.unsorted_lists:
+        scores += f"; in {result.unsorted_lists:,} lists the best is not the first"
+    columns = printable(", ".join(result.columns[:_SHOWN_COLUMNS])) or "none"
+    if len(result.columns) > _SHOWN_COLUMNS:
+        columns += f" and {len(result.columns) - _SHOWN_COLUMNS:,} more"
+    return {
+        "lists": f"{result.lists:,}",
+        "hypotheses": f"{result.hypotheses:,}",
+        "list size": sizes,
+        "duplicates": f"{result.duplicates:,} ({result.duplicates / (result.hypotheses or 1):.1%})",
+        "empty hypotheses": f"{result.empty_hypotheses:,}",
+        "decoder scores": scores,
+        "columns": columns,
+    }
+
+
+def _headroom(result: Inspection, metric: Metric) -> str:
+    decoder, oracle = result.oracle_curve[1], result.oracle_curve[max(result.oracle_curve)]
+    rows = [["list size", f"oracle {metric.label}", ""]]
+    for size, score in result.oracle_curve.items():
+        gain = format_score(score - decoder, metric.name, "+") if size > 1 else "decoder"
+        rows.append([f"{size:,}", format_score(score, metric.name), gain])
+    gap = f"{format_score(abs(oracle - decoder), metric.name)} {metric.label}"
+    notes = [
+        f"A perfect reranker would gain {gap}; a real one gets a part of that."
+        if metric.sign * (oracle - decoder) > 0
+        else "No reranker can gain anything on these lists."
+    ]
+    if result.length_ratio is not None:
+        change = result.length_ratio - 1
+        notes.append(
+            f"The decoder's output is {abs(change):.1%} {'longer' if change > 0 else 'shorter'} "
+            "than the references."
+        )
+        notes += result.misalignment or ["Nothing suggests that the references are out of line."]
+    return "\n".join([table(rows), "", *notes])
