@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from omegaconf import DictConfig, ListConfig, base, nodes
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
@@ -26,6 +27,13 @@ SAFE_GLOBALS: list[Any] = [
     collections.defaultdict,
     dict,
     list,
+    int,
+    Any,
+    DictConfig,
+    ListConfig,
+    base.ContainerMetadata,
+    base.Metadata,
+    nodes.AnyNode,
     _NUMPY_SCALAR,
     (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),  # Its name before NumPy 2.
     np.dtype,
