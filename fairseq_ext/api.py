@@ -13,7 +13,7 @@ from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.rerank import tuning
 from fairseq_ext.rerank.columns import Lists, Progress, compute_columns, no_progress
 from fairseq_ext.rerank.evaluation import Evaluation, compare
-from fairseq_ext.rerank.features.spec import BUILT_IN, FeatureSpec, name_features
+from fairseq_ext.rerank.features.spec import BUILT_IN, LENGTH, FeatureSpec, name_features
 from fairseq_ext.rerank.metrics import get_metric
 from fairseq_ext.rerank.scorer import ScoringOptions
 from fairseq_ext.rerank.weights import Weights, model_hash
@@ -28,6 +28,7 @@ def tune(
     *,
     metric: str = "bleu",
     tokenize: str | None = None,
+    keep_length: bool = False,
     exclude: Sequence[str] = (),
     seed: int = 1,
     options: ScoringOptions | None = None,
@@ -35,18 +36,20 @@ def tune(
 ) -> Weights:
     """Weights for the decoder's score, the length, the lists' own columns and `features`.
 
-    `exclude` holds names or patterns of columns to leave out, and `seed` deals the lists into
-    folds. The scores and any warnings are in the result's `tuning`.
+    `keep_length` holds the output's total length at the decoder's. `exclude` has names or
+    patterns of columns to leave out. The scores and any warnings are in the result's `tuning`.
     """
     collected, target = _collect(lists), get_metric(metric, tokenize)
     first = _first(collected)
     target.choice_statistics(first)  # Without references, fail before any model is loaded.
     specs = prepare_features(features, tokenize)
     names = tuning.choose_columns(collected, specs, exclude)
+    if keep_length and LENGTH not in names:
+        raise InputError("--keep-length works through the column length", "Do not exclude it")
     hashes = {spec.name: digest for spec in specs if (digest := model_hash(spec))}
     loaded = [(spec, load_feature(spec, options or ScoringOptions())) for spec in specs]
     data = tuning.tuning_set(compute_columns(collected, loaded, progress), names, target)
-    fit = tuning.fit_weights(data, names, target, seed=seed)
+    fit = tuning.fit_weights(data, names, target, seed=seed, keep_length=keep_length)
 
     checks = [name for name in ("bleu", "chrf") if name != metric and first.references]
     picks = data.picks(fit.weights) - data.starts
@@ -56,6 +59,7 @@ def tune(
         "signature": target.signature(len(first.references)),
         "lists": len(collected),
         "seed": seed,
+        "keep_length": keep_length,
         "decoder": fit.decoder,
         "tuned": fit.tuned,
         "cross_validated": fit.cross_validated,

@@ -1,12 +1,34 @@
 """From a feature's description to its scorer. Torch is imported only for a model."""
 
+import logging
 from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.rerank.features.guards import Guards
 from fairseq_ext.rerank.features.mbr import Mbr
+from fairseq_ext.rerank.features.similarity import Similarity
 from fairseq_ext.rerank.features.spec import FeatureSpec
-from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
+from fairseq_ext.rerank.scorer import PRECISIONS, Scorer, ScoringOptions
+
+if TYPE_CHECKING:
+    import torch
+
+logger = logging.getLogger(__name__)
+
+
+def device_and_dtype(options: ScoringOptions) -> tuple["torch.device", "torch.dtype"]:
+    """For a pretrained model. `auto` is fp32: nothing here can tell what less would cost it."""
+    from fairseq_ext.nn.precision import DTYPES, resolve_device
+
+    if options.precision not in PRECISIONS:
+        raise InputError(
+            f"unknown precision {options.precision!r}", f"Choose from {', '.join(PRECISIONS)}"
+        )
+    if options.precision == "int8":
+        logger.warning("int8 is for rerankers; translation and embedding models run in fp32.")
+    return resolve_device(options.device), DTYPES.get(options.precision, DTYPES["fp32"])
 
 
 def _reranker(spec: FeatureSpec, options: ScoringOptions) -> Scorer:
@@ -22,9 +44,52 @@ def _mbr(spec: FeatureSpec, options: ScoringOptions) -> Scorer:
     return Mbr(spec.value, aggregate=aggregate == "yes", tokenize=spec.options.get("tokenize"))
 
 
+def _translation(spec: FeatureSpec, options: ScoringOptions) -> Scorer:
+    from fairseq_ext.nn.translation_scorer import TranslationScorer
+
+    reverse, get = spec.kind == "channel", spec.options.get
+    is_checkpoint = Path(spec.value).is_file() or spec.value.endswith(".pt")
+    for option in spec.options:
+        if (option == "tokenizer") != is_checkpoint:
+            family = "fairseq" if is_checkpoint else "Hugging Face"
+            raise InputError(
+                f"a {family} model takes no {option}=", "Leave it out", path=spec.value
+            )
+    if is_checkpoint:
+        from fairseq_ext.fairseq_translation import FairseqTranslationModel
+
+        checkpoint = FairseqTranslationModel(
+            spec.value, *device_and_dtype(options), tokenizer=get("tokenizer")
+        )
+        return TranslationScorer(checkpoint, reverse=reverse)
+
+    from fairseq_ext.nn.hf_translation import HfTranslationModel
+
+    source, target = get("source-lang"), get("target-lang")
+    model = HfTranslationModel(
+        spec.value,
+        *device_and_dtype(options),
+        prompt=get("prompt"),
+        languages=(target, source) if reverse else (source, target),
+    )
+    return TranslationScorer(model, reverse=reverse)
+
+
+def _similarity(spec: FeatureSpec, options: ScoringOptions) -> Scorer:
+    from fairseq_ext.nn.embedding_scorer import EmbeddingScorer
+
+    prompt = spec.options.get("prompt", "")
+    return Similarity(
+        EmbeddingScorer(spec.value, *device_and_dtype(options), fused=options.fused, prompt=prompt)
+    )
+
+
 _LOADERS: dict[str, Callable[[FeatureSpec, ScoringOptions], Scorer | None]] = {
     "reranker": _reranker,
     "mbr": _mbr,
+    "forward": _translation,
+    "channel": _translation,
+    "similarity": _similarity,
     "guards": lambda spec, options: Guards(),
     "column": lambda spec, options: None,  # Its file is read when the lists are known.
 }

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import secrets
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,21 @@ from fairseq_ext.errors import InputError
 StrPath = str | os.PathLike[str]
 
 
+def check_writable(path: StrPath) -> None:
+    """Fail before the work that a file is to hold, not after it."""
+    target = Path(path).resolve()
+    if target.is_dir():
+        raise InputError("this is a folder", "Give a file name for the output", path=path)
+    try:
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        raise InputError(
+            f"cannot be written: {error.strerror}",
+            "Choose a folder that exists and is writable",
+            path=path,
+        ) from None
+
+
 @contextmanager
 def atomic_output(path: StrPath, *, binary: bool = False) -> Iterator[IO[Any]]:
     """Open a file that takes the place of `path` only if the block ends without an error.
@@ -21,16 +37,8 @@ def atomic_output(path: StrPath, *, binary: bool = False) -> Iterator[IO[Any]]:
     """
     target = Path(path).resolve()  # Write through a symbolic link instead of replacing it.
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
-    if target.is_dir():
-        raise InputError("this is a folder", "Give a file name for the output", path=path)
-    try:
-        file = draft.open("xb") if binary else draft.open("x", encoding="utf-8", newline="\n")
-    except OSError as error:
-        raise InputError(
-            f"cannot be written: {error.strerror}",
-            "Choose a folder that exists and is writable",
-            path=path,
-        ) from None
+    check_writable(path)
+    file = draft.open("xb") if binary else draft.open("x", encoding="utf-8", newline="\n")
     try:
         with file:
             yield file

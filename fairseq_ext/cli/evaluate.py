@@ -89,7 +89,5 @@ def _summary(result: Evaluation) -> str:
     facts = [f"{len(result.changes):,} translations differ from the decoder's."]
     if outside := result.ranks.get(0):
         facts.append(f"{outside:,} are not in their list.")
-    if result.gap_closed is not None:
-        label = result.labels[result.metric]
-        facts.append(f"They close {result.gap_closed:.0%} of the {label} gap to the oracle.")
+    facts.append(result.describe_gap())
     return "\n\n".join([table(rows), "\n".join(signatures), f"{' '.join(facts)}\n{result.verdict}"])

@@ -20,6 +20,7 @@ COMMANDS = {
     "evaluate": "compare translations with the decoder's and the oracle's picks",
     "score": "store feature columns with the lists, so that slow features run once",
     "convert": "write n-best lists in another format",
+    "generate": "make n-best lists with a Hugging Face translation model",
     "export": "write a checkpoint as safetensors, config and tokenizer",
 }
 

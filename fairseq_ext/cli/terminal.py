@@ -1,36 +1,48 @@
 """Output that appears whole or not at all, progress bars, and tables."""
 
 import gzip
-import io
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import IO, Any
 
-from fairseq_ext.files import atomic_output
+from fairseq_ext.files import atomic_output, check_writable
 
 
 @contextmanager
 def output(path: str | None) -> Iterator[IO[str]]:
-    """A text file for `--output`: stdout for None or `-`, and gzipped if the name ends in .gz."""
-    with ExitStack() as stack:
-        if path is None or path == "-":
-            file = stack.enter_context(_held_back(sys.stdout.buffer))
-            stack.enter_context(redirect_stdout(sys.stderr))  # A library's chatter is no output.
-        elif is_stream(path):
-            file = stack.enter_context(_held_back(stack.enter_context(Path(path).open("ab"))))
-        else:
-            file = stack.enter_context(atomic_output(path, binary=True))
-            if path.endswith(".gz"):
-                file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))  # type: ignore[arg-type]
-        text = io.TextIOWrapper(file, encoding="utf-8", newline="\n")
-        try:
-            yield text
-        finally:
-            text.detach()
+    """A text file for `--output`: stdout for None or `-`, and gzipped if the name ends in .gz.
+
+    The text is held back until the block ends, so an error or a kill leaves nothing behind.
+    """
+    path = path or "-"
+    if not is_stream(path):
+        check_writable(path)
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n") as spool:
+        with redirect_stdout(sys.stderr):  # What a library prints is not output.
+            yield spool
+        spool.seek(0)
+        with _destination(path) as file:
+            shutil.copyfileobj(spool.buffer, file)
+            file.flush()
+
+
+@contextmanager
+def _destination(path: str) -> Iterator[Any]:
+    if path == "-":
+        yield sys.stdout.buffer
+    elif is_stream(path):
+        with Path(path).open("ab") as file:
+            yield file
+    elif path.endswith(".gz"):
+        with atomic_output(path, binary=True) as raw, gzip.GzipFile("", "wb", 6, raw, 0) as packed:
+            yield packed
+    else:
+        with atomic_output(path, binary=True) as raw:
+            yield raw
 
 
 def is_stream(path: str) -> bool:
@@ -38,15 +50,6 @@ def is_stream(path: str) -> bool:
     file = Path(path)
     is_special = file.exists() and not file.is_file() and not file.is_dir()
     return is_special or path == "-" or path.startswith(("/dev/std", "/dev/fd/"))
-
-
-@contextmanager
-def _held_back(stream: IO[bytes]) -> Iterator[IO[bytes]]:
-    with tempfile.TemporaryFile() as spool:
-        yield spool
-        spool.seek(0)
-        shutil.copyfileobj(spool, stream)
-        stream.flush()
 
 
 def progress(items: Iterable[Any], description: str, total: int) -> Iterable[Any]:

@@ -23,6 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output", metavar="FILE", default="weights.json", help="(default: weights.json)"
     )
     parser.add_argument(
+        "--keep-length",
+        action="store_true",
+        help="keep the output as long as the decoder's, so that no gain comes from length",
+    )
+    parser.add_argument(
         "--exclude",
         nargs="+",
         action="extend",
@@ -30,9 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="leave out length or a column of the n-best file; * matches anything",
     )
-    parser.add_argument(
-        "--seed", type=arguments.natural, default=1, help="for cross-validation (default: 1)"
-    )
+    parser.add_argument("--seed", type=arguments.natural, default=1, help="(default: 1)")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -43,6 +46,7 @@ def run(args: argparse.Namespace) -> None:
             specs,
             metric=metric,
             tokenize=args.metric_tokenize,
+            keep_length=args.keep_length,
             exclude=args.exclude,
             seed=args.seed,
             options=arguments.scoring_options(args, specs),

@@ -64,6 +64,12 @@ class Evaluation:
     def is_testable(self) -> bool:
         return self.sentences >= _FEWEST_SENTENCES
 
+    def describe_gap(self) -> str:
+        if self.gap_closed is None:
+            return "The oracle is no better than the decoder."
+        share = f"{self.gap_closed:.0%}" if self.gap_closed > 0 else "none"
+        return f"They close {share} of the {self.labels[self.metric]} gap to the oracle."
+
     def describe_gain(self, change: Change) -> str:
         label = self.labels[self.metric]
         if not change.gain:

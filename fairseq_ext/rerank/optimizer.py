@@ -59,8 +59,13 @@ class TuningSet:
 
 
 class Optimizer:
-    def __init__(self, data: TuningSet, metric: Metric, *, seed: int = 1) -> None:
-        self._data, self._metric = data, metric
+    """Column 0 is the decoder's. If `length_column` is given, its weight is not free: it holds
+    the total length of the picks at the decoder's."""
+
+    def __init__(
+        self, data: TuningSet, metric: Metric, *, seed: int = 1, length_column: int | None = None
+    ) -> None:
+        self._data, self._metric, self._length_column = data, metric, length_column
         centred = data.centred(data.values)
         self._gains = metric.sign * data.centred(metric.sentence_scores(data.statistics))
         # In these units no choice depends on the scale of a feature or of the metric.
@@ -100,7 +105,25 @@ class Optimizer:
 
         weights = np.zeros(len(used)) if start is None else start * self._spread * used
         weights[used] = _maximise(objective, weights[used])
+        if self._length_column is not None and used[self._length_column]:
+            weights[self._length_column] = self._neutral_length_weight(weights, self._length_column)
         return weights * self._scale
+
+    def _neutral_length_weight(self, weights: np.ndarray, column: int) -> float:
+        """By bisection, since the total length can only grow with the weight."""
+        data, lengths = self._data, self._values[column]
+        others = weights @ self._values - weights[column] * lengths
+        words = data.values[:, column]
+        wanted = words[data.best_rows(data.values[:, 0])].sum()
+        high = 10 * np.abs(weights).sum()
+        low = -high
+        for _ in range(24):
+            middle = (low + high) / 2
+            found = words[data.best_rows(others + middle * lengths)].sum()
+            if found == wanted:
+                break
+            low, high = (middle, high) if found < wanted else (low, middle)
+        return middle
 
     def _expected_score(self, logits: np.ndarray) -> tuple[float, np.ndarray]:
         """The score, and its derivative by each hypothesis's logit."""

@@ -1,8 +1,9 @@
 """Tuning, and the checks that tell whether its gain will hold on other text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 import numpy as np
 
@@ -74,10 +75,19 @@ def tuning_set(scored: Iterable[ScoredList], names: Sequence[str], metric: Metri
     return TuningSet(np.concatenate(values), np.concatenate(statistics), sizes)
 
 
-def fit_weights(data: TuningSet, names: Sequence[str], metric: Metric, *, seed: int = 1) -> Fit:
+def fit_weights(
+    data: TuningSet,
+    names: Sequence[str],
+    metric: Metric,
+    *,
+    seed: int = 1,
+    keep_length: bool = False,
+) -> Fit:
     """Column 0 must be the decoder's. The result is never below the decoder on `data`."""
     built_in = np.isin(names, BUILT_IN)
-    optimizer, decoder = Optimizer(data, metric, seed=seed), np.eye(len(names))[0]
+    length_column = names.index(LENGTH) if keep_length else None
+    prepare = partial(Optimizer, metric=metric, seed=seed, length_column=length_column)
+    optimizer, decoder = prepare(data), np.eye(len(names))[0]
     weights = optimizer.fit(optimizer.informative(built_in))
     # The scale is free, and rounding is for the reader. Both come before any score is taken.
     weights = np.array([float(f"{weight:.6g}") for weight in weights / (abs(weights[0]) or 1.0)])
@@ -86,7 +96,7 @@ def fit_weights(data: TuningSet, names: Sequence[str], metric: Metric, *, seed: 
         weights, tuned = decoder, baseline
     fit = Fit(weights, baseline, tuned, _score(data, metric, optimizer.fit(built_in)))
     if len(data.sizes) >= 2 * FOLDS:
-        fit.cross_validated, *without = _cross_validate(data, built_in, metric, seed)
+        fit.cross_validated, *without = _cross_validate(data, prepare, built_in, metric, seed)
         fit.adds = [metric.sign * (fit.cross_validated - score) + 0.0 for score in without]
     return fit
 
@@ -96,13 +106,17 @@ def _score(data: TuningSet, metric: Metric, weights: np.ndarray) -> float:
 
 
 def _cross_validate(
-    data: TuningSet, built_in: np.ndarray, metric: Metric, seed: int
+    data: TuningSet,
+    prepare: Callable[[TuningSet], Optimizer],
+    built_in: np.ndarray,
+    metric: Metric,
+    seed: int,
 ) -> list[float]:
     """The score of held-out picks with every column, and then without each in turn."""
     fold_of = np.random.default_rng(seed).permutation(len(data.sizes)) % FOLDS
     sums = np.zeros((1 + len(built_in), metric.width))
     for fold in range(FOLDS):
-        optimizer = Optimizer(data.select(fold_of != fold), metric, seed=seed)
+        optimizer = prepare(data.select(fold_of != fold))
         used = optimizer.informative(built_in)
         full = optimizer.fit(used)
         reduced = [
@@ -146,8 +160,6 @@ def warnings(metric: Metric, fit: Fit, effects: SideEffects) -> list[str]:
     if gain <= 0:
         return ["No weights beat the decoder on these lists, so the weights keep its choice."]
     found = []
-    resist = "Tune on text like your test set"
-    resist += "." if metric.name in ("bleu+chrf", "file") else ", or with --metric bleu+chrf."
     change = effects.words[1] / max(effects.words[0], 1) - 1
     if abs(change) >= _NOTABLE_LENGTH_CHANGE:
         share = metric.sign * (fit.with_length_alone - fit.decoder) / gain
@@ -156,11 +168,13 @@ def warnings(metric: Metric, fit: Fit, effects: SideEffects) -> list[str]:
                 f"The gain comes {'wholly' if share > 0.95 else 'mostly'} from length: the output "
                 f"is {abs(change):.1%} {'longer' if change > 0 else 'shorter'} than the "
                 "decoder's. Such a gain turns into a loss on text whose references are of "
-                f"another length. {resist}"
+                "another length. Tune with --keep-length unless your test set is like this one."
             )
     for label, (before, after) in effects.scores.items():
         if before - after > _NOTABLE_LOSS:
-            found.append(f"The gain in {metric.label} costs {before - after:.2f} {label}. {resist}")
+            loss = f"The gain in {metric.label} costs {before - after:.2f} {label}."
+            remedy = " --metric bleu+chrf weighs both." if metric.name in ("bleu", "chrf") else ""
+            found.append(loss + remedy)
     if fit.cross_validated is None:
         found.append("There are too few lists to tell whether the gain will hold.")
     elif metric.sign * (fit.cross_validated - fit.decoder) <= 0:

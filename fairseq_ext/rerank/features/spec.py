@@ -24,7 +24,7 @@ class Kind:
         return self.value == "MODEL"
 
 
-_TRANSLATION_OPTIONS = ("prompt", "source-lang", "target-lang")
+_TRANSLATION_OPTIONS = ("prompt", "source-lang", "target-lang", "tokenizer")
 KINDS = {
     "reranker": Kind("MODEL"),
     "mbr": Kind("chrf|bleu", ("aggregate", "tokenize")),
@@ -77,6 +77,12 @@ class FeatureSpec:
 def parse_feature(words: Sequence[str]) -> FeatureSpec:
     """The words after one `--feature`."""
     kind, _, value = words[0].partition("=")
+    for word in words[1:]:
+        if "=" not in word:
+            raise InputError(
+                f"expected OPTION=VALUE after the feature {words[0]}, found {word!r}",
+                "Put quotes around a value with spaces, and give each feature its own --feature",
+            )
     options = {key: setting for key, _, setting in (word.partition("=") for word in words[1:])}
     return FeatureSpec(kind, value, name=options.pop("name", ""), options=options)
 

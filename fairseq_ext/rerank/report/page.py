@@ -29,8 +29,6 @@ def render_report(result: Evaluation, translations_name: str, lists_name: str) -
         f"{len(result.changes):,} of {result.sentences:,} translations differ from the decoder's: "
         f"{len(wins):,} are better and {len(losses):,} worse by sentence {label}."
     )
-    if result.gap_closed is not None:
-        facts += f" They close {result.gap_closed:.0%} of the gap to the oracle."
     curve = oracle_chart(
         result.oracle_curve,
         result.translations[result.metric],
@@ -53,7 +51,7 @@ def render_report(result: Evaluation, translations_name: str, lists_name: str) -
 <p class="note">{_name(translations_name)} against the decoder's picks from {_name(lists_name)}</p>
 <section id="verdict" class="{_tone(result, result.metric)}">
 <p>{escape(result.verdict)}</p>
-<p>{facts}</p>
+<p>{facts} {result.describe_gap()}</p>
 </section>
 <h2>Scores</h2>
 <p class="note">With 95% confidence intervals from {RESAMPLES:,} paired bootstrap resamples.

@@ -1,0 +1,112 @@
+"""A Hugging Face translation model with its prompt and language codes."""
+
+import logging
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForSeq2SeqLM
+from transformers.modeling_outputs import BaseModelOutput
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.nn.pretrained import load_config, load_model, load_tokenizer
+from fairseq_ext.nn.translation_scorer import Ids, pad, sum_log_probabilities, truncate
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_INPUT = 1024  # For models with relative positions, which state no limit.
+
+
+class HfTranslationModel:
+    """`prompt` goes before the input, or around it if it holds `{text}`."""
+
+    def __init__(
+        self,
+        name: str,
+        device: torch.device,
+        dtype: torch.dtype,
+        *,
+        prompt: str | None = None,
+        languages: tuple[str | None, str | None] = (None, None),
+    ) -> None:
+        config = load_config(name)
+        if not config.is_encoder_decoder:
+            raise InputError(
+                f"this {config.model_type} model is not an encoder-decoder",
+                "Give a translation model such as Marian, T5, NLLB or mBART",
+                path=name,
+            )
+        if prompt is None and config.model_type == "t5":
+            logger.warning(f'{name} may need a prompt such as "translate English to German: ".')
+        self.name, self.device, self.prompt = name, device, prompt or ""
+        self.tokenizer = load_tokenizer(name)
+        self.language_id = _set_languages(self.tokenizer, name, *languages)
+        self.model = load_model(AutoModelForSeq2SeqLM, name, dtype=dtype).to(device).eval()
+        self.vocabulary_size = len(self.tokenizer)
+        self.max_length = getattr(config, "max_position_embeddings", None) or _LONGEST_INPUT
+        # What the tokenizer adds to a target. Most put a language code first; mBART puts it last.
+        self._frame = self.tokenizer(text_target="")["input_ids"]
+        self._language_is_last = self._frame[-1:] == [self.language_id]
+        self.start_id = self.language_id if self._language_is_last else _start_id(self.model)
+
+    def encode(self, texts: list[str], *, as_target: bool) -> list[Ids]:
+        if not as_target:
+            before, _, after = self.prompt.partition("{text}")
+            rows = self.tokenizer([before + text + after for text in texts], verbose=False)
+            keep = 1 + self._language_is_last
+            return truncate(rows["input_ids"], self.max_length, self.name, keep=keep)
+        rows = self.tokenizer(text_target=texts, verbose=False)["input_ids"]
+        rows = [row[:-1] for row in rows] if self._language_is_last else rows
+        return truncate(rows, self.max_length, self.name)
+
+    def log_probabilities(self, sources: list[Ids], owners: Tensor, targets: list[Ids]) -> Tensor:
+        padding = self.tokenizer.pad_token_id
+        source_ids, is_source = pad(sources, padding, self.device)
+        labels, counts = pad(targets, padding, self.device)
+        inputs, _ = pad([(self.start_id, *row[:-1]) for row in targets], padding, self.device)
+        if self.forced_id is not None:
+            counts[:, 0] = False  # The language is given, not predicted.
+        encoded = self.model.get_encoder()(input_ids=source_ids, attention_mask=is_source.long())
+        logits = self.model(
+            input_ids=source_ids[owners],  # FSMT makes no causal mask without them.
+            encoder_outputs=BaseModelOutput(encoded.last_hidden_state[owners]),
+            attention_mask=is_source[owners].long(),
+            decoder_input_ids=inputs,
+            use_cache=False,
+        ).logits
+        return sum_log_probabilities(logits, labels, counts)
+
+    @property
+    def forced_id(self) -> int | None:
+        """The token that every target must begin with."""
+        return None if self._language_is_last else self.language_id
+
+
+def _start_id(model: Any) -> int:
+    start = getattr(model.config, "decoder_start_token_id", None)
+    return model.generation_config.decoder_start_token_id if start is None else start
+
+
+def _set_languages(tokenizer: Any, name: str, source: str | None, target: str | None) -> int | None:
+    """The id of the target language's code, for a model that takes such codes."""
+    if not hasattr(tokenizer, "set_tgt_lang_special_tokens"):
+        if source or target:
+            remedy = "Leave them out; a prompt can name a language"
+            raise InputError("this model takes no language codes", remedy, path=name)
+        return None
+    # M2M100 spells `de` as the token `__de__`; the others use the code itself.
+    tokens = getattr(tokenizer, "lang_code_to_token", None) or {
+        token: token for token in tokenizer.get_added_vocab() if "_" in token
+    }
+    if not (source or target) and tokenizer.init_kwargs.get("tgt_lang"):
+        source, target = tokenizer.src_lang, tokenizer.tgt_lang  # A model for one pair.
+    for code in (source, target):
+        if code not in tokens:
+            near = [known for known in tokens if code and known[:2] == code[:2].lower()]
+            raise InputError(
+                f"this model has no language {code!r}" if code else "this model needs languages",
+                f"Give source-lang and target-lang, such as {', '.join((near or [*tokens])[:5])}",
+                path=name,
+            )
+    tokenizer.src_lang, tokenizer.tgt_lang = source, target
+    return tokenizer.convert_tokens_to_ids(tokens[target])
