@@ -1,0 +1,91 @@
+#!/usr/bin/env bash
+# Train an n-gram and a neural reranker, tune their weights, and report on the test split.
+#
+#   examples/rerank/run.sh DATA OUT
+#
+# DATA holds SPLIT.nbest, SPLIT.src and SPLIT.ref, plain or gzipped, for train and valid, and
+# optionally for test, which is only reported on. The result is OUT/weights.json. Run it again with
+# the same OUT to go on after an interruption.
+#
+# Settings, as environment variables: ENCODER (a hub name or folder), EPOCHS (of the neural model),
+# METRIC_TOKENIZE (zh, ja-mecab, ...), EXAMPLES (how many changed translations to show).
+set -euo pipefail
+
+fail() { echo "error: $*" >&2; exit 1; }
+[ $# = 2 ] || fail "usage: $0 DATA OUT"
+data=$1 out=$2
+root=$(cd "$(dirname "$0")/../.." && pwd)
+command -v fairseq-ext >/dev/null || PATH=$root/.venv/bin:$PATH
+command -v fairseq-ext >/dev/null || fail "fairseq-ext is not installed. Run: make install"
+
+encoder=${ENCODER:-sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}
+epochs=${EPOCHS:-1}
+tokenize=${METRIC_TOKENIZE:-13a}
+
+has() { [ -f "$data/$1" ] || [ -f "$data/$1.gz" ]; }
+path() { if [ -f "$data/$1" ]; then echo "$data/$1"; else echo "$data/$1.gz"; fi; }
+splits="train valid"
+if has test.nbest; then splits="$splits test"; fi
+for split in $splits; do
+  for extension in nbest src ref; do
+    has "$split.$extension" || fail "$data/$split.$extension: no such file, plain or as .gz"
+  done
+done
+mkdir -p "$out"
+
+# train NAME FLAG...: the whole log goes to OUT/NAME.log, and its progress lines to the screen.
+train() {
+  echo "== Training the $1 reranker (log: $out/$1.log)"
+  fairseq-train "$data" --user-dir "$root/fairseq_ext" --task nbest_reranking \
+    --metric-tokenize "$tokenize" \
+    --criterion kl_divergence_reranking --target-dist-norm minmax --optimizer adam \
+    --best-checkpoint-metric bleu --maximize-best-checkpoint-metric \
+    --save-dir "$out/$1" --no-epoch-checkpoints --log-format simple \
+    --distributed-world-size 1 --num-workers 0 "${@:2}" |
+    tee -a "$out/$1.log" |
+    { grep --line-buffered -oE 'epoch [0-9]+: .* loss=[^,]+|loss [^|]+\| bleu .*nlists [0-9]+|WARNING.*' || true; }
+}
+
+train ngram --arch ngram_reranker --temperature 0.5 --lr 0.01 --batch-size 64 --max-epoch 4 \
+  --log-interval 1000000
+
+lists=$(gzip -cdf "$(path train.src)" | wc -l)
+updates=$((epochs * (lists / 16 + 1)))
+bf16=$(python -c 'from fairseq_ext.nn.precision import fast_precisions, resolve_device
+print("--bf16" if "bf16" in fast_precisions(resolve_device("auto")) else "")')
+# shellcheck disable=SC2086  # $bf16 is a flag or nothing.
+train neural --arch hf_reranker --hf-model "$encoder" --freeze-embeddings $bf16 \
+  --temperature 0.5 --lr 1e-4 --lr-scheduler polynomial_decay --clip-norm 1 \
+  --warmup-updates $((updates / 10)) --total-num-update $updates \
+  --batch-size 16 --max-epoch "$epochs" --log-interval $((updates / 8 + 1))
+
+# tune WEIGHTS MODEL...
+tune() {
+  local features=() model
+  for model in "${@:2}"; do
+    features+=(--feature "reranker=$out/$model/checkpoint_best.pt" "name=$model")
+  done
+  echo "== Tuning on the valid split: ${*:2}"
+  fairseq-ext tune --nbest "$(path valid.nbest)" --source "$(path valid.src)" \
+    --reference "$(path valid.ref)" --metric-tokenize "$tokenize" \
+    "${features[@]}" --output "$out/$1.json"
+}
+
+# report WEIGHTS TRANSLATIONS TITLE FLAG...
+report() {
+  echo "== Test split: $3"
+  local lists=(--nbest "$(path test.nbest)" --source "$(path test.src)")
+  fairseq-ext rerank "${lists[@]}" --weights "$out/$1.json" --output "$out/$2"
+  fairseq-ext evaluate "${lists[@]}" --reference "$(path test.ref)" --translations "$out/$2" \
+    --metric-tokenize "$tokenize" "${@:4}"
+}
+
+tune ngram-only ngram
+tune neural-only neural
+tune weights ngram neural
+if has test.nbest; then
+  report ngram-only test.ngram-only.out "the n-gram reranker alone"
+  report neural-only test.neural-only.out "the neural reranker alone"
+  report weights test.out "both rerankers" --examples "${EXAMPLES:-0}"
+fi
+echo "== Done. Rerank with: fairseq-ext rerank --nbest FILE --source FILE --weights $out/weights.json"
