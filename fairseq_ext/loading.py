@@ -12,7 +12,7 @@ from fairseq_ext.nn import export
 from fairseq_ext.nn.checkpoint import check_weights, checkpoint_description, read_checkpoint
 from fairseq_ext.nn.network import RerankerNetwork
 from fairseq_ext.nn.ngram_reranker import NgramReranker
-from fairseq_ext.nn.precision import DTYPES, resolve_device
+from fairseq_ext.nn.precision import resolve_device
 from fairseq_ext.nn.scoring import RerankerScorer
 from fairseq_ext.rerank.scorer import PRECISIONS, ScoringOptions
 
@@ -31,9 +31,10 @@ def load_reranker(path: StrPath, options: ScoringOptions | None = None) -> Reran
     device = resolve_device(options.device)
     network = load_network(path).to(device)
     if not isinstance(network, NgramReranker):  # That one only adds numbers up.
-        if options.fused:
-            network.fuse()
-        network.to(DTYPES.get(options.precision, DTYPES["fp32"]))
+        from fairseq_ext.nn.reranker_precision import set_precision
+
+        precision = set_precision(network, options.precision, fused=options.fused)
+        logger.info("%s: scoring in %s on %s", path, precision, device)
     return RerankerScorer(network)
 
 

@@ -7,10 +7,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+import torch
+
 from fairseq_ext.nbest import Hypothesis, NBestList
 
 ROOT = Path(__file__).parent.parent
 FAMILIES = ("bert", "roberta", "xlm-roberta")
+DEVICES = (
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+)
 WORDS = [f"w{number}" for number in range(24)]
 BAD_WORD = "bad"  # No reference has it, so a reranker can learn to avoid it.
 
@@ -59,7 +66,6 @@ def tiny_config(family, **changes):
 
 def tiny_model(family, auto_class=None, **changes):
     """Random in every weight: stock initialisation would hide a lost bias or LayerNorm gain."""
-    import torch
     from transformers import AutoModel
 
     torch.manual_seed(0)
@@ -75,6 +81,13 @@ def save_tiny_encoder(folder, family="bert", **changes):
     tiny_model(family, **changes).save_pretrained(folder)
     tiny_tokenizer(family).save_pretrained(folder)
     return folder
+
+
+def tiny_reranker(family="bert", config=None, **settings):
+    from fairseq_ext.nn.encoder_reranker import EncoderReranker, EncoderSettings
+
+    encoder, tokenizer = tiny_model(family, **config or {}), tiny_tokenizer(family)
+    return EncoderReranker.from_encoder(encoder, tokenizer, EncoderSettings(**settings)).eval()
 
 
 def random_lists(count, seed=0, max_size=7):

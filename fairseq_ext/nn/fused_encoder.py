@@ -95,13 +95,16 @@ def check_encoder_config(config: Any, name: str) -> None:
 
 def encode_packed(stack: nn.Module, hidden: Tensor, packing: Packing) -> Tensor:
     """Run a stack of layers, fused or stock, over packed tokens: [tokens, width] in and out."""
-    if hasattr(stack, "forward_packing"):
+    if hasattr(stack, "forward_packing"):  # The int8 kernels need no blocks.
         return stack.forward_packing(hidden, packing)
+    inputs = hidden.to(next(stack.parameters()).dtype)
     if isinstance(stack, FusedEncoder):
-        return stack.forward_packed(hidden, packing.blocks().to(hidden.device))
-    blocks = packing.padded().to(hidden.device)
-    padded = take(hidden, blocks.queries).view(blocks.count, -1, hidden.shape[1])
-    return take(stack(padded, blocks.visible).last_hidden_state.flatten(0, 1), blocks.slots)
+        outputs = stack.forward_packed(inputs, packing.blocks().to(hidden.device))
+    else:
+        blocks = packing.padded().to(hidden.device)
+        padded = take(inputs, blocks.queries).view(blocks.count, -1, hidden.shape[1])
+        outputs = take(stack(padded, blocks.visible).last_hidden_state.flatten(0, 1), blocks.slots)
+    return outputs.to(hidden.dtype)
 
 
 def _base_models(model: nn.Module) -> list[nn.Module]:
