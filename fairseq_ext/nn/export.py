@@ -51,6 +51,8 @@ def read_reranker(folder: StrPath, *kinds: str) -> tuple[dict[str, Any], dict[st
             name: (root / Path(name).name).read_text(encoding="utf-8-sig")
             for name in description["files"]
         }
+        for text in files.values():
+            json.loads(text)  # A file that is cut off fails here, not deep in a library.
         weights = load_file(root / RERANKER_FILE)
         if "config.json" in files:
             weights |= {_ENCODER + k: v for k, v in load_file(root / ENCODER_FILE).items()}

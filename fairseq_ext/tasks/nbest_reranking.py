@@ -8,12 +8,14 @@ from typing import Any, Optional
 import numpy as np
 from fairseq.dataclass import ChoiceEnum
 from fairseq.logging import metrics
+from fairseq.models import ARCH_MODEL_REGISTRY
 from fairseq.tasks import register_task
 from torch import Tensor
 
 from fairseq_ext.data.nbest_dataset import NBestDataset, label_split, tokenize_split
 from fairseq_ext.data.nbest_split import NBestSplit, ReadingOptions
 from fairseq_ext.errors import InputError
+from fairseq_ext.models.reranker_model import RerankerModel
 from fairseq_ext.nbest import FORMATS
 from fairseq_ext.rerank.metrics import METRICS, get_metric
 from fairseq_ext.tasks.self_contained import SelfContainedTask, SelfContainedTaskConfig
@@ -59,11 +61,11 @@ class NBestRerankingTask(SelfContainedTask):
         )
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        model = super().build_model(cfg, from_checkpoint)
-        if not hasattr(model, "layout"):
+        if not issubclass(ARCH_MODEL_REGISTRY.get(cfg._name, object), RerankerModel):
             raise InputError(
                 f"--arch {cfg._name} is not a reranker", "Use --arch hf_reranker or ngram_reranker"
             )
+        model = super().build_model(cfg, from_checkpoint)
         self.layout = model.layout
         return model
 
