@@ -1,7 +1,6 @@
 """Output that appears whole or not at all, progress bars, and tables."""
 
 import gzip
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,7 +25,8 @@ def output(path: str | None) -> Iterator[IO[str]]:
             yield spool
         spool.seek(0)
         with _destination(path) as file:
-            shutil.copyfileobj(spool.buffer, file)
+            while block := spool.buffer.read(1 << 16):
+                file.write(block)
             file.flush()
 
 

@@ -35,7 +35,7 @@ def parse_number(text: str, what: str = "score") -> float:
         number = float(text)
     except ValueError:
         raise InputError(
-            f"expected a number as the {what}, found {excerpt(text.strip())}", "Mend the line"
+            f"expected a number as the {what}, found {excerpt(text.strip())}", "Fix the line"
         ) from None
     if not math.isfinite(number):
         raise InputError(
@@ -77,6 +77,8 @@ def read_lines(path: StrPath, *, limit: int = MAX_SENTENCE_CHARACTERS) -> Iterat
         ) from None
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", "Check the path", path=name) from None
+    if not count and rest.endswith("\r") and rest.count("\r") > 1:
+        raise InputError("its lines end in \\r alone", "Convert it with tr '\\r' '\\n'", path=name)
     if rest := rest.removeprefix(_BOM):
         yield rest.removesuffix("\r")
 

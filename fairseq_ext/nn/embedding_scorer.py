@@ -132,7 +132,8 @@ def _dense(name: str, folder: str) -> list[nn.Module]:
         weights = torch.load(path, "cpu", weights_only=True)
     else:
         raise InputError(f"{folder} has no weights", "Download the whole model", path=name)
-    linear = nn.Linear(*weights["linear.weight"].T.shape, bias="linear.bias" in weights)
+    outputs, inputs = weights["linear.weight"].shape
+    linear = nn.Linear(inputs, outputs, bias="linear.bias" in weights)
     linear.load_state_dict({key.removeprefix("linear."): value for key, value in weights.items()})
     return [linear, _ACTIVATIONS[activation]()]
 

@@ -45,9 +45,9 @@ class HfTranslationModel:
         self.vocabulary_size = len(self.tokenizer)
         self.max_length = getattr(config, "max_position_embeddings", None) or _LONGEST_INPUT
         # What the tokenizer adds to a target. Most put a language code first; mBART puts it last.
-        self._frame = self.tokenizer(text_target="")["input_ids"]
-        self._language_is_last = self._frame[-1:] == [self.language_id]
-        self.start_id = self.language_id if self._language_is_last else _start_id(self.model)
+        frame = self.tokenizer(text_target="")["input_ids"]
+        self._language_is_last = frame[-1:] == [self.language_id]
+        self.start_id: int = frame[-1] if self._language_is_last else _start_id(self.model)
 
     def encode(self, texts: list[str], *, as_target: bool) -> list[Ids]:
         if not as_target:

@@ -25,4 +25,5 @@ FORMATS = tuple(sorted(READERS))
 
 
 def detect(sample: Sequence[str]) -> str:
-    return next(name for name, reader in READERS.items() if reader.matches(sample))
+    """Lines with `|||` that match nothing go to the Moses reader, which says what is wrong."""
+    return next((name for name, reader in READERS.items() if reader.matches(sample)), "moses")

@@ -60,7 +60,7 @@ def _read(lines: Lines) -> Iterator[Located]:
         if record is None:
             if _BROKEN_RECORD.match(line):
                 raise InputError(
-                    f"expected tab-separated fields, found {excerpt(line)}", "Mend the line"
+                    f"expected tab-separated fields, found {excerpt(line)}", "Fix the line"
                 )
             continue
         kind, list_id, rest = record[1], int(record[2]), line[record.end() :]

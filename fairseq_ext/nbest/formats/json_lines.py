@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.nbest.formats.base import Format, Lines, Located, check_size
+from fairseq_ext.nbest.formats.base import Format, Lines, Located, check_size, mostly
 from fairseq_ext.nbest.lists import Hypothesis, NBestList
 from fairseq_ext.nbest.text import excerpt
 
 VERSION = 1
+_JSON_START = re.compile(r'[\s\[]*\{\s*"')
 
 
 def to_json(nbest: NBestList) -> str:
@@ -35,7 +36,7 @@ def _hypothesis_record(hypothesis: Hypothesis) -> dict[str, Any]:
 
 def _wrong(what: str, expected: str, value: Any) -> InputError:
     found = "nothing" if value is None else excerpt(json.dumps(value))
-    return InputError(f"expected {expected} as {what}, found {found}", "Mend the line")
+    return InputError(f"expected {expected} as {what}, found {found}", "Fix the line")
 
 
 def _object(line: str) -> dict[str, Any]:
@@ -47,7 +48,7 @@ def _object(line: str) -> dict[str, Any]:
             f"this is not valid JSON{reason}", "Write one whole object on each line"
         ) from None
     if not isinstance(record, dict):
-        raise _wrong("the line", "an object", record)
+        raise InputError("this is not a JSON object", "Write one object on each line, in no array")
     return record
 
 
@@ -91,8 +92,16 @@ def _hypothesis(record: Any) -> Hypothesis:
     return Hypothesis(
         _string(record.get("text"), '"text"'),
         None if score is None else _number(score, '"score"'),
-        {name: _number(value, f"feature {name}") for name, value in features.items()},
+        {
+            _string(name, "a name"): _number(value, f"feature {name}")
+            for name, value in features.items()
+        },
     )
+
+
+def _check_scores(hypotheses: list[Hypothesis]) -> None:
+    if len({hypothesis.score is None for hypothesis in hypotheses}) > 1:
+        raise InputError("only some hypotheses have a score", "Give all of them one, or none")
 
 
 def _read_ours(lines: Lines) -> Iterator[Located]:
@@ -104,8 +113,7 @@ def _read_ours(lines: Lines) -> Iterator[Located]:
                 "Upgrade fairseq-ext",
             )
         hypotheses = [_hypothesis(h) for h in _array(record.get("hypotheses"), '"hypotheses"')]
-        if len({hypothesis.score is None for hypothesis in hypotheses}) > 1:
-            raise InputError("only some hypotheses have a score", "Give all of them one, or none")
+        _check_scores(hypotheses)
         source = record.get("source")
         references = _array(record.get("references", []), '"references"')
         nbest = NBestList(
@@ -133,12 +141,13 @@ def _read_sockeye(lines: Lines) -> Iterator[Located]:
             texts, costs = [record.get("translation")], [record.get("score")]
         if len(texts) != len(costs):
             raise InputError(
-                f"there are {len(texts)} translations but {len(costs)} scores", "Mend the line"
+                f"there are {len(texts)} translations but {len(costs)} scores", "Fix the line"
             )
         hypotheses = [
             Hypothesis(_string(text, "a translation"), _sockeye_score(cost))
             for text, cost in zip(texts, costs, strict=True)
         ]
+        _check_scores(hypotheses)
         source = record.get("text")
         list_id = _id(record.get("sentence_id", position), '"sentence_id"')
         source = None if source is None else _string(source, '"text"')
@@ -146,11 +155,14 @@ def _read_sockeye(lines: Lines) -> Iterator[Located]:
 
 
 def _is_json(sample: Sequence[str]) -> bool:
-    return bool(sample and re.match(r'\s*\{\s*"', sample[0]))
+    """Also an array or indented JSON, so that it is refused and not read as plain text."""
+    return mostly(_JSON_START.match, sample) or bool(_JSON_START.match("".join(sample[:3])))
 
 
 def _is_sockeye(sample: Sequence[str]) -> bool:
-    return _is_json(sample) and '"hypotheses"' not in sample[0] and '"translation' in sample[0]
+    return _is_json(sample) and mostly(
+        lambda line: '"translation' in line and '"hypotheses"' not in line, sample
+    )
 
 
 JSON_LINES = Format(_is_json, _read_ours)

@@ -66,7 +66,7 @@ def _text(fields: list[str]) -> str:
 
 def _with_features(fields: list[str]) -> Hypothesis:
     if len(fields) < 3:
-        raise InputError(f"expected {_EXPECTED}, found {len(fields) + 1} fields", "Mend the line")
+        raise InputError(f"expected {_EXPECTED}, found {len(fields) + 1} fields", "Fix the line")
     total = len(fields) - 1
     if total > 2:  # Moses and cdec may write alignments or a derivation after the score.
         total = next((i for i in range(total, 1, -1) if _is_number(fields[i])), total)
@@ -77,7 +77,7 @@ def _with_features(fields: list[str]) -> Hypothesis:
 def _with_score(fields: list[str]) -> Hypothesis:
     """Bare numbers after the text: one for each model of an ensemble."""
     if len(fields) < 2 or not fields[-1].strip():
-        raise InputError("expected `id ||| text ||| score`, found no score", "Mend the line")
+        raise InputError("expected `id ||| text ||| score`, found no score", "Fix the line")
     scores = [parse_number(token) for token in fields[-1].split()]
     features = {f"F{i}": score for i, score in enumerate(scores)} if len(scores) > 1 else {}
     return Hypothesis(_text(fields[:-1]), sum(scores), features)
@@ -103,7 +103,7 @@ def _read(lines: Lines, parse: Callable[[list[str]], Hypothesis]) -> Iterator[Lo
     for line in lines.filled():
         if not _START.match(line):
             raise InputError(
-                f"expected {_EXPECTED}, found {excerpt(line)}", "Mend or remove the line"
+                f"expected {_EXPECTED}, found {excerpt(line)}", "Fix or remove the line"
             )
         id_field, *fields = line.split("|||")
         list_id, hypothesis = int(id_field), parse(fields)

@@ -8,33 +8,34 @@ from fairseq_ext.nbest.formats.base import Format, Lines, Located, mostly
 from fairseq_ext.nbest.lists import Hypothesis, NBestList
 from fairseq_ext.nbest.text import excerpt, parse_number
 
-_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|nan|inf)"
+# Wider than what parses: a score such as −0,41 must be refused, not taken for text.
+_NUMBER = r"(?i:[-+−]?(?:\d+(?:[.,]\d*)?(?:e[-+]?\d+)?|nan|inf))"
 _SCORE_FIRST = re.compile(rf"(?!\d+\s*\|){_NUMBER} \|\|\|")  # A whole number would be an id.
-_SCORE_LAST = re.compile(rf"\t{_NUMBER} *$")
+_SCORE_LAST = re.compile(rf"\t{_NUMBER}\s*$")
 
 
 def _ctranslate2(line: str) -> Hypothesis:
     score, separator, text = line.partition("|||")
     if not separator:
-        raise InputError(f"expected `score ||| text`, found {excerpt(line)}", "Mend the line")
+        raise InputError(f"expected `score ||| text`, found {excerpt(line)}", "Fix the line")
     return Hypothesis(text.strip(), parse_number(score))
 
 
 def _opennmt(line: str) -> Hypothesis:
-    text, separator, score = line.rpartition("\t")
+    text, separator, score = line.rstrip().rpartition("\t")
     if not separator:
-        raise InputError(f"expected `text<tab>score`, found {excerpt(line)}", "Mend the line")
+        raise InputError(f"expected `text<tab>score`, found {excerpt(line)}", "Fix the line")
     return Hypothesis(text, parse_number(score))
 
 
 def _beam(lines: Lines) -> int:
-    if lines.beam is None:
+    if lines.beam is None and lines.sample:
         raise InputError(
             "the lines have no ids, so the size of a list is unknown",
             "Give it as --beam N, or name the format with --format if the lines do have ids",
             path=lines.name,
         )
-    return lines.beam
+    return lines.beam or 1
 
 
 def _group(lines: Lines, hypotheses: Iterator[Hypothesis]) -> Iterator[Located]:
@@ -74,6 +75,10 @@ def _scored(pattern: Callable[[str], object], parse: Callable[[str], Hypothesis]
     return Format(matches, lambda lines: _group(lines, map(parse, lines.filled())), first_id=0)
 
 
+def _is_plain(sample: Sequence[str]) -> bool:
+    return not mostly(lambda line: " ||| " in line, sample)
+
+
 CTRANSLATE2 = _scored(_SCORE_FIRST.match, _ctranslate2)
 OPENNMT = _scored(_SCORE_LAST.search, _opennmt)
-PLAIN = Format(lambda _: True, lambda lines: _group(lines, _plain_hypotheses(lines)), first_id=0)
+PLAIN = Format(_is_plain, lambda lines: _group(lines, _plain_hypotheses(lines)), first_id=0)

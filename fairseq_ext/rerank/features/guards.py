@@ -14,6 +14,7 @@ from fairseq_ext.rerank.words import split_words
 
 _COPIED_SHARE = 0.9
 _FAIR_LENGTH_RATIO = 1.5
+_SLACK = 10  # Added to both lengths, because short sentences vary more.
 _LETTERS = re.compile(r"[^\W\d_]+")
 _NUMBER = re.compile(r"\d+(?:[ \u00a0\u202f'](?=\d{3}\b)\d+|[.,:]\d+)*")
 
@@ -60,8 +61,8 @@ def _numbers(text: str) -> Counter[tuple[int, ...]]:
 
 def _length_excess(text: str, source: str) -> float:
     # Characters make Chinese look short and bytes make Hindi look long; believe the kinder one.
-    in_characters = (len(text) + 1) / (len(source) + 1)
-    in_bytes = (len(text.encode()) + 1) / (len(source.encode()) + 1)
+    in_characters = (len(text) + _SLACK) / (len(source) + _SLACK)
+    in_bytes = (len(text.encode()) + _SLACK) / (len(source.encode()) + _SLACK)
     distance = min(abs(math.log(in_characters)), abs(math.log(in_bytes)))
     return max(0.0, distance - math.log(_FAIR_LENGTH_RATIO))
 

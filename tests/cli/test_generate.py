@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import pytest
+
+from fairseq_ext import read_lists
+from fairseq_ext.nn import generation
+from tests.translation_models import save_translation_model
+
+SOURCES = ["a house", "", "the old cat", "no", "one more line", "a house"]
+
+
+@pytest.fixture
+def command(cli, tmp_path):
+    Path("source").write_text("\n".join(SOURCES))
+    model = save_translation_model(tmp_path / "model", "nllb")
+    languages = "--source-lang eng_Latn --target-lang deu_Latn"
+    return f"generate --hf-model {model} --source source {languages} --beam 3 --max-length 8"
+
+
+def test_lists_come_in_source_order_ready_to_rerank(cli, command):
+    Path("lists").write_text(cli(command).stdout, encoding="utf-8")
+    lists = list(read_lists("lists"))
+    assert [(n.source, len(n.texts)) for n in lists] == [(s, 3 if s else 1) for s in SOURCES]
+    assert lists[0].texts == lists[5].texts and lists[1].texts == [""]
+    assert cli("rerank --nbest lists").stdout.splitlines() == [n.texts[0] for n in lists]
+
+
+def test_an_interrupted_run_resumes_to_the_same_samples(cli, command, monkeypatch):
+    command += " --sampling --epsilon 0.001 --batch-size 2"
+    unbroken = cli(command).stdout
+    assert cli(f"{command} --seed 2").stdout != unbroken
+    generate, calls = generation.generate, []
+
+    def interrupted(*arguments):
+        calls.append(arguments)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return generate(*arguments)
+
+    monkeypatch.setattr(generation, "generate", interrupted)
+    assert "keeps 4 lists" in cli(f"{command} --output lists", status=130).stderr
+    assert not Path("lists").exists()
+    partial = Path("lists.partial")
+    partial.write_bytes(partial.read_bytes()[:-20])  # As a kill in mid-write would leave it.
+
+    assert "another model" in cli(f"{command} --seed 2 --output lists", status=1).stderr
+    assert "3 of 6 lists are done" in cli(f"{command} --output lists").stderr
+    assert Path("lists").read_text(encoding="utf-8") == unbroken
+    assert len(calls) == 3 + 2 and not partial.exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--temperature 0.5", "Add --sampling"),
+        ("--sampling --top-p 2", "out of range"),
+        ("--hf-model ./absent", "no such folder"),
+    ],
+)
+def test_bad_input_leaves_no_file(cli, command, flags, message):
+    assert message in cli(f"{command} {flags} --output lists", status=1).stderr
+    assert not list(Path().glob("lists*"))

@@ -1,0 +1,29 @@
+import pytest
+
+from fairseq_ext.files import atomic_output, content_hash
+
+
+def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path):
+    (tmp_path / "out").write_text("old")
+    with pytest.raises(RuntimeError), atomic_output(tmp_path / "out") as file:
+        file.write("new")
+        raise RuntimeError
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("out", "old")]
+
+
+def test_a_link_is_written_through_and_the_mode_is_kept(tmp_path):
+    (tmp_path / "real").touch(0o600)
+    (tmp_path / "link").symlink_to("real")
+    with atomic_output(tmp_path / "link") as file:
+        file.write("größer\n")
+    assert (tmp_path / "real").read_bytes() == "größer\n".encode()
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "real").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_folders_hash_follows_the_names_and_contents_of_its_files(tmp_path):
+    (tmp_path / "sub").mkdir()
+    hashes = []
+    for name, content in [("a", "1"), ("a", "2"), ("sub/b", "3"), (".hidden", "4")]:
+        (tmp_path / name).write_text(content)
+        hashes.append(content_hash(tmp_path))
+    assert len(set(hashes)) == 3 and hashes[2] == hashes[3]

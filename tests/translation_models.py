@@ -1,0 +1,49 @@
+"""Tiny random translation models with their families' real tokenizer classes."""
+
+import string
+
+import torch
+import transformers
+
+PIECES = ["▁", *string.ascii_lowercase, ":"]
+LANGUAGES = {
+    "t5": (None, None),
+    "nllb": ("eng_Latn", "deu_Latn"),
+    "mbart": ("en_XX", "de_DE"),
+    "mbart50": ("en_XX", "de_DE"),
+}
+
+
+def _tokenizer(family):
+    special = ["<pad>", "</s>", "<unk>"] if family == "t5" else ["<s>", "<pad>", "</s>", "<unk>"]
+    scored = [(piece, -1.0) for piece in special + PIECES]
+    if family == "t5":
+        return transformers.T5Tokenizer(vocab=scored, extra_ids=0)
+    if family == "nllb":
+        vocabulary = {piece: index for index, (piece, _) in enumerate(scored)}
+        codes = ["eng_Latn", "deu_Latn", "fra_Latn"]
+        return transformers.NllbTokenizer(vocabulary, [], extra_special_tokens=codes)
+    kind = transformers.MBartTokenizer if family == "mbart" else transformers.MBart50Tokenizer
+    return kind(vocab=scored)
+
+
+def save_translation_model(folder, family):
+    tokenizer = _tokenizer(family)
+    if family == "t5":
+        sizes = {"d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2}
+        config = transformers.T5Config(d_model=16, decoder_start_token_id=0, **sizes)
+    else:
+        sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
+        config = transformers.AutoConfig.for_model(
+            "m2m_100" if family == "nllb" else "mbart",
+            d_model=16,
+            init_std=0.3,
+            max_position_embeddings=64,
+            decoder_start_token_id=2,
+            **{f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in sizes.items()},
+        )
+    config.vocab_size = len(tokenizer)
+    torch.manual_seed(0)
+    transformers.AutoModelForSeq2SeqLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
