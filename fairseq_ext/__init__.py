@@ -37,6 +37,7 @@ _PUBLIC = {
     "tune": "api",
     "unfuse_encoder": "nn.fused_encoder",
 }
+__all__ = list(_PUBLIC)
 
 
 def __getattr__(name: str) -> Any:

@@ -64,8 +64,7 @@ def tune(
         "tuned": fit.tuned,
         "cross_validated": fit.cross_validated,
         "adds": dict(zip(names, fit.adds, strict=False)),
-        "other_metrics": effects.scores,
-        "words": effects.words,
+        "side_effects": effects.to_dict(),
         "warnings": tuning.warnings(target, fit, effects),
     }
     specs = [

@@ -3,6 +3,7 @@
 import argparse
 import logging
 from collections.abc import Iterable
+from itertools import islice
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest import FORMATS
@@ -11,6 +12,7 @@ from fairseq_ext.rerank.columns import Lists
 from fairseq_ext.rerank.features.spec import KINDS, USAGE, FeatureSpec, parse_feature
 from fairseq_ext.rerank.metrics import METRICS, with_target_scores
 from fairseq_ext.rerank.scorer import PRECISIONS, ScoringOptions
+from fairseq_ext.rerank.words import split_words
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +86,18 @@ def open_lists(args: argparse.Namespace, *, allow_gaps: bool = False) -> NBestFi
             f"{lists.name} is not in source order, but a file of numbers is taken to be: "
             "line for line as `fairseq-ext convert --to plain` writes the hypotheses."
         )
+    if "metric" in args and args.metric in (None, "bleu", "bleu+chrf") and not args.metric_tokenize:
+        _warn_of_unsplit_references(lists)
     return lists
+
+
+def _warn_of_unsplit_references(lists: NBestFile) -> None:
+    text = " ".join(reference for nbest in islice(lists, 20) for reference in nbest.references)
+    if len(split_words(text)) > 3 * len(text.split()):
+        logger.warning(
+            "The references have few spaces between their words, so BLEU and TER will mean "
+            "little. Give --metric-tokenize zh, ja-mecab or char."
+        )
 
 
 def add_tokenizer(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:

@@ -6,8 +6,9 @@ from dataclasses import asdict
 
 from fairseq_ext import api
 from fairseq_ext.cli import arguments
-from fairseq_ext.cli.terminal import output, printable, progress, table
+from fairseq_ext.cli.terminal import is_stream, output, printable, progress, table
 from fairseq_ext.errors import InputError
+from fairseq_ext.files import check_writable
 from fairseq_ext.nbest.spool import SentenceFile
 from fairseq_ext.rerank.evaluation import Change, Evaluation, describe_p, format_score
 from fairseq_ext.rerank.report import render_report
@@ -35,6 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     metric = arguments.metric_name(args)
+    if args.html and not is_stream(args.html):
+        check_writable(args.html)
     lists, translations = arguments.open_lists(args), SentenceFile(args.translations)
     if not translations.fits(len(lists)):
         raise InputError(

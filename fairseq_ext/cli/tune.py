@@ -74,10 +74,12 @@ def _summary(weights: Weights) -> str:
     columns = [["column", "weight", f"adds ({label}, held out)" if record["adds"] else ""]]
     for name, weight in weights.columns.items():
         adds = format_score(record["adds"][name], metric, "+") if record["adds"] else ""
-        columns.append([printable(name), f"{weight:.4g}", adds])
-    before, after = record["words"]
-    effects = [
-        f"{name} {old:.2f} to {new:.2f}" for name, (old, new) in record["other_metrics"].items()
-    ]
-    effects.append(f"length {after / max(before, 1) - 1:+.1%}")
-    return f"{table(scores)}\n\n{table(columns)}\n\nSide effects: {', '.join(effects)}."
+        columns.append([printable(name), f"{weight:.4g}" if weight else "unused", adds])
+    effects = ", ".join(_effect(name, **pair) for name, pair in record["side_effects"].items())
+    return f"{table(scores)}\n\n{table(columns)}\n\nSide effects: {effects}."
+
+
+def _effect(name: str, decoder: float, tuned: float) -> str:
+    if name == "words":
+        return f"length {tuned / max(decoder, 1) - 1:+.1%}"
+    return f"{get_metric(name).label} {decoder:.2f} to {tuned:.2f}"

@@ -9,11 +9,16 @@ import numpy as np
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nbest.numbers import check_count, read_numbers
-from fairseq_ext.rerank.features.spec import DECODER_RANK, DECODER_SCORE, LENGTH, FeatureSpec
+from fairseq_ext.rerank.features.spec import (
+    CHUNK_HYPOTHESES,
+    DECODER_RANK,
+    DECODER_SCORE,
+    KINDS,
+    LENGTH,
+    FeatureSpec,
+)
 from fairseq_ext.rerank.scorer import Scorer
 from fairseq_ext.rerank.words import split_words
-
-_CHUNK_HYPOTHESES = 4096  # Enough for a model to sort into even batches.
 
 # Wraps an iterable to show how far it is: (items, description, total) -> the same items.
 Progress = Callable[[Iterable[Any], str, int], Iterable[Any]]
@@ -82,7 +87,8 @@ def compute_columns(
 ) -> Iterator[ScoredList]:
     """Run named features over the lists, a chunk at a time. A `column=FILE` has no scorer."""
     scorers = [(spec, scorer or _ColumnFile(spec.value, lists)) for spec, scorer in features]
-    scored = (item for chunk in _chunks(lists) for item in _score_chunk(chunk, scorers))
+    size = min((KINDS[spec.kind].chunk for spec, _ in features), default=CHUNK_HYPOTHESES)
+    scored = (item for chunk in _chunks(lists, size) for item in _score_chunk(chunk, scorers))
     description = ", ".join(spec.name for spec, _ in features) or "lists"
     return iter(progress(scored, description, len(lists)))
 
@@ -111,12 +117,12 @@ def _not_finite(name: str, nbest: NBestList) -> InputError:
     )
 
 
-def _chunks(lists: Iterable[NBestList]) -> Iterator[list[NBestList]]:
+def _chunks(lists: Iterable[NBestList], hypotheses: int) -> Iterator[list[NBestList]]:
     chunk, size = [], 0
     for nbest in lists:
         chunk.append(nbest)
         size += len(nbest.hypotheses) or 1
-        if size >= _CHUNK_HYPOTHESES:
+        if size >= hypotheses:
             yield chunk
             chunk, size = [], 0
     if chunk:

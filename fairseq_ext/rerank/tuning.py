@@ -1,5 +1,6 @@
 """Tuning, and the checks that tell whether its gain will hold on other text."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -17,9 +18,11 @@ from fairseq_ext.rerank.features.spec import (
     LENGTH,
     FeatureSpec,
 )
-from fairseq_ext.rerank.metrics import TARGET_COLUMN, Metric
+from fairseq_ext.rerank.metrics import TARGET_COLUMN, Metric, get_metric
 from fairseq_ext.rerank.optimizer import Optimizer, TuningSet
 from fairseq_ext.rerank.words import split_words
+
+logger = logging.getLogger(__name__)
 
 MAX_COLUMNS = 100
 FOLDS = 5
@@ -49,6 +52,8 @@ def choose_columns(
         for hypothesis in nbest.hypotheses:
             has_scores |= hypothesis.score is not None
             stored |= hypothesis.features
+    for name in stored.keys() & BUILT_IN:
+        logger.warning(f"The lists' own column {name} is not used: a built-in one has that name.")
     computed = [column for spec in features for column in spec.columns]
     names = list(dict.fromkeys([LENGTH, *stored, *computed]))
     for pattern in exclude:
@@ -135,6 +140,10 @@ class SideEffects:
     scores: dict[str, tuple[float, float]]
     words: tuple[int, int]
 
+    def to_dict(self) -> dict[str, dict[str, float]]:
+        pairs = {**self.scores, "words": self.words}
+        return {name: {"decoder": old, "tuned": new} for name, (old, new) in pairs.items()}
+
 
 def side_effects(lists: Lists, picks: Iterable[int], metrics: Sequence[Metric]) -> SideEffects:
     sums = [np.zeros((2, metric.width)) for metric in metrics]
@@ -145,7 +154,7 @@ def side_effects(lists: Lists, picks: Iterable[int], metrics: Sequence[Metric]) 
             total += metric.choice_statistics(pair)
         words += [len(split_words(text)) for text in pair.texts] or 0
     scores = {
-        metric.label: (metric.score(total[0]), metric.score(total[1]))
+        metric.name: (metric.score(total[0]), metric.score(total[1]))
         for metric, total in zip(metrics, sums, strict=True)
     }
     return SideEffects(scores, (int(words[0]), int(words[1])))
@@ -170,9 +179,11 @@ def warnings(metric: Metric, fit: Fit, effects: SideEffects) -> list[str]:
                 "decoder's. Such a gain turns into a loss on text whose references are of "
                 "another length. Tune with --keep-length unless your test set is like this one."
             )
-    for label, (before, after) in effects.scores.items():
+    for name, (before, after) in effects.scores.items():
         if before - after > _NOTABLE_LOSS:
-            loss = f"The gain in {metric.label} costs {before - after:.2f} {label}."
+            loss = (
+                f"The gain in {metric.label} costs {before - after:.2f} {get_metric(name).label}."
+            )
             remedy = " --metric bleu+chrf weighs both." if metric.name in ("bleu", "chrf") else ""
             found.append(loss + remedy)
     if fit.cross_validated is None:

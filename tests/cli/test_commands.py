@@ -172,6 +172,13 @@ def test_a_line_break_inside_a_hypothesis_does_not_shift_the_output(cli):
     assert cli("rerank --nbest n").stdout == "a b\nc\n"
 
 
+def test_chinese_without_a_tokenizer_is_warned_of(cli):
+    Path("zh").write_text("我们今天去公园\n", encoding="utf-8")
+    command = "inspect --systems zh --reference zh"
+    assert "--metric-tokenize zh" in cli(command).stderr
+    assert cli(f"{command} --metric-tokenize zh").stderr == ""
+
+
 def test_inspect_counts_and_shows_the_headroom(cli):
     Path("n").write_text("a b c d\na b c d\n\nx\ne f g h\ny\n")
     Path("r").write_text("a b c d\ne f g h\n")

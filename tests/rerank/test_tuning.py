@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import sacrebleu
 
-from fairseq_ext import Hypothesis, InputError, NBestList, Reranker, tune
+from fairseq_ext import Hypothesis, InputError, NBestList, Reranker, Weights, tune
 from fairseq_ext.rerank.metrics import get_metric
 from fairseq_ext.rerank.optimizer import Optimizer, TuningSet
 from tests.support import BAD_WORD, WORDS, random_lists
@@ -48,6 +48,13 @@ def test_it_is_repeatable_and_ignores_the_scale_of_a_column():
     assert Reranker(tune(small)).rerank(small) == Reranker(tune(large)).rerank(large)
 
 
+def test_weights_come_back_from_their_file(tmp_path):
+    weights = tune(random_lists(30), ["mbr=bleu", "guards"], tokenize="char")
+    weights.save(tmp_path / "weights.json")
+    assert Weights.load(tmp_path / "weights.json") == weights
+    assert weights.features[0].options == {"tokenize": "char"}
+
+
 def test_random_columns_get_no_weight():
     weights = tune(with_columns(random_lists(300), noise=5))
     assert [weights.columns[f"noise{i}"] for i in range(5)] == [0] * 5
@@ -77,7 +84,8 @@ def wordy_lists():
 def test_a_gain_from_length_is_warned_of_and_can_be_ruled_out():
     lists = wordy_lists()
     assert "comes wholly from length" in tune(lists).tuning["warnings"][0]
-    before, after = tune(with_columns(lists), keep_length=True).tuning["words"]
+    weights = tune(with_columns(lists), keep_length=True)
+    before, after = (len(" ".join(Reranker(w).rerank(lists)).split()) for w in (None, weights))
     assert after == pytest.approx(before, rel=0.005)
 
 

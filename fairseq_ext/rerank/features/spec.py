@@ -9,15 +9,21 @@ from fairseq_ext.rerank.features.guards import GUARDS
 
 DECODER_SCORE, DECODER_RANK, LENGTH = "decoder_score", "decoder_rank", "length"
 BUILT_IN = (DECODER_SCORE, DECODER_RANK, LENGTH)
+CHUNK_HYPOTHESES = 4096
 
 
 @dataclass(frozen=True)
 class Kind:
-    """`value` says what follows the `=`. Each of `parts` is a column; none means one column."""
+    """`value` says what follows the `=`. Each of `parts` is a column; none means one column.
+
+    `chunk` is how many hypotheses it gets at once: enough to sort into even batches, and few enough
+    for a progress bar to move.
+    """
 
     value: str
     options: tuple[str, ...] = ()
     parts: tuple[str, ...] = ()
+    chunk: int = CHUNK_HYPOTHESES
 
     @property
     def is_model(self) -> bool:
@@ -28,8 +34,8 @@ _TRANSLATION_OPTIONS = ("prompt", "source-lang", "target-lang", "tokenizer")
 KINDS = {
     "reranker": Kind("MODEL"),
     "mbr": Kind("chrf|bleu", ("aggregate", "tokenize")),
-    "forward": Kind("MODEL", _TRANSLATION_OPTIONS),
-    "channel": Kind("MODEL", _TRANSLATION_OPTIONS),
+    "forward": Kind("MODEL", _TRANSLATION_OPTIONS, chunk=512),
+    "channel": Kind("MODEL", _TRANSLATION_OPTIONS, chunk=512),
     "similarity": Kind("MODEL", ("prompt",)),
     "column": Kind("FILE"),
     "guards": Kind("", parts=tuple(GUARDS)),
