@@ -3,7 +3,7 @@
     python benchmarks/trained_reranker.py precision MODEL DATA
     python benchmarks/trained_reranker.py scaling MODEL DATA LONG_DATA
 
-DATA needs 10,000 training lists for `scaling`; LONG_DATA has longer lists for its first test sources.
+For `scaling`, DATA needs 10,000 training lists, and LONG_DATA longer lists for its test sources.
 """
 
 import argparse

@@ -29,7 +29,7 @@ def load_reranker(path: StrPath, options: ScoringOptions | None = None) -> Reran
             f"unknown precision {options.precision!r}", f"Choose from {', '.join(PRECISIONS)}"
         )
     device = resolve_device(options.device)
-    network = load_network(path).to(device)
+    network: Any = load_network(path).to(device)
     if not isinstance(network, NgramReranker):  # That one only adds numbers up.
         from fairseq_ext.nn.reranker_precision import set_precision
 

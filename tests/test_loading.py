@@ -66,7 +66,7 @@ def test_scoring_does_not_import_fairseq(checkpoint, tmp_path):
     program = (
         "import sys; from fairseq_ext.cli.main import main\n"
         "for model in sys.argv[2:]:\n"
-        "    assert main(['rerank', '--nbest', sys.argv[1], '--feature', f'reranker={model}']) == 0\n"
+        "    assert not main(['rerank', '--nbest', sys.argv[1], '--feature', 'reranker='+model])\n"
         "assert 'fairseq' not in sys.modules"
     )
     paths = [tmp_path / "lists.jsonl", tmp_path / "export", checkpoint]

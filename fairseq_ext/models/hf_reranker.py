@@ -77,9 +77,9 @@ class HfRerankerModel(RerankerModel):
         check_range("--freeze-layers", cfg.freeze_layers, 0, layers)
         network.freeze(cfg.freeze_embeddings, cfg.freeze_layers)
         for module in network.modules():
-            is_encoders = isinstance(module, nn.Dropout) and module is not network.head.dropout
-            if is_encoders and cfg.dropout is not None:
-                module.p = cfg.dropout
+            is_replaced = cfg.dropout is not None and module is not network.head.dropout
+            if is_replaced and isinstance(module, nn.Dropout):
+                module.p = cfg.dropout or 0.0
         if not cfg.no_fused_encoder:
             network.fuse()
         return network

@@ -50,7 +50,7 @@ class ScoreHead(nn.Module):
 class EncoderReranker(RerankerNetwork):
     def __init__(
         self,
-        encoder: nn.Module,
+        encoder: Any,
         files: dict[str, str],
         template: PairTemplate,
         settings: EncoderSettings,
@@ -86,7 +86,7 @@ class EncoderReranker(RerankerNetwork):
 
     @classmethod
     def from_encoder(
-        cls, encoder: nn.Module, tokenizer: Any, settings: EncoderSettings
+        cls, encoder: Any, tokenizer: Any, settings: EncoderSettings
     ) -> "EncoderReranker":
         template = PairTemplate.of(tokenizer)
         _ensure_second_segment(encoder)
@@ -159,7 +159,7 @@ class EncoderReranker(RerankerNetwork):
         return encode_packed(self.encoder.encoder, embedded[0], inputs.packing)
 
 
-def _joint_layers(encoder: nn.Module, count: int) -> nn.Module | None:
+def _joint_layers(encoder: Any, count: int) -> nn.Module | None:
     """New layers shaped like the encoder's, in which a list's hypotheses attend to each other."""
     if count == 0:
         return None
@@ -168,7 +168,7 @@ def _joint_layers(encoder: nn.Module, count: int) -> nn.Module | None:
     return type(encoder.encoder)(config)
 
 
-def _ensure_second_segment(encoder: nn.Module) -> None:
+def _ensure_second_segment(encoder: Any) -> None:
     """RoBERTa has one segment. The new one starts as a copy, which changes no output."""
     if encoder.config.type_vocab_size == 1:
         first = encoder.embeddings.token_type_embeddings.weight.detach()

@@ -21,7 +21,7 @@ class FusedEncoder(nn.Module):
     So parameters and state-dict keys stay what they were, and an optimizer stays valid.
     """
 
-    def __init__(self, stock: nn.Module) -> None:
+    def __init__(self, stock: Any) -> None:
         super().__init__()
         self.config = stock.config
         self.layer = stock.layer
@@ -64,7 +64,7 @@ class FusedEncoder(nn.Module):
             is_token[:, 0] = True  # Poolers read the first position even where it is padding.
             blocks = Blocks.of_rows(is_token, is_key[:, None, None])
             packed = self.forward_packed(take(rows, blocks.slots), blocks)
-            output = packed.new_zeros(rows.shape).index_copy(0, blocks.slots, packed)
+            output = packed.new_zeros(rows.shape).index_put((is_token.flatten(),), packed)
         return BaseModelOutputWithPastAndCrossAttentions(output.view(hidden_states.shape))
 
 
@@ -93,7 +93,7 @@ def check_encoder_config(config: Any, name: str) -> None:
         raise InputError(f"{name} is set up as a decoder, which is not supported", remedy)
 
 
-def encode_packed(stack: nn.Module, hidden: Tensor, packing: Packing) -> Tensor:
+def encode_packed(stack: Any, hidden: Tensor, packing: Packing) -> Tensor:
     """Run a stack of layers, fused or stock, over packed tokens: [tokens, width] in and out."""
     if hasattr(stack, "forward_packing"):  # The int8 kernels need no blocks.
         return stack.forward_packing(hidden, packing)
@@ -107,8 +107,8 @@ def encode_packed(stack: nn.Module, hidden: Tensor, packing: Packing) -> Tensor:
     return outputs.to(hidden.dtype)
 
 
-def _base_models(model: nn.Module) -> list[nn.Module]:
-    bases = [
+def _base_models(model: nn.Module) -> list[Any]:
+    bases: list[Any] = [
         module
         for module in model.modules()
         if all(hasattr(module, part) for part in ("config", "embeddings", "encoder"))

@@ -1,5 +1,7 @@
 """One BERT-style layer over packed tokens, computed from a stock layer's own weights."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,7 +9,7 @@ from torch import Tensor, nn
 from fairseq_ext.nn.packing import Blocks, take
 
 
-def fused_layer(layer: nn.Module, hidden: Tensor, blocks: Blocks) -> Tensor:
+def fused_layer(layer: Any, hidden: Tensor, blocks: Blocks) -> Tensor:
     """[tokens, width] -> [tokens, width], for a Hugging Face BERT, RoBERTa or XLM-R layer."""
     attention = layer.attention.self
     context = attend(
@@ -54,7 +56,7 @@ def dropout_mask(like: Tensor, rate: float) -> Tensor:
     return kept.to(like.dtype).mul_(1 / (1 - rate) if rate < 1 else 0.0)
 
 
-def _project(attention: nn.Module, hidden: Tensor) -> Tensor:
+def _project(attention: Any, hidden: Tensor) -> Tensor:
     """Queries, keys and values side by side: [tokens, 3 * width]"""
     parts = (attention.query, attention.key, attention.value)
     if any(type(part) is not nn.Linear for part in parts):  # An adapter is more than its weight.
@@ -64,7 +66,7 @@ def _project(attention: nn.Module, hidden: Tensor) -> Tensor:
     )
 
 
-def _add_and_normalize(output: nn.Module, features: Tensor, residual: Tensor) -> Tensor:
+def _add_and_normalize(output: Any, features: Tensor, residual: Tensor) -> Tensor:
     update, rate = output.dense(features), _rate(output.dropout)
     if rate > 0 and update.device.type == "cpu":
         return output.LayerNorm(torch.addcmul(residual, update, dropout_mask(update, rate)))

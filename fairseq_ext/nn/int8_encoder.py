@@ -15,14 +15,14 @@ from fairseq_ext.nn.packing import Packing
 Peaks = dict[nn.Module, Tensor]
 
 
-def quantize_stack(stack: nn.Module, peaks: Peaks, *, fused: bool) -> nn.Module:
+def quantize_stack(stack: Any, peaks: Peaks, *, fused: bool) -> nn.Module:
     """An int8 stand-in for a stack of stock layers, which is left as it is."""
     config = stack.config
     heads = config.num_attention_heads
     size = config.hidden_size // heads
-    if fused and config.hidden_act == "gelu" and heads % 4 == 0 and size % 4 == 0:
-        if kernels := load_kernels(size):
-            return Int8Encoder(stack, peaks, kernels)
+    suits_kernels = config.hidden_act == "gelu" and heads % 4 == 0 and size % 4 == 0
+    if fused and suits_kernels and (kernels := load_kernels(size)):
+        return Int8Encoder(stack, peaks, kernels)
     # Given these as already copied, deepcopy puts them in the place of the linear layers.
     replacements: dict[int, Any] = {
         id(linear): _quantize(linear.weight, linear.bias, peaks[linear])
@@ -34,7 +34,7 @@ def quantize_stack(stack: nn.Module, peaks: Peaks, *, fused: bool) -> nn.Module:
 
 
 class Int8Layer(nn.Module):
-    def __init__(self, layer: nn.Module, peaks: Peaks) -> None:
+    def __init__(self, layer: Any, peaks: Peaks) -> None:
         super().__init__()
         attention, merge = layer.attention.self, layer.attention.output.dense
         size = attention.attention_head_size
@@ -61,7 +61,7 @@ class Int8Layer(nn.Module):
 
 
 class Int8Encoder(nn.Module):
-    def __init__(self, stack: nn.Module, peaks: Peaks, kernels: Kernels) -> None:
+    def __init__(self, stack: Any, peaks: Peaks, kernels: Kernels) -> None:
         super().__init__()
         self.config, self.kernels = stack.config, kernels
         self.layer = nn.ModuleList(Int8Layer(layer, peaks) for layer in stack.layer)
@@ -95,9 +95,9 @@ class Int8Encoder(nn.Module):
         longest, threads = int(packing.lengths.max()), torch.get_num_threads()
         head_size = width // self.config.num_attention_heads
         scratch = hidden.new_empty(threads * longest * (8 * head_size + 16))
-        structure = (len(packing.lengths), *sequences, longest, scratch, threads)
+        structure: tuple[Any, ...] = (len(packing.lengths), *sequences, longest, scratch, threads)
 
-        layers = list(self.layer)
+        layers: list[Any] = list(self.layer)
         call("quantize", hidden, layers[0].qkv.gains, tokens, width, quantized)
         for layer, following in zip(layers, [*layers[1:], layers[0]], strict=True):
             call("attend", multiply(layer.qkv), *structure, context)

@@ -49,7 +49,7 @@ def load_kernels(head_size: int) -> Kernels | None:
     try:
         with tempfile.TemporaryDirectory() as folder:
             library = f"{folder}/kernels.so"
-            command = [*compiler, *_FLAGS.split(), f"-DHEAD_SIZE={head_size}", source]
+            command = [*compiler, *_FLAGS.split(), f"-DHEAD_SIZE={head_size}", str(source)]
             subprocess.run([*command, "-o", library, "-lm"], check=True, capture_output=True)
             return Kernels(ctypes.CDLL(library))
     except (OSError, subprocess.CalledProcessError) as error:

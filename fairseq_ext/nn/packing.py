@@ -100,7 +100,7 @@ class Packing:
             visibility = self.visibility(sequence)
             for first in range(0, len(visibility), TREE_BLOCK_QUERIES):
                 rows = visibility[first : first + TREE_BLOCK_QUERIES]
-                (seen,) = rows.any(axis=0).nonzero()
+                seen = np.flatnonzero(rows.any(axis=0))
                 parts.append((start + seen, rows[:, seen]))
 
         width = -(-max(len(seen) for seen, _ in parts) // 16) * 16  # Kernels like round sizes.

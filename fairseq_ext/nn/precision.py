@@ -25,6 +25,6 @@ def fast_precisions(device: torch.device) -> list[str]:
     if device.type == "cuda":  # fp16 is as fast as bf16 and has three more bits.
         has_bf16 = torch.cuda.get_device_capability(device) >= (8, 0)
         return ["fp16", *["bf16"] * has_bf16, "fp32"]
-    has = torch.cpu.get_capabilities().get if device.type == "cpu" else {}.get
-    native = {"int8": has("avx512_vnni"), "bf16": has("avx512_bf16"), "fp32": True}
+    has = dict(torch.cpu.get_capabilities()) if device.type == "cpu" else {}
+    native = {"int8": has.get("avx512_vnni"), "bf16": has.get("avx512_bf16"), "fp32": True}
     return [name for name, is_native in native.items() if is_native]

@@ -1,5 +1,6 @@
 """Real runs of fairseq-train on tiny models."""
 
+import json
 import math
 import shutil
 
@@ -8,10 +9,20 @@ import pytest
 import sacrebleu
 import torch
 
+from fairseq_ext import InputError, Reranker, read_lists
 from fairseq_ext.loading import load_reranker
 from fairseq_ext.nn.checkpoint import read_checkpoint
 from fairseq_ext.rerank.scorer import ScoringOptions
-from tests.support import BAD_WORD, finish, logged, random_lists, start, start_training, train
+from tests.support import (
+    BAD_WORD,
+    finish,
+    logged,
+    random_lists,
+    start,
+    start_training,
+    train,
+    write_split,
+)
 
 RERANKING = (
     "--task nbest_reranking --criterion kl_divergence_reranking --target-dist-norm minmax "
@@ -146,3 +157,36 @@ def test_bad_data_ends_in_one_line_without_a_traceback(tmp_path, data_folder):
     assert result.stderr.splitlines()[-1].startswith(f"error: {data}/train.nbest:{line}: ")
     assert "Traceback" not in result.stderr and "Warning" not in result.stderr
     assert not list((tmp_path / "out").iterdir())
+
+
+def test_the_commands_and_the_api_rerank_with_a_trained_checkpoint(runs, tmp_path):
+    model = shutil.copy(runs[0] / "unbroken/checkpoint_best.pt", tmp_path)
+    test = random_lists(60, seed=3)
+    write_split(tmp_path, "valid", VALID)
+    write_split(tmp_path, "test", test)
+    (tmp_path / "elsewhere").mkdir()
+
+    def run(command, folder="."):
+        return finish(start("fairseq-ext", *command.split(), cwd=tmp_path / folder)).stdout
+
+    run(
+        "tune --nbest valid.nbest --source valid.src --reference valid.ref "
+        "--feature reranker=checkpoint_best.pt --output weights.json"
+    )
+    output = run(
+        "rerank --nbest ../test.nbest --source ../test.src --weights ../weights.json", "elsewhere"
+    )
+    lists = read_lists(tmp_path / "test.nbest", tmp_path / "test.src")
+    assert output.splitlines() == Reranker(tmp_path / "weights.json").rerank(lists)
+
+    (tmp_path / "test.out").write_text(output)
+    scores = json.loads(
+        run("evaluate --nbest test.nbest --reference test.ref --translations test.out --json")
+    )
+    expected = sacrebleu.corpus_bleu(output.splitlines(), [[n.references[0] for n in test]])
+    assert scores["translations"]["bleu"] == pytest.approx(expected.score, abs=0.01)
+    assert scores["translations"]["bleu"] > scores["decoder"]["bleu"] + 10
+
+    shutil.copy(runs[0] / "resumed/checkpoint_last.pt", model)
+    with pytest.raises(InputError, match="has changed since the weights were tuned"):
+        Reranker(tmp_path / "weights.json")
