@@ -16,8 +16,9 @@ from fairseq_ext.rerank.columns import weighted_sums
 from fairseq_ext.rerank.metrics import Metric
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
-_PENALTY = 3e-4
-_STANDARD_ERRORS = 2.5
+# Both were chosen on held-out training lists of Multi30k and WMT news.
+_PENALTY = 1e-3
+_STANDARD_ERRORS = 2.0
 _RESAMPLES = 32
 _MAX_STEPS = 60
 _TOLERANCE = 1e-5
@@ -67,27 +68,30 @@ class Optimizer:
     ) -> None:
         self._data, self._metric, self._length_column = data, metric, length_column
         centred = data.centred(data.values)
-        self._gains = metric.sign * data.centred(metric.sentence_scores(data.statistics))
+        differences = data.centred(metric.sentence_scores(data.statistics))
         # In these units no choice depends on the scale of a feature or of the metric.
         self._spread = np.sqrt((centred**2).mean(0))
         self._scale = np.divide(1, self._spread, where=self._spread > 0, out=0 * self._spread)
-        self._unit = metric.sign * (float(self._gains.std()) or 1.0)
+        self._unit = metric.sign * (float(differences.std()) or 1.0)
         self._values = np.ascontiguousarray((centred * self._scale).T)
         self._statistics = np.ascontiguousarray(data.statistics.T)
         self._variations = _variations(data, seed)
 
     def informative(self, always: np.ndarray) -> np.ndarray:
-        """Which columns predict the sentence score within a list by more than chance would.
+        """Which columns predict what a hypothesis does to the corpus score, beyond chance.
 
         The least significant column of a linear regression is dropped until the rest pass.
         Errors are summed by list, because the hypotheses of one list are not independent.
         """
+        sizes = self._data.sizes
+        gains = self._expected_score(np.zeros(sizes.sum()))[1] * sizes.repeat(sizes)
+        gains /= gains.std() or 1.0
         used = self._spread > 0
         while (used & ~always).any():
             values = self._values[used]
             inverse = np.linalg.pinv(values @ values.T, rcond=1e-10, hermitian=True)
-            slopes = inverse @ (values @ self._gains)
-            errors = np.add.reduceat(values * (self._gains - slopes @ values), self._data.starts, 1)
+            slopes = inverse @ (values @ gains)
+            errors = np.add.reduceat(values * (gains - slopes @ values), self._data.starts, 1)
             deviations = np.linalg.norm(inverse @ errors, axis=1)
             evidence = np.where(always[used], np.inf, np.abs(slopes) / (deviations + 1e-9))
             if evidence.min() >= _STANDARD_ERRORS:
