@@ -18,7 +18,7 @@ from fairseq_ext.nn.fused_encoder import (
     fuse_encoder,
 )
 from fairseq_ext.nn.network import RerankerNetwork
-from fairseq_ext.nn.packing import Packing
+from fairseq_ext.nn.packing import Packing, round_up_rows
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class EncoderReranker(RerankerNetwork):
         representation = self.settings.sentence_rep
         scores = states.new_zeros(len(paths), dtype=torch.float32)
         if representation == "sum":
-            scores = pool(self.head(states)[:, None], "sum")[paths, 0]
+            scores = pool(self.head(round_up_rows(states))[:, None], "sum")[paths, 0]
             if self.joint is None:
                 return scores
 

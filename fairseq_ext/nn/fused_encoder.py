@@ -1,14 +1,16 @@
 """Fused, padding-free layers inside Hugging Face's BERT, RoBERTa and XLM-R."""
 
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nn.fused_layer import fused_layer
-from fairseq_ext.nn.packing import Blocks, Packing, take
+from fairseq_ext.nn.packing import Blocks, Packing, round_up_rows, take
 
 ENCODER_TYPES = ("bert", "roberta", "xlm-roberta")
 
@@ -36,12 +38,16 @@ class FusedEncoder(nn.Module):
 
     def forward_packed(self, hidden: Tensor, blocks: Blocks) -> Tensor:
         """[tokens, width] -> [tokens, width]"""
+        tokens = len(hidden)
+        if blocks.slots is not None:
+            hidden = round_up_rows(hidden)
+            blocks = replace(blocks, slots=F.pad(blocks.slots, (0, len(hidden) - tokens)))
         for layer in self.layer:
             if layer.gradient_checkpointing and layer.training:
                 hidden = layer._gradient_checkpointing_func(fused_layer, layer, hidden, blocks)
             else:
                 hidden = fused_layer(layer, hidden, blocks)
-        return hidden
+        return hidden[:tokens]
 
     def forward(
         self, hidden_states: Tensor, attention_mask: Any = None, **kwargs: Any

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 TREE_BLOCK_QUERIES = 32
@@ -103,10 +104,11 @@ class Packing:
                 seen = np.flatnonzero(rows.any(axis=0))
                 parts.append((start + seen, rows[:, seen]))
 
-        width = -(-max(len(seen) for seen, _ in parts) // 16) * 16  # Kernels like round sizes.
-        keys = np.zeros((len(parts), width), dtype=np.int64)
-        is_token = np.zeros((len(parts), TREE_BLOCK_QUERIES), dtype=bool)
-        visible = np.zeros((len(parts), 1, TREE_BLOCK_QUERIES, width), dtype=bool)
+        # Round sizes, for the reason that `round_up_rows` gives.
+        count, width = _round_up(len(parts), 8), _round_up(max(len(s) for s, _ in parts), 16)
+        keys = np.zeros((count, width), dtype=np.int64)
+        is_token = np.zeros((count, TREE_BLOCK_QUERIES), dtype=bool)
+        visible = np.zeros((count, 1, TREE_BLOCK_QUERIES, width), dtype=bool)
         visible[..., 0] = True
         for block, (seen, rows) in enumerate(parts):
             keys[block, : len(seen)] = seen
@@ -119,6 +121,21 @@ class Packing:
 def take(rows: Tensor, index: Tensor | None) -> Tensor:
     """The rows that one of a `Blocks`' indices names."""
     return rows if index is None else rows.index_select(0, index)
+
+
+def round_up_rows(rows: Tensor) -> Tensor:
+    """With a few rows of zeros more, where a new shape is dear.
+
+    On a CPU, oneDNN compiles a 16-bit product for each shape that it meets and keeps it. That takes
+    milliseconds, and over an epoch gigabytes.
+    """
+    if rows.device.type != "cpu" or rows.element_size() != 2 or len(rows) < 256:
+        return rows
+    return F.pad(rows, (0, 0, 0, _round_up(len(rows), 64) - len(rows)))
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
 
 
 def batch_by_tokens(

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -74,7 +75,7 @@ def _loading(name: str, part: str) -> Iterator[None]:
 
     verbosity, had_bars = hf_logging.get_verbosity(), hf_logging.is_progress_bar_enabled()
     hf_logging.set_verbosity_error()  # Its report of unused head weights alarms for no reason.
-    if path.is_dir():
+    if path.is_dir() or not sys.stderr.isatty():  # A terminal shows how far a download is.
         hf_logging.disable_progress_bar()
     try:
         yield

@@ -106,6 +106,19 @@ def test_padding_is_not_computed():
     assert rows == [15]
 
 
+def test_bf16_on_a_cpu_meets_few_shapes_and_stays_near_stock():
+    stock, rows = tiny_model("bert"), set()
+    fused = fuse_encoder(copy.deepcopy(stock)).bfloat16()
+    dense = fused.encoder.layer[0].intermediate.dense
+    dense.register_forward_hook(lambda _, inputs, __: rows.add(len(inputs[0])))
+    for length in (30, 37, 51):
+        inputs = batch([120, 120, length])
+        real = inputs["attention_mask"].bool()
+        expected, found = (model(**inputs)[0][real].float() for model in (stock, fused))
+        assert (found - expected).norm() < 0.03 * expected.norm()
+    assert rows == {320}
+
+
 @pytest.mark.parametrize(("hidden", "attention"), [(0.2, 0.0), (0.0, 0.3)])
 def test_dropout_is_as_strong_as_stock_and_nowhere_else(hidden, attention):
     """An added dropout on the activation, or a lost one, would change the spread."""
