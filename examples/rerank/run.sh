@@ -46,7 +46,7 @@ train() {
     { grep --line-buffered -oE 'epoch [0-9]+: .* loss=[^,]+|loss [^|]+\| bleu .*nlists [0-9]+|WARNING.*' || true; }
 }
 
-train ngram --arch ngram_reranker --temperature 0.5 --lr 0.003 --batch-size 64 --max-epoch 4 \
+train ngram --arch ngram_reranker --temperature 0.25 --lr 0.001 --batch-size 64 --max-epoch 5 \
   --log-interval 1000000
 
 lists=$(gzip -cdf "$(path train.src)" | wc -l)
