@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fairseq_ext.nn.linear import linear
 from fairseq_ext.nn.packing import Blocks, take
 
 
@@ -16,7 +17,8 @@ def fused_layer(layer: Any, hidden: Tensor, blocks: Blocks) -> Tensor:
         _project(attention, hidden), blocks, attention.num_attention_heads, _rate(attention.dropout)
     )
     hidden = _add_and_normalize(layer.attention.output, context, hidden)
-    return _add_and_normalize(layer.output, layer.intermediate(hidden), hidden)
+    features = layer.intermediate.intermediate_act_fn(_apply(layer.intermediate.dense, hidden))
+    return _add_and_normalize(layer.output, features, hidden)
 
 
 def attend(qkv: Tensor, blocks: Blocks, heads: int, dropout: float) -> Tensor:
@@ -61,13 +63,19 @@ def _project(attention: Any, hidden: Tensor) -> Tensor:
     parts = (attention.query, attention.key, attention.value)
     if any(type(part) is not nn.Linear for part in parts):  # An adapter is more than its weight.
         return torch.cat([part(hidden) for part in parts], dim=1)
-    return F.linear(
+    return linear(
         hidden, torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts])
     )
 
 
+def _apply(dense: nn.Module, inputs: Tensor) -> Tensor:
+    if type(dense) is not nn.Linear or dense._forward_hooks or dense._forward_pre_hooks:
+        return dense(inputs)
+    return linear(inputs, dense.weight, dense.bias)
+
+
 def _add_and_normalize(output: Any, features: Tensor, residual: Tensor) -> Tensor:
-    update, rate = output.dense(features), _rate(output.dropout)
+    update, rate = _apply(output.dense, features), _rate(output.dropout)
     if rate > 0 and update.device.type == "cpu":
         return output.LayerNorm(torch.addcmul(residual, update, dropout_mask(update, rate)))
     return output.LayerNorm(residual + output.dropout(update))

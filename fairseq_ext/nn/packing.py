@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fairseq_ext.nn.linear import ROW_MULTIPLE, onednn_is_faster
+
 TREE_BLOCK_QUERIES = 32
 
 
@@ -126,12 +128,13 @@ def take(rows: Tensor, index: Tensor | None) -> Tensor:
 def round_up_rows(rows: Tensor) -> Tensor:
     """With a few rows of zeros more, where a new shape is dear.
 
-    On a CPU, oneDNN compiles a 16-bit product for each shape that it meets and keeps it. That takes
-    milliseconds, and over an epoch gigabytes.
+    On a CPU, oneDNN compiles a product for each shape that it meets and keeps it. That takes
+    milliseconds, and over an epoch gigabytes. It does the 16-bit products, and on some CPUs all.
     """
-    if rows.device.type != "cpu" or rows.element_size() != 2 or len(rows) < 256:
+    uses_onednn = rows.is_cpu and (rows.element_size() == 2 or onednn_is_faster())
+    if not uses_onednn or len(rows) < 256:
         return rows
-    return F.pad(rows, (0, 0, 0, _round_up(len(rows), 64) - len(rows)))
+    return F.pad(rows, (0, 0, 0, _round_up(len(rows), ROW_MULTIPLE) - len(rows)))
 
 
 def _round_up(number: int, multiple: int) -> int:
