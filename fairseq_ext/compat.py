@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from fairseq import options
 from fairseq.distributed import utils as distributed_utils
+from hydra._internal import utils as hydra_utils
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nn.checkpoint import allow_fairseq_globals
@@ -60,6 +61,8 @@ def _report_bad_input_without_a_traceback() -> None:
             default(kind, error, trace)
 
     sys.excepthook = report
+    # Under fairseq-hydra-train, hydra reports errors itself, and only these without a stack.
+    vars(hydra_utils)["CompactHydraException"] = (hydra_utils.CompactHydraException, InputError)
 
 
 def _hide_warnings_meant_for_fairseq() -> None:
