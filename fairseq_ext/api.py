@@ -67,9 +67,7 @@ def tune(
         "side_effects": effects.to_dict(),
         "warnings": tuning.warnings(target, fit, effects),
     }
-    specs = [
-        replace(s, value=str(Path(s.value).absolute())) if s.name in hashes else s for s in specs
-    ]
+    specs = [_with_absolute_paths(spec) if spec.name in hashes else spec for spec in specs]
     return Weights(dict(zip(names, fit.weights.tolist(), strict=True)), specs, hashes, record)
 
 
@@ -177,6 +175,11 @@ def prepare_features(features: Features, tokenize: str | None) -> list[FeatureSp
     ]
 
 
+def _with_absolute_paths(spec: FeatureSpec) -> FeatureSpec:
+    files = {option: str(Path(path).absolute()) for option, path in spec.files.items()}
+    return replace(spec, value=str(Path(spec.value).absolute()), options={**spec.options, **files})
+
+
 def _collect(lists: Iterable[NBestList]) -> Lists:
     return cast(Lists, lists) if isinstance(lists, Sized) else list(lists)
 
@@ -215,6 +218,13 @@ def _features_for(weights: Weights, given: list[FeatureSpec]) -> list[FeatureSpe
 def _check_model(spec: FeatureSpec, tuned_hash: str | None) -> None:
     if tuned_hash is None or (found := model_hash(spec)) == tuned_hash:
         return
+    for option, path in spec.files.items():
+        if found and not Path(path).exists():
+            raise InputError(
+                f"the {option} of the feature {spec.name} is missing",
+                f"Say where it is with `--feature {spec} name={spec.name} {option}=FILE`",
+                path=path,
+            )
     problem = "is missing" if found is None else "has changed since the weights were tuned"
     raise InputError(
         f"the model of the feature {spec.name} {problem}",

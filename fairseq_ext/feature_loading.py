@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from fairseq_ext.errors import InputError
 from fairseq_ext.rerank.features.guards import Guards
 from fairseq_ext.rerank.features.mbr import Mbr
+from fairseq_ext.rerank.features.normalized import NormalizedScore
 from fairseq_ext.rerank.features.similarity import Similarity
 from fairseq_ext.rerank.features.spec import FeatureSpec
 from fairseq_ext.rerank.scorer import PRECISIONS, Scorer, ScoringOptions
@@ -34,7 +35,7 @@ def device_and_dtype(options: ScoringOptions) -> tuple["torch.device", "torch.dt
 def _reranker(spec: FeatureSpec, options: ScoringOptions) -> Scorer:
     from fairseq_ext.loading import load_reranker
 
-    return load_reranker(spec.value, options)
+    return load_reranker(spec.value, options, spec.files)
 
 
 def _mbr(spec: FeatureSpec, options: ScoringOptions) -> Scorer:
@@ -90,6 +91,7 @@ _LOADERS: dict[str, Callable[[FeatureSpec, ScoringOptions], Scorer | None]] = {
     "forward": _translation,
     "channel": _translation,
     "similarity": _similarity,
+    "normalized": lambda spec, options: NormalizedScore(spec.value),
     "guards": lambda spec, options: Guards(),
     "column": lambda spec, options: None,  # Its file is read when the lists are known.
 }

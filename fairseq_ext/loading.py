@@ -1,6 +1,7 @@
 """A checkpoint or an export in, a scorer out. None of this imports fairseq."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.nn import export
 from fairseq_ext.nn.checkpoint import check_weights, checkpoint_description, read_checkpoint
+from fairseq_ext.nn.drnmt.settings import KIND as DRNMT_KIND
 from fairseq_ext.nn.network import RerankerNetwork
 from fairseq_ext.nn.ngram_reranker import NgramReranker
 from fairseq_ext.nn.precision import resolve_device
@@ -18,10 +20,15 @@ from fairseq_ext.rerank.scorer import PRECISIONS, ScoringOptions
 
 logger = logging.getLogger(__name__)
 
-RERANKER_KINDS = ("hf_reranker", "ngram_reranker")
+RERANKER_KINDS = ("hf_reranker", "ngram_reranker", DRNMT_KIND)
+
+# What a DrNMT checkpoint lacks, by the name of the option that gives it.
+Files = Mapping[str, str] | None
 
 
-def load_reranker(path: StrPath, options: ScoringOptions | None = None) -> RerankerScorer:
+def load_reranker(
+    path: StrPath, options: ScoringOptions | None = None, files: Files = None
+) -> RerankerScorer:
     """`path` is a checkpoint of `fairseq-train` or a folder of `fairseq-ext export`."""
     options = options or ScoringOptions()
     if options.precision not in PRECISIONS:
@@ -29,7 +36,7 @@ def load_reranker(path: StrPath, options: ScoringOptions | None = None) -> Reran
             f"unknown precision {options.precision!r}", f"Choose from {', '.join(PRECISIONS)}"
         )
     device = resolve_device(options.device)
-    network: Any = load_network(path).to(device)
+    network: Any = load_network(path, files).to(device)
     if not isinstance(network, NgramReranker):  # That one only adds numbers up.
         from fairseq_ext.nn.reranker_precision import set_precision
 
@@ -38,12 +45,16 @@ def load_reranker(path: StrPath, options: ScoringOptions | None = None) -> Reran
     return RerankerScorer(network)
 
 
-def load_network(path: StrPath) -> RerankerNetwork:
+def load_network(path: StrPath, files: Files = None) -> RerankerNetwork:
     """The network in float32 on the CPU, with stock layers, ready to score."""
-    description, weights = _read_reranker(path)
+    description, weights = _read_reranker(path, files)
     network: RerankerNetwork
     if description["kind"] == "ngram_reranker":
         network = NgramReranker.from_description(description)
+    elif description["kind"] == DRNMT_KIND:
+        from fairseq_ext.nn.drnmt.network import DrnmtReranker
+
+        network = DrnmtReranker(description)
     else:
         from fairseq_ext.nn.encoder_reranker import EncoderReranker  # transformers takes seconds.
 
@@ -53,13 +64,21 @@ def load_network(path: StrPath) -> RerankerNetwork:
     return network.eval()
 
 
-def export_model(checkpoint: StrPath, folder: StrPath) -> None:
-    export.write_reranker(folder, *_read_reranker(checkpoint))
+def export_model(checkpoint: StrPath, folder: StrPath, files: Files = None) -> None:
+    export.write_reranker(folder, *_read_reranker(checkpoint, files))
 
 
-def _read_reranker(path: StrPath) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _read_reranker(path: StrPath, files: Files) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if Path(path).is_dir():
-        return export.read_reranker(path, *RERANKER_KINDS)
-    state = read_checkpoint(path)
-    description = checkpoint_description(state, path, *RERANKER_KINDS)
-    return description, {k.removeprefix("network."): v for k, v in state["model"].items()}
+        description, weights = export.read_reranker(path, *RERANKER_KINDS)
+    else:
+        state = read_checkpoint(path)
+        description = checkpoint_description(state, path, *RERANKER_KINDS)
+        if description["kind"] == DRNMT_KIND:
+            from fairseq_ext.nn.drnmt.checkpoints import read_for_scoring
+
+            return read_for_scoring(state, description, path, files or {})
+        weights = {k.removeprefix("network."): v for k, v in state["model"].items()}
+    if files:
+        logger.warning("%s holds all that it needs, so %s is not read", path, ", ".join(files))
+    return description, weights

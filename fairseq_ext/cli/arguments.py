@@ -140,7 +140,8 @@ def add_features(parser: argparse.ArgumentParser, purpose: str) -> None:
         metavar=("KIND=VALUE", "OPTION=VALUE"),
         help=f"{purpose}; repeat the flag for more. One of {USAGE}. Options follow as further "
         "words: name=NAME for any feature; prompt=, source-lang= and target-lang= for a "
-        "translation model; aggregate=yes for mbr",
+        "translation model; aggregate=yes for mbr; sentencepiece-model= and dictionary= for a "
+        "DrNMT checkpoint",
     )
     add_model_options(group)
     group.add_argument(

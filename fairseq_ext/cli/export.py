@@ -2,13 +2,19 @@
 
 import argparse
 
+from fairseq_ext.rerank.features.spec import FILE_OPTIONS
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a file that fairseq-train wrote")
     parser.add_argument("folder", metavar="DIR", help="a new or empty folder")
+    group = parser.add_argument_group("for a checkpoint of --arch discriminative_nmt_reranker")
+    for option, content in FILE_OPTIONS.items():
+        group.add_argument(f"--{option}", dest=option, metavar="FILE", help=content)
 
 
 def run(args: argparse.Namespace) -> None:
     from fairseq_ext.loading import export_model
 
-    export_model(args.checkpoint, args.folder)
+    files = {option: path for option in FILE_OPTIONS if (path := getattr(args, option))}
+    export_model(args.checkpoint, args.folder, files)

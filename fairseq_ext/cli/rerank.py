@@ -5,7 +5,9 @@ import argparse
 from fairseq_ext.api import Reranker
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import output, progress
+from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.writing import one_line
+from fairseq_ext.rerank.features.normalized import drnmt_weights
 from fairseq_ext.rerank.weights import Weights
 
 
@@ -20,11 +22,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--output", metavar="FILE", help="(default: stdout)")
     arguments.add_tokenizer(parser)
+    group = parser.add_argument_group(
+        "DrNMT's rule, in place of --weights",
+        "W * the decoder's base-2 score / words ** P + the score of one reranker",
+    )
+    group.add_argument("--fw-weight", type=float, metavar="W", help="as in drnmt_rerank.py")
+    group.add_argument("--lenpen", type=float, metavar="P", help="(default: 1)")
 
 
 def run(args: argparse.Namespace) -> None:
     specs = arguments.features(args)
     weights = None if args.weights is None else Weights.load(args.weights)
+    if args.fw_weight is not None:
+        if weights is not None:
+            raise InputError("--fw-weight takes the place of --weights", "Give one of them")
+        lenpen = 1.0 if args.lenpen is None else args.lenpen
+        weights, specs = drnmt_weights(specs, args.fw_weight, lenpen), []
+    elif args.lenpen is not None:
+        raise InputError("--lenpen has no effect by itself", "Give --fw-weight too")
     with output(args.output) as file:
         lists = arguments.open_lists(args)
         options = arguments.scoring_options(args, specs + (weights.features if weights else []))

@@ -28,10 +28,51 @@ class LabelledList:
     index: int
     tokens: TokenizedList
     statistics: np.ndarray  # [hypotheses, metric width]
+    scores: np.ndarray  # [hypotheses], by the metric
     decoder_pick: int
 
 
-class NBestDataset(FairseqDataset):
+class ListDataset(FairseqDataset):
+    """Batches of `LabelledList`s, wherever a subclass keeps them."""
+
+    token_counts: np.ndarray  # [lists]
+
+    def __init__(
+        self, layout: ListLayout, metric: Metric, *, max_hypotheses: int | None, shuffle: bool
+    ) -> None:
+        self.layout, self.metric = layout, metric
+        self.max_hypotheses, self.shuffle = max_hypotheses, shuffle
+
+    def collater(self, samples: list[LabelledList]) -> dict[str, Any]:
+        if not samples:  # fairseq then feeds this rank a dummy batch.
+            return {}
+        scores = np.concatenate([sample.scores for sample in samples])
+        return {
+            "net_input": {
+                "batch": self.layout.collate([s.tokens for s in samples], self.max_hypotheses)
+            },
+            # In float64, because fairseq halves every float32 tensor under --fp16.
+            "quality": torch.from_numpy(self.metric.sign * scores),
+            "sizes": [len(sample.statistics) for sample in samples],
+            "statistics": [sample.statistics for sample in samples],
+            "decoder_picks": [sample.decoder_pick for sample in samples],
+            "ntokens": sum(self.num_tokens(sample.index) for sample in samples),
+        }
+
+    def num_tokens(self, index: int) -> int:
+        return int(self.token_counts[index])
+
+    size = num_tokens
+
+    @property
+    def can_reuse_epoch_itr_across_epochs(self) -> bool:
+        return not self.shuffle  # Otherwise the same lists would share a batch in every epoch.
+
+    def filter_indices_by_size(self, indices: np.ndarray, max_sizes: Any) -> tuple[Any, list[int]]:
+        return indices, []  # Overlong texts are already cut, and a large list is a batch alone.
+
+
+class NBestDataset(ListDataset):
     def __init__(
         self,
         tokens: Columns,
@@ -42,8 +83,8 @@ class NBestDataset(FairseqDataset):
         max_hypotheses: int | None,
         shuffle: bool,
     ) -> None:
-        self.tokens, self.labels, self.layout, self.metric = tokens, labels, layout, metric
-        self.max_hypotheses, self.shuffle = max_hypotheses, shuffle
+        super().__init__(layout, metric, max_hypotheses=max_hypotheses, shuffle=shuffle)
+        self.tokens, self.labels, self.token_counts = tokens, labels, tokens["counts"]
 
     def __len__(self) -> int:
         return len(self.labels["decoder_picks"])
@@ -53,45 +94,19 @@ class NBestDataset(FairseqDataset):
         bounds = self.tokens["text_offsets"][first : last + 1].tolist()
         source, *hypotheses = (self.tokens["ids"][a:b].tolist() for a, b in pairwise(bounds))
         start, end = self.labels["list_offsets"][index : index + 2]
+        statistics = self.labels["statistics"][start:end].astype(float)
         return LabelledList(
             index,
             TokenizedList(source, hypotheses),
-            self.labels["statistics"][start:end].astype(float),
+            statistics,
+            self.metric.sentence_scores(statistics),
             int(self.labels["decoder_picks"][index]),
         )
-
-    def collater(self, samples: list[LabelledList]) -> dict[str, Any]:
-        if not samples:  # fairseq then feeds this rank a dummy batch.
-            return {}
-        statistics = np.concatenate([sample.statistics for sample in samples])
-        return {
-            "net_input": {
-                "batch": self.layout.collate([s.tokens for s in samples], self.max_hypotheses)
-            },
-            # In float64, because fairseq halves every float32 tensor under --fp16.
-            "quality": torch.from_numpy(self.metric.sign * self.metric.sentence_scores(statistics)),
-            "sizes": [len(sample.statistics) for sample in samples],
-            "statistics": [sample.statistics for sample in samples],
-            "decoder_picks": [sample.decoder_pick for sample in samples],
-            "ntokens": sum(self.num_tokens(sample.index) for sample in samples),
-        }
-
-    def num_tokens(self, index: int) -> int:
-        return int(self.tokens["counts"][index])
-
-    size = num_tokens
-
-    @property
-    def can_reuse_epoch_itr_across_epochs(self) -> bool:
-        return not self.shuffle  # Otherwise the same lists would share a batch in every epoch.
 
     def ordered_indices(self) -> np.ndarray:
         if self.shuffle:
             return np.random.permutation(len(self))  # fairseq seeds this by epoch.
-        return np.argsort(self.tokens["counts"], kind="stable")
-
-    def filter_indices_by_size(self, indices: np.ndarray, max_sizes: Any) -> tuple[Any, list[int]]:
-        return indices, []  # Overlong texts are already cut, and a large list is a batch alone.
+        return np.argsort(self.token_counts, kind="stable")
 
     def batch_by_size(
         self,
@@ -101,7 +116,7 @@ class NBestDataset(FairseqDataset):
         required_batch_size_multiple: int = 1,
     ) -> list[list[int]]:
         """Packed batches gain nothing from a multiple, for which fairseq drops the last batch."""
-        return batch_by_tokens(indices.tolist(), self.tokens["counts"], max_tokens, max_sentences)
+        return batch_by_tokens(indices.tolist(), self.token_counts, max_tokens, max_sentences)
 
 
 def label_split(split: NBestSplit, metric: Metric, cache_dir: str | None) -> Columns:

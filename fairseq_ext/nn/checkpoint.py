@@ -111,5 +111,5 @@ def check_weights(model: torch.nn.Module, weights: dict[str, Any], path: StrPath
 
 def _architecture(state: dict[str, Any]) -> str:
     model = (state.get("cfg") or {}).get("model") or state.get("args") or {}
-    fields = model if isinstance(model, dict) else vars(model)
+    fields = model if isinstance(model, dict | DictConfig) else vars(model)
     return fields.get("_name") or fields.get("arch") or "unknown"

@@ -54,23 +54,27 @@ class EncoderReranker(RerankerNetwork):
         files: dict[str, str],
         template: PairTemplate,
         settings: EncoderSettings,
+        head_width: int | None = None,
     ) -> None:
         super().__init__()
-        config = encoder.config
+        width = head_width or encoder.config.hidden_size
         self.encoder, self.files, self.template, self.settings = encoder, files, template, settings
-        self.head = ScoreHead(config.hidden_size, settings.classifier_dropout)
-        self.joint = _joint_layers(encoder, settings.joint_layers)
+        self.head = ScoreHead(width, settings.classifier_dropout)
+        self.joint = _joint_layers(encoder, settings.joint_layers, width)
         # Unused here, but an export has it so that stock transformers finds every weight.
         encoder.pooler.requires_grad_(False)
+        self.layout = self.build_layout()
 
+    def build_layout(self) -> EncoderLayout:
+        config, template, settings = self.encoder.config, self.template, self.settings
         first_position = 0 if config.model_type == "bert" else config.pad_token_id + 1
         max_positions = min(settings.max_positions, config.max_position_embeddings - first_position)
         if max_positions < len(template) + 2:
             raise InputError(
                 f"{max_positions} positions leave no room for text", "Raise --max-positions"
             )
-        self.layout = EncoderLayout(
-            files["tokenizer.json"],
+        return EncoderLayout(
+            self.files["tokenizer.json"],
             template,
             tree=settings.encoding == "tree",
             max_positions=max_positions,
@@ -142,11 +146,15 @@ class EncoderReranker(RerankerNetwork):
             vectors = states[heads]
         else:
             vectors = pool(states, "amax" if representation == "maxpool" else "mean")
-        vectors = vectors.to(states.dtype)
+        vectors = self.adapt(vectors.to(states.dtype))
         if self.joint is None:
             return self.head(vectors)[paths]
         vectors = encode_packed(self.joint, vectors[paths], Packing.of_sequences(batch.sizes))
         return scores + self.head(vectors)
+
+    def adapt(self, vectors: Tensor) -> Tensor:
+        """What the joint layers and the head get of the paths' vectors: [paths, head width]"""
+        return vectors
 
     def encode(self, inputs: EncoderInput) -> Tensor:
         """[tokens, width]"""
@@ -159,12 +167,12 @@ class EncoderReranker(RerankerNetwork):
         return encode_packed(self.encoder.encoder, embedded[0], inputs.packing)
 
 
-def _joint_layers(encoder: Any, count: int) -> nn.Module | None:
+def _joint_layers(encoder: Any, count: int, width: int) -> nn.Module | None:
     """New layers shaped like the encoder's, in which a list's hypotheses attend to each other."""
     if count == 0:
         return None
     config = copy.deepcopy(encoder.config)
-    config.num_hidden_layers = count
+    config.num_hidden_layers, config.hidden_size = count, width
     return type(encoder.encoder)(config)
 
 

@@ -1,5 +1,6 @@
 """weights.json: a weight for each column, and how to compute the columns again."""
 
+import hashlib
 import json
 import math
 import os
@@ -48,10 +49,10 @@ class Weights:
         if spec.options:
             record["options"] = dict(spec.options)
         if spec.name in self.hashes:
-            # The first path survives moving the whole folder, the second moving this file alone.
-            model = Path(spec.value).parent.resolve() / Path(spec.value).name
-            record["value"] = Path(os.path.relpath(model, folder)).as_posix()
-            record["absolute_path"] = str(model)
+            record["value"], record["absolute_path"] = _places(spec.value, folder)
+            for option, path in spec.files.items():
+                record["options"][option], absolute = _places(path, folder)
+                record.setdefault("absolute_options", {})[option] = absolute
             record["sha256"] = self.hashes[spec.name]
         return record
 
@@ -90,19 +91,36 @@ class Weights:
             spec = FeatureSpec(entry["kind"], value, name=entry["name"], options=options)
             if "sha256" in entry:
                 weights.hashes[spec.name] = entry["sha256"]
-                places = [os.path.normpath(folder / value), entry.get("absolute_path", "")]
-                found = next((place for place in places if place and Path(place).exists()), None)
-                spec = replace(spec, value=found or places[0])
+                for option, path in spec.files.items():
+                    absolute = entry.get("absolute_options", {}).get(option)
+                    options[option] = _find(folder / path, absolute)
+                value = _find(folder / value, entry.get("absolute_path"))
+                spec = replace(spec, value=value, options=options)
             weights.features.append(spec)
         return weights
 
 
+def _places(path: str, folder: Path) -> tuple[str, str]:
+    """The first survives moving the whole folder, the second moving the weights alone."""
+    absolute = Path(path).parent.resolve() / Path(path).name
+    return Path(os.path.relpath(absolute, folder)).as_posix(), str(absolute)
+
+
+def _find(nearby: Path, absolute: str | None) -> str:
+    place = os.path.normpath(nearby)
+    return absolute if absolute and Path(absolute).exists() and not Path(place).exists() else place
+
+
 def model_hash(spec: FeatureSpec) -> str | None:
-    """The hash of a feature's model, if that is a file or folder and not a hub name."""
+    """The hash of a feature's model and files, if the model is a path and not a hub name."""
     if not KINDS[spec.kind].is_model or not Path(spec.value).exists():
         return None
     try:
-        return content_hash(spec.value, ignore=_is_weights_file)
+        digest = content_hash(spec.value, ignore=_is_weights_file)
+        for _, path in sorted(spec.files.items()):
+            if Path(path).is_file():  # A missing one is reported by whoever needs it.
+                digest = hashlib.sha256(f"{digest} {content_hash(path)}".encode()).hexdigest()
+        return digest
     except OSError as error:
         cause = f"cannot be read: {error.strerror}"
         raise InputError(cause, "Check its permissions", path=error.filename) from None

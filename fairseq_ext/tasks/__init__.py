@@ -1,3 +1,3 @@
 """fairseq tasks. Importing this registers them."""
 
-from fairseq_ext.tasks import nbest_reranking  # noqa: F401
+from fairseq_ext.tasks import discriminative_reranking_nmt, nbest_reranking  # noqa: F401

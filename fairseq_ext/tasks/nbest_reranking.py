@@ -2,15 +2,11 @@
 
 import logging
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Optional
 
-import numpy as np
 from fairseq.dataclass import ChoiceEnum
-from fairseq.logging import metrics
 from fairseq.models import ARCH_MODEL_REGISTRY
 from fairseq.tasks import register_task
-from torch import Tensor
 
 from fairseq_ext.data.nbest_dataset import NBestDataset, label_split, tokenize_split
 from fairseq_ext.data.nbest_split import NBestSplit, ReadingOptions
@@ -18,14 +14,12 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.models.reranker_model import RerankerModel
 from fairseq_ext.nbest import FORMATS
 from fairseq_ext.rerank.metrics import METRICS, get_metric
-from fairseq_ext.tasks.self_contained import SelfContainedTask, SelfContainedTaskConfig
+from fairseq_ext.tasks.reranking import RerankingTask
+from fairseq_ext.tasks.self_contained import SelfContainedTaskConfig
 
 logger = logging.getLogger(__name__)
 
 MetricChoice: Any = ChoiceEnum(list(METRICS))
-
-# Whose picks validation scores, as the prefix of the logged key.
-_PICKERS = ("", "decoder_", "oracle_")
 
 
 @dataclass
@@ -51,11 +45,9 @@ class NBestRerankingConfig(SelfContainedTaskConfig):
 
 
 @register_task("nbest_reranking", dataclass=NBestRerankingConfig)
-class NBestRerankingTask(SelfContainedTask):
+class NBestRerankingTask(RerankingTask):
     def __init__(self, cfg: NBestRerankingConfig, **kwargs: Any) -> None:
-        super().__init__(cfg)
-        self.metric = get_metric(str(cfg.target_metric), cfg.metric_tokenize)
-        self.forward_batch_size: int | None = None
+        super().__init__(cfg, get_metric(str(cfg.target_metric), cfg.metric_tokenize))
         self.check_best_checkpoint_metric(
             {"loss": False, self.metric.name: self.metric.higher_is_better}
         )
@@ -68,15 +60,6 @@ class NBestRerankingTask(SelfContainedTask):
         model = super().build_model(cfg, from_checkpoint)
         self.layout = model.layout
         return model
-
-    def build_criterion(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        if not hasattr(cfg, "forward_batch_size"):
-            raise InputError(
-                f"--criterion {cfg._name} cannot train a reranker",
-                "Use --criterion kl_divergence_reranking",
-            )
-        self.forward_batch_size = cfg.forward_batch_size  # Data workers lay batches out.
-        return super().build_criterion(cfg, from_checkpoint)
 
     def load_dataset(
         self, split: str, combine: bool = False, epoch: int = 1, **kwargs: Any
@@ -99,34 +82,3 @@ class NBestRerankingTask(SelfContainedTask):
         )
         lists, hypotheses = len(self.datasets[split]), len(labels["statistics"])
         logger.info("%s: %d lists with %d hypotheses", files.nbest, lists, hypotheses)
-
-    def validation_counts(self, scores: Tensor, sample: dict[str, Any]) -> dict[str, float]:
-        """The summed statistics of everyone's picks, as scalars that ranks can add up."""
-        sums = np.zeros((len(_PICKERS), self.metric.width))
-        lists = zip(scores.cpu().split(sample["sizes"]), sample["statistics"], strict=True)
-        for (row, statistics), decoder_pick in zip(lists, sample["decoder_picks"], strict=True):
-            sums += statistics[
-                [int(row.argmax()), decoder_pick, self.metric.oracle_pick(statistics)]
-            ]
-        return {
-            key: value
-            for picker, row in zip(_PICKERS, sums.tolist(), strict=True)
-            for key, value in zip(self._count_keys(picker), row, strict=True)
-        }
-
-    def reduce_metrics(self, logging_outputs: list[dict[str, Any]], criterion: Any) -> None:
-        super().reduce_metrics(logging_outputs, criterion)
-        validated = [log for log in logging_outputs if self._count_keys("")[0] in log]
-        if not validated:
-            return
-        metrics.log_scalar_sum("nlists", sum(int(log["sample_size"]) for log in validated), 30)
-        for picker in _PICKERS:
-            for key in self._count_keys(picker):
-                metrics.log_scalar_sum(key, sum(float(log[key]) for log in validated))
-            metrics.log_derived(picker + self.metric.name, partial(self._corpus_score, picker))
-
-    def _count_keys(self, picker: str) -> list[str]:
-        return [f"_{picker}count_{column}" for column in range(self.metric.width)]
-
-    def _corpus_score(self, picker: str, meters: Any) -> float:
-        return round(self.metric.score([meters[key].sum for key in self._count_keys(picker)]), 4)

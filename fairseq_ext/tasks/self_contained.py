@@ -18,12 +18,8 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class SelfContainedTaskConfig(FairseqDataclass):
+class RestoringTaskConfig(FairseqDataclass):
     data: str = field(default=MISSING, metadata={"help": "the folder with the splits"})
-    cache_dir: Optional[str] = field(
-        default=None,
-        metadata={"help": "where prepared data is kept (default: ~/.cache/fairseq_ext)"},
-    )
     save_dir: str = II("checkpoint.save_dir")
     restore_file: str = II("checkpoint.restore_file")
     checkpoint_suffix: str = II("checkpoint.checkpoint_suffix")
@@ -32,6 +28,14 @@ class SelfContainedTaskConfig(FairseqDataclass):
     best_checkpoint_metric: str = II("checkpoint.best_checkpoint_metric")
     maximize_best_checkpoint_metric: bool = II("checkpoint.maximize_best_checkpoint_metric")
     train_subset: str = II("dataset.train_subset")
+
+
+@dataclass
+class SelfContainedTaskConfig(RestoringTaskConfig):
+    cache_dir: Optional[str] = field(
+        default=None,
+        metadata={"help": "where prepared data is kept (default: ~/.cache/fairseq_ext)"},
+    )
 
 
 class SelfContainedTask(FairseqTask):
@@ -56,6 +60,14 @@ class SelfContainedTask(FairseqTask):
         description = checkpoint.describe(kind, model.description())
         self.state.merge_state_dict({checkpoint.DESCRIPTION_KEY: description})
         return model
+
+    def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        iterator = super().get_batch_iterator(dataset, *args, **kwargs)
+        if dataset not in self.dataset_to_epoch_iter:
+            # It serves one epoch. Persistent workers would pile up until a garbage collection,
+            # which then stalls training for five seconds on each of them.
+            iterator.persistent_workers = False
+        return iterator
 
     def data_folder(self, split: str, epoch: int) -> str:
         """With DATA1:DATA2, training takes them in turn and validation reads the first."""

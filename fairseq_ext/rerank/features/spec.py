@@ -30,13 +30,20 @@ class Kind:
         return self.value == "MODEL"
 
 
+# The options that name a file, and what that is. Only DrNMT checkpoints have use for them.
+FILE_OPTIONS = {
+    "sentencepiece-model": "the model that split the training data",
+    "dictionary": "the dict.txt of the training data",
+    "pretrained-model": "the model.pt that training started from, if it has moved",
+}
 _TRANSLATION_OPTIONS = ("prompt", "source-lang", "target-lang", "tokenizer")
 KINDS = {
-    "reranker": Kind("MODEL"),
+    "reranker": Kind("MODEL", tuple(FILE_OPTIONS)),
     "mbr": Kind("chrf|bleu", ("aggregate", "tokenize")),
     "forward": Kind("MODEL", _TRANSLATION_OPTIONS, chunk=512),
     "channel": Kind("MODEL", _TRANSLATION_OPTIONS, chunk=512),
     "similarity": Kind("MODEL", ("prompt",)),
+    "normalized": Kind("LENPEN"),
     "column": Kind("FILE"),
     "guards": Kind("", parts=tuple(GUARDS)),
 }
@@ -74,6 +81,10 @@ class FeatureSpec:
 
     def __str__(self) -> str:
         return f"{self.kind}={self.value}" if self.value else self.kind
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {key: path for key, path in self.options.items() if key in FILE_OPTIONS and path}
 
     @property
     def columns(self) -> list[str]:
