@@ -50,6 +50,7 @@ class DrnmtModelConfig(FairseqDataclass):
     )
     num_joint_layers: int = _flag(1, "the layers in which they do so")
     joint_normalize_before: bool = _flag(False, "normalize the input of those layers")
+    no_fused_encoder: bool = _flag(False, "use the stock, padded layers of transformers")
 
     ffn_embed_dim: int = _scratch_flag(2048, "the width of the feed-forward layers")
     attention_heads: int = _scratch_flag(8, "the heads of each layer")
@@ -107,7 +108,8 @@ class DrnmtModel(BaseFairseqModel):
         self, flags: Flags, task: Any, stored: dict[str, Any] | None, upstreams: Weights | None
     ) -> None:
         network = _build_network(flags, task, stored, upstreams)
-        network.fuse()
+        if not flags["no_fused_encoder"]:
+            network.fuse()
         self.__dict__["network"] = network.train(self.training)  # Not as a child: see the class.
         add_upstream_modules(self, network, network.drnmt)
         task.layout = network.layout

@@ -14,6 +14,7 @@ from fairseq_ext import InputError, ScoringOptions
 from fairseq_ext.loading import load_reranker
 from fairseq_ext.models.discriminative_nmt_reranker import DrnmtModelConfig
 from fairseq_ext.nn.checkpoint import read_checkpoint
+from fairseq_ext.nn.fused_encoder import FusedEncoder
 from fairseq_ext.nn.network import TokenizedList
 from tests.drnmt.workspace import VALID
 from tests.support import FAMILIES, WORDS, save_tiny_encoder, tiny_model, tiny_tokenizer
@@ -187,3 +188,11 @@ def test_a_copy_of_the_model_computes_with_its_own_weights(build):
     average = copy.deepcopy(model)
     average.get_parameter("model.classifier.out_proj.bias").data += 1
     torch.testing.assert_close(scores(average), scores(model) + 1)
+
+
+def test_fused_layers_can_be_turned_off(build):
+    fused, stock = (build(model={"no_fused_encoder": off})[1].eval() for off in (False, True))
+    stock.load_state_dict(fused.state_dict())
+    assert isinstance(fused.network.encoder.encoder, FusedEncoder)
+    assert not isinstance(stock.network.encoder.encoder, FusedEncoder)
+    torch.testing.assert_close(scores(stock), scores(fused))
