@@ -19,7 +19,7 @@ command -v fairseq-ext >/dev/null || PATH=$root/.venv/bin:$PATH
 command -v fairseq-ext >/dev/null || fail "fairseq-ext is not installed. Run: make install"
 
 encoder=${ENCODER:-sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}
-epochs=${EPOCHS:-2}
+epochs=${EPOCHS:-1}
 tokenize=${METRIC_TOKENIZE:-13a}
 
 has() { [ -f "$data/$1" ] || [ -f "$data/$1.gz" ]; }
@@ -38,15 +38,15 @@ train() {
   echo "== Training the $1 reranker (log: $out/$1.log)"
   fairseq-train "$data" --user-dir "$root/fairseq_ext" --task nbest_reranking \
     --metric-tokenize "$tokenize" \
-    --criterion kl_divergence_reranking --target-dist-norm minmax --temperature 0.25 \
-    --optimizer adam --best-checkpoint-metric bleu --maximize-best-checkpoint-metric \
+    --criterion kl_divergence_reranking --target-dist-norm minmax --optimizer adam \
+    --best-checkpoint-metric bleu --maximize-best-checkpoint-metric \
     --save-dir "$out/$1" --no-epoch-checkpoints --log-format simple \
     --distributed-world-size 1 --num-workers 0 "${@:2}" |
     tee -a "$out/$1.log" |
     { grep --line-buffered -oE 'epoch [0-9]+: .* loss=[^,]+|loss [^|]+\| bleu .*nlists [0-9]+|WARNING.*' || true; }
 }
 
-train ngram --arch ngram_reranker --lr 0.001 --batch-size 64 --max-epoch 5 \
+train ngram --arch ngram_reranker --temperature 0.25 --lr 0.001 --batch-size 64 --max-epoch 5 \
   --log-interval 1000000
 
 lists=$(gzip -cdf "$(path train.src)" | wc -l)
@@ -55,7 +55,7 @@ bf16=$(python -c 'from fairseq_ext.nn.precision import fast_precisions, resolve_
 print("--bf16" if "bf16" in fast_precisions(resolve_device("auto")) else "")')
 # shellcheck disable=SC2086  # $bf16 is a flag or nothing.
 train neural --arch hf_reranker --hf-model "$encoder" --freeze-embeddings $bf16 \
-  --dropout 0 --lr 2e-4 --lr-scheduler polynomial_decay --clip-norm 1 \
+  --temperature 0.5 --lr 1e-4 --lr-scheduler polynomial_decay --clip-norm 1 \
   --warmup-updates $((updates / 10)) --total-num-update $updates \
   --batch-size 16 --max-epoch "$epochs" --log-interval $((updates / 8 + 1))
 
