@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The recipe's neural reranker on the first 2,000 training lists, to compare settings cheaply.
+# One epoch of a neural reranker on the first 2,000 training lists, to compare settings cheaply.
 #
 #   benchmarks/small_reranker.sh DATA OUT [FAIRSEQ_TRAIN_FLAG...]
 #

@@ -185,7 +185,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--part", choices=("scoring", "training"))
-    parser.add_argument("--encoder", nargs="+", default=ENCODERS)
+    parser.add_argument("--encoder", nargs="+", default=ENCODERS, help="the first is trained too")
     parser.add_argument("--lists", type=int, default=16, help="to score; a step trains on half")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     args = parser.parse_args()
@@ -202,7 +202,7 @@ def main():
             print(f"\nScoring {len(lists)} lists with {name} on {args.threads} threads")
             with tempfile.TemporaryDirectory() as folder:
                 scoring(network, tokenizer, lists, Path(folder))
-        if args.part != "scoring":
+        if args.part != "scoring" and name == args.encoder[0]:
             print(f"\nTraining on {len(lists[::2])} lists a step with {name}")
             training(network, tokenizer, lists[::2])
 
