@@ -109,7 +109,7 @@ def scoring(network, tokenizer, lists, folder):
         if scores[name] is not None:
             exact = centred(scores[f"ours, {encoding}, fp32"])
             noise = f"{np.linalg.norm(centred(scores[name]) - exact) / np.linalg.norm(exact):.0%}"
-        if name not in others:
+        if name not in others and not name.endswith("fp32"):  # There we may outrun torch.mm.
             layout = variant(network, encoding).layout
             tokens = sum(map(layout.count_tokens, layout.tokenize(lists)))
             share = f"{rate * tokens / hypotheses / limits[name.split()[-1]]:.0%}"

@@ -11,6 +11,7 @@ import time
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import sacrebleu
 import torch
 
@@ -37,23 +38,35 @@ def precision(args):
 
 
 def scaling(args):
+    """A shared machine's speed drifts, so whatever is compared takes turns every second or so."""
     scorer = load_reranker(args.model)
+    left, right = (torch.ones(rows, 384, dtype=torch.int8) for rows in (1024, 1536))
 
-    def seconds(lists):
+    def seconds(run, *arguments):
         start = time.perf_counter()
-        for first in range(0, len(lists), 256):  # As the commands do.
-            scorer.score(lists[first : first + 256])
+        run(*arguments)
         return time.perf_counter() - start
+
+    def yardstick():
+        for _ in range(40):
+            torch._int_mm(left, right.T)
 
     many, long = read(args.data, "train", 10_000), read(args.long_data, "test")
     short = read(args.data, "test", len(long))
-    seconds(short)
-    for lists in (many[::10], many):
-        print(f"{len(lists):,} lists: {1000 * seconds(lists) / len(lists):.2f} ms a list")
-    for lists in (short, long):
-        hypotheses = sum(len(nbest.hypotheses) for nbest in lists)
-        cost = 1000 * min(seconds(lists) for _ in range(3)) / hypotheses
-        print(f"{hypotheses / len(lists):.0f}-best: {cost:.3f} ms a hypothesis")
+    scorer.score(short[:50])
+    times = np.array(
+        [(seconds(scorer.score, many[first::100]), seconds(yardstick)) for first in range(100)]
+    )
+    few, every = times[:10].mean(0), times.mean(0)
+    print(f"ms a list: {10 * few[0]:.1f} over 1,000 lists, {10 * every[0]:.1f} over 10,000")
+    print(f"against a fixed product timed in between: {every[0] / every[1] * few[1] / few[0]:.2f}×")
+
+    costs = np.zeros(2)
+    for first in range(0, len(long), 20):
+        for index, lists in enumerate((short, long)):
+            hypotheses = sum(len(nbest.hypotheses) for nbest in lists)
+            costs[index] += seconds(scorer.score, lists[first : first + 20]) / hypotheses
+    print(f"a hypothesis of the longer lists costs {costs[1] / costs[0]:.2f}× as much")
 
 
 if __name__ == "__main__":
