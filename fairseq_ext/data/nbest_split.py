@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from fairseq_ext.data.split_files import file_key, find_file, require_file
 from fairseq_ext.errors import InputError
-from fairseq_ext.files import content_hash
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nbest.reading import NBestFile
 from fairseq_ext.rerank.metrics import with_target_scores
@@ -47,7 +47,7 @@ class NBestSplit:
     def key(self) -> tuple[object, ...]:
         """Equal only for files with equal content, read in the same way."""
         files = (self.nbest, self.source, self.scores, *self.references)
-        return (self.options, *(file and _hash(file) for file in files))
+        return (self.options, *(file and file_key(file) for file in files))
 
     def chunks(self, activity: str, *, needs_source: bool = False) -> Iterator[list[NBestList]]:
         """The lists that have hypotheses, a few at a time, under a progress bar."""
@@ -76,22 +76,7 @@ class NBestSplit:
         return [path for path in (self._find("ref"), *numbered) if path]
 
     def _find(self, extension: str) -> Path | None:
-        plain = Path(f"{self.stem}.{extension}")
-        found = [path for path in (plain, Path(f"{plain}.gz")) if path.exists()]
-        if len(found) == 2:
-            raise InputError(f"stands beside {plain.name}.gz", "Remove one of the two", path=plain)
-        return found[0] if found else None
+        return find_file(Path(f"{self.stem}.{extension}"))
 
     def _require(self, extension: str, content: str) -> Path:
-        if path := self._find(extension):
-            return path
-        raise InputError(
-            "no such file", f"Put {content} there, plain or as .gz", path=f"{self.stem}.{extension}"
-        )
-
-
-def _hash(path: Path) -> str:
-    try:
-        return content_hash(path)
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}", path=path) from None
+        return require_file(Path(f"{self.stem}.{extension}"), content)
