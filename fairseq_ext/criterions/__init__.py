@@ -1,3 +1,7 @@
 """fairseq criterions. Importing this registers them."""
 
-from fairseq_ext.criterions import kl_divergence_reranking, kl_divergence_rereanking  # noqa: F401
+from fairseq_ext.criterions import (  # noqa: F401
+    kl_divergence_reranking,
+    kl_divergence_rereanking,
+    mlm_nsp,  # noqa: F401
+)

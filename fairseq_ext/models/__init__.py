@@ -1,3 +1,8 @@
 """fairseq models. Importing this registers them."""
 
-from fairseq_ext.models import discriminative_nmt_reranker, hf_reranker, ngram_reranker  # noqa: F401
+from fairseq_ext.models import (  # noqa: F401
+    discriminative_nmt_reranker,
+    hf_bert,  # noqa: F401
+    hf_reranker,
+    ngram_reranker,
+)

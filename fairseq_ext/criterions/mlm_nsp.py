@@ -1,0 +1,93 @@
+"""The criterion `mlm_nsp` (BERT; Devlin, Chang, Lee and Toutanova, NAACL 2019)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from fairseq import utils
+from fairseq.criterions import FairseqCriterion, register_criterion
+from fairseq.dataclass import FairseqDataclass
+from fairseq.logging import metrics
+from torch import Tensor
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.nn.cross_entropy import cross_entropy
+
+_DIGITS = 4
+
+
+@dataclass
+class MlmNspConfig(FairseqDataclass):
+    """`--nsp-weight` belongs to the task, because it also decides what the sequences are."""
+
+
+@register_criterion("mlm_nsp", dataclass=MlmNspConfig)
+class MlmNspCriterion(FairseqCriterion):
+    def __init__(self, cfg: MlmNspConfig, task: Any) -> None:
+        super().__init__(task)
+        if not hasattr(task, "nsp_weight"):
+            raise InputError(
+                "--criterion mlm_nsp trains a masked LM", "Use --task bert_pretraining"
+            )
+        self.nsp_weight = task.nsp_weight
+
+    def forward(
+        self, model: Any, sample: dict[str, Any], reduce: bool = True
+    ) -> tuple[Tensor, int, dict[str, Any]]:
+        """fairseq divides an update's summed loss by one count, here that of the predictions.
+
+        So a batch's mean NSP loss is multiplied by the batch's number of predictions.
+        """
+        token_logits, sentence_logits = model(**sample["net_input"])
+        predictions, sequences = len(token_logits), len(sentence_logits)
+        loss, correct = cross_entropy(token_logits, sample["targets"])
+        log = {
+            "ntokens": sample["ntokens"],
+            "nsentences": sequences,
+            "sample_size": predictions,
+            "mlm_loss": loss.detach(),
+            "mlm_correct": correct,
+        }
+        if self.nsp_weight:
+            nsp_loss, correct = cross_entropy(sentence_logits, sample["next_sentence_labels"])
+            weighted = self.nsp_weight * nsp_loss
+            loss = loss + weighted * (predictions / sequences)
+            log |= {
+                "nsp_loss": nsp_loss.detach(),
+                "weighted_nsp_loss": weighted.detach(),
+                "nsp_correct": correct,
+            }
+        return loss, predictions, log
+
+    @classmethod
+    def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
+        """Each term is averaged over its own count, so batching does not change what is logged."""
+
+        def total(key: str) -> float:
+            return sum(float(log[key]) for log in logging_outputs)
+
+        def log_mean(name: str, value: float, count: float) -> None:
+            metrics.log_scalar(name, value / (count or 1), count, round=_DIGITS)
+
+        metrics.log_derived("loss", _loss, priority=5)
+        metrics.log_derived("ppl", _perplexity)
+        log_mean("mlm_loss", total("mlm_loss") / math.log(2), total("sample_size"))
+        log_mean("mlm_accuracy", total("mlm_correct"), total("sample_size"))
+        if "nsp_loss" in logging_outputs[0]:
+            pairs = total("nsentences")
+            log_mean("nsp_loss", total("nsp_loss") / math.log(2), pairs)
+            log_mean("nsp_accuracy", total("nsp_correct"), pairs)
+            log_mean("_weighted_nsp_loss", total("weighted_nsp_loss") / math.log(2), pairs)
+
+    @staticmethod
+    def logging_outputs_can_be_summed() -> bool:
+        return True
+
+
+def _loss(meters: Any) -> float:
+    terms = (meters[key].avg for key in ("mlm_loss", "_weighted_nsp_loss") if key in meters)
+    return round(sum(terms), _DIGITS)
+
+
+def _perplexity(meters: Any) -> float:
+    return utils.get_perplexity(meters["mlm_loss"].avg)

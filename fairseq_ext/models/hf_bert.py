@@ -1,0 +1,79 @@
+"""The model `hf_bert`."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Optional
+
+from fairseq.dataclass import FairseqDataclass
+from fairseq.models import BaseFairseqModel, register_model
+from torch import Tensor, nn
+
+from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.nn.encoder_layout import EncoderInput
+
+if TYPE_CHECKING:
+    from fairseq_ext.nn.masked_lm import MaskedLM
+
+
+@dataclass
+class HfBertConfig(FairseqDataclass):
+    hf_model: Optional[str] = field(
+        default=None,
+        metadata={"help": "a BERT, RoBERTa or XLM-R: a hub name, a folder or a checkpoint"},
+    )
+    random_init: bool = field(
+        default=False, metadata={"help": "take only the configuration and tokenizer of --hf-model"}
+    )
+    dropout: Optional[float] = field(
+        default=None, metadata={"help": "replaces the encoder's own dropout rates"}
+    )
+    freeze_embeddings: bool = field(
+        default=False, metadata={"help": "keep word and position embeddings as they are"}
+    )
+    no_fused_encoder: bool = field(
+        default=False, metadata={"help": "use the stock, padded layers of transformers"}
+    )
+
+
+@register_model("hf_bert", dataclass=HfBertConfig)
+class HfBertModel(BaseFairseqModel):
+    def __init__(self, network: "MaskedLM") -> None:
+        super().__init__()
+        self.network = network
+
+    @classmethod
+    def build_model(cls, cfg: HfBertConfig, task: Any) -> "HfBertModel":
+        if not hasattr(task, "nsp_weight"):
+            raise InputError("--arch hf_bert is a masked LM", "Use --task bert_pretraining")
+        check_range("--dropout", cfg.dropout or 0, 0, 1)
+        return task.build_described_model(
+            "hf_bert", lambda stored: cls(_build_network(cfg, stored, task.nsp_weight > 0))
+        )
+
+    def description(self) -> dict[str, Any]:
+        return self.network.description()
+
+    def forward(self, inputs: EncoderInput, masked: Tensor) -> tuple[Tensor, Tensor]:
+        return self.network(inputs, masked)
+
+
+def _build_network(cfg: HfBertConfig, stored: dict[str, Any] | None, pairs: bool) -> "MaskedLM":
+    # Importing transformers takes seconds, which runs of other models are spared.
+    from fairseq_ext.nn.fused_encoder import fuse_encoder
+    from fairseq_ext.nn.masked_lm import MaskedLM
+
+    if stored is not None:
+        network = MaskedLM.from_description(stored)
+    elif cfg.hf_model:
+        network = MaskedLM.from_pretrained(cfg.hf_model, random_weights=cfg.random_init)
+    else:
+        raise InputError("hf_bert needs a model to start from", "Give --hf-model NAME_OR_FOLDER")
+
+    if not pairs:
+        network.freeze_next_sentence_head()
+    if cfg.freeze_embeddings:
+        embeddings = network.model.base_model.embeddings.requires_grad_(False)
+        embeddings.token_type_embeddings.requires_grad_(True)
+    for module in network.modules():
+        if isinstance(module, nn.Dropout) and cfg.dropout is not None:
+            module.p = cfg.dropout
+    return network if cfg.no_fused_encoder else fuse_encoder(network)

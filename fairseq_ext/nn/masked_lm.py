@@ -1,0 +1,157 @@
+"""A BERT, RoBERTa or XLM-R with the heads for masked tokens and for the next sentence."""
+
+import json
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from transformers import AutoConfig, BertForPreTraining, RobertaForMaskedLM, XLMRobertaForMaskedLM
+from transformers.initialization import no_init_weights
+from transformers.models.bert.modeling_bert import BertPooler
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.files import StrPath
+from fairseq_ext.nn import export, pretrained
+from fairseq_ext.nn.checkpoint import (
+    check_weights,
+    checkpoint_description,
+    describe,
+    read_checkpoint,
+)
+from fairseq_ext.nn.encoder_layout import EncoderInput, PairTemplate
+from fairseq_ext.nn.fused_encoder import check_encoder_config, encode_packed
+from fairseq_ext.nn.masking import MaskingVocabulary
+
+KIND = "hf_bert"
+
+
+class _NextSentenceHead:
+    """BERT's head, for models that were published without one."""
+
+    def __init__(self: Any, config: Any) -> None:
+        super().__init__(config)  # type: ignore[call-arg]
+        self.base_model.pooler = BertPooler(config)
+        self.seq_relationship = nn.Linear(config.hidden_size, 2)
+        self.post_init()
+
+
+class _RobertaForPreTraining(_NextSentenceHead, RobertaForMaskedLM):
+    pass
+
+
+class _XLMRobertaForPreTraining(_NextSentenceHead, XLMRobertaForMaskedLM):
+    pass
+
+
+# For each model type, the class that trains and the stock class that loads an export.
+_CLASSES = {
+    "bert": (BertForPreTraining, "BertForPreTraining"),
+    "roberta": (_RobertaForPreTraining, "RobertaForMaskedLM"),
+    "xlm-roberta": (_XLMRobertaForPreTraining, "XLMRobertaForMaskedLM"),
+}
+
+
+class MaskedLM(nn.Module):
+    def __init__(
+        self,
+        model: Any,
+        files: dict[str, str],
+        template: PairTemplate,
+        vocabulary: MaskingVocabulary,
+    ) -> None:
+        super().__init__()
+        self.model, self.files, self.template, self.vocabulary = model, files, template, vocabulary
+        config = model.config
+        self.first_position = 0 if config.model_type == "bert" else config.pad_token_id + 1
+        self.max_positions = config.max_position_embeddings - self.first_position
+        head = self._heads()[0]
+        if head.bias is not head.decoder.bias:  # Untied models never use it, which breaks DDP.
+            head.bias.requires_grad_(False)
+
+    @classmethod
+    def from_pretrained(cls, name: str, *, random_weights: bool = False) -> "MaskedLM":
+        """`name` is a hub name, a folder or a checkpoint of `fairseq-train`."""
+        if Path(name).is_file():
+            with tempfile.TemporaryDirectory() as folder:
+                cls.from_checkpoint(name).export(folder)
+                return cls.from_pretrained(folder, random_weights=random_weights)
+        config, tokenizer = pretrained.load_config(name), pretrained.load_tokenizer(name)
+        check_encoder_config(config, name)
+        template, vocabulary = PairTemplate.of(tokenizer), MaskingVocabulary.of(tokenizer)
+        if vocabulary.size > config.vocab_size:
+            raise InputError(
+                f"the tokenizer has {vocabulary.size} tokens and the model {config.vocab_size}",
+                "Use the tokenizer that belongs to the model, or raise vocab_size in config.json",
+                path=name,
+            )
+        model_class, stock_name = _CLASSES[config.model_type]
+        if random_weights:
+            model = model_class._from_config(
+                config, dtype=torch.float32, attn_implementation="sdpa"
+            )
+        else:
+            model = pretrained.load_model(model_class, name, attn_implementation="sdpa")
+        model.config.architectures = [stock_name]
+        return cls(model, pretrained.model_files(model.config, tokenizer), template, vocabulary)
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any]) -> "MaskedLM":
+        """With weights that are yet to be loaded."""
+        settings, files = description["settings"], description["files"]
+        config = AutoConfig.for_model(**json.loads(files["config.json"]))
+        with no_init_weights():
+            model = _CLASSES[config.model_type][0]._from_config(
+                config, dtype=torch.float32, attn_implementation="sdpa"
+            )
+        model.tie_weights()  # Skipped along with the initialisation.
+        template = PairTemplate(**settings["template"])
+        return cls(model, files, template, MaskingVocabulary(**settings["vocabulary"]))
+
+    @classmethod
+    def from_checkpoint(cls, path: StrPath) -> "MaskedLM":
+        state = read_checkpoint(path)
+        network = cls.from_description(checkpoint_description(state, path, KIND))
+        weights = {k.removeprefix("network."): v for k, v in state["model"].items()}
+        check_weights(network, weights, path)
+        network.load_state_dict(weights)
+        return network
+
+    def description(self) -> dict[str, Any]:
+        settings = {"template": asdict(self.template), "vocabulary": asdict(self.vocabulary)}
+        return {"settings": settings, "files": self.files}
+
+    def export(self, folder: StrPath) -> None:
+        """A tied weight is stored once, under the name that transformers ties the other to."""
+        weights = {name: weight.detach() for name, weight in self.model.named_parameters()}
+        with export.new_folder(folder) as draft:
+            save_file(weights, draft / export.ENCODER_FILE, metadata={"format": "pt"})
+            export.write_description(draft, describe(KIND, self.description()))
+
+    def freeze_next_sentence_head(self) -> None:
+        """For plain MLM: DDP refuses weights that get no gradient."""
+        self.model.base_model.pooler.requires_grad_(False)
+        self._heads()[1].requires_grad_(False)
+
+    def forward(self, inputs: EncoderInput, masked: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits: [masked, vocabulary] for the tokens that `masked` indexes, and [sequences, 2]."""
+        encoder, device = self.model.base_model, self.model.device
+        embedded = encoder.embeddings(
+            input_ids=inputs.tokens.to(device)[None],
+            token_type_ids=inputs.segments.to(device)[None],
+            position_ids=inputs.positions.to(device)[None],
+        )
+        states = encode_packed(encoder.encoder, embedded[0], inputs.packing)  # [tokens, width]
+        firsts = states.index_select(0, torch.from_numpy(inputs.packing.starts).to(device))
+        token_head, sentence_head = self._heads()
+        return token_head(states.index_select(0, masked)), sentence_head(
+            encoder.pooler(firsts[:, None])
+        )
+
+    def _heads(self) -> tuple[nn.Module, nn.Module]:
+        if self.model.config.model_type == "bert":
+            return self.model.cls.predictions, self.model.cls.seq_relationship
+        return self.model.lm_head, self.model.seq_relationship
