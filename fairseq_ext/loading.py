@@ -65,6 +65,14 @@ def load_network(path: StrPath, files: Files = None) -> RerankerNetwork:
 
 
 def export_model(checkpoint: StrPath, folder: StrPath, files: Files = None) -> None:
+    if Path(checkpoint).is_file():
+        state = read_checkpoint(checkpoint)
+        kind = checkpoint_description(state, checkpoint, *RERANKER_KINDS, "hf_bert")["kind"]
+        if kind == "hf_bert":
+            from fairseq_ext.nn.masked_lm import MaskedLM
+
+            MaskedLM.from_checkpoint(checkpoint).export(folder)
+            return
     export.write_reranker(folder, *_read_reranker(checkpoint, files))
 
 

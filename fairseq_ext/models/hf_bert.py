@@ -59,12 +59,13 @@ class HfBertModel(BaseFairseqModel):
 def _build_network(cfg: HfBertConfig, stored: dict[str, Any] | None, pairs: bool) -> "MaskedLM":
     # Importing transformers takes seconds, which runs of other models are spared.
     from fairseq_ext.nn.fused_encoder import fuse_encoder
-    from fairseq_ext.nn.masked_lm import MaskedLM
+    from fairseq_ext.nn.masked_lm import MaskedLM, pretrained_name
 
     if stored is not None:
         network = MaskedLM.from_description(stored)
     elif cfg.hf_model:
-        network = MaskedLM.from_pretrained(cfg.hf_model, random_weights=cfg.random_init)
+        with pretrained_name(cfg.hf_model) as name:
+            network = MaskedLM.from_pretrained(name, random_weights=cfg.random_init)
     else:
         raise InputError("hf_bert needs a model to start from", "Give --hf-model NAME_OR_FOLDER")
 

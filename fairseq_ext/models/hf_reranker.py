@@ -18,7 +18,10 @@ RepresentationChoice: Any = ChoiceEnum(["sum", "head", "meanpool", "maxpool"])
 @dataclass
 class HfRerankerConfig(FairseqDataclass):
     hf_model: Optional[str] = field(
-        default=None, metadata={"help": "a BERT, RoBERTa or XLM-R encoder: a hub name or a folder"}
+        default=None,
+        metadata={
+            "help": "a BERT, RoBERTa or XLM-R: a hub name, a folder or an hf_bert checkpoint"
+        },
     )
     encoding: EncodingChoice = field(
         default="tree",
@@ -54,6 +57,7 @@ class HfRerankerModel(RerankerModel):
     def build_network(cls, cfg: HfRerankerConfig, stored: dict[str, Any] | None) -> RerankerNetwork:
         # Importing transformers takes seconds, which runs of other models are spared.
         from fairseq_ext.nn.encoder_reranker import EncoderReranker, EncoderSettings
+        from fairseq_ext.nn.masked_lm import pretrained_name
 
         check_range("--joint-layers", cfg.joint_layers, 0)
         check_range("--dropout", cfg.dropout or 0, 0, 1)
@@ -69,7 +73,8 @@ class HfRerankerModel(RerankerModel):
             wanted = {**stored, "settings": {**stored["settings"], **asdict(settings)}}
             network = EncoderReranker.from_description(wanted)
         elif cfg.hf_model:
-            network = EncoderReranker.from_pretrained(cfg.hf_model, settings)
+            with pretrained_name(cfg.hf_model) as name:
+                network = EncoderReranker.from_pretrained(name, settings)
         else:
             raise InputError("hf_reranker needs an encoder", "Give --hf-model NAME_OR_FOLDER")
 

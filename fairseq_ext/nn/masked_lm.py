@@ -2,6 +2,8 @@
 
 import json
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -74,11 +76,6 @@ class MaskedLM(nn.Module):
 
     @classmethod
     def from_pretrained(cls, name: str, *, random_weights: bool = False) -> "MaskedLM":
-        """`name` is a hub name, a folder or a checkpoint of `fairseq-train`."""
-        if Path(name).is_file():
-            with tempfile.TemporaryDirectory() as folder:
-                cls.from_checkpoint(name).export(folder)
-                return cls.from_pretrained(folder, random_weights=random_weights)
         config, tokenizer = pretrained.load_config(name), pretrained.load_tokenizer(name)
         check_encoder_config(config, name)
         template, vocabulary = PairTemplate.of(tokenizer), MaskingVocabulary.of(tokenizer)
@@ -155,3 +152,14 @@ class MaskedLM(nn.Module):
         if self.model.config.model_type == "bert":
             return self.model.cls.predictions, self.model.cls.seq_relationship
         return self.model.lm_head, self.model.seq_relationship
+
+
+@contextmanager
+def pretrained_name(name: str) -> Iterator[str]:
+    """A name that transformers can load: a checkpoint is exported for the time being."""
+    if not Path(name).is_file():
+        yield name
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        MaskedLM.from_checkpoint(name).export(folder)
+        yield folder

@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Train a BERT on masked tokens and next sentences, and export it for transformers.
+#
+#   examples/bert_pretraining/run.sh DATA OUT [pretrained|random] [FAIRSEQ_TRAIN_FLAG...]
+#
+# DATA holds train.txt and valid.txt, plain or gzipped: a sentence per line, and a blank line
+# between documents. The result is the folder OUT/model. Run it again with the same OUT to go on
+# after an interruption.
+#
+# Settings, as environment variables: ENCODER (a hub name or folder), UPDATES, LR.
+set -euo pipefail
+
+fail() { echo "error: $*" >&2; exit 1; }
+usage="usage: $0 DATA OUT [pretrained|random] [FAIRSEQ_TRAIN_FLAG...]"
+[ $# -ge 2 ] || fail "$usage"
+data=$1 out=$2
+here=$(cd "$(dirname "$0")" && pwd)
+root=$(cd "$here/../.." && pwd)
+command -v fairseq-ext >/dev/null || PATH=$root/.venv/bin:$PATH
+command -v fairseq-ext >/dev/null || fail "fairseq-ext is not installed. Run: make install"
+[ ! -e "$out/model" ] || fail "$out/model exists already. Give another OUT, or remove it"
+
+flags=(--hf-model "${ENCODER:-google/bert_uncased_L-2_H-128_A-2}")
+case ${3:-pretrained} in
+  pretrained) updates=${UPDATES:-800} lr=${LR:-3e-4} ;;
+  random) updates=${UPDATES:-3000} lr=${LR:-2e-3} flags+=(--random-init) ;;
+  *) fail "$usage" ;;
+esac
+if python -c 'from fairseq_ext.nn.precision import fast_precisions, resolve_device
+raise SystemExit("bf16" not in fast_precisions(resolve_device("auto")))'; then flags+=(--bf16); fi
+flags+=("${@:4}")
+mkdir -p "$out"
+
+# train NAME FLAG...: the whole log goes to OUT/NAME.log, and its progress lines to the screen.
+train() {
+  fairseq-train "$data" --user-dir "$root/fairseq_ext" --task bert_pretraining --arch hf_bert \
+    --criterion mlm_nsp --max-positions 64 --batch-size 32 \
+    --optimizer adam --adam-betas '(0.9, 0.98)' --adam-eps 1e-6 --weight-decay 0.01 --clip-norm 1 \
+    --save-dir "$out/$1" --no-epoch-checkpoints --log-format simple \
+    --distributed-world-size 1 --num-workers 0 "${flags[@]}" "${@:2}" |
+    tee -a "$out/$1.log" |
+    { grep --line-buffered -oE "epoch [0-9]+: .* num_updates=[0-9]+|'valid' .* ppl [^ ]+|WARNING.*" || true; }
+}
+
+echo "== Before training (losses are in bits)"
+train start --lr 0 --max-update 1 --no-save
+
+echo "== Training for $updates updates (log: $out/training.log)"
+train training --lr "$lr" --lr-scheduler polynomial_decay --warmup-updates $((updates / 10)) \
+  --total-num-update "$updates" --max-update "$updates" --log-interval $((updates / 10 + 1)) \
+  --validate-after-updates "$updates"
+
+fairseq-ext export "$out/training/checkpoint_last.pt" "$out/model"
+echo "== Baselines without context, on the same validation masks"
+python "$here/unigram.py" "$out/training/checkpoint_last.pt"
+echo "== Done. Use $out/model with transformers, or as the --hf-model of a reranker"
