@@ -123,7 +123,8 @@ class MaskedLM(nn.Module):
 
     def export(self, folder: StrPath) -> None:
         """A tied weight is stored once, under the name that transformers ties the other to."""
-        weights = {name: weight.detach() for name, weight in self.model.named_parameters()}
+        tied = self.model.all_tied_weights_keys
+        weights = {k: v for k, v in self.model.state_dict().items() if k not in tied}
         with export.new_folder(folder) as draft:
             save_file(weights, draft / export.ENCODER_FILE, metadata={"format": "pt"})
             export.write_description(draft, describe(KIND, self.description()))

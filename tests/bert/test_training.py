@@ -16,11 +16,11 @@ from fairseq_ext.loading import load_reranker
 from fairseq_ext.models.hf_reranker import HfRerankerConfig, HfRerankerModel
 from fairseq_ext.nn.checkpoint import read_checkpoint
 from tests.bert.corpus import PRETRAINING, configure, next_sentence_labels, padded, set_up
-from tests.support import finish, logged, start_training
+from tests.support import WORDS, finish, logged, save_tiny_encoder, start_training
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 ADAM = "--optimizer adam --lr 0.003 --batch-size 16 --max-positions 24"
-SGD = "--optimizer sgd --lr 1 --dropout 0 --max-tokens 100 --max-positions 24 --nsp-weight 0.5"
+SGD = "--optimizer sgd --lr 1 --dropout 0 --batch-size 4 --mask-prob 0.4 --nsp-weight 0.5"
 LAST = "checkpoint_last.pt"
 
 
@@ -38,15 +38,18 @@ def weights(folder):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory, text_folder, bert_folder):
+def run(tmp_path_factory, text_folder):
     folder = tmp_path_factory.mktemp("run")
-    flags = [*PRETRAINING, *ADAM.split(), "--hf-model", bert_folder, "--save-dir", folder]
-    return folder, finish(start_training(text_folder, *flags, "--max-update", 60))
+    model = save_tiny_encoder(folder / "model", initializer_range=0.05)
+    flags = [*PRETRAINING, *ADAM.split(), "--hf-model", model, "--save-dir", folder]
+    flags += "--random-init --dropout 0 --mask-prob 0.3 --validate-interval 10".split()
+    flags += "--save-interval 10 --max-update 160".split()
+    return folder, finish(start_training(text_folder, *flags))
 
 
 def test_training_learns_from_context(run):
     records = logged(run[1], "valid")
-    assert records[-1]["mlm_loss"] < min(records[0]["mlm_loss"], math.log2(24)) - 0.3
+    assert records[-1]["mlm_loss"] < math.log2(len(WORDS)) - 1
     assert {"nsp_loss", "nsp_accuracy", "mlm_accuracy", "ppl"} < set(records[-1])
     assert records[-1]["best_loss"] == min(record["loss"] for record in records)
 
@@ -64,9 +67,9 @@ def test_a_run_resumed_without_its_model_equals_an_unbroken_one(tmp_path, text_f
 def test_an_update_of_two_batches_follows_the_documented_formula(
     tmp_path, text_folder, bert_folder
 ):
-    flags = [*PRETRAINING, *SGD.split(), "--hf-model", bert_folder, "--max-update", 1]
+    flags = [*PRETRAINING, *SGD.split(), "--hf-model", bert_folder, "--max-positions", 24]
     flags += (
-        "--cpu --distributed-backend gloo --ddp-backend legacy_ddp --distributed-no-spawn "
+        "--max-update 1 --cpu --distributed-backend gloo --ddp-backend legacy_ddp --distributed-no-spawn "
         f"--distributed-world-size 2 --distributed-init-method file://{tmp_path}/store"
     ).split()
     ranks = [
@@ -78,8 +81,8 @@ def test_an_update_of_two_batches_follows_the_documented_formula(
         text_folder, bert_folder, tmp_path / "one", f"{SGD} --update-freq 2 --max-update 1"
     )
 
-    run = set_up(text_folder, bert_folder)
-    order = run.task.get_batch_iterator(run.train, max_tokens=100).ordered_batches(1, False, True)
+    run = set_up(text_folder, bert_folder, SGD)
+    order = run.task.get_batch_iterator(run.train, max_sentences=4).ordered_batches(1, False, True)
     stock = BertForPreTraining.from_pretrained(bert_folder)
 
     def losses(sequences):
@@ -110,13 +113,14 @@ def test_embeddings_stay_tied_in_half_precision(tmp_path, text_folder, bert_fold
     before = before["cls.predictions.decoder.weight"].clone()
     after = train_here(text_folder, bert_folder, tmp_path, f"{flags} 4")
     embeddings = after["bert.embeddings.word_embeddings.weight"]
-    assert embeddings.element_size() == 2 and not torch.equal(embeddings, before)
+    rounded = embeddings.bfloat16() if precision == "--bf16" else embeddings.half()
+    assert torch.equal(embeddings, rounded.float()) and not torch.equal(embeddings, before)
     assert torch.equal(embeddings, after["cls.predictions.decoder.weight"])
 
     assert main(["export", str(tmp_path / LAST), str(tmp_path / "export")]) == 0
     stock = BertForPreTraining.from_pretrained(tmp_path / "export")
     assert stock.cls.predictions.decoder.weight is stock.bert.embeddings.word_embeddings.weight
-    torch.testing.assert_close(dict(stock.state_dict()), {k: v.float() for k, v in after.items()})
+    torch.testing.assert_close(dict(stock.state_dict()), after)
 
 
 def test_a_checkpoint_or_its_export_starts_a_reranker_or_more_training(run, tmp_path, text_folder):

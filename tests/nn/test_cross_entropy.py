@@ -23,7 +23,9 @@ def test_loss_and_gradient_equal_torchs(monkeypatch, device, dtype, rows, classe
     expected = F.cross_entropy(logits.float(), targets, reduction="sum")
     torch.testing.assert_close(loss, expected)
     torch.testing.assert_close(*(torch.autograd.grad(8 * x, logits) for x in (loss, expected)))
-    assert correct == (logits.argmax(dim=1) == targets).sum()
+    best = logits.topk(2)
+    is_clear = best.values[:, 0] > best.values[:, 1]
+    assert correct == (is_clear & (best.indices[:, 0] == targets)).sum()
 
 
 def test_class_0_counts_and_a_tie_is_no_success():
