@@ -122,5 +122,5 @@ def test_blocks_hold_each_token_once_and_keep_to_a_document(seed):
     corpus, document = corpus_of(random_documents(seed, 9, 45, 30))
     start, end = draw_blocks(corpus, 20, random.Random(seed)).T[:2]
     assert [0, *end] == [*start, len(document)]
-    assert 0 < (end - start).min() and (end - start).max() <= 20
+    assert (end - start).min() > 0 and (end - start).max() <= 20
     assert np.array_equal(document[start], document[end - 1])

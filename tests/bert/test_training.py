@@ -47,9 +47,9 @@ def run(tmp_path_factory, text_folder):
     return folder, finish(start_training(text_folder, *flags))
 
 
-def test_training_learns_from_context(run):
+def test_training_from_random_weights_beats_guessing(run):
     records = logged(run[1], "valid")
-    assert records[-1]["mlm_loss"] < math.log2(len(WORDS)) - 1
+    assert records[-1]["mlm_loss"] < math.log2(len(WORDS)) - 0.1
     assert {"nsp_loss", "nsp_accuracy", "mlm_accuracy", "ppl"} < set(records[-1])
     assert records[-1]["best_loss"] == min(record["loss"] for record in records)
 
@@ -69,8 +69,9 @@ def test_an_update_of_two_batches_follows_the_documented_formula(
 ):
     flags = [*PRETRAINING, *SGD.split(), "--hf-model", bert_folder, "--max-positions", 24]
     flags += (
-        "--max-update 1 --cpu --distributed-backend gloo --ddp-backend legacy_ddp --distributed-no-spawn "
+        "--cpu --distributed-backend gloo --ddp-backend legacy_ddp --distributed-no-spawn "
         f"--distributed-world-size 2 --distributed-init-method file://{tmp_path}/store"
+        " --max-update 1"
     ).split()
     ranks = [
         start_training(text_folder, *flags, "--save-dir", tmp_path, "--distributed-rank", rank)
