@@ -22,7 +22,7 @@ command -v fairseq-ext >/dev/null || fail "fairseq-ext is not installed. Run: ma
 
 flags=(--hf-model "${ENCODER:-google/bert_uncased_L-2_H-128_A-2}")
 case ${3:-pretrained} in
-  pretrained) updates=${UPDATES:-800} lr=${LR:-3e-4} ;;
+  pretrained) updates=${UPDATES:-600} lr=${LR:-3e-4} ;;
   random) updates=${UPDATES:-3000} lr=${LR:-2e-3} flags+=(--random-init) ;;
   *) fail "$usage" ;;
 esac
