@@ -3,6 +3,7 @@
 python examples/bert_pretraining/unigram.py CHECKPOINT
 """
 
+import logging
 import sys
 
 import numpy as np
@@ -15,6 +16,7 @@ CHUNK_TOKENS = 10_000_000
 
 
 def main(checkpoint):
+    logging.disable(logging.INFO)
     fairseq_ext.register()
     _, _, task = checkpoint_utils.load_model_ensemble_and_task([checkpoint])
     for split in ("train", "valid"):

@@ -149,7 +149,7 @@ class MaskedLM(nn.Module):
             encoder.pooler(firsts[:, None])
         )
 
-    def _heads(self) -> tuple[nn.Module, nn.Module]:
+    def _heads(self) -> tuple[Any, Any]:
         if self.model.config.model_type == "bert":
             return self.model.cls.predictions, self.model.cls.seq_relationship
         return self.model.lm_head, self.model.seq_relationship
