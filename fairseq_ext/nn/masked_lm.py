@@ -145,9 +145,8 @@ class MaskedLM(nn.Module):
         states = encode_packed(encoder.encoder, embedded[0], inputs.packing)  # [tokens, width]
         firsts = states.index_select(0, torch.from_numpy(inputs.packing.starts).to(device))
         token_head, sentence_head = self._heads()
-        return token_head(states.index_select(0, masked)), sentence_head(
-            encoder.pooler(firsts[:, None])
-        )
+        pooled = encoder.pooler(firsts[:, None])
+        return token_head(states.index_select(0, masked)), sentence_head(pooled)
 
     def _heads(self) -> tuple[Any, Any]:
         if self.model.config.model_type == "bert":
