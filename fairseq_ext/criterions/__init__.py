@@ -3,5 +3,5 @@
 from fairseq_ext.criterions import (  # noqa: F401
     kl_divergence_reranking,
     kl_divergence_rereanking,
-    mlm_nsp,  # noqa: F401
+    mlm_nsp,
 )

@@ -2,7 +2,7 @@
 
 from fairseq_ext.models import (  # noqa: F401
     discriminative_nmt_reranker,
-    hf_bert,  # noqa: F401
+    hf_bert,
     hf_reranker,
     ngram_reranker,
 )

@@ -15,6 +15,8 @@ from fairseq_ext.nn.fused_encoder import (
     FusedEncoder,
     check_encoder_config,
     encode_packed,
+    encode_tokens,
+    first_position,
     fuse_encoder,
 )
 from fairseq_ext.nn.network import RerankerNetwork
@@ -67,8 +69,8 @@ class EncoderReranker(RerankerNetwork):
 
     def build_layout(self) -> EncoderLayout:
         config, template, settings = self.encoder.config, self.template, self.settings
-        first_position = 0 if config.model_type == "bert" else config.pad_token_id + 1
-        max_positions = min(settings.max_positions, config.max_position_embeddings - first_position)
+        first = first_position(config)
+        max_positions = min(settings.max_positions, config.max_position_embeddings - first)
         if max_positions < len(template) + 2:
             raise InputError(
                 f"{max_positions} positions leave no room for text", "Raise --max-positions"
@@ -78,7 +80,7 @@ class EncoderReranker(RerankerNetwork):
             template,
             tree=settings.encoding == "tree",
             max_positions=max_positions,
-            first_position=first_position,
+            first_position=first,
         )
 
     @classmethod
@@ -158,13 +160,7 @@ class EncoderReranker(RerankerNetwork):
 
     def encode(self, inputs: EncoderInput) -> Tensor:
         """[tokens, width]"""
-        device = self.head.dense.weight.device
-        embedded = self.encoder.embeddings(
-            input_ids=inputs.tokens.to(device)[None],
-            token_type_ids=inputs.segments.to(device)[None],
-            position_ids=inputs.positions.to(device)[None],
-        )
-        return encode_packed(self.encoder.encoder, embedded[0], inputs.packing)
+        return encode_tokens(self.encoder, inputs)
 
 
 def _joint_layers(encoder: Any, count: int, width: int) -> nn.Module | None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.nn.encoder_layout import EncoderInput
 from fairseq_ext.nn.fused_layer import fused_layer
 from fairseq_ext.nn.packing import Blocks, Packing, round_up_rows, take
 
@@ -97,6 +98,22 @@ def check_encoder_config(config: Any, name: str) -> None:
         raise InputError(f"{name} is a {config.model_type} model, which is not supported", remedy)
     if config.is_decoder:
         raise InputError(f"{name} is set up as a decoder, which is not supported", remedy)
+
+
+def first_position(config: Any) -> int:
+    """RoBERTa and XLM-R number their positions from after the padding id."""
+    return 0 if config.model_type == "bert" else config.pad_token_id + 1
+
+
+def encode_tokens(encoder: nn.Module, inputs: EncoderInput) -> Tensor:
+    """Run a whole encoder, embeddings included: [tokens, width]"""
+    device = encoder.embeddings.LayerNorm.weight.device
+    embedded = encoder.embeddings(
+        input_ids=inputs.tokens.to(device)[None],
+        token_type_ids=inputs.segments.to(device)[None],
+        position_ids=inputs.positions.to(device)[None],
+    )
+    return encode_packed(encoder.encoder, embedded[0], inputs.packing)
 
 
 def encode_packed(stack: Any, hidden: Tensor, packing: Packing) -> Tensor:

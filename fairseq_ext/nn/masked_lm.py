@@ -25,7 +25,7 @@ from fairseq_ext.nn.checkpoint import (
     read_checkpoint,
 )
 from fairseq_ext.nn.encoder_layout import EncoderInput, PairTemplate
-from fairseq_ext.nn.fused_encoder import check_encoder_config, encode_packed
+from fairseq_ext.nn.fused_encoder import check_encoder_config, encode_tokens, first_position
 from fairseq_ext.nn.masking import MaskingVocabulary
 
 KIND = "hf_bert"
@@ -68,7 +68,7 @@ class MaskedLM(nn.Module):
         super().__init__()
         self.model, self.files, self.template, self.vocabulary = model, files, template, vocabulary
         config = model.config
-        self.first_position = 0 if config.model_type == "bert" else config.pad_token_id + 1
+        self.first_position = first_position(config)
         self.max_positions = config.max_position_embeddings - self.first_position
         head = self._heads()[0]
         if head.bias is not head.decoder.bias:  # Untied models never use it, which breaks DDP.
@@ -136,14 +136,9 @@ class MaskedLM(nn.Module):
 
     def forward(self, inputs: EncoderInput, masked: Tensor) -> tuple[Tensor, Tensor]:
         """Logits: [masked, vocabulary] for the tokens that `masked` indexes, and [sequences, 2]."""
-        encoder, device = self.model.base_model, self.model.device
-        embedded = encoder.embeddings(
-            input_ids=inputs.tokens.to(device)[None],
-            token_type_ids=inputs.segments.to(device)[None],
-            position_ids=inputs.positions.to(device)[None],
-        )
-        states = encode_packed(encoder.encoder, embedded[0], inputs.packing)  # [tokens, width]
-        firsts = states.index_select(0, torch.from_numpy(inputs.packing.starts).to(device))
+        encoder = self.model.base_model
+        states = encode_tokens(encoder, inputs)  # [tokens, width]
+        firsts = states.index_select(0, torch.from_numpy(inputs.packing.starts).to(states.device))
         token_head, sentence_head = self._heads()
         pooled = encoder.pooler(firsts[:, None])
         return token_head(states.index_select(0, masked)), sentence_head(pooled)

@@ -1,7 +1,7 @@
 """fairseq tasks. Importing this registers them."""
 
 from fairseq_ext.tasks import (  # noqa: F401
-    bert_pretraining,  # noqa: F401
+    bert_pretraining,
     discriminative_reranking_nmt,
     nbest_reranking,
 )
