@@ -105,9 +105,9 @@ def first_position(config: Any) -> int:
     return 0 if config.model_type == "bert" else config.pad_token_id + 1
 
 
-def encode_tokens(encoder: nn.Module, inputs: EncoderInput) -> Tensor:
+def encode_tokens(encoder: Any, inputs: EncoderInput) -> Tensor:
     """Run a whole encoder, embeddings included: [tokens, width]"""
-    device = encoder.embeddings.LayerNorm.weight.device
+    device = encoder.embeddings.word_embeddings.weight.device
     embedded = encoder.embeddings(
         input_ids=inputs.tokens.to(device)[None],
         token_type_ids=inputs.segments.to(device)[None],
