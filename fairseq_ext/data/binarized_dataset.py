@@ -36,7 +36,7 @@ class BinarizedDataset(ListDataset):
         too_long = (pairs > layout.max_text_tokens) | (sides > layout.max_side_tokens).any(axis=0)
         self.truncated_lists = int(too_long.any(axis=1).sum())
         pairs = np.minimum(pairs, layout.max_text_tokens) + len(layout.template)
-        self.token_counts, self.padded_counts = pairs.sum(axis=1), pairs.max(axis=1) * beam
+        self.sizes, self.padded_counts = pairs.sum(axis=1), pairs.max(axis=1) * beam
 
     def _lengths(self, part: BinarizedSplit) -> np.ndarray:
         hypotheses = np.asarray(part.hypotheses.sizes, dtype=np.int32) - 1

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from fairseq.data import FairseqDataset
 
+from fairseq_ext.data.packed_dataset import PackedDataset
 from fairseq_ext.data.sentence_pairs import draw_blocks, draw_pairs
 from fairseq_ext.data.text_corpus import TextCorpus
 from fairseq_ext.nn.encoder_layout import EncoderInput, PairTemplate
 from fairseq_ext.nn.masking import Masking
-from fairseq_ext.nn.packing import Packing, batch_by_tokens
+from fairseq_ext.nn.packing import Packing
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class MaskedSequence:
 
 
 @dataclass(eq=False)
-class MaskedDataset(FairseqDataset):
+class MaskedDataset(PackedDataset):
     corpus: TextCorpus
     template: PairTemplate
     masking: Masking
@@ -47,7 +47,7 @@ class MaskedDataset(FairseqDataset):
         return draw(self.corpus, self.max_positions - self._special_count, rng)
 
     @cached_property
-    def sizes(self) -> np.ndarray:
+    def sizes(self) -> np.ndarray:  # type: ignore[override]
         return (self.spans[:, 1:4:2] - self.spans[:, 0:4:2]).sum(axis=1) + self._special_count
 
     @property
@@ -96,11 +96,6 @@ class MaskedDataset(FairseqDataset):
             "ntokens": len(packing),
         }
 
-    def num_tokens(self, index: int) -> int:
-        return int(self.sizes[index])
-
-    size = num_tokens
-
     @property
     def can_reuse_epoch_itr_across_epochs(self) -> bool:
         return self.epoch == 0
@@ -108,15 +103,3 @@ class MaskedDataset(FairseqDataset):
     def ordered_indices(self) -> np.ndarray:
         # fairseq seeds the permutation by epoch.
         return np.random.permutation(len(self)) if self.epoch else np.arange(len(self))
-
-    def filter_indices_by_size(self, indices: np.ndarray, max_sizes: Any) -> tuple[Any, list[int]]:
-        return indices, []
-
-    def batch_by_size(
-        self,
-        indices: np.ndarray,
-        max_tokens: int | None = None,
-        max_sentences: int | None = None,
-        required_batch_size_multiple: int = 1,
-    ) -> list[list[int]]:
-        return batch_by_tokens(indices.tolist(), self.sizes, max_tokens, max_sentences)

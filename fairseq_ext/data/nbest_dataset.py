@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 import sacrebleu
 import torch
-from fairseq.data import FairseqDataset
 
 from fairseq_ext.data.cache import Chunk, Columns, cached_columns
 from fairseq_ext.data.nbest_split import NBestSplit
+from fairseq_ext.data.packed_dataset import PackedDataset
 from fairseq_ext.data.parallel import parallel_map
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nn.network import ListLayout, TokenizedList
-from fairseq_ext.nn.packing import batch_by_tokens
 from fairseq_ext.rerank.metrics import Metric
 
 logger = logging.getLogger(__name__)
@@ -32,10 +31,8 @@ class LabelledList:
     decoder_pick: int
 
 
-class ListDataset(FairseqDataset):
+class ListDataset(PackedDataset):
     """Batches of `LabelledList`s, wherever a subclass keeps them."""
-
-    token_counts: np.ndarray  # [lists]
 
     def __init__(
         self, layout: ListLayout, metric: Metric, *, max_hypotheses: int | None, shuffle: bool
@@ -59,17 +56,9 @@ class ListDataset(FairseqDataset):
             "ntokens": sum(self.num_tokens(sample.index) for sample in samples),
         }
 
-    def num_tokens(self, index: int) -> int:
-        return int(self.token_counts[index])
-
-    size = num_tokens
-
     @property
     def can_reuse_epoch_itr_across_epochs(self) -> bool:
         return not self.shuffle  # Otherwise the same lists would share a batch in every epoch.
-
-    def filter_indices_by_size(self, indices: np.ndarray, max_sizes: Any) -> tuple[Any, list[int]]:
-        return indices, []  # Overlong texts are already cut, and a large list is a batch alone.
 
 
 class NBestDataset(ListDataset):
@@ -84,7 +73,7 @@ class NBestDataset(ListDataset):
         shuffle: bool,
     ) -> None:
         super().__init__(layout, metric, max_hypotheses=max_hypotheses, shuffle=shuffle)
-        self.tokens, self.labels, self.token_counts = tokens, labels, tokens["counts"]
+        self.tokens, self.labels, self.sizes = tokens, labels, tokens["counts"]
 
     def __len__(self) -> int:
         return len(self.labels["decoder_picks"])
@@ -106,17 +95,7 @@ class NBestDataset(ListDataset):
     def ordered_indices(self) -> np.ndarray:
         if self.shuffle:
             return np.random.permutation(len(self))  # fairseq seeds this by epoch.
-        return np.argsort(self.token_counts, kind="stable")
-
-    def batch_by_size(
-        self,
-        indices: np.ndarray,
-        max_tokens: int | None = None,
-        max_sentences: int | None = None,
-        required_batch_size_multiple: int = 1,
-    ) -> list[list[int]]:
-        """Packed batches gain nothing from a multiple, for which fairseq drops the last batch."""
-        return batch_by_tokens(indices.tolist(), self.token_counts, max_tokens, max_sentences)
+        return np.argsort(self.sizes, kind="stable")
 
 
 def label_split(split: NBestSplit, metric: Metric, cache_dir: str | None) -> Columns:
