@@ -10,6 +10,7 @@ set -euo pipefail
 data=$1 source=$2 target=$3 out=$4
 root=$(cd "$(dirname "$0")/.." && pwd)
 command -v fairseq-ext >/dev/null || PATH=$root/.venv/bin:$PATH
+bf16=$("$root/examples/precision_flag.sh")
 
 # A sentence and its translation make a document, so the encoder sees them together, as it will
 # when it reranks.
@@ -19,10 +20,10 @@ paste -d '\n' "$data/valid.src" "$data/valid.ref" /dev/null | sed -n 1,600p > "$
 
 # Frozen, the 250,000 word embeddings cost no gradient and no Adam step.
 fairseq-train "$out/text" --user-dir "$root/fairseq_ext" --task bert_pretraining --arch hf_bert \
-  --hf-model sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2 --freeze-embeddings --bf16 \
+  --hf-model sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2 --freeze-embeddings $bf16 \
   --criterion mlm_nsp --nsp-weight 0 --max-tokens 1024 \
   --optimizer adam --lr 2e-4 --lr-scheduler polynomial_decay --clip-norm 1 \
-  --warmup-updates 40 --total-num-update 400 --max-update 400 \
+  --warmup-updates 25 --total-num-update 250 --max-update 250 \
   --no-epoch-checkpoints --no-save-optimizer-state --save-dir "$out/encoder" \
   --log-format simple --log-interval 25 --num-workers 0 --distributed-world-size 1 > "$out/mlm.log"
 grep -o "'valid' subset | .*" "$out/mlm.log"

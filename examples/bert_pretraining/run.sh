@@ -26,9 +26,8 @@ case ${3:-pretrained} in
   random) updates=${UPDATES:-3000} lr=${LR:-2e-3} flags+=(--random-init) ;;
   *) fail "$usage" ;;
 esac
-if python -c 'from fairseq_ext.nn.precision import fast_precisions, resolve_device
-raise SystemExit("bf16" not in fast_precisions(resolve_device("auto")))'; then flags+=(--bf16); fi
-flags+=("${@:4}")
+# shellcheck disable=SC2207  # A flag or nothing.
+flags+=($("$root/examples/precision_flag.sh") "${@:4}")
 mkdir -p "$out"
 
 # train NAME FLAG...: the whole log goes to OUT/NAME.log, and its progress lines to the screen.

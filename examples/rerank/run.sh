@@ -51,8 +51,7 @@ train ngram --arch ngram_reranker --temperature 0.25 --lr 0.001 --batch-size 64 
 
 lists=$(gzip -cdf "$(path train.src)" | wc -l)
 updates=$((epochs * (lists / 16 + 1)))
-bf16=$(python -c 'from fairseq_ext.nn.precision import fast_precisions, resolve_device
-print("--bf16" if "bf16" in fast_precisions(resolve_device("auto")) else "")')
+bf16=$("$root/examples/precision_flag.sh")
 # shellcheck disable=SC2086  # $bf16 is a flag or nothing.
 train neural --arch hf_reranker --hf-model "$encoder" --freeze-embeddings $bf16 \
   --temperature 0.5 --lr 1e-4 --lr-scheduler polynomial_decay --clip-norm 1 \
