@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fairseq_ext.api import evaluate as evaluate
     from fairseq_ext.api import tune as tune
     from fairseq_ext.errors import InputError as InputError
+    from fairseq_ext.loading import load_causal_lm as load_causal_lm
     from fairseq_ext.nbest import Hypothesis as Hypothesis
     from fairseq_ext.nbest import NBestList as NBestList
     from fairseq_ext.nbest import read_lists as read_lists
@@ -33,6 +34,7 @@ _PUBLIC = {
     "Weights": "rerank.weights",
     "evaluate": "api",
     "fuse_encoder": "nn.fused_encoder",
+    "load_causal_lm": "loading",
     "read_lists": "nbest",
     "tune": "api",
     "unfuse_encoder": "nn.fused_encoder",

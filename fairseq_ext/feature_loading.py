@@ -28,7 +28,7 @@ def device_and_dtype(options: ScoringOptions) -> tuple["torch.device", "torch.dt
             f"unknown precision {options.precision!r}", f"Choose from {', '.join(PRECISIONS)}"
         )
     if options.precision == "int8":
-        logger.warning("int8 is for rerankers; translation and embedding models run in fp32.")
+        logger.warning("int8 is for rerankers; other models run in fp32.")
     return resolve_device(options.device), DTYPES.get(options.precision, DTYPES["fp32"])
 
 
@@ -76,6 +76,18 @@ def _translation(spec: FeatureSpec, options: ScoringOptions) -> Scorer:
     return TranslationScorer(model, reverse=reverse)
 
 
+def _lm(spec: FeatureSpec, options: ScoringOptions) -> Scorer:
+    from fairseq_ext.nn.lm import storage
+    from fairseq_ext.nn.lm.fast_linear import use_fast_linear
+    from fairseq_ext.nn.lm.scorer import LmScorer
+
+    device, dtype = device_and_dtype(options)
+    network = storage.load(spec.value, dtype).to(device)
+    use_fast_linear(network)
+    # A shell makes it hard to type a line break.
+    return LmScorer(network, spec.options.get("prompt", "").replace("\\n", "\n"))
+
+
 def _similarity(spec: FeatureSpec, options: ScoringOptions) -> Scorer:
     from fairseq_ext.nn.embedding_scorer import EmbeddingScorer
 
@@ -90,6 +102,7 @@ _LOADERS: dict[str, Callable[[FeatureSpec, ScoringOptions], Scorer | None]] = {
     "mbr": _mbr,
     "forward": _translation,
     "channel": _translation,
+    "lm": _lm,
     "similarity": _similarity,
     "normalized": lambda spec, options: NormalizedScore(spec.value),
     "guards": lambda spec, options: Guards(),

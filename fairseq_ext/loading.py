@@ -10,7 +10,12 @@ from torch import Tensor
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.nn import export
-from fairseq_ext.nn.checkpoint import check_weights, checkpoint_description, read_checkpoint
+from fairseq_ext.nn.checkpoint import (
+    check_weights,
+    checkpoint_description,
+    network_weights,
+    read_checkpoint,
+)
 from fairseq_ext.nn.drnmt.settings import KIND as DRNMT_KIND
 from fairseq_ext.nn.network import RerankerNetwork
 from fairseq_ext.nn.ngram_reranker import NgramReranker
@@ -21,6 +26,7 @@ from fairseq_ext.rerank.scorer import PRECISIONS, ScoringOptions
 logger = logging.getLogger(__name__)
 
 RERANKER_KINDS = ("hf_reranker", "ngram_reranker", DRNMT_KIND)
+LM_KINDS = ("hf_causal_lm", "linearized_lm")
 
 # What a DrNMT checkpoint lacks, by the name of the option that gives it.
 Files = Mapping[str, str] | None
@@ -64,16 +70,33 @@ def load_network(path: StrPath, files: Files = None) -> RerankerNetwork:
     return network.eval()
 
 
-def export_model(checkpoint: StrPath, folder: StrPath, files: Files = None) -> None:
+def load_causal_lm(path: StrPath) -> Any:
+    """An export, a checkpoint or a hub name as a transformers model, in float32 on the CPU."""
+    from fairseq_ext.nn.lm import storage
+
+    return storage.load(path).model
+
+
+def export_model(
+    checkpoint: StrPath, folder: StrPath, files: Files = None, *, adapter: bool = False
+) -> None:
+    kind = None
     if Path(checkpoint).is_file():
         state = read_checkpoint(checkpoint)
-        kind = checkpoint_description(state, checkpoint, *RERANKER_KINDS, "hf_bert")["kind"]
-        if kind == "hf_bert":
-            from fairseq_ext.nn.masked_lm import MaskedLM
+        kinds = (*RERANKER_KINDS, "hf_bert", *LM_KINDS)
+        kind = checkpoint_description(state, checkpoint, *kinds)["kind"]
+    if kind in LM_KINDS:
+        from fairseq_ext.nn.lm import storage
 
-            MaskedLM.from_checkpoint(checkpoint).export(folder)
-            return
-    export.write_reranker(folder, *_read_reranker(checkpoint, files))
+        storage.write_export(storage.from_checkpoint(state, checkpoint), folder, adapter=adapter)
+    elif adapter and kind:
+        raise InputError("holds no causal LM", "Export it without --adapter", path=checkpoint)
+    elif kind == "hf_bert":
+        from fairseq_ext.nn.masked_lm import MaskedLM
+
+        MaskedLM.from_checkpoint(checkpoint).export(folder)
+    else:
+        export.write_reranker(folder, *_read_reranker(checkpoint, files))
 
 
 def _read_reranker(path: StrPath, files: Files) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -86,7 +109,7 @@ def _read_reranker(path: StrPath, files: Files) -> tuple[dict[str, Any], dict[st
             from fairseq_ext.nn.drnmt.checkpoints import read_for_scoring
 
             return read_for_scoring(state, description, path, files or {})
-        weights = {k.removeprefix("network."): v for k, v in state["model"].items()}
+        weights = network_weights(state)
     if files:
         logger.warning("%s holds all that it needs, so %s is not read", path, ", ".join(files))
     return description, weights

@@ -8,6 +8,9 @@ from fairseq_ext.rerank.features.spec import FILE_OPTIONS
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a file that fairseq-train wrote")
     parser.add_argument("folder", metavar="DIR", help="a new or empty folder")
+    parser.add_argument(
+        "--adapter", action="store_true", help="write a causal LM's LoRA weights alone, for peft"
+    )
     group = parser.add_argument_group("for a checkpoint of --arch discriminative_nmt_reranker")
     for option, content in FILE_OPTIONS.items():
         group.add_argument(f"--{option}", dest=option, metavar="FILE", help=content)
@@ -17,4 +20,4 @@ def run(args: argparse.Namespace) -> None:
     from fairseq_ext.loading import export_model
 
     files = {option: path for option in FILE_OPTIONS if (path := getattr(args, option))}
-    export_model(args.checkpoint, args.folder, files)
+    export_model(args.checkpoint, args.folder, files, adapter=args.adapter)

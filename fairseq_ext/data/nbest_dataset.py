@@ -23,9 +23,13 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class LabelledList:
+class UnlabelledList:
     index: int
     tokens: TokenizedList
+
+
+@dataclass(frozen=True)
+class LabelledList(UnlabelledList):
     statistics: np.ndarray  # [hypotheses, metric width]
     scores: np.ndarray  # [hypotheses], by the metric
     decoder_pick: int
@@ -40,20 +44,24 @@ class ListDataset(PackedDataset):
         self.layout, self.metric = layout, metric
         self.max_hypotheses, self.shuffle = max_hypotheses, shuffle
 
-    def collater(self, samples: list[LabelledList]) -> dict[str, Any]:
+    def collater(self, samples: list[Any]) -> dict[str, Any]:
         if not samples:  # fairseq then feeds this rank a dummy batch.
             return {}
-        scores = np.concatenate([sample.scores for sample in samples])
-        return {
+        batch = {
             "net_input": {
                 "batch": self.layout.collate([s.tokens for s in samples], self.max_hypotheses)
             },
+            "sizes": [len(sample.tokens.hypotheses) for sample in samples],
+            "ntokens": sum(self.num_tokens(sample.index) for sample in samples),
+        }
+        if not isinstance(samples[0], LabelledList):
+            return batch
+        scores = np.concatenate([sample.scores for sample in samples])
+        return batch | {
             # In float64, because fairseq halves every float32 tensor under --fp16.
             "quality": torch.from_numpy(self.metric.sign * scores),
-            "sizes": [len(sample.statistics) for sample in samples],
             "statistics": [sample.statistics for sample in samples],
             "decoder_picks": [sample.decoder_pick for sample in samples],
-            "ntokens": sum(self.num_tokens(sample.index) for sample in samples),
         }
 
     @property
@@ -65,7 +73,7 @@ class NBestDataset(ListDataset):
     def __init__(
         self,
         tokens: Columns,
-        labels: Columns,
+        labels: Columns | None,
         layout: ListLayout,
         metric: Metric,
         *,
@@ -76,12 +84,14 @@ class NBestDataset(ListDataset):
         self.tokens, self.labels, self.sizes = tokens, labels, tokens["counts"]
 
     def __len__(self) -> int:
-        return len(self.labels["decoder_picks"])
+        return len(self.sizes)
 
-    def __getitem__(self, index: int) -> LabelledList:
+    def __getitem__(self, index: int) -> UnlabelledList:
         first, last = self.tokens["list_offsets"][index : index + 2]
         bounds = self.tokens["text_offsets"][first : last + 1].tolist()
         source, *hypotheses = (self.tokens["ids"][a:b].tolist() for a, b in pairwise(bounds))
+        if self.labels is None:
+            return UnlabelledList(index, TokenizedList(source, hypotheses))
         start, end = self.labels["list_offsets"][index : index + 2]
         statistics = self.labels["statistics"][start:end].astype(float)
         return LabelledList(

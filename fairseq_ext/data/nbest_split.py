@@ -29,7 +29,13 @@ class NBestSplit:
     """SPLIT.nbest, SPLIT.src, and SPLIT.ref (or .ref0, .ref1, ...) or SPLIT.scores."""
 
     def __init__(
-        self, folder: str, split: str, options: ReadingOptions, *, needs_references: bool
+        self,
+        folder: str,
+        split: str,
+        options: ReadingOptions,
+        *,
+        needs_references: bool,
+        needs_labels: bool = True,
     ) -> None:
         if not Path(folder).is_dir():
             raise InputError(
@@ -41,7 +47,16 @@ class NBestSplit:
         self.nbest = self._require("nbest", "the n-best lists")
         self.source = self._find("src")
         self.references = self._find_references() if needs_references else []
-        self.scores = None if needs_references else self._require("scores", "a score a hypothesis")
+        self.scores = None if needs_references else self._find("scores")
+        self.needs_labels, self.needs_references = needs_labels, needs_references
+        if needs_labels and not needs_references:
+            self._require("scores", "a score a hypothesis")
+
+    @property
+    def has_labels(self) -> bool:
+        if not self.needs_references:
+            return bool(self.scores)
+        return bool(self.references or next(n for n in self._lists if n.hypotheses).references)
 
     @cached_property
     def key(self) -> tuple[object, ...]:
@@ -66,7 +81,8 @@ class NBestSplit:
         first = next((nbest for nbest in lists if nbest.hypotheses), None)
         if first is None:
             raise InputError("holds no hypotheses", "Check that decoding worked", path=self.nbest)
-        if not self.scores and not first.references:  # Some formats carry their own.
+        # Some formats carry their own references.
+        if self.needs_labels and not self.scores and not first.references:
             self._require("ref", "the references")
         return lists
 

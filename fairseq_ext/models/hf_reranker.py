@@ -1,6 +1,6 @@
 """The model `hf_reranker`."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Optional
 
 from fairseq.dataclass import ChoiceEnum, FairseqDataclass
@@ -8,7 +8,9 @@ from fairseq.models import register_model
 from torch import nn
 
 from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.models.layer_flags import parse_layers
 from fairseq_ext.models.reranker_model import RerankerModel
+from fairseq_ext.nn.checkpoint import stored_kind
 from fairseq_ext.nn.network import RerankerNetwork
 
 EncodingChoice: Any = ChoiceEnum(["tree", "pair"])
@@ -20,8 +22,12 @@ class HfRerankerConfig(FairseqDataclass):
     hf_model: Optional[str] = field(
         default=None,
         metadata={
-            "help": "a BERT, RoBERTa or XLM-R: a hub name, a folder or an hf_bert checkpoint"
+            "help": "a BERT, RoBERTa or XLM-R: a hub name, a folder, or a checkpoint of hf_bert "
+            "or hf_reranker"
         },
+    )
+    keep_layers: Optional[str] = field(
+        default=None, metadata={"help": "take only these layers of --hf-model, from 0: 0,5,11"}
     )
     encoding: EncodingChoice = field(
         default="tree",
@@ -57,7 +63,6 @@ class HfRerankerModel(RerankerModel):
     def build_network(cls, cfg: HfRerankerConfig, stored: dict[str, Any] | None) -> RerankerNetwork:
         # Importing transformers takes seconds, which runs of other models are spared.
         from fairseq_ext.nn.encoder_reranker import EncoderReranker, EncoderSettings
-        from fairseq_ext.nn.masked_lm import pretrained_name
 
         check_range("--joint-layers", cfg.joint_layers, 0)
         check_range("--dropout", cfg.dropout or 0, 0, 1)
@@ -70,13 +75,9 @@ class HfRerankerModel(RerankerModel):
             max_positions=cfg.max_positions,
         )
         if stored is not None:
-            wanted = {**stored, "settings": {**stored["settings"], **asdict(settings)}}
-            network = EncoderReranker.from_description(wanted)
-        elif cfg.hf_model:
-            with pretrained_name(cfg.hf_model) as name:
-                network = EncoderReranker.from_pretrained(name, settings)
+            network = EncoderReranker.from_description(stored, settings)
         else:
-            raise InputError("hf_reranker needs an encoder", "Give --hf-model NAME_OR_FOLDER")
+            network = _start_network(cfg, settings)
 
         layers = network.encoder.config.num_hidden_layers
         check_range("--freeze-layers", cfg.freeze_layers, 0, layers)
@@ -88,3 +89,35 @@ class HfRerankerModel(RerankerModel):
         if not cfg.no_fused_encoder:
             network.fuse()
         return network
+
+    def learn_from(self, path: str | None, *, attention: bool) -> Any:
+        from fairseq_ext.nn.encoder_reranker import EncoderReranker
+        from fairseq_ext.nn.fused_encoder import FusedEncoder
+        from fairseq_ext.nn.reranker_transfer import Teacher
+
+        network: Any = self.network
+        if not path:
+            raise InputError("the student has no teacher", "Give --teacher CHECKPOINT")
+        if attention and not isinstance(network.encoder.encoder, FusedEncoder):
+            raise InputError("attention is read from fused layers", "Leave out --no-fused-encoder")
+        return Teacher(EncoderReranker.load(path), network)
+
+
+def _start_network(cfg: HfRerankerConfig, settings: Any) -> Any:
+    from fairseq_ext.nn.encoder_reranker import KIND, EncoderReranker
+    from fairseq_ext.nn.masked_lm import pretrained_name
+
+    if not cfg.hf_model:
+        raise InputError("hf_reranker needs an encoder", "Give --hf-model NAME_OR_FOLDER")
+    if stored_kind(cfg.hf_model) == KIND:
+        network = EncoderReranker.load(cfg.hf_model, settings)
+    else:
+        with pretrained_name(cfg.hf_model) as name:
+            network = EncoderReranker.from_pretrained(name, settings)
+    if numbers := parse_layers("--keep-layers", cfg.keep_layers):
+        for number in numbers:
+            check_range(
+                "a layer in --keep-layers", number, 0, len(network.encoder.encoder.layer) - 1
+            )
+        network.keep_layers(numbers)
+    return network

@@ -109,6 +109,23 @@ def check_weights(model: torch.nn.Module, weights: dict[str, Any], path: StrPath
             )
 
 
+def network_weights(state: dict[str, Any]) -> dict[str, torch.Tensor]:
+    """A checkpoint's weights, named as in the network that its fairseq model wraps."""
+    return {name.removeprefix("network."): tensor for name, tensor in state["model"].items()}
+
+
+def stored_kind(path: StrPath) -> str | None:
+    """The kind of model in one of our checkpoints, and None for anything else."""
+    state = read_checkpoint(path) if Path(path).is_file() else {}
+    return (state.get("task_state") or {}).get(DESCRIPTION_KEY, {}).get("kind")
+
+
+def load_network_weights(network: torch.nn.Module, state: dict[str, Any], path: StrPath) -> None:
+    weights = network_weights(state)
+    check_weights(network, weights, path)
+    network.load_state_dict(weights)
+
+
 def _architecture(state: dict[str, Any]) -> str:
     model = (state.get("cfg") or {}).get("model") or state.get("args") or {}
     fields = model if isinstance(model, dict | DictConfig) else vars(model)

@@ -19,6 +19,15 @@ def cross_entropy(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     return _CrossEntropy.apply(logits, targets[:, None])
 
 
+def log_normalizers(logits: Tensor) -> Tensor:
+    """The logsumexp of each row in float32, without a gradient."""
+    parts = []
+    for _, chunk in _float_chunks(logits):
+        largest = chunk.amax(dim=1, keepdim=True)
+        parts.append(_exp_(chunk.sub_(largest)).sum(dim=1).log() + largest[:, 0])
+    return torch.cat(parts)
+
+
 class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from transformers import AutoModel
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.nn import pretrained
+from fairseq_ext.files import StrPath
+from fairseq_ext.nn import export, pretrained
+from fairseq_ext.nn.checkpoint import check_weights
 from fairseq_ext.nn.encoder_layout import EncoderBatch, EncoderInput, EncoderLayout, PairTemplate
 from fairseq_ext.nn.fused_encoder import (
     FusedEncoder,
@@ -21,6 +23,8 @@ from fairseq_ext.nn.fused_encoder import (
 )
 from fairseq_ext.nn.network import RerankerNetwork
 from fairseq_ext.nn.packing import Packing, round_up_rows
+
+KIND = "hf_reranker"
 
 
 @dataclass(frozen=True)
@@ -100,12 +104,29 @@ class EncoderReranker(RerankerNetwork):
         return cls(encoder, pretrained.model_files(encoder.config, tokenizer), template, settings)
 
     @classmethod
-    def from_description(cls, description: dict[str, Any]) -> "EncoderReranker":
-        settings, files = dict(description["settings"]), description["files"]
-        template = PairTemplate(**settings.pop("template"))
+    def from_description(
+        cls, description: dict[str, Any], settings: EncoderSettings | None = None
+    ) -> "EncoderReranker":
+        stored, files = dict(description["settings"]), description["files"]
+        template = PairTemplate(**stored.pop("template"))
         encoder = pretrained.empty_model(AutoModel, files, attn_implementation="sdpa")
         check_encoder_config(encoder.config, "the encoder")
-        return cls(encoder, files, template, EncoderSettings(**settings))
+        return cls(encoder, files, template, settings or EncoderSettings(**stored))
+
+    @classmethod
+    def load(cls, path: StrPath, settings: EncoderSettings | None = None) -> "EncoderReranker":
+        """From a checkpoint or an export. `settings` replace the stored ones."""
+        description, weights = export.read_stored_reranker(path, KIND)
+        network = cls.from_description(description, settings)
+        check_weights(network, weights, path)
+        network.load_state_dict(weights)
+        return network
+
+    def keep_layers(self, numbers: list[int]) -> None:
+        stack = self.encoder.encoder
+        stack.layer = nn.ModuleList(stack.layer[number] for number in numbers)
+        self.encoder.config.num_hidden_layers = len(numbers)
+        self.files = {**self.files, "config.json": self.encoder.config.to_json_string()}
 
     def description(self) -> dict[str, Any]:
         settings = {**asdict(self.settings), "template": asdict(self.template)}

@@ -14,7 +14,12 @@ from torch import Tensor
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
-from fairseq_ext.nn.checkpoint import check_description
+from fairseq_ext.nn.checkpoint import (
+    check_description,
+    checkpoint_description,
+    network_weights,
+    read_checkpoint,
+)
 
 DESCRIPTION_FILE = "fairseq_ext.json"
 ENCODER_FILE = "model.safetensors"  # Under the names that stock transformers looks for.
@@ -36,6 +41,25 @@ def write_reranker(
 
 
 def read_reranker(folder: StrPath, *kinds: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    root, description = Path(folder), read_description(folder, *kinds)
+    try:
+        weights = load_file(root / RERANKER_FILE)
+        if "config.json" in description["files"]:
+            weights |= {_ENCODER + k: v for k, v in load_file(root / ENCODER_FILE).items()}
+    except (OSError, ValueError, SafetensorError) as error:
+        raise damaged(folder, error) from error
+    return description, weights
+
+
+def read_stored_reranker(path: StrPath, *kinds: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """From an export or from a checkpoint."""
+    if Path(path).is_dir():
+        return read_reranker(path, *kinds)
+    state = read_checkpoint(path)
+    return checkpoint_description(state, path, *kinds), network_weights(state)
+
+
+def read_description(folder: StrPath, *kinds: str) -> dict[str, Any]:
     root = Path(folder)
     if not (root / DESCRIPTION_FILE).is_file():
         raise InputError(
@@ -51,18 +75,21 @@ def read_reranker(folder: StrPath, *kinds: str) -> tuple[dict[str, Any], dict[st
             name: (root / Path(name).name).read_text(encoding="utf-8-sig")
             for name in description["files"]
         }
-        for text in files.values():
-            json.loads(text)  # A file that is cut off fails here, not deep in a library.
-        weights = load_file(root / RERANKER_FILE)
-        if "config.json" in files:
-            weights |= {_ENCODER + k: v for k, v in load_file(root / ENCODER_FILE).items()}
+        for name, text in files.items():
+            if name.endswith(".json"):
+                json.loads(text)  # A file that is cut off fails here, not deep in a library.
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, SafetensorError) as error:
-        raise InputError(
-            f"this export is damaged: {error}", "Export the checkpoint again", path=folder
-        ) from error
-    return {**description, "files": files}, weights
+    except (OSError, ValueError, KeyError) as error:
+        raise damaged(folder, error) from error
+    return {**description, "files": files}
+
+
+def damaged(folder: StrPath, error: Exception) -> InputError:
+    cause = str(error).strip().partition("\n")[0]
+    return InputError(
+        f"this export is damaged: {cause}", "Export the checkpoint again", path=folder
+    )
 
 
 def write_description(folder: Path, description: dict[str, Any]) -> None:

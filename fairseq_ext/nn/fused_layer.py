@@ -1,6 +1,6 @@
 """One BERT-style layer over packed tokens, computed from a stock layer's own weights."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 import torch.nn.functional as F
@@ -61,7 +61,7 @@ def dropout_mask(like: Tensor, rate: float) -> Tensor:
 def _project(attention: Any, hidden: Tensor) -> Tensor:
     """Queries, keys and values side by side: [tokens, 3 * width]"""
     parts = (attention.query, attention.key, attention.value)
-    if any(type(part) is not nn.Linear for part in parts):  # An adapter is more than its weight.
+    if not all(map(_is_plain, parts)):
         return torch.cat([part(hidden) for part in parts], dim=1)
     return linear(
         hidden, torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts])
@@ -69,9 +69,12 @@ def _project(attention: Any, hidden: Tensor) -> Tensor:
 
 
 def _apply(dense: nn.Module, inputs: Tensor) -> Tensor:
-    if type(dense) is not nn.Linear or dense._forward_hooks or dense._forward_pre_hooks:
-        return dense(inputs)
-    return linear(inputs, dense.weight, dense.bias)
+    return linear(inputs, dense.weight, dense.bias) if _is_plain(dense) else dense(inputs)
+
+
+def _is_plain(dense: nn.Module) -> TypeGuard[nn.Linear]:
+    """An adapter or a layer with a hook is more than its weight."""
+    return type(dense) is nn.Linear and not (dense._forward_hooks or dense._forward_pre_hooks)
 
 
 def _add_and_normalize(output: Any, features: Tensor, residual: Tensor) -> Tensor:

@@ -1,10 +1,19 @@
 """Training losses as pure functions. All are computed in float32 and given in nats."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+
+
+@dataclass
+class LayerErrors:
+    """The terms of attention distillation for each of a student's layers, summed over tokens."""
+
+    mse: dict[int, Tensor] = field(default_factory=dict)
+    xent: dict[int, Tensor] = field(default_factory=dict)
 
 
 def kl_reranking_loss(

@@ -19,9 +19,9 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.nn import export, pretrained
 from fairseq_ext.nn.checkpoint import (
-    check_weights,
     checkpoint_description,
     describe,
+    load_network_weights,
     read_checkpoint,
 )
 from fairseq_ext.nn.encoder_layout import EncoderInput, PairTemplate
@@ -112,9 +112,7 @@ class MaskedLM(nn.Module):
     def from_checkpoint(cls, path: StrPath) -> "MaskedLM":
         state = read_checkpoint(path)
         network = cls.from_description(checkpoint_description(state, path, KIND))
-        weights = {k.removeprefix("network."): v for k, v in state["model"].items()}
-        check_weights(network, weights, path)
-        network.load_state_dict(weights)
+        load_network_weights(network, state, path)
         return network
 
     def description(self) -> dict[str, Any]:

@@ -96,8 +96,10 @@ class Packing:
         In depth-first order those are the stem, one chain of ancestors and the queries themselves,
         so the cost grows with the size of a tree and not with its square.
         """
-        if self.is_plain:
-            return self.padded()
+        return self.padded() if self.is_plain else self._tree_blocks
+
+    @cached_property
+    def _tree_blocks(self) -> Blocks:
         parts = []
         for sequence, start in enumerate(self.starts):
             visibility = self.visibility(sequence)

@@ -20,12 +20,12 @@ logger = logging.getLogger(__name__)
 
 
 def load_config(name: str) -> Any:
-    with _loading(name, "configuration"):
+    with loading(name, "configuration"):
         return AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
 def load_tokenizer(name: str, **options: Any) -> Any:
-    with _loading(name, "tokenizer"):
+    with loading(name, "tokenizer"):
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **options)
     # Given a folder without tokenizer files, transformers makes up one with no words.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
@@ -35,7 +35,7 @@ def load_tokenizer(name: str, **options: Any) -> Any:
 
 def load_model(auto_class: Any, name: str, **options: Any) -> Any:
     """The model in float32. Logs the weights that the files lack, since those start at random."""
-    with _loading(name, "model"):
+    with loading(name, "model"):
         model, report = auto_class.from_pretrained(
             name,
             **{"dtype": torch.float32, **options},
@@ -52,7 +52,8 @@ def model_files(config: Any, tokenizer: Any) -> dict[str, str]:
     """The text files of a model's folder by name: with them and the weights, no hub is needed."""
     with tempfile.TemporaryDirectory() as folder:
         tokenizer.save_pretrained(folder)
-        files = {p.name: p.read_text(encoding="utf-8") for p in Path(folder).glob("*.json")}
+        texts = (p for p in Path(folder).iterdir() if p.suffix in (".json", ".jinja"))
+        files = {path.name: path.read_text(encoding="utf-8") for path in texts}
     return {**files, "config.json": config.to_json_string()}
 
 
@@ -64,7 +65,8 @@ def empty_model(auto_class: Any, files: dict[str, str], **options: Any) -> Any:
 
 
 @contextmanager
-def _loading(name: str, part: str) -> Iterator[None]:
+def loading(name: str, part: str) -> Iterator[None]:
+    """Whatever goes wrong inside becomes an `InputError`."""
     remedy = "Give a Hugging Face model's name or a folder that save_pretrained wrote"
     path = Path(name)
     if path.is_file():
@@ -73,15 +75,23 @@ def _loading(name: str, part: str) -> Iterator[None]:
     if looks_like_path and not path.is_dir():
         raise InputError("no such folder", remedy, path=name)
 
-    verbosity, had_bars = hf_logging.get_verbosity(), hf_logging.is_progress_bar_enabled()
-    hf_logging.set_verbosity_error()  # Its report of unused head weights alarms for no reason.
-    if path.is_dir() or not sys.stderr.isatty():  # A terminal shows how far a download is.
-        hf_logging.disable_progress_bar()
     try:
-        yield
+        # A terminal shows how far a download is.
+        with quietly(bars=sys.stderr.isatty() and not path.is_dir()):
+            yield
     except Exception as error:  # The hub client, safetensors and tokenizers each have their own.
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise InputError(f"cannot load the {part}: {cause}", remedy, path=name) from error
+
+
+@contextmanager
+def quietly(*, bars: bool = False) -> Iterator[None]:
+    verbosity, had_bars = hf_logging.get_verbosity(), hf_logging.is_progress_bar_enabled()
+    hf_logging.set_verbosity_error()  # Its report of unused head weights alarms for no reason.
+    if not bars:
+        hf_logging.disable_progress_bar()
+    try:
+        yield
     finally:
         hf_logging.set_verbosity(verbosity)
         if had_bars:

@@ -50,7 +50,7 @@ class BertPretrainingTask(SelfContainedTask):
         maximize = {"loss": False, "mlm_loss": False, "ppl": False, "mlm_accuracy": True}
         if cfg.nsp_weight:
             maximize |= {"nsp_loss": False, "nsp_accuracy": True}
-        self.check_best_checkpoint_metric(maximize)
+        self.check_metrics(maximize)
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         if cfg._name != "hf_bert":

@@ -67,9 +67,7 @@ class DrnmtTask(RerankingTask):
                 f"--best-checkpoint-metric {self.metric.name} is not logged",
                 "Add --eval-target-metric",
             )
-        self.check_best_checkpoint_metric(
-            {"loss": False, self.metric.name: self.metric.higher_is_better}
-        )
+        self.check_metrics({"loss": False, self.metric.name: self.metric.higher_is_better})
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         if cfg._name != KIND:

@@ -48,37 +48,48 @@ class NBestRerankingConfig(SelfContainedTaskConfig):
 class NBestRerankingTask(RerankingTask):
     def __init__(self, cfg: NBestRerankingConfig, **kwargs: Any) -> None:
         super().__init__(cfg, get_metric(str(cfg.target_metric), cfg.metric_tokenize))
-        self.check_best_checkpoint_metric(
-            {"loss": False, self.metric.name: self.metric.higher_is_better}
-        )
+        self.has_teacher = False
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
         if not issubclass(ARCH_MODEL_REGISTRY.get(cfg._name, object), RerankerModel):
             raise InputError(
                 f"--arch {cfg._name} is not a reranker", "Use --arch hf_reranker or ngram_reranker"
             )
-        model = super().build_model(cfg, from_checkpoint)
-        self.layout = model.layout
-        return model
+        self.model = super().build_model(cfg, from_checkpoint)
+        self.layout = self.model.layout
+        return self.model
+
+    def build_criterion(self, cfg: Any, from_checkpoint: bool = False) -> Any:
+        criterion = super().build_criterion(cfg, from_checkpoint)
+        self.has_teacher = hasattr(criterion, "teacher")
+        own = criterion.metrics if self.has_teacher else {"loss": False}
+        self.check_metrics({**own, self.metric.name: self.metric.higher_is_better})
+        return criterion
 
     def load_dataset(
         self, split: str, combine: bool = False, epoch: int = 1, **kwargs: Any
     ) -> None:
-        cfg = self.cfg
+        cfg, is_training = self.cfg, split == self.cfg.train_subset
         files = NBestSplit(
             self.data_folder(split, epoch),
             split,
             ReadingOptions(cfg.format, cfg.beam or None, cfg.remove_bpe, cfg.unescape),
             needs_references=self.metric.needs_references,
+            # A student learns from its teacher, and needs labels only to be chosen by the metric.
+            needs_labels=not self.has_teacher
+            or (not is_training and cfg.best_checkpoint_metric == self.metric.name),
         )
-        labels = label_split(files, self.metric, cfg.cache_dir)
+        is_labelled = not self.has_teacher or (not is_training and files.has_labels)
+        labels = label_split(files, self.metric, cfg.cache_dir) if is_labelled else None
+        tokens = tokenize_split(files, self.layout, cfg.cache_dir)
         self.datasets[split] = NBestDataset(
-            tokenize_split(files, self.layout, cfg.cache_dir),
+            tokens,
             labels,
             self.layout,
             self.metric,
             max_hypotheses=self.forward_batch_size,
-            shuffle=split == cfg.train_subset,
+            shuffle=is_training,
         )
-        lists, hypotheses = len(self.datasets[split]), len(labels["statistics"])
+        lists = len(self.datasets[split])
+        hypotheses = tokens["list_offsets"][-1] - lists  # Each list's first text is its source.
         logger.info("%s: %d lists with %d hypotheses", files.nbest, lists, hypotheses)

@@ -13,6 +13,7 @@ from omegaconf import II, MISSING
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nn import checkpoint
+from fairseq_ext.tasks.early_stopping import EarlyStopping, stop_training
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +29,20 @@ class RestoringTaskConfig(FairseqDataclass):
     best_checkpoint_metric: str = II("checkpoint.best_checkpoint_metric")
     maximize_best_checkpoint_metric: bool = II("checkpoint.maximize_best_checkpoint_metric")
     train_subset: str = II("dataset.train_subset")
+    early_stop_metric: Optional[str] = field(
+        default=None,
+        metadata={"help": "a key of the validation log (default: --best-checkpoint-metric)"},
+    )
+    early_stop_min_delta: Optional[float] = field(
+        default=None,
+        metadata={"help": "a validation improves only if it beats the best by more (0.001)"},
+    )
+    early_stop_patience: Optional[int] = field(
+        default=None, metadata={"help": "stop after this many validations without improving (3)"}
+    )
+    early_stop_threshold: Optional[float] = field(
+        default=None, metadata={"help": "stop once the metric is this good"}
+    )
 
 
 @dataclass
@@ -43,6 +58,8 @@ class SelfContainedTask(FairseqTask):
     ever. So a model is built from the description in the checkpoint that is about to be restored.
     """
 
+    early_stopping: EarlyStopping | None = None
+
     def build_described_model(
         self, kind: str, build: Callable[[dict[str, Any] | None], Any]
     ) -> Any:
@@ -54,6 +71,8 @@ class SelfContainedTask(FairseqTask):
             logger.info("building the model that %s describes", path)
             state = checkpoint.read_checkpoint(path)
             model = build(checkpoint.checkpoint_description(state, path, kind))
+            if path == self.cfg.finetune_from_model:
+                model.upgrade_state_dict(state["model"])
             checkpoint.check_weights(model, state["model"], path)
         else:
             model = build(None)
@@ -74,7 +93,7 @@ class SelfContainedTask(FairseqTask):
         folders = split_paths(self.cfg.data)
         return folders[(epoch - 1) % len(folders) if split == self.cfg.train_subset else 0]
 
-    def check_best_checkpoint_metric(self, maximize: dict[str, bool]) -> None:
+    def check_metrics(self, maximize: dict[str, bool]) -> None:
         """`maximize` has the logged keys. fairseq would fail late, or keep the worst model."""
         name = self.cfg.best_checkpoint_metric
         if name not in maximize:
@@ -87,6 +106,21 @@ class SelfContainedTask(FairseqTask):
                 f"the best checkpoint would be the one with the worst {name}",
                 f"{'Add' if maximize[name] else 'Remove'} --maximize-best-checkpoint-metric",
             )
+        self.early_stopping = EarlyStopping.from_flags(self.cfg, maximize)
+
+    def post_validate(self, model: Any, stats: dict[str, Any], meters: Any) -> None:
+        stopping = self.early_stopping
+        if stopping and (reason := stopping.judge(stats)):
+            stop_training(reason)
+
+    def get_checkpoint_dict(self) -> dict[str, Any]:
+        """fairseq hands this to `set_checkpoint_dict` on a resume, but not when fine-tuning."""
+        stopping = self.early_stopping
+        return {type(self).__name__: {"early_stopping": stopping.state()}} if stopping else {}
+
+    def set_checkpoint_dict(self, state: dict[str, Any]) -> None:
+        if self.early_stopping:
+            self.early_stopping.restore(state["early_stopping"])
 
     def _checkpoint_to_restore(self) -> str | None:
         """The file that fairseq's `load_checkpoint` will choose."""

@@ -42,6 +42,7 @@ KINDS = {
     "mbr": Kind("chrf|bleu", ("aggregate", "tokenize")),
     "forward": Kind("MODEL", _TRANSLATION_OPTIONS, chunk=512),
     "channel": Kind("MODEL", _TRANSLATION_OPTIONS, chunk=512),
+    "lm": Kind("MODEL", ("prompt",), chunk=1024),
     "similarity": Kind("MODEL", ("prompt",)),
     "normalized": Kind("LENPEN"),
     "column": Kind("FILE"),

@@ -1,0 +1,1 @@
+"""Causal language models: training, scoring, storing and linearizing them."""

@@ -1,0 +1,196 @@
+"""Linear attention with a softmax window (LoLCATs; Zhang et al. 2024), computed in float32.
+
+    y = (γ Σ_window e^(s − c) v + φ(q)ᵀS) / (γ Σ_window e^(s − c) + φ(q)ᵀz)
+
+s is a query's scaled product with a key, and c its largest s in the window. S = Σ φ(k) vᵀ and
+z = Σ φ(k) run over the tokens that have left the window.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+FEATURE_MAPS = ("hedgehog", "t2r", "none")
+CHUNK_TOKENS = 64
+_FLOOR = 1e-12
+_INITIAL_GATE = 0.1
+
+
+class FeatureMap(nn.Module):
+    """[batch, heads, ..., size] -> [batch, heads, ..., features], all positive"""
+
+    def __init__(self, kind: str, heads: int, size: int) -> None:
+        super().__init__()
+        self.is_hedgehog = kind == "hedgehog"
+        identity = torch.eye(size, size // 2 if self.is_hedgehog else size)
+        self.weight = nn.Parameter(identity.repeat(heads, 1, 1))
+        if not self.is_hedgehog:
+            self.bias = nn.Parameter(torch.zeros(heads, 1, size))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        projected = inputs.flatten(2, -2) @ self.weight.float()
+        if self.is_hedgehog:
+            features = torch.cat([projected.softmax(-1), (-projected).softmax(-1)], dim=-1)
+        else:
+            features = projected + self.bias.float()  # The floor does the work of a ReLU.
+        return features.clamp(min=_FLOOR).unflatten(2, inputs.shape[2:-1])
+
+
+@dataclass(frozen=True)
+class Memory:
+    """All that later tokens need of earlier ones. Its size does not depend on their number."""
+
+    keys: Tensor  # [batch, key heads, window, size]
+    values: Tensor  # [batch, key heads, window, size]
+    is_token: Tensor  # [batch, window]
+    sums: Tensor | None = None  # [batch, heads, features, size + 1]: S, and z as a last column
+
+    def select(self, rows: Tensor) -> "Memory":
+        tensors = (tensor for tensor in vars(self).values() if tensor is not None)
+        return Memory(*(tensor[rows.to(tensor.device)] for tensor in tensors))
+
+
+class LinearAttention(nn.Module):
+    """The feature map `none` leaves only the window, as a control."""
+
+    def __init__(self, heads: int, size: int, feature_map: str, window: int) -> None:
+        super().__init__()
+        self.window, self.has_features = window, feature_map != "none"
+        if self.has_features:
+            self.query_map = FeatureMap(feature_map, heads, size)
+            self.key_map = FeatureMap(feature_map, heads, size)
+        gate = torch.full((heads,), math.log(_INITIAL_GATE / (1 - _INITIAL_GATE)))
+        # With one kind of attention alone the gate cancels, and DDP wants gradients for all.
+        self.gate = nn.Parameter(gate) if self.has_features and window else None
+
+    def forward(
+        self, query: Tensor, key: Tensor, value: Tensor, is_token: Tensor, scaling: float
+    ) -> Tensor:
+        """Each is [batch, heads or key heads, length, size], and `is_token` [batch, length]."""
+        nothing = _empty_memory(key, value, min(self.window, query.shape[2]))
+        return self.step(query, key, value, is_token, scaling, nothing)[0]
+
+    def step(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        is_token: Tensor,
+        scaling: float,
+        memory: Memory | None,
+    ) -> tuple[Tensor, Memory]:
+        """As `forward`, for any number of tokens after those in `memory`."""
+        memory = memory or _empty_memory(key, value, self.window)
+        key, value = torch.cat([memory.keys, key], 2), torch.cat([memory.values, value], 2)
+        is_token = torch.cat([memory.is_token, is_token], 1)
+        with torch.autocast(query.device.type, enabled=False):
+            output, sums = self._attend(query.float(), key, value, is_token, scaling, memory.sums)
+        length = query.shape[2]
+        # Copies, because a view would keep the whole prompt alive.
+        key, value = key[:, :, length:].clone(), value[:, :, length:].clone()
+        return output.to(query.dtype), Memory(key, value, is_token[:, length:].clone(), sums)
+
+    def weights(self, query: Tensor, key: Tensor, is_token: Tensor, scaling: float) -> Tensor:
+        """[batch, heads, length, length]: the share of each key in each query's output."""
+        query, key = query.float(), _for_each_head(key, query.shape[1])
+        slots = torch.arange(query.shape[2], device=query.device)
+        age, is_key = slots[:, None] - slots, is_token[:, None, None]
+        parts = []
+        with torch.autocast(query.device.type, enabled=False):
+            if self.window:
+                in_window = is_key & (age >= 0) & (age < self.window)
+                shares, mass = _window_softmax(query @ key.mT * scaling, in_window)
+                parts.append(self._gated(mass) * shares)
+            if self.has_features:
+                products = self.query_map(query) @ self.key_map(key).mT
+                parts.append(products * (is_key & (age >= self.window)))
+        weights = sum(parts[1:], parts[0])
+        return _divide(weights, weights.sum(-1, keepdim=True))
+
+    def _attend(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        is_token: Tensor,
+        scaling: float,
+        sums: Tensor | None,
+    ) -> tuple[Tensor, Tensor | None]:
+        """The keys start a window before the queries: key i leaves the window at query i."""
+        heads, length = query.shape[1:3]
+        window, chunk = key.shape[2] - length, min(CHUNK_TOKENS, length)
+        key = _for_each_head(key, heads)
+        # A column of ones makes each product give its normaliser too.
+        value = F.pad(_for_each_head(value, heads), (0, 1), value=1)
+        if extra := -length % chunk:
+            query, key, value = (F.pad(part, (0, 0, 0, extra)) for part in (query, key, value))
+            is_token = F.pad(is_token, (0, extra))
+        query = query.unflatten(2, (-1, chunk))  # [batch, heads, chunks, chunk, size]
+
+        parts = []
+        if window:
+            # Each chunk of queries meets `span` keys.
+            span = chunk + window
+            slots = torch.arange(span, device=query.device)
+            age = slots[:chunk, None] + window - slots
+            visible = (
+                is_token.unfold(1, span, chunk)[:, None, :, None] & (age >= 0) & (age < window)
+            )
+            shares, mass = _window_softmax(query * scaling @ key.unfold(2, span, chunk), visible)
+            parts.append(self._gated(mass) * (shares @ value.unfold(2, span, chunk).mT))
+        if self.has_features:
+            has_left = F.pad(is_token[:, :length], (0, extra))[:, None, :, None]
+            leaving = (key[:, :, : length + extra], value[:, :, : length + extra] * has_left)
+            key, value = (part.unflatten(2, (-1, chunk)) for part in leaving)
+            older, sums = _causal_sums(self.query_map(query), self.key_map(key), value, sums)
+            parts.append(older)
+        total = sum(parts[1:], parts[0]).flatten(2, 3)[:, :, :length]
+        weighted, normalizer = total.split([total.shape[-1] - 1, 1], dim=-1)
+        return _divide(weighted, normalizer), sums
+
+    def _gated(self, mass: Tensor) -> Tensor:
+        if self.gate is None:
+            return mass
+        return self.gate.float().sigmoid().view(-1, *[1] * (mass.ndim - 2)) * mass
+
+
+def _causal_sums(
+    query: Tensor, key: Tensor, value: Tensor, sums: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Σ (query · key) value up to each position, and Σ key valueᵀ over all, on top of `sums`.
+
+    The three are [batch, heads, chunks, chunk, n].
+    """
+    added = key.mT @ value
+    if query.shape[2:4] == (1, 1):  # One token, as in generation.
+        added = added if sums is None else added + sums[:, :, None]
+        return query @ added, added[:, :, 0]
+    running = [torch.zeros_like(added[:, :, 0]) if sums is None else sums]
+    for part in added.unbind(2):  # On a CPU, cumsum along this axis is several times slower.
+        running.append(running[-1] + part)
+    return query @ torch.stack(running[:-1], 2) + (query @ key.mT).tril() @ value, running[-1]
+
+
+def _window_softmax(scores: Tensor, visible: Tensor) -> tuple[Tensor, Tensor]:
+    """The softmax, and Σ e^(s − c), which is 1 over its largest share."""
+    shares = (scores + ~visible * (torch.finfo(scores.dtype).min / 2)).softmax(-1)
+    return shares, shares.amax(-1, keepdim=True).reciprocal()
+
+
+def _divide(weighted: Tensor, normalizer: Tensor) -> Tensor:
+    """Padding may see nothing at all."""
+    return weighted / normalizer.masked_fill(normalizer == 0, 1)
+
+
+def _for_each_head(grouped: Tensor, heads: int) -> Tensor:
+    return (
+        grouped.float()[:, :, None].expand(-1, -1, heads // grouped.shape[1], -1, -1).flatten(1, 2)
+    )
+
+
+def _empty_memory(key: Tensor, value: Tensor, window: int) -> Memory:
+    key, value = (part.new_zeros(*part.shape[:2], window, part.shape[3]) for part in (key, value))
+    return Memory(key, value, key.new_zeros(len(key), window, dtype=torch.bool))

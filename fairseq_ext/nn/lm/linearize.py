@@ -1,0 +1,164 @@
+"""Linear attention inside a model from transformers, through its attention interface."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface, Cache
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.nn.lm import probes
+from fairseq_ext.nn.lm.linear_attention import FEATURE_MAPS, LinearAttention
+from fairseq_ext.nn.lm.linear_cache import MemoryLayer, memory_layer
+
+IMPLEMENTATION = "fairseq_ext_linear"
+TWIN = "linear_attention"  # The name of a `LinearAttention` inside the module that it serves.
+
+# Gets a linearized attention module, its queries, keys and values, their scaling, and the softmax
+# attention's output.
+Observer = Callable[[Any, Tensor, Tensor, Tensor, float, Tensor], None]
+
+
+@dataclass(frozen=True)
+class LinearSettings:
+    feature_map: str = "hedgehog"
+    window: int = 64
+    softmax_layers: list[int] = field(default_factory=list)
+
+
+def linearize(model: Any, settings: LinearSettings) -> None:
+    """In place. Layers that have a twin already keep it, unless they are to be softmax now."""
+    modules = _attention_modules(model)
+    check_range("--window-size", settings.window, int(settings.feature_map == "none"))
+    if settings.feature_map not in FEATURE_MAPS:
+        raise InputError(
+            f"unknown feature map {settings.feature_map!r}",
+            f"Choose from {', '.join(FEATURE_MAPS)}",
+        )
+    for index in settings.softmax_layers:
+        check_range("a layer in --softmax-layers", index, 0, len(modules) - 1)
+    heads = model.config.get_text_config().num_attention_heads
+    for index, module in enumerate(modules):
+        if not hasattr(module, TWIN):
+            module.register_module(TWIN, None)
+            module.register_forward_pre_hook(_pass_memory, with_kwargs=True)
+        if index in settings.softmax_layers:
+            module.register_module(TWIN, None)
+        elif getattr(module, TWIN) is None:
+            twin = LinearAttention(heads, module.head_dim, settings.feature_map, settings.window)
+            module.register_module(TWIN, twin)
+    model.set_attn_implementation(IMPLEMENTATION)
+
+
+def twins(model: Any) -> dict[int, LinearAttention]:
+    """By the number of their layer."""
+    found = enumerate(getattr(module, TWIN) for module in _attention_modules(model))
+    return {index: twin for index, twin in found if twin is not None}
+
+
+def check_linearizable(model: Any) -> None:
+    """Refuse a model whose attention is more than a softmax over scaled products."""
+    _attention_modules(model)
+    tokens, stock = probes.probe_tokens(model), model.config._attn_implementation
+    with probes.probing(model):
+        expected = model(tokens, use_cache=False).logits
+        model.set_attn_implementation(IMPLEMENTATION)
+        found = model(tokens, use_cache=False).logits
+        model.set_attn_implementation(stock)
+    if not probes.agree(found, expected):
+        raise _unsupported(model)
+
+
+def _attention_modules(model: Any) -> list[Any]:
+    marks = ("layer_idx", "head_dim", "is_causal")
+    modules = [module for module in model.modules() if all(hasattr(module, m) for m in marks)]
+    config = model.config.get_text_config()
+    if (
+        not model.is_backend_compatible()
+        or [module.layer_idx for module in modules] != list(range(config.num_hidden_layers))
+        or getattr(config, "attn_logit_softcapping", None)
+        or getattr(config, "attention_chunk_size", None)
+    ):
+        raise _unsupported(model)
+    return modules
+
+
+def _unsupported(model: Any) -> InputError:
+    return InputError(
+        f"the attention of a {model.config.model_type} model cannot be linearized",
+        "Use a Llama-style model or GPT-2",
+    )
+
+
+def _pass_memory(module: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The attention function is not given the cache, but it gets every further keyword."""
+    cache = next((value for value in kwargs.values() if isinstance(value, Cache)), None)
+    if cache is None or getattr(module, TWIN) is None:
+        return None
+    return args, {**kwargs, "memory_layer": memory_layer(cache, module.layer_idx)}
+
+
+def _attend(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    *,
+    scaling: float | None = None,
+    memory_layer: MemoryLayer | None = None,
+    observer: Observer | None = None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    """[batch, length, heads, size]. With an observer, every layer hands the softmax's output on."""
+    if attention_mask is not None and attention_mask.ndim != 2:
+        raise InputError("a linearized model takes only a padding mask", "Give [batch, length]")
+    twin, length = getattr(module, TWIN, None), query.shape[2]
+    scaling = scaling or query.shape[3] ** -0.5
+    if twin is None or observer:
+        visible = _causal_mask(attention_mask, key, length, options.get("sliding_window"))
+        dropout = options.get("dropout", 0.0)
+        output = sdpa_attention_forward(module, query, key, value, visible, dropout, scaling)[0]
+        if twin and observer:
+            observer(module, query, key, value, scaling, output.transpose(1, 2))
+        return output, None
+
+    if attention_mask is None:
+        is_token = query.new_ones(len(query), length, dtype=torch.bool)
+    else:
+        is_token = attention_mask[:, -length:]
+    if memory_layer is None:
+        output = twin(query, key, value, is_token, scaling)
+    else:
+        output, memory_layer.memory = twin.step(
+            query, key, value, is_token, scaling, memory_layer.memory
+        )
+    return output.transpose(1, 2).contiguous(), None
+
+
+def _causal_mask(
+    is_token: Tensor | None, key: Tensor, queries: int, window: int | None
+) -> Tensor | None:
+    """None where torch's own causal mask is right."""
+    keys = key.shape[2]
+    window = window or keys
+    if is_token is None and queries in (1, keys) and keys <= window:
+        return None
+    slots = torch.arange(keys, device=key.device)
+    age = slots[-queries:, None] - slots
+    visible = ((age >= 0) & (age < window))[None, None]
+    if is_token is None:
+        return visible
+    return visible & is_token[:, None, None, -keys:] | (age == 0)  # Padding must see something.
+
+
+def _padding_mask(attention_mask: Tensor | None = None, **sizes: Any) -> Tensor | None:
+    """In place of the square mask, which would make memory grow with the square of the length."""
+    return None if attention_mask is None or attention_mask.all() else attention_mask
+
+
+AttentionInterface.register(IMPLEMENTATION, _attend)
+AttentionMaskInterface.register(IMPLEMENTATION, _padding_mask)

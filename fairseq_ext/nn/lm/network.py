@@ -1,0 +1,173 @@
+"""Any causal model from transformers, run so that the logits of a batch never exist at once."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.nn.cross_entropy import cross_entropy
+from fairseq_ext.nn.lm import probes
+from fairseq_ext.nn.lm.linearize import LinearSettings, linearize
+from fairseq_ext.nn.lm.lora import LoraSettings, add_lora
+from fairseq_ext.nn.lm.rows import IGNORED, Rows
+from fairseq_ext.nn.lm.tokens import LmTokenizer
+
+logger = logging.getLogger(__name__)
+
+SOFTMAX_KIND, LINEAR_KIND = "hf_causal_lm", "linearized_lm"
+# How many tokens have logits at a time. Fewer would spend their time on reading the weights.
+_CPU_CHUNK, _GPU_CHUNK = 256, 1024
+
+
+class CausalLM(nn.Module):
+    def __init__(
+        self, model: Any, files: dict[str, str], frame: dict[str, int], base: str | None
+    ) -> None:
+        """`base` is the name under which transformers finds these weights, if it does."""
+        super().__init__()
+        self.model, self.files, self.frame, self.base = model, files, frame, base
+        self.config = model.config.get_text_config()
+        self.tokenizer = LmTokenizer(files["tokenizer.json"], **frame)
+        self.max_positions: int | None = getattr(self.config, "max_position_embeddings", None)
+        self.lora: LoraSettings | None = None
+        self.linear: LinearSettings | None = None
+        self.explicit_mask = False
+        self._peft: list[Any] = []  # In a list, so that the model is not registered twice.
+
+    @property
+    def kind(self) -> str:
+        return LINEAR_KIND if self.linear else SOFTMAX_KIND
+
+    def description(self) -> dict[str, Any]:
+        changes = {"lora": self.lora, "linear": self.linear}
+        settings = {name: change and asdict(change) for name, change in changes.items()}
+        return {"settings": {**self.frame, "base": self.base, **settings}, "files": self.files}
+
+    def linearize(self, settings: LinearSettings) -> None:
+        linearize(self.model, settings)
+        self.linear = settings
+
+    def add_lora(self, settings: LoraSettings) -> None:
+        self.lora, self._peft = settings, [add_lora(self.model, settings)]
+
+    @property
+    def peft_model(self) -> Any:
+        return self._peft[0]
+
+    def merge_lora(self) -> None:
+        if self.lora:
+            self.lora, self.model = None, self._peft.pop().merge_and_unload()
+            self.model.requires_grad_(True)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "CausalLM":
+        """Rotary frequencies stay in float32: rounded, they turn late positions to wrong angles."""
+        kept = [
+            (module, name, buffer)
+            for module in self.modules()
+            for name, buffer in module.named_buffers(recurse=False)
+            if "inv_freq" in name
+        ]
+        super()._apply(fn, recurse)
+        for module, name, buffer in kept:
+            setattr(module, name, buffer.to(getattr(module, name).device))
+        return self
+
+    def forward(
+        self, tokens: Tensor, targets: Tensor, positions: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The summed loss in nats and the number of right predictions. All are [rows, length].
+
+        With `positions`, a row holds documents that do not see each other.
+        """
+        states = self.document_states(tokens, positions).flatten(0, 1)
+        labelled = (targets.flatten() != IGNORED).nonzero()[:, 0]
+        chunks = zip(
+            states.index_select(0, labelled).split(self.chunk_tokens),
+            targets.flatten()[labelled].split(self.chunk_tokens),
+            strict=True,
+        )
+        # Each chunk's logits are dropped here and computed again for their gradient.
+        parts = [checkpoint(self._loss, *chunk, use_reentrant=False) for chunk in chunks]
+        losses, correct = zip(*parts, strict=True)
+        return torch.stack(losses).sum(), torch.stack(correct).sum()
+
+    def document_states(self, tokens: Tensor, positions: Tensor | None) -> Tensor:
+        length = tokens.shape[1]
+        if self.explicit_mask and not self.takes_masks(length):
+            raise InputError(
+                f"this model cannot take a mask over {length} tokens in place of its own",
+                "Leave out --explicit-mask",
+            )
+        if positions is None:
+            if not self.explicit_mask:
+                return self.states(Rows(tokens))
+            positions = torch.arange(length, device=tokens.device).expand_as(tokens)
+        if self.takes_masks(length):
+            return self.states(Rows.of_documents(tokens, positions))
+        rows, slots = document_rows(tokens, positions)
+        return self.states(Rows(rows))[slots]
+
+    def states(self, rows: Rows, **options: Any) -> Tensor:
+        """[rows, length, width], which `logits` turns into predictions."""
+        if rows.visible is None:
+            # Padding is last, so it needs no mask. With none, attention takes its fastest kernel.
+            options["attention_mask"] = torch.ones_like(rows.tokens)
+        else:
+            dtype = self.model.dtype
+            options["attention_mask"] = (~rows.visible).to(dtype) * torch.finfo(dtype).min
+            options["position_ids"] = rows.positions
+        if not self._head_is_separable:
+            return self.model(rows.tokens, use_cache=False, **options).logits
+
+        captured: list[Tensor] = []
+
+        def capture(head: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+            captured.append(inputs[0])
+            return inputs[0][:, :0]
+
+        with self.model.get_output_embeddings().register_forward_pre_hook(capture):
+            self.model(rows.tokens, use_cache=False, **options)
+        return captured.pop()
+
+    def logits(self, states: Tensor) -> Tensor:
+        """[tokens, width] -> [tokens, vocabulary]"""
+        if not self._head_is_separable:
+            return states
+        return probes.finish_logits(self.config, self.model.get_output_embeddings()(states))
+
+    @property
+    def chunk_tokens(self) -> int:
+        return _CPU_CHUNK if self.model.device.type == "cpu" else _GPU_CHUNK
+
+    def takes_masks(self, length: int) -> bool:
+        """Whether our mask can replace the model's own, for sequences of up to `length` tokens."""
+        spans = (getattr(self.config, n, None) for n in ("sliding_window", "attention_chunk_size"))
+        fits = all(length <= span for span in spans if span)
+        return fits and not self.linear and self._takes_masks
+
+    def _loss(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return cross_entropy(self.logits(states), targets)
+
+    @cached_property
+    def _takes_masks(self) -> bool:
+        return probes.takes_masks(self.model, self.states)
+
+    @cached_property
+    def _head_is_separable(self) -> bool:
+        if not (separable := probes.head_is_separable(self.model)):
+            logger.warning("this model changes its own logits, so those of a batch exist at once")
+        return separable
+
+
+def document_rows(tokens: Tensor, positions: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """A padded row for each document, and the index of the given tokens in those rows."""
+    documents = (positions.flatten() == 0).cumsum(0).view_as(positions) - 1
+    rows = tokens.new_zeros(int(documents[-1, -1]) + 1, int(positions.max()) + 1)
+    rows[documents, positions] = tokens
+    return rows, (documents, positions)

@@ -1,0 +1,70 @@
+"""A batch as a causal model takes it: rows of tokens, padded at their ends."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairseq_ext.nn.packing import Packing
+from fairseq_ext.nn.prefix_tree import PrefixTree
+
+IGNORED = -100  # The target of a token that predicts nothing, as in transformers.
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Without `positions`, each row is one sequence. No token sees padding, which comes last."""
+
+    tokens: Tensor  # [rows, length]
+    positions: Tensor | None = None  # [rows, length]
+    visible: Tensor | None = None  # [rows, 1, length, length]
+
+    @classmethod
+    def of_documents(cls, tokens: Tensor, positions: Tensor) -> "Rows":
+        """Wherever the position is 0, a document starts that sees nothing before it."""
+        slots = torch.arange(tokens.shape[1], device=tokens.device)
+        first = (slots - positions)[:, None, :, None]
+        return cls(tokens, positions, (slots <= slots[:, None]) & (slots >= first))
+
+    @classmethod
+    def of_trees(cls, trees: Sequence[PrefixTree]) -> "Rows":
+        lengths = np.array([len(tree) for tree in trees])
+        parents = np.concatenate([tree.parents for tree in trees])
+        return cls(
+            padded([tree.tokens for tree in trees]),
+            padded([tree.depths for tree in trees]),
+            Packing(lengths, np.zeros_like(lengths), parents).padded().visible,
+        )
+
+    def to(self, device: torch.device) -> "Rows":
+        optional = (t if t is None else t.to(device) for t in (self.positions, self.visible))
+        return Rows(self.tokens.to(device), *optional)
+
+
+def padded(rows: Sequence[Sequence[int] | np.ndarray], value: int = 0) -> Tensor:
+    """[rows, longest]"""
+    table = np.full((len(rows), max(map(len, rows))), value, dtype=np.int64)
+    for line, row in zip(table, rows, strict=True):
+        line[: len(row)] = row
+    return torch.from_numpy(table)
+
+
+def batch_rows(
+    order: Iterable[int],
+    sizes: Sequence[int] | np.ndarray,
+    max_tokens: int | None,
+    max_rows: int | None = None,
+) -> list[list[int]]:
+    """Cut `order` into batches by their size with padding. An oversized row is a batch alone."""
+    batches: list[list[int]] = []
+    length = 0
+    for index in order:
+        length = max(length, sizes[index])
+        rows = len(batches[-1]) if batches else 0
+        if not rows or rows == max_rows or (max_tokens and (rows + 1) * length > max_tokens):
+            batches.append([])
+            length = sizes[index]
+        batches[-1].append(index)
+    return batches

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from transformers import AutoTokenizer
+
+from fairseq_ext import FeatureSpec, Hypothesis, InputError, NBestList, ScoringOptions
+from fairseq_ext.feature_loading import load_feature
+from fairseq_ext.nn.lm import network, scorer
+from tests.lm.models import FAMILIES, log_probability, stock
+from tests.support import DEVICES, random_lists
+
+LISTS = [
+    *random_lists(12, seed=3),
+    NBestList(12, [Hypothesis(""), Hypothesis("w1"), Hypothesis("w1 w2")], "w2"),
+    NBestList(13, [], "w3"),
+]
+
+
+def load(folder, prompt="", **options):
+    spec = FeatureSpec("lm", str(folder), options={"prompt": prompt})
+    return load_feature(spec, ScoringOptions(**{"device": "cpu"} | options))
+
+
+def one_by_one(folder, prompt=""):
+    model, tokenizer = stock(folder), AutoTokenizer.from_pretrained(folder)
+    start, scores = tokenizer.bos_token or tokenizer.eos_token, []
+    for nbest in LISTS:
+        before = start + prompt.replace("{source}", nbest.source)
+        for text in nbest.texts:
+            ids = tokenizer.encode(before + text + tokenizer.eos_token)
+            given = tokenizer.encode(before.removesuffix(" ") if text else before)
+            scores.append(log_probability(model, ids, len(given)))
+    return scores
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("family", [*FAMILIES, "gemma2", "bloom", "mamba"])
+@pytest.mark.parametrize("prompt", ["", "{source} :\n: "])
+def test_scores_equal_one_by_one_scoring(lm_folder, monkeypatch, family, prompt, device):
+    monkeypatch.setattr(network, "_CPU_CHUNK", 7)
+    monkeypatch.setattr(scorer, "TREE_NODES", 40)
+    monkeypatch.setattr(scorer, "_CPU_BATCH_TOKENS", 200)
+    feature = load(lm_folder(family), prompt.replace("\n", "\\n"), device=device)
+    scores = feature.score(LISTS)
+    assert [len(row) for row in scores] == [len(nbest.hypotheses) for nbest in LISTS]
+    assert np.concatenate(scores) == pytest.approx(one_by_one(lm_folder(family), prompt), abs=1e-3)
+    assert feature.needs_source == bool(prompt)
+    assert feature.network.takes_masks(20) == (family in FAMILIES)
+
+
+def test_a_shared_prefix_is_computed_once(lm_folder):
+    feature, tokens = load(lm_folder()), []
+    feature.network.takes_masks(1)  # Its probes are not counted.
+    embeddings = feature.network.model.get_input_embeddings()
+    feature.score(LISTS[:1])
+    embeddings.register_forward_hook(lambda _, ids, __: tokens.append(ids[0].numel()))
+    feature.score([NBestList(0, [Hypothesis(f"w0 w1 w2 w{last}") for last in (3, 4, 5, 5)])])
+    assert tokens == [1 + 3 + 3]
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_stays_close(lm_folder, precision):
+    scores = np.concatenate(load(lm_folder(), precision=precision).score(LISTS))
+    assert scores == pytest.approx(one_by_one(lm_folder()), rel=0.03)
+
+
+def test_overlong_text_is_cut_with_a_warning(lm_folder, caplog):
+    long = " ".join(["w1"] * 400)
+    nbest = NBestList(0, [Hypothesis(long), Hypothesis("w1"), Hypothesis("w2")], long)
+    (scores,) = load(lm_folder("gpt2"), "{source} : ").score([nbest])
+    assert len(set(scores)) == 3 and "3 texts are too long" in caplog.text
+
+
+def test_a_missing_source_or_checkpoint_is_reported(lm_folder):
+    with pytest.raises(InputError, match="list 7 has none. Give --source"):
+        load(lm_folder(), "{source}").score([NBestList(7, [Hypothesis("w1")])])
+    with pytest.raises(InputError, match="no such file"):
+        load("checkpoint_best.pt")
