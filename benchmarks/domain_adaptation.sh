@@ -9,8 +9,7 @@
 set -euo pipefail
 data=$1 source=$2 target=$3 out=$4
 root=$(cd "$(dirname "$0")/.." && pwd)
-command -v fairseq-ext >/dev/null || PATH=$root/.venv/bin:$PATH
-bf16=$("$root/examples/precision_flag.sh")
+source "$root/examples/common.sh"
 
 # A sentence and its translation make a document, so the encoder sees them together, as it will
 # when it reranks.
@@ -20,7 +19,7 @@ paste -d '\n' "$data/valid.src" "$data/valid.ref" /dev/null | sed -n 1,600p > "$
 
 # Frozen, the 250,000 word embeddings cost no gradient and no Adam step.
 fairseq-train "$out/text" --user-dir "$root/fairseq_ext" --task bert_pretraining --arch hf_bert \
-  --hf-model sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2 --freeze-embeddings $bf16 \
+  --hf-model sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2 --freeze-embeddings $(fast_precision) \
   --criterion mlm_nsp --nsp-weight 0 --max-tokens 1024 \
   --optimizer adam --lr 2e-4 --lr-scheduler polynomial_decay --clip-norm 1 \
   --warmup-updates 25 --total-num-update 250 --max-update 250 \

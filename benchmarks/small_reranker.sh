@@ -8,15 +8,14 @@
 set -euo pipefail
 data=$1 out=$2
 root=$(cd "$(dirname "$0")/.." && pwd)
-command -v fairseq-ext >/dev/null || PATH=$root/.venv/bin:$PATH
-bf16=$("$root/examples/precision_flag.sh")
+source "$root/examples/common.sh"
 
 mkdir -p "$out/data"
 gzip -cdf "$data"/train.nbest* | awk '$1 < 2000' > "$out/data/train.nbest"
 for side in src ref; do head -n 2000 "$data/train.$side" > "$out/data/train.$side"; done
 
 fairseq-train "$out/data" --user-dir "$root/fairseq_ext" --task nbest_reranking --arch hf_reranker \
-  --hf-model sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2 --freeze-embeddings $bf16 \
+  --hf-model sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2 --freeze-embeddings $(fast_precision) \
   --criterion kl_divergence_reranking --target-dist-norm minmax --temperature 0.5 \
   --optimizer adam --lr 1e-4 --lr-scheduler polynomial_decay --clip-norm 1 \
   --warmup-updates 12 --total-num-update 125 --batch-size 16 --max-epoch 1 \

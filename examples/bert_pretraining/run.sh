@@ -10,24 +10,23 @@
 # Settings, as environment variables: ENCODER (a hub name or folder), UPDATES, LR.
 set -euo pipefail
 
-fail() { echo "error: $*" >&2; exit 1; }
+root=$(cd "$(dirname "$0")/../.." && pwd)
+source "$root/examples/common.sh"
 usage="usage: $0 DATA OUT [pretrained|random] [FAIRSEQ_TRAIN_FLAG...]"
 [ $# -ge 2 ] || fail "$usage"
 data=$1 out=$2
-here=$(cd "$(dirname "$0")" && pwd)
-root=$(cd "$here/../.." && pwd)
-command -v fairseq-ext >/dev/null || PATH=$root/.venv/bin:$PATH
-command -v fairseq-ext >/dev/null || fail "fairseq-ext is not installed. Run: make install"
 [ ! -e "$out/model" ] || fail "$out/model exists already. Give another OUT, or remove it"
 
 flags=(--hf-model "${ENCODER:-google/bert_uncased_L-2_H-128_A-2}")
 case ${3:-pretrained} in
   pretrained) updates=${UPDATES:-600} lr=${LR:-3e-4} ;;
-  random) updates=${UPDATES:-3000} lr=${LR:-2e-3} flags+=(--random-init) ;;
+  random)
+    updates=${UPDATES:-1500} lr=${LR:-5e-4}
+    flags+=(--random-init --mixing-init --nsp-weight 4 --dropout 0) ;;
   *) fail "$usage" ;;
 esac
 # shellcheck disable=SC2207  # A flag or nothing.
-flags+=($("$root/examples/precision_flag.sh") "${@:4}")
+flags+=($(fast_precision) "${@:4}")
 mkdir -p "$out"
 
 # train NAME FLAG...: the whole log goes to OUT/NAME.log, and its progress lines to the screen.
@@ -51,5 +50,5 @@ train training --lr "$lr" --lr-scheduler polynomial_decay --warmup-updates $((up
 
 fairseq-ext export "$out/training/checkpoint_last.pt" "$out/model"
 echo "== Baselines without context, on the same validation masks"
-python "$here/unigram.py" "$out/training/checkpoint_last.pt"
+python "$root/examples/bert_pretraining/unigram.py" "$out/training/checkpoint_last.pt"
 echo "== Done. Use $out/model with transformers, or as the --hf-model of a reranker"

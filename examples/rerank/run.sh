@@ -11,26 +11,18 @@
 # METRIC_TOKENIZE (zh, ja-mecab, ...), EXAMPLES (how many changed translations to show).
 set -euo pipefail
 
-fail() { echo "error: $*" >&2; exit 1; }
+root=$(cd "$(dirname "$0")/../.." && pwd)
+source "$root/examples/common.sh"
 [ $# = 2 ] || fail "usage: $0 DATA OUT"
 data=$1 out=$2
-root=$(cd "$(dirname "$0")/../.." && pwd)
-command -v fairseq-ext >/dev/null || PATH=$root/.venv/bin:$PATH
-command -v fairseq-ext >/dev/null || fail "fairseq-ext is not installed. Run: make install"
 
 encoder=${ENCODER:-sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}
 epochs=${EPOCHS:-1}
 tokenize=${METRIC_TOKENIZE:-13a}
 
-has() { [ -f "$data/$1" ] || [ -f "$data/$1.gz" ]; }
-path() { if [ -f "$data/$1" ]; then echo "$data/$1"; else echo "$data/$1.gz"; fi; }
 splits="train valid"
 if has test.nbest; then splits="$splits test"; fi
-for split in $splits; do
-  for extension in nbest src ref; do
-    has "$split.$extension" || fail "$data/$split.$extension: no such file, plain or as .gz"
-  done
-done
+for split in $splits; do need "$split".{nbest,src,ref}; done
 mkdir -p "$out"
 
 # train NAME FLAG...: the whole log goes to OUT/NAME.log, and its progress lines to the screen.
@@ -51,9 +43,7 @@ train ngram --arch ngram_reranker --temperature 0.25 --lr 0.001 --batch-size 64 
 
 lists=$(gzip -cdf "$(path train.src)" | wc -l)
 updates=$((epochs * (lists / 16 + 1)))
-bf16=$("$root/examples/precision_flag.sh")
-# shellcheck disable=SC2086  # $bf16 is a flag or nothing.
-train neural --arch hf_reranker --hf-model "$encoder" --freeze-embeddings $bf16 \
+train neural --arch hf_reranker --hf-model "$encoder" --freeze-embeddings $(fast_precision) \
   --temperature 0.5 --lr 1e-4 --lr-scheduler polynomial_decay --clip-norm 1 \
   --warmup-updates $((updates / 10)) --total-num-update $updates \
   --batch-size 16 --max-epoch "$epochs" --log-interval $((updates / 8 + 1))

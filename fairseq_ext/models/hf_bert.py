@@ -23,6 +23,10 @@ class HfBertConfig(FairseqDataclass):
     random_init: bool = field(
         default=False, metadata={"help": "take only the configuration and tokenizer of --hf-model"}
     )
+    mixing_init: bool = field(
+        default=False,
+        metadata={"help": "random weights from which a small model learns NSP sooner"},
+    )
     dropout: Optional[float] = field(
         default=None, metadata={"help": "replaces the encoder's own dropout rates"}
     )
@@ -44,6 +48,8 @@ class HfBertModel(BaseFairseqModel):
     def build_model(cls, cfg: HfBertConfig, task: Any) -> "HfBertModel":
         if not hasattr(task, "nsp_weight"):
             raise InputError("--arch hf_bert is a masked LM", "Use --task bert_pretraining")
+        if cfg.mixing_init and not cfg.random_init:
+            raise InputError("--mixing-init is for random weights", "Add --random-init")
         check_range("--dropout", cfg.dropout or 0, 0, 1)
         return task.build_described_model(
             "hf_bert", lambda stored: cls(_build_network(cfg, stored, task.nsp_weight > 0))
@@ -66,6 +72,8 @@ def _build_network(cfg: HfBertConfig, stored: dict[str, Any] | None, pairs: bool
     elif cfg.hf_model:
         with pretrained_name(cfg.hf_model) as name:
             network = MaskedLM.from_pretrained(name, random_weights=cfg.random_init)
+        if cfg.mixing_init:
+            network.initialize_for_mixing()
     else:
         raise InputError("hf_bert needs a model to start from", "Give --hf-model NAME_OR_FOLDER")
 

@@ -127,6 +127,24 @@ class MaskedLM(nn.Module):
             save_file(weights, draft / export.ENCODER_FILE, metadata={"format": "pt"})
             export.write_description(draft, describe(KIND, self.description()))
 
+    @torch.no_grad()
+    def initialize_for_mixing(self) -> None:
+        """Random weights under which each token starts with a fair share of the sequence's mean.
+
+        With BERT's own, the first token of a narrow model holds almost nothing of the others, and
+        NSP, which needs a product of two means, gets almost no gradient.
+        """
+        encoder, config = self.model.base_model, self.model.config
+        for name, module in encoder.named_modules():
+            if name.endswith((".value", "attention.output.dense")):
+                module.weight.normal_(std=(2 / config.hidden_size) ** 0.5)
+            elif name.endswith(".dense"):  # The usual range was chosen for a width of 768.
+                module.weight.normal_(
+                    std=config.initializer_range * (768 / config.hidden_size) ** 0.5
+                )
+            elif name.endswith(("position_embeddings", "token_type_embeddings")):
+                module.weight.mul_(0.2)
+
     def freeze_next_sentence_head(self) -> None:
         """For plain MLM: DDP refuses weights that get no gradient."""
         self.model.base_model.pooler.requires_grad_(False)

@@ -97,7 +97,9 @@ def build(data, flags):
     run.criterion = task.build_criterion(cfg.criterion)
     task.load_dataset("valid")
     run.valid = task.dataset("valid")
-    run.batch = lambda count=9: run.valid.collater(list(run.valid)[:count])
+    run.batch = lambda count=9: run.valid.collater(
+        [run.valid[i] for i in range(min(count, len(run.valid)))]
+    )
     return run
 
 

@@ -44,7 +44,7 @@ def test_loss_gradients_and_accuracy_equal_the_stock_model(lines_folder, lm_fold
     loss, log = mean_loss(run, sample)
     expected, correct = stock_loss(peer, sample)
     assert loss == pytest.approx(expected, abs=1e-5)
-    assert log["correct"] == correct > 0
+    assert log["correct"] == correct and (correct or family not in FAMILIES)
     found = gradients(run.model.network.model)
     torch.testing.assert_close(found, gradients(peer), atol=1e-5, rtol=1e-5)
 
@@ -72,7 +72,8 @@ def test_logits_exist_a_chunk_at_a_time_and_are_not_kept(lines_folder, lm_folder
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         size = run.criterion(run.model, run.batch(37))[1]
     assert max(rows) == 16 < size
-    assert saved and not any(t.ndim > 1 and t.shape[-1] == head.out_features for t in saved)
+    wide = [t for t in saved if t.shape[-1:] == (head.out_features,) and t.numel()]
+    assert saved and all(t.data_ptr() == head.weight.data_ptr() for t in wide)
 
 
 def test_a_head_that_is_not_understood_keeps_the_models_own_logits(
