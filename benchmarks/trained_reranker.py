@@ -1,7 +1,8 @@
-"""A trained reranker: its test BLEU at each precision, and how its time grows.
+"""A trained reranker: its test BLEU at each precision, how its time grows, and a student's speed.
 
     python benchmarks/trained_reranker.py precision MODEL DATA
     python benchmarks/trained_reranker.py scaling MODEL DATA LONG_DATA
+    python benchmarks/trained_reranker.py student MODEL DATA --teacher TEACHER
 
 For `scaling`, DATA needs 10,000 training lists, and LONG_DATA longer lists for its test sources.
 """
@@ -25,6 +26,20 @@ def read(folder, split, count=None):
     return list(islice(read_lists(nbest, folder / f"{split}.src", folder / f"{split}.ref"), count))
 
 
+def seconds(run, *arguments):
+    start = time.perf_counter()
+    run(*arguments)
+    return time.perf_counter() - start
+
+
+def student(args):
+    """From text to scores, on 200 test lists, in turns."""
+    scorers, lists = [load_reranker(m) for m in (args.model, args.teacher)], read(args.data, "test")
+    turns = [[seconds(s.score, lists[first::25]) for s in scorers] for first in range(6)]
+    ours, theirs = np.sum(turns[1:], axis=0)
+    print(f"the student is {theirs / ours:.2f}× as fast as its teacher")
+
+
 def precision(args):
     lists, exact = read(args.data, "test"), None
     print("| precision | BLEU of the reranker's own picks | picks as in fp32 |")
@@ -41,11 +56,6 @@ def scaling(args):
     """A shared machine's speed drifts, so whatever is compared takes turns every second or so."""
     scorer = load_reranker(args.model)
     left, right = (torch.ones(rows, 384, dtype=torch.int8) for rows in (1024, 1536))
-
-    def seconds(run, *arguments):
-        start = time.perf_counter()
-        run(*arguments)
-        return time.perf_counter() - start
 
     def yardstick():
         for _ in range(40):
@@ -69,11 +79,14 @@ def scaling(args):
     print(f"a hypothesis of the longer lists costs {costs[1] / costs[0]:.2f}× as much")
 
 
+PARTS = {"precision": precision, "scaling": scaling, "student": student}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=("precision", "scaling"))
+    parser.add_argument("part", choices=PARTS)
     parser.add_argument("model")
     parser.add_argument("data", type=Path)
     parser.add_argument("long_data", type=Path, nargs="?")
+    parser.add_argument("--teacher")
     arguments = parser.parse_args()
-    {"precision": precision, "scaling": scaling}[arguments.part](arguments)
+    PARTS[arguments.part](arguments)

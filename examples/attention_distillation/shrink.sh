@@ -20,7 +20,7 @@ if [ ! -d "$out/model" ]; then
   updates=$((${EPOCHS:-1} * ($(gzip -cdf "$(path train.src)" | wc -l) + 7) / 8))
   echo "== Training the student for $updates updates (log: $out/student.log)"
   train student "$data" --task nbest_reranking --arch hf_reranker --hf-model "$teacher" \
-    --keep-layers "${LAYERS:-0,1,2,3}" --freeze-embeddings --dropout 0 \
+    --keep-layers "${LAYERS:-0,1,2}" --freeze-embeddings --dropout 0 \
     --criterion attention_distillation --teacher "$teacher" --batch-size 8 --clip-norm 1 \
     $(schedule "${LR:-3e-4}" "$updates") $(fast_precision) "${@:4}"
   fairseq-ext export "$out/student/checkpoint_last.pt" "$out/model"

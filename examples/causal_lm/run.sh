@@ -15,7 +15,7 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 source "$root/examples/common.sh"
 [ $# -ge 3 ] || fail "usage: $0 TEXT DATA OUT [FAIRSEQ_TRAIN_FLAG...]"
-text=$1 data=$2 out=$3 model=${MODEL:-HuggingFaceTB/SmolLM2-135M} updates=${UPDATES:-200}
+text=$1 data=$2 out=$3 model=${MODEL:-HuggingFaceTB/SmolLM2-135M} updates=${UPDATES:-100}
 [ -f "$text" ] || fail "$text: no such file"
 need valid.{nbest,src,ref}
 

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 SOFTMAX_KIND, LINEAR_KIND = "hf_causal_lm", "linearized_lm"
 # How many tokens have logits at a time. Fewer would spend their time on reading the weights.
 _CPU_CHUNK, _GPU_CHUNK = 256, 1024
+_GRADIENT_SCALE = 128  # Keeps small probabilities from vanishing in fp16.
 
 
 class CausalLM(nn.Module):
@@ -92,9 +93,7 @@ class CausalLM(nn.Module):
             targets.flatten()[labelled].split(self.chunk_tokens),
             strict=True,
         )
-        # Each chunk's logits are dropped here and computed again for their gradient.
-        parts = [checkpoint(self._loss, *chunk, use_reentrant=False) for chunk in chunks]
-        losses, correct = zip(*parts, strict=True)
+        losses, correct = zip(*(self._forgetful_loss(*chunk) for chunk in chunks), strict=True)
         return torch.stack(losses).sum(), torch.stack(correct).sum()
 
     def document_states(self, tokens: Tensor, positions: Tensor | None) -> Tensor:
@@ -150,6 +149,19 @@ class CausalLM(nn.Module):
         spans = (getattr(self.config, n, None) for n in ("sliding_window", "attention_chunk_size"))
         fits = all(length <= span for span in spans if span)
         return fits and not self.linear and self._takes_masks
+
+    def _forgetful_loss(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """It keeps no logits for the backward pass."""
+        if not (torch.is_grad_enabled() and self._head_is_separable):
+            return self._loss(states, targets)
+        if any(weight.requires_grad for weight in self.model.get_output_embeddings().parameters()):
+            return checkpoint(self._loss, states, targets, use_reentrant=False)
+        # Under a frozen head only the states need a gradient, which can be taken at once.
+        detached = states.detach().requires_grad_()
+        loss, correct = self._loss(detached, targets)
+        (gradient,) = torch.autograd.grad(loss * _GRADIENT_SCALE, detached)
+        carrier = (states.float() * (gradient.float() / _GRADIENT_SCALE)).sum()
+        return loss.detach() + (carrier - carrier.detach()), correct
 
     def _loss(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return cross_entropy(self.logits(states), targets)
