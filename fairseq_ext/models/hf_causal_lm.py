@@ -30,6 +30,9 @@ class HfCausalLmConfig(FairseqDataclass):
     gradient_checkpointing: bool = field(
         default=False, metadata={"help": "compute each layer twice, to save memory"}
     )
+    keep_activations: bool = field(
+        default=False, metadata={"help": "with LoRA, compute no MLP twice: faster, in more memory"}
+    )
     explicit_mask: bool = field(
         default=False, metadata={"help": "pass a lower-triangular mask in place of the model's own"}
     )
@@ -58,7 +61,7 @@ class HfCausalLmModel(BaseFairseqModel):
     @classmethod
     def _build(cls, cfg: HfCausalLmConfig, stored: dict[str, Any] | None) -> "HfCausalLmModel":
         # Importing transformers takes seconds, which runs of other models are spared.
-        from fairseq_ext.nn.lm import storage
+        from fairseq_ext.nn.lm import recomputing, storage
         from fairseq_ext.nn.lm.fast_linear import use_fast_linear
         from fairseq_ext.nn.lm.lora import LoraSettings
 
@@ -80,7 +83,9 @@ class HfCausalLmModel(BaseFairseqModel):
                 LoraSettings(cfg.lora_rank, cfg.lora_alpha, cfg.lora_dropout, cfg.lora_targets)
             )
         if cfg.gradient_checkpointing:
-            _checkpoint_layers(network.model)
+            recomputing.recompute_layers(network.model)
+        elif cfg.lora_rank and not cfg.keep_activations:
+            recomputing.recompute_mlps(network.model)
         use_fast_linear(network)
         return cls(network)
 
@@ -112,13 +117,3 @@ def _set_dropout(network: nn.Module, rate: float) -> None:
         for name, value in vars(module).items():
             if name.endswith("dropout") and isinstance(value, float):
                 setattr(module, name, rate)
-
-
-def _checkpoint_layers(model: Any) -> None:
-    if not model.supports_gradient_checkpointing:
-        raise InputError(
-            f"a {model.config.model_type} model cannot compute its layers twice",
-            "Leave out --gradient-checkpointing",
-        )
-    model.activation_checkpointing_enable({"use_reentrant": False})
-    model.disable_input_require_grads()  # Only the reentrant kind needs that.

@@ -5,13 +5,14 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from fairseq_ext import InputError
-from fairseq_ext.nn.lm import network, probes
+from fairseq_ext.nn.lm import network, probes, recomputing
 from tests.lm.models import FAMILIES, log_probability, save_tiny_lm, set_up, stock
 
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     monkeypatch.setattr(network, "_CPU_CHUNK", 16)
+    monkeypatch.setattr(recomputing, "SMALL_BATCH_TOKENS", 16)
 
 
 def mean_loss(run, sample):
@@ -49,10 +50,10 @@ def test_loss_gradients_and_accuracy_equal_the_stock_model(lines_folder, lm_fold
     torch.testing.assert_close(found, gradients(peer), atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.parametrize("flags", ["", "--gradient-checkpointing"])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_lora_equals_stock_peft_and_trains_nothing_else(lines_folder, lm_folder, family):
-    flags = "--lora-rank 2 --lora-alpha 6 --gradient-checkpointing"
-    run = set_up(lines_folder, lm_folder(family), flags)
+def test_lora_equals_stock_peft_and_trains_nothing_else(lines_folder, lm_folder, family, flags):
+    run = set_up(lines_folder, lm_folder(family), f"--lora-rank 2 --lora-alpha 6 {flags}")
     ours = run.model.network.model
     for name, parameter in ours.named_parameters():
         if "lora_B" in name:
@@ -74,6 +75,18 @@ def test_logits_exist_a_chunk_at_a_time_and_are_not_kept(lines_folder, lm_folder
     assert max(rows) == 16 < size
     wide = [t for t in saved if t.shape[-1:] == (head.out_features,) and t.numel()]
     assert saved and all(t.data_ptr() == head.weight.data_ptr() for t in wide)
+
+
+def test_recomputing_keeps_less(lines_folder, lm_folder):
+    def kept(flags):
+        run, sizes = set_up(lines_folder, lm_folder(), f"--lora-rank 2 {flags}"), []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t: sizes.append(t.numel()) or t, lambda t: t
+        ):
+            run.criterion(run.model.train(), run.batch(37))
+        return sum(sizes)
+
+    assert kept("--gradient-checkpointing") < kept("") < kept("--keep-activations")
 
 
 def test_a_head_that_is_not_understood_keeps_the_models_own_logits(
