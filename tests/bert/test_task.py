@@ -86,6 +86,7 @@ def test_a_batch_of_unknown_words_is_harmless(tmp_path, bert_folder):
         ("--max-predictions 0", "--max-predictions is 0"),
         ("--nsp-weight -1", "--nsp-weight is -1"),
         ("--dropout 2", "--dropout is 2"),
+        ("--mixing-init", "Add --random-init"),
         ("--nsp-weight 0 --best-checkpoint-metric nsp_loss", "is not logged"),
         ("--best-checkpoint-metric mlm_accuracy", "Add --maximize"),
         ("--criterion cross_entropy", "Use --criterion mlm_nsp"),
@@ -108,3 +109,14 @@ def test_a_missing_split_and_an_unfit_tokenizer_are_refused(tmp_path, text_folde
     tokenizer.save_pretrained(tmp_path)
     with pytest.raises(InputError, match="no mask token"):
         set_up(text_folder, tmp_path)
+
+
+def test_mixing_init_lets_the_first_token_hear_the_others(text_folder, tmp_path):
+    def spread(flags):
+        run = set_up(text_folder, model, f"--random-init {flags}")
+        inputs = run.valid.collater([run.valid[i] for i in range(16)])["net_input"]["inputs"]
+        states = encode_tokens(run.model.eval().network.model.bert, inputs)
+        return states[inputs.packing.starts].std(dim=0).mean()
+
+    model = save_tiny_encoder(tmp_path, initializer_range=0.02)
+    assert spread("--mixing-init") > 10 * spread("")
