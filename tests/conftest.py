@@ -1,6 +1,13 @@
 import pytest
+import torch
 
 from tests.support import random_lists, save_tiny_encoder, write_split
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="torch finds no CUDA GPU"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,13 +11,11 @@ import pytest
 import torch
 
 from fairseq_ext.nbest import Hypothesis, NBestList
+from tests.forking import ENVIRONMENT, ROOT, Forked
 
-ROOT = Path(__file__).parent.parent
 FAMILIES = ("bert", "roberta", "xlm-roberta")
-DEVICES = (
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-)
+DEVICES = ("cpu", pytest.param("cuda", marks=pytest.mark.gpu))
+TRAINING = "--user-dir fairseq_ext --log-format json --num-workers 0 --no-epoch-checkpoints".split()
 WORDS = [f"w{number}" for number in range(24)]
 BAD_WORD = "bad"  # No reference has it, so a reranker can learn to avoid it.
 
@@ -122,17 +120,21 @@ def write_split(folder, split, lists):
         (folder / f"{split}.{extension}").write_text(text, encoding="utf-8")
 
 
-def start(program, *arguments, cwd=ROOT):
+def start(program, *arguments, cwd=ROOT, environment=()):
     """Start an installed command on this checkout, on the CPU, with one thread."""
     return subprocess.Popen(
         [Path(sys.executable).with_name(program), *map(str, arguments)],
         cwd=cwd,
-        env=os.environ
-        | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""},
+        env=os.environ | ENVIRONMENT | dict(environment),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         encoding="utf-8",
     )
+
+
+def fork(program, *arguments, **options):
+    """Like `start`, but seconds faster, for a command of fairseq or for `fairseq-ext`."""
+    return Forked(program, arguments, **options)
 
 
 def finish(process, check=True):
@@ -144,17 +146,17 @@ def finish(process, check=True):
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
-def start_training(*arguments):
-    common = "--user-dir fairseq_ext --log-format json --num-workers 0 --no-epoch-checkpoints"
-    return start("fairseq-train", *common.split(), *arguments)
+def start_training(*arguments, **options):
+    return fork("fairseq-train", *TRAINING, *arguments, **options)
 
 
-def train(*arguments, check=True):
-    return finish(start_training(*arguments), check)
+def train(*arguments, check=True, **options):
+    return finish(start_training(*arguments, **options), check)
 
 
 def logged(result, tag):
     """The JSON records that fairseq logged under `tag`, with numbers as floats."""
     marker = f"| {tag} | "
-    rows = [json.loads(x.split(marker)[1]) for x in result.stdout.splitlines() if marker + "{" in x]
+    lines = result.stdout.replace(f"[{tag}][INFO] - ", marker).splitlines()  # As hydra logs.
+    rows = [json.loads(line.split(marker)[1]) for line in lines if marker + "{" in line]
     return [{k.removeprefix(f"{tag}_"): float(v or "nan") for k, v in r.items()} for r in rows]

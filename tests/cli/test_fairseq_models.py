@@ -14,7 +14,7 @@ import torch
 from fairseq_ext import Hypothesis, InputError, NBestList, Reranker, ScoringOptions, read_lists
 from fairseq_ext.feature_loading import load_feature
 from fairseq_ext.rerank.features.spec import FeatureSpec
-from tests.support import ROOT, WORDS, finish, random_lists, start
+from tests.support import ROOT, WORDS, finish, fork, random_lists, start
 
 SIZES = {"layers": 1, "embed-dim": 16, "ffn-embed-dim": 32, "attention-heads": 2}
 
@@ -34,7 +34,7 @@ def decoded(tmp_path_factory):
     common = [folder / "data", *data.split()]
     sizes = [f"--{side}-{k}={v}" for side in ("encoder", "decoder") for k, v in SIZES.items()]
     training = "--arch transformer --optimizer adam --max-update 1 --batch-size 8"
-    finish(start("fairseq-train", *common, *sizes, *training.split(), "--save-dir", folder))
+    finish(fork("fairseq-train", *common, *sizes, *training.split(), "--save-dir", folder))
 
     # The plugin lets fairseq read its own checkpoints under today's torch.
     search = "--user-dir fairseq_ext --beam 5 --nbest 5 --max-len-b 6 --unkpen 99 --batch-size 8"

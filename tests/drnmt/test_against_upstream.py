@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ from fairseq_ext.loading import export_model, load_reranker
 from fairseq_ext.nn.checkpoint import read_checkpoint
 from fairseq_ext.nn.precision import fast_precisions
 from tests.drnmt.workspace import SECOND_TRAIN, TRAIN, VALID, write_interactive_log
-from tests.support import ROOT, finish, logged, start
+from tests.support import ROOT, finish, fork, logged
 
 PRETRAINED = "--include-src --pretrained-model {pretrained}"
 SCRATCH = "--embed-dim 32 --ffn-embed-dim 48 --attention-heads 2 --dropout 0"
@@ -70,12 +69,6 @@ def start_upstream(workspace):
     return workspace.start_jobs("upstream-jobs", jobs)
 
 
-def hydra_logged(result, tag):
-    """hydra has a log format of its own."""
-    stdout = result.stdout.replace(f"[{tag}][INFO] - ", f"| {tag} | ")
-    return logged(SimpleNamespace(stdout=stdout), tag)
-
-
 def start_hydra(workspace):
     """Upstream's own config and command, with fewer devices, hypotheses and epochs."""
     shutil.copy(workspace.pretrained, workspace.root / "soon-gone.pt")
@@ -88,7 +81,7 @@ def start_hydra(workspace):
         "dataset.valid_subset=valid optimization.update_freq=[1] optimization.max_epoch=3 "
         "+model.encoder_layers=2"
     )
-    return start("fairseq-hydra-train", *overrides.split(), cwd=workspace.root)
+    return fork("fairseq-hydra-train", *overrides.split(), cwd=workspace.root)
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +104,7 @@ def runs(workspace):
     ours = workspace.start_jobs("our-jobs", jobs)
     flags = f"{workspace.data} --task discriminative_reranking_nmt --user-dir fairseq_ext"
     flags += f" --batch-size 6 --log-format json --path {workspace.checkpoint('maxpool')}"
-    validate = finish(start("fairseq-validate", *flags.split()))
+    validate = finish(fork("fairseq-validate", *flags.split()))
     finish(ours)
     return {"hydra": hydra, "validate": validate}
 
@@ -165,14 +158,14 @@ def test_upstreams_save_dir_resumes_in_mid_epoch_with_its_optimizer(runs, worksp
 
 
 def test_hydra_runs_upstreams_config_and_rotates_the_splits(runs):
-    epochs = hydra_logged(runs["hydra"], "train")
+    epochs = logged(runs["hydra"], "train")
     batches = np.diff([0, *(epoch["num_updates"] for epoch in epochs)])
     assert batches.tolist() == [-(-len(lists) // 2) for lists in (TRAIN, SECOND_TRAIN, TRAIN)]
 
 
 def test_validation_bleu_is_sacrebleus_and_the_pretrained_file_may_go(runs, workspace):
     found = scores(workspace, workspace.checkpoint("hydra"), dictionary="")
-    last = hydra_logged(runs["hydra"], "valid")[-1]
+    last = logged(runs["hydra"], "valid")[-1]
     assert last["bleu"] == pytest.approx(corpus_score(sacrebleu.BLEU(), found), abs=1e-3)
     assert last["nlists"] == len(VALID)
     assert (workspace.root / "hydra" / "checkpoint_best.pt").exists()

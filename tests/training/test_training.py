@@ -16,9 +16,9 @@ from fairseq_ext.rerank.scorer import ScoringOptions
 from tests.support import (
     BAD_WORD,
     finish,
+    fork,
     logged,
     random_lists,
-    start,
     start_training,
     train,
     write_split,
@@ -94,7 +94,7 @@ def test_fairseq_validate_loads_the_checkpoint(runs, data_folder):
     root, result = runs
     flags = "--user-dir fairseq_ext --task nbest_reranking --batch-size 7 --log-format json".split()
     path = root / "unbroken/checkpoint_last.pt"
-    validated = finish(start("fairseq-validate", data_folder, *flags, "--path", path))
+    validated = finish(fork("fairseq-validate", data_folder, *flags, "--path", path))
     assert logged(validated, "valid")[-1]["bleu"] == logged(result, "valid")[-1]["bleu"]
 
 
@@ -167,7 +167,7 @@ def test_the_commands_and_the_api_rerank_with_a_trained_checkpoint(runs, tmp_pat
     (tmp_path / "elsewhere").mkdir()
 
     def run(command, folder="."):
-        return finish(start("fairseq-ext", *command.split(), cwd=tmp_path / folder)).stdout
+        return finish(fork("fairseq-ext", *command.split(), cwd=tmp_path / folder)).stdout
 
     run(
         "tune --nbest valid.nbest --source valid.src --reference valid.ref "

@@ -1,51 +1,17 @@
-"""Every repair to fairseq itself, each with its reason."""
+"""What fairseq's commands tell a user."""
 
-import functools
-import importlib.util
 import sys
 import warnings
 from types import TracebackType
-from typing import Any
 
-import torch
-from fairseq import options
-from fairseq.distributed import utils as distributed_utils
 from hydra._internal import utils as hydra_utils
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.nn.checkpoint import allow_fairseq_globals
 
 
-@functools.cache
-def repair_fairseq() -> None:
-    _load_checkpoints_safely()
-    _allow_bf16_without_a_tpu()
+def repair_messages() -> None:
     _report_bad_input_without_a_traceback()
     _hide_warnings_meant_for_fairseq()
-
-
-def _load_checkpoints_safely() -> None:
-    """Since 2.6, torch unpickles only listed classes, and fairseq lists none of those it stores.
-
-    The placeholder is part of a resumed state on its way to the other ranks.
-    """
-    allow_fairseq_globals()
-    torch.serialization.add_safe_globals([distributed_utils._TensorPlaceholder])
-
-
-def _allow_bf16_without_a_tpu() -> None:
-    """`--bf16` implies `--tpu`, which crashes without XLA. The rest of its bf16 works anywhere."""
-    parse = options.parse_args_and_arch
-
-    @functools.wraps(parse)
-    def parse_args_and_arch(*args: Any, **kwargs: Any) -> Any:
-        parsed = parse(*args, **kwargs)
-        flags = parsed[0] if isinstance(parsed, tuple) else parsed
-        if getattr(flags, "bf16", False) and importlib.util.find_spec("torch_xla") is None:
-            flags.tpu = False
-        return parsed
-
-    options.parse_args_and_arch = parse_args_and_arch
 
 
 def _report_bad_input_without_a_traceback() -> None:

@@ -1,0 +1,160 @@
+"""Checkpoints are written whole or not at all, and read without running their code."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import torch
+from fairseq import checkpoint_utils
+from fairseq.distributed import utils as distributed_utils
+from fairseq.file_io import PathManager
+from fairseq.tasks import TASK_REGISTRY
+from fairseq.trainer import Trainer
+
+from fairseq_ext.compat.wrapping import Function, around
+from fairseq_ext.errors import InputError
+from fairseq_ext.files import check_writable
+from fairseq_ext.nn.checkpoint import allow_fairseq_globals, read_checkpoint
+
+_GIVE_A_CHECKPOINT = "Give a checkpoint that fairseq-train wrote"
+
+
+class _MissingCheckpoint(InputError, OSError):
+    """Also the OSError that callers of fairseq expect."""
+
+
+def repair_checkpoints() -> None:
+    _load_checkpoints_safely()
+    _explain_checkpoints_that_do_not_load()
+    _explain_optimizers_that_do_not_resume()
+    _write_checkpoints_whole()
+    _check_the_save_dir_without_a_race()
+
+
+def _load_checkpoints_safely() -> None:
+    """Since 2.6, torch unpickles only listed classes, and fairseq lists none of those it stores.
+
+    The placeholder is part of a resumed state on its way to the other ranks.
+    """
+    allow_fairseq_globals()
+    torch.serialization.add_safe_globals([distributed_utils._TensorPlaceholder])
+
+
+def _explain_checkpoints_that_do_not_load() -> None:
+    """A damaged or foreign file ends in a traceback, in which torch advises loading it unsafely."""
+
+    @around(checkpoint_utils, "get_maybe_sharded_checkpoint_filename")
+    def find(original: Function, *args: Any, **kwargs: Any) -> str:
+        path = original(*args, **kwargs)
+        if not PathManager.exists(path):
+            raise _MissingCheckpoint("no such file", _GIVE_A_CHECKPOINT, path=path)
+        return path
+
+    @around(checkpoint_utils, "load_checkpoint_to_cpu")
+    def load(
+        original: Function, path: str, arg_overrides: Any = None, *args: Any, **kw: Any
+    ) -> Any:
+        try:
+            state = original(path, arg_overrides, *args, **kw)
+        except Exception as error:  # A damaged pickle can raise anything.
+            if "optimizer_history" in read_checkpoint(path):  # Raises if it knows the cause.
+                raise
+            cause = "this is not a fairseq checkpoint"
+            raise InputError(cause, _GIVE_A_CHECKPOINT, path=path) from error
+        _check_task(state, (arg_overrides or {}).get("task"), path)
+        return state
+
+
+def _check_task(state: dict[str, Any], wanted: Any, path: str) -> None:
+    """fairseq-validate sets up the checkpoint's task, whatever `--task` says."""
+    task = TASK_REGISTRY.get(wanted) if isinstance(wanted, str) else None
+    if task is None or not task.__module__.startswith("fairseq_ext."):
+        return
+    stored = state["cfg"].get("task")
+    found = getattr(stored, "_name", None) or getattr(stored, "task", None)
+    if found != wanted:
+        raise InputError(
+            f"was trained with --task {found}, not {wanted}",
+            "Give its own task, or another checkpoint",
+            path=path,
+        )
+
+
+def _explain_optimizers_that_do_not_resume() -> None:
+    """After a change of criterion, optimizer or precision, fairseq fails an assertion."""
+
+    @around(Trainer, "load_checkpoint")
+    def resume(original: Function, trainer: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(trainer, filename, *args, **kwargs)
+        except AssertionError as error:
+            if "--reset-optimizer" not in str(error):
+                raise
+            raise InputError(
+                "was trained with another criterion, optimizer or precision "
+                f"({str(error).rpartition('. ')[2]})",
+                "Give the same flags as then, or add --reset-optimizer",
+                path=filename,
+            ) from None
+
+
+def _write_checkpoints_whole() -> None:
+    """fairseq writes one name of a checkpoint and copies it over the others in place, so a kill
+    leaves checkpoint_last.pt cut off. After a failed write, it tries again in the same open file.
+    """
+
+    @around(checkpoint_utils, "torch_persistent_save")
+    def save(original: Function, obj: Any, filename: str, async_write: bool = False) -> None:
+        if async_write or not PathManager.supports_rename(filename):
+            original(obj, filename, async_write)
+            return
+        with _replacing(filename) as file:
+            torch.save(obj, file)
+
+    class WholeCopies(PathManager):
+        @staticmethod
+        def copy(source: str, target: str, overwrite: bool = False) -> bool:
+            if not PathManager.supports_rename(target):
+                return PathManager.copy(source, target, overwrite)
+            with PathManager.open(source, "rb") as original, _replacing(target) as file:
+                shutil.copyfileobj(original, file, 1 << 24)
+            return True
+
+    checkpoint_utils.PathManager = WholeCopies
+
+
+@contextmanager
+def _replacing(path: str) -> Iterator[IO[bytes]]:
+    """The draft has a fixed name, so that the next run reuses what a kill left of it."""
+    draft = Path(f"{path}.tmp")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except (OSError, RuntimeError) as error:  # torch raises its own while it handles an OSError.
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError):
+            raise
+        raise InputError(
+            f"cannot be written: {cause.strerror}",
+            "Make room in --save-dir, and run the same command to go on from the last checkpoint",
+            path=path,
+        ) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _check_the_save_dir_without_a_race() -> None:
+    """fairseq makes and removes a file of a fixed name, which ranks yet to join all do at once."""
+
+    def verify(save_dir: str) -> None:
+        with suppress(OSError):  # The check reports it.
+            Path(save_dir).mkdir(parents=True, exist_ok=True)
+        check_writable(Path(save_dir) / "checkpoint_last.pt")
+
+    checkpoint_utils.verify_checkpoint_directory = verify

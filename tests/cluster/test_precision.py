@@ -1,0 +1,37 @@
+"""Every recipe under fairseq's 16-bit machinery, on the CPU."""
+
+import math
+
+import pytest
+
+from tests.recipes import BY_NAME
+from tests.runs import PRECISIONS, assert_follows_float32, assert_one_line
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_16_bits_follow_float32(runs, precision):
+    run = runs.train(precision, PRECISIONS[precision])
+    assert_follows_float32(run, runs, precision)
+    if (runs.recipe.name, precision) != ("ngram", "amp"):  # It has no product to cast.
+        assert runs.error(run) > 0
+
+
+def test_an_fp16_overflow_lowers_the_scale_and_training_goes_on(runs):
+    run = runs.train("overflow", f"--fp16 --fp16-init-scale {2**22} --max-epoch 0 --max-update 2")
+    overflows = run.result.stdout.count("gradient overflow detected")
+    assert overflows > 0 and run.updates[-1]["loss_scale"] == 2 ** (22 - overflows)
+    assert math.isfinite(run.validation["loss"])
+    assert all(weight.isfinite().all() for weight in run.weights.values())
+
+
+@pytest.mark.slow
+def test_an_amp_overflow_repeats_the_batch_at_a_lower_scale(runs_of):
+    runs = runs_of(BY_NAME["neural"])
+    run = runs.train("amp-overflow", f"--amp --fp16-init-scale {2**22} --amp-batch-retries 22")
+    assert "AMP: overflow detected" in run.result.stdout and run.updates[0]["loss_scale"] < 2**22
+    assert runs.error(run) < 0.15
+
+
+def test_resuming_in_another_precision_names_the_remedy(ngram):
+    flags = f"--restore-file {ngram.plain.folder}/checkpoint_1_1.pt --fp16"
+    assert_one_line(ngram.train("changed", flags, check=False), "add --reset-optimizer")

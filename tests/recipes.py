@@ -1,0 +1,108 @@
+"""A tiny training for each model and criterion.
+
+Every row is run in each precision, on two ranks, across a kill, by fairseq-validate and by hydra
+(cluster/), and on a GPU (gpu/). It also needs a stored sample: `python -m tests.stored.make NAME`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.bert.corpus import write_documents
+from tests.drnmt.workspace import Workspace, beam_lists
+from tests.support import random_lists, save_tiny_encoder, write_split
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Commands run in a folder in which `prepare` has written DATA as `data`, and any models."""
+
+    name: str
+    prepare: Callable[[Path], None]
+    task: str
+    flags: str  # For the model and the criterion, without dropout.
+    batch_size: int  # Makes three batches of each split, so that two ranks get uneven shards.
+    lr: float  # For plain SGD: small enough for a stable run.
+    config: str | None = None  # A file of examples/configs, without .yaml,
+    overrides: str = ""  # and what makes it fit this folder.
+    feature: str | None = None  # The KIND of `--feature KIND=CHECKPOINT`, if it scores lists,
+    files: tuple[str, ...] = ()  # and each OPTION=FILE that it takes for that and for an export.
+
+
+def lists(folder):
+    write_split(folder / "data", "train", random_lists(23, seed=1))
+    write_split(folder / "data", "valid", random_lists(19, seed=2))
+    save_tiny_encoder(folder / "model", num_hidden_layers=1)
+
+
+def binarized_lists(folder):
+    workspace = Workspace.create(folder)
+    workspace.write_split(folder / "data", "train", beam_lists(11, seed=1))
+    workspace.write_split(folder / "data", "valid", beam_lists(10, seed=2))
+    workspace.write_roberta(workspace.pretrained, layers=1, max_positions=128)
+
+
+def documents(folder):
+    (folder / "data").mkdir()
+    write_documents(folder / "data/train.txt", 9, seed=1)
+    write_documents(folder / "data/valid.txt", 9, seed=2)
+    save_tiny_encoder(folder / "model", num_hidden_layers=1)
+
+
+KL = "--target-dist-norm minmax --temperature 0.5"
+RECIPES = [
+    Recipe(
+        "ngram",
+        lists,
+        "nbest_reranking",
+        f"--arch ngram_reranker --ngram-buckets 1024 --criterion kl_divergence_reranking {KL}",
+        batch_size=8,
+        lr=0.1,
+        config="ngram_reranker",
+        overrides="+model.ngram_buckets=1024",
+        feature="reranker",
+    ),
+    Recipe(
+        "neural",
+        lists,
+        "nbest_reranking",
+        "--arch hf_reranker --hf-model model --dropout 0 --joint-layers 1 "
+        f"--criterion kl_divergence_reranking {KL}",
+        batch_size=8,
+        lr=0.05,
+        config="hf_reranker",
+        overrides="model.hf_model=model",
+        feature="reranker",
+    ),
+    Recipe(  # Its hydra config is upstream's own, which drnmt/test_against_upstream.py runs.
+        "drnmt",
+        binarized_lists,
+        "discriminative_reranking_nmt",
+        "--arch discriminative_nmt_reranker --pretrained-model model.pt --encoder-layers 1 "
+        "--embed-dim 32 --mt-beam 3 --include-src --max-positions 128 --eval-target-metric "
+        f"--sentence-rep meanpool --criterion kl_divergence_rereanking {KL} "
+        "--required-batch-size-multiple 3",
+        batch_size=12,
+        lr=0.5,
+        feature="reranker",
+        files=("sentencepiece-model=sentencepiece.bpe.model", "dictionary=dict.txt"),
+    ),
+    Recipe(
+        "bert",
+        documents,
+        "bert_pretraining",
+        "--arch hf_bert --hf-model model --dropout 0 --max-positions 24 --criterion mlm_nsp",
+        batch_size=10,
+        lr=0.05,
+        config="hf_bert",
+        overrides="model.hf_model=model",
+    ),
+]
+BY_NAME = {recipe.name: recipe for recipe in RECIPES}
+# As parameters of a test. `make test` takes the first row, and `make test-slow` the others.
+ROWS = [
+    pytest.param(recipe, id=recipe.name, marks=[pytest.mark.slow] * (index > 0))
+    for index, recipe in enumerate(RECIPES)
+]
