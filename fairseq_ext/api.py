@@ -10,6 +10,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.feature_loading import load_feature
 from fairseq_ext.files import StrPath
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nbest.shard import Shard
 from fairseq_ext.rerank import tuning
 from fairseq_ext.rerank.columns import Lists, Progress, compute_columns, no_progress
 from fairseq_ext.rerank.evaluation import Evaluation, compare
@@ -106,7 +107,8 @@ class Reranker:
     ) -> Iterator[tuple[NBestList, int | None]]:
         """Each list with the index of its best hypothesis, or with None if it is empty."""
         collected = _collect(lists)
-        self._check_stored_columns(collected)
+        # A sparse column may be absent from one shard.
+        self._check_stored_columns(collected.whole if isinstance(collected, Shard) else collected)
         for scored in compute_columns(collected, self._features, progress):
             nbest = scored.nbest
             if not nbest.hypotheses:

@@ -5,9 +5,10 @@ import logging
 from collections.abc import Iterable
 from itertools import islice
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.nbest import FORMATS
 from fairseq_ext.nbest.reading import NBestFile
+from fairseq_ext.nbest.shard import Shard
 from fairseq_ext.rerank.columns import Lists
 from fairseq_ext.rerank.features.spec import KINDS, USAGE, FeatureSpec, parse_feature
 from fairseq_ext.rerank.metrics import METRICS, with_target_scores
@@ -89,6 +90,23 @@ def open_lists(args: argparse.Namespace, *, allow_gaps: bool = False) -> NBestFi
     if "metric" in args and args.metric in (None, "bleu", "bleu+chrf") and not args.metric_tokenize:
         _warn_of_unsplit_references(lists)
     return lists
+
+
+def add_shards(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "shards", "Every job gets the whole input; `cat` joins their outputs in the order of I."
+    )
+    group.add_argument("--num-shards", type=positive, metavar="N", help="cut the lists in N parts")
+    group.add_argument("--shard-id", type=natural, metavar="I", help="do part I, from 0 to N - 1")
+
+
+def open_shard(args: argparse.Namespace, *, allow_gaps: bool = False) -> Lists:
+    if (args.num_shards is None) != (args.shard_id is None):
+        raise InputError("--num-shards and --shard-id have no effect alone", "Give both")
+    if args.num_shards is None:
+        return open_lists(args, allow_gaps=allow_gaps)
+    check_range("--shard-id", args.shard_id, 0, args.num_shards - 1)
+    return Shard(open_lists(args, allow_gaps=allow_gaps), args.shard_id, args.num_shards)
 
 
 def _warn_of_unsplit_references(lists: NBestFile) -> None:

@@ -22,6 +22,8 @@ COMMANDS = {
     "convert": "write n-best lists in another format",
     "generate": "make n-best lists with a Hugging Face translation model",
     "export": "write a checkpoint as safetensors, config and tokenizer",
+    "user-dir": "print the path that fairseq's --user-dir takes",
+    "doctor": "show versions and devices, and name the remedy for a known bad combination",
 }
 
 

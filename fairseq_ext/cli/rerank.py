@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--output", metavar="FILE", help="(default: stdout)")
     arguments.add_tokenizer(parser)
+    arguments.add_shards(parser)
     group = parser.add_argument_group(
         "DrNMT's rule, in place of --weights",
         "W * the decoder's base-2 score / words ** P + the score of one reranker",
@@ -41,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     elif args.lenpen is not None:
         raise InputError("--lenpen has no effect by itself", "Give --fw-weight too")
     with output(args.output) as file:
-        lists = arguments.open_lists(args)
+        lists = arguments.open_shard(args)
         options = arguments.scoring_options(args, specs + (weights.features if weights else []))
         reranker = Reranker(weights, specs, tokenize=args.metric_tokenize, options=options)
         for nbest, pick in reranker.pick(lists, progress=progress):

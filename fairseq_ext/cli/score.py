@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_features(parser, "a feature to store; it replaces a column of the same name")
     parser.add_argument("--output", metavar="FILE", help="JSON Lines (default: stdout)")
     arguments.add_tokenizer(parser)
+    arguments.add_shards(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -23,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     if not specs:
         raise InputError("there is nothing to score", "Give at least one --feature")
     with output(args.output) as file:
-        lists = arguments.open_lists(args, allow_gaps=True)
+        lists = arguments.open_shard(args, allow_gaps=True)
         options = arguments.scoring_options(args, specs)
         features = [(spec, load_feature(spec, options)) for spec in specs]
         for scored in compute_columns(lists, features, progress):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nbest.numbers import check_count, read_numbers
+from fairseq_ext.nbest.shard import Shard
 from fairseq_ext.rerank.features.spec import (
     CHUNK_HYPOTHESES,
     DECODER_RANK,
@@ -135,8 +137,10 @@ class _ColumnFile:
     needs_source = False
 
     def __init__(self, path: str, lists: Lists) -> None:
-        self._rest = read_numbers(path)
-        check_count(path, len(self._rest), sum(len(nbest.hypotheses) for nbest in lists))
+        whole, start = (lists.whole, lists.start) if isinstance(lists, Shard) else (lists, 0)
+        numbers = read_numbers(path)
+        check_count(path, len(numbers), sum(len(nbest.hypotheses) for nbest in whole))
+        self._rest = numbers[sum(len(nbest.hypotheses) for nbest in islice(whole, start)) :]
 
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
         *columns, self._rest = np.split(self._rest, np.cumsum([len(n.hypotheses) for n in lists]))
