@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 from fairseq.data import FairseqDataset
 
-from fairseq_ext.nn.packing import batch_by_tokens
-
 
 class PackedDataset(FairseqDataset):
     """No item is left out: overlong texts are already cut, and a large one is a batch alone."""
@@ -27,6 +25,18 @@ class PackedDataset(FairseqDataset):
         max_tokens: int | None = None,
         max_sentences: int | None = None,
         required_batch_size_multiple: int = 1,
-    ) -> list[list[int]]:
-        """Packed batches gain nothing from a multiple, for which fairseq drops the last batch."""
-        return batch_by_tokens(indices.tolist(), self.sizes, max_tokens, max_sentences)
+    ) -> list[np.ndarray]:
+        """Packed batches gain nothing from a multiple, for which fairseq drops the last batch.
+
+        They are views of `indices`: millions of Python numbers would fill every rank's memory.
+        """
+        totals = np.cumsum(self.sizes[indices], dtype=np.int64)
+        batches, start = [], 0
+        while start < len(indices):
+            end = start + (max_sentences or len(indices))
+            if max_tokens:
+                limit = max_tokens + (totals[start - 1] if start else 0)
+                end = min(end, max(start + 1, int(totals.searchsorted(limit, "right"))))
+            batches.append(indices[start:end])
+            start = end
+        return batches
