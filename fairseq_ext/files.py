@@ -1,5 +1,6 @@
 """Writing a file whole or not at all, and naming a file by its content."""
 
+import errno
 import hashlib
 import os
 import secrets
@@ -30,6 +31,21 @@ def check_writable(path: StrPath) -> None:
 
 
 @contextmanager
+def needing_room(path: StrPath | None = None) -> Iterator[None]:
+    """Say whose disk is full: that of `path`, or by default the temporary folder's."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise InputError(
+            f"cannot be written: {error.strerror}",
+            "Make room there" if path else "Make room there, or set TMPDIR to another folder",
+            path=path or tempfile.gettempdir(),
+        ) from None
+
+
+@contextmanager
 def atomic_output(path: StrPath, *, binary: bool = False) -> Iterator[IO[Any]]:
     """Open a file that takes the place of `path` only if the block ends without an error.
 
@@ -40,7 +56,7 @@ def atomic_output(path: StrPath, *, binary: bool = False) -> Iterator[IO[Any]]:
     check_writable(path)
     file = draft.open("xb") if binary else draft.open("x", encoding="utf-8", newline="\n")
     try:
-        with file:
+        with needing_room(path), file:
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -72,7 +72,8 @@ def _run(argv, cwd, environment, writers, prepare):
     for stream, writer in zip((sys.stdout, sys.stderr), writers, strict=True):
         os.dup2(writer.fileno(), stream.fileno())
         writer.close()
-    sys.stdout.reconfigure(line_buffering=True)
+    # The old objects believe that they can seek if the server's output is a file.
+    sys.stdout, sys.stderr = (os.fdopen(n, "w", 1, "utf-8", closefd=False) for n in (1, 2))
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)

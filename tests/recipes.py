@@ -1,7 +1,7 @@
 """A tiny training for each model and criterion.
 
 Every row is run in each precision, on two ranks, across a kill, by fairseq-validate and by hydra
-(cluster/), and on a GPU (gpu/). It also needs a stored sample: `python -m tests.stored.make NAME`.
+(cluster/), and on a GPU (gpu/). It also needs a stored sample: `python -m tests.stored NAME`.
 """
 
 from collections.abc import Callable
@@ -29,6 +29,7 @@ class Recipe:
     overrides: str = ""  # and what makes it fit this folder.
     feature: str | None = None  # The KIND of `--feature KIND=CHECKPOINT`, if it scores lists,
     files: tuple[str, ...] = ()  # and each OPTION=FILE that it takes for that and for an export.
+    runs_on_meta: bool = True  # Not if a training step reads the values of the device's tensors.
 
 
 def lists(folder):
@@ -38,7 +39,8 @@ def lists(folder):
 
 
 def binarized_lists(folder):
-    workspace = Workspace.create(folder)
+    # The default rules would be most of the stored sample.
+    workspace = Workspace.create(folder, normalization_rule_name="identity")
     workspace.write_split(folder / "data", "train", beam_lists(11, seed=1))
     workspace.write_split(folder / "data", "valid", beam_lists(10, seed=2))
     workspace.write_roberta(workspace.pretrained, layers=1, max_positions=128)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import IO, Any
 
-from fairseq_ext.files import atomic_output, check_writable
+from fairseq_ext.files import atomic_output, check_writable, needing_room
 
 
 @contextmanager
@@ -20,11 +20,11 @@ def output(path: str | None) -> Iterator[IO[str]]:
     path = path or "-"
     if not is_stream(path):
         check_writable(path)
-    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n") as spool:
+    with needing_room(), tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n") as spool:
         with redirect_stdout(sys.stderr):  # What a library prints is not output.
             yield spool
         spool.seek(0)
-        with _destination(path) as file:
+        with needing_room("stdout" if path == "-" else path), _destination(path) as file:
             while block := spool.buffer.read(1 << 16):
                 file.write(block)
             file.flush()

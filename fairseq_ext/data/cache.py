@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import shutil
 from collections.abc import Callable, Iterable, Sequence
@@ -10,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from fairseq_ext.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 # Part of every key. Raise it when the same input must give other arrays.
 CACHE_VERSION = 1
@@ -54,7 +57,7 @@ def cached_columns(
         if columns := _open(folder):
             return columns
         root.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
+        with _acquire(FileLock(folder.with_suffix(".lock"))):
             return _open(folder) or _write(folder, build())
     except OSError as error:
         raise InputError(
@@ -66,6 +69,14 @@ def cached_columns(
 
 def default_cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fairseq_ext"
+
+
+def _acquire(lock: FileLock) -> Any:
+    try:
+        return lock.acquire(blocking=False)
+    except Timeout:
+        logger.info("waiting for the process that holds %s to prepare the data", lock.lock_file)
+        return lock.acquire()
 
 
 def _open(folder: Path) -> Columns | None:
@@ -97,6 +108,9 @@ def _write(folder: Path, chunks: Iterable[Chunk]) -> Columns:
                         index[name] = (rows.dtype.str, [0, *rows.shape[1:]])
                     files[name].write(rows.astype(index[name][0], copy=False).tobytes())
                     index[name][1][0] += len(rows)
+            for file in files.values():  # Or a crash of the machine could leave zeros in them.
+                file.flush()
+                os.fsync(file.fileno())
         (draft / _INDEX).write_text(json.dumps(index))
         draft.rename(folder)
     finally:

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -21,10 +22,22 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> I
         yield from map(function, first)
         yield from map(function, items)
         return
-    with ProcessPoolExecutor(len(first), multiprocessing.get_context("fork")) as pool:
+    context = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(len(first), context, initializer=_end_with_parent) as pool:
         pending: deque[Future[Result]] = deque(pool.submit(function, item) for item in first)
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > 2 * workers:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+
+
+def _end_with_parent() -> None:
+    """After a kill, a worker would wait for ever, holding the cache's lock that it inherited."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

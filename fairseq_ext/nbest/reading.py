@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from os import PathLike
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.files import StrPath
+from fairseq_ext.files import StrPath, needing_room
 from fairseq_ext.nbest.alignment import NO_LIST, Ids
 from fairseq_ext.nbest.cleaning import join_subwords, subword_scheme, unescape_moses
 from fairseq_ext.nbest.formats import FORMATS, READERS, detect
@@ -55,6 +55,7 @@ class NBestFile:
     With `allow_gaps`, skipped ids need no source file: the lists that exist are all there is.
     """
 
+    @needing_room()
     def __init__(
         self,
         nbest: StrPath | Sequence[StrPath],

@@ -3,6 +3,7 @@
 import marshal
 import tempfile
 from array import array
+from contextlib import suppress
 from typing import Any
 
 from fairseq_ext.files import StrPath
@@ -30,7 +31,8 @@ class Spool:
         return len(self._offsets) - 1
 
     def __del__(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # On a full disk, what is left to write is of no use.
+            self._file.close()
 
 
 class SentenceFile(Spool):

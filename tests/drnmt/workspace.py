@@ -47,7 +47,7 @@ class Workspace:
     root: Path
 
     @classmethod
-    def create(cls, root):
+    def create(cls, root, **sentencepiece_options):
         self, model = cls(root), io.BytesIO()
         SentencePieceTrainer.train(
             sentence_iterator=iter([text for nbest in TRAIN for text in nbest.texts]),
@@ -56,6 +56,7 @@ class Workspace:
             hard_vocab_limit=False,
             num_threads=1,
             minloglevel=2,
+            **sentencepiece_options,
         )
         self.sentencepiece.write_bytes(model.getvalue())
         # In another order than sentencepiece's, and one piece short, which is then unknown.
