@@ -1,0 +1,64 @@
+"""Every recipe under fairseq's other programs, and DATA in several folders."""
+
+import pytest
+import torch
+
+from tests.recipes import RECIPES
+from tests.runs import LAST, USER_DIR, under_torchrun
+from tests.support import ROOT, fork, logged, random_lists, write_split
+
+CONFIGS = ROOT / "examples" / "configs"
+
+
+def train_with_hydra(runs, name, overrides, launch=fork):
+    arguments = (
+        f"--config-dir {CONFIGS} --config-name {runs.recipe.config} common.user_dir={USER_DIR} "
+        f"task.data=data checkpoint.save_dir={name} dataset.batch_size={runs.recipe.batch_size} "
+        f"dataset.num_workers=0 optimization.max_update=3 {runs.recipe.overrides} {overrides}"
+    )
+    return runs.finish(name, launch("fairseq-hydra-train", *arguments.split(), cwd=runs.folder))
+
+
+def test_fairseq_validate_repeats_the_last_validation_in_one_batch(runs):
+    found = runs.validate(runs.plain.folder / LAST).validation
+    assert found == pytest.approx(runs.plain.validation, rel=2e-4, abs=2e-4)
+
+
+def test_fairseq_validate_keeps_to_one_process(ngram):
+    run = ngram.validate(ngram.plain.folder / LAST, "--distributed-world-size 2 --fp16")
+    assert run.validation["nlists"] == ngram.plain.validation["nlists"]
+
+
+def test_the_hydra_config_trains_in_bf16(runs):
+    if runs.recipe.config is None:
+        pytest.skip("this recipe has no config of ours")
+    run = train_with_hydra(runs, "hydra", "common.bf16=true")
+    assert logged(run.result, "train")[-1]["num_updates"] == 3
+    assert all(torch.equal(weight, weight.bfloat16().float()) for weight in run.weights.values())
+    in_float32 = runs.validate(run.folder / LAST).validation
+    assert in_float32["loss"] == pytest.approx(run.validation["loss"], rel=0.05)
+
+
+def test_every_hydra_config_has_a_recipe():
+    assert {path.stem for path in CONFIGS.glob("*.yaml")} <= {recipe.config for recipe in RECIPES}
+
+
+@pytest.mark.slow
+def test_hydra_under_the_real_torchrun_trains_one_model(ngram):
+    found = train_with_hydra(ngram, "hydra-ranks", "", under_torchrun)
+    expected = train_with_hydra(ngram, "hydra-accumulated", "optimization.update_freq=[2]")
+    assert logged(found.result, "train")[-1]["bsz"] == logged(expected.result, "train")[-1]["bsz"]
+    assert found.validation == pytest.approx(expected.validation, abs=1e-3)
+
+
+def test_folders_take_turns_across_a_resume_and_the_first_is_validated(ngram):
+    write_split(ngram.folder / "second", "train", random_lists(5, seed=3))
+
+    def launch(program, data, *flags, **options):
+        return fork(program, f"{data}:second", *flags, **options)
+
+    runs = [ngram.train("turns", f"--max-epoch {last}", launch=launch) for last in (1, 4)]
+    updates = runs[0].updates + runs[1].updates
+    lists = [sum(u["bsz"] for u in updates if u["epoch"] == epoch) for epoch in (1, 2, 3, 4)]
+    assert lists == [23, 5, 23, 5]
+    assert {record["nlists"] for record in logged(runs[1].result, "valid")} == {19}
