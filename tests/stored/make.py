@@ -1,0 +1,46 @@
+"""Store what today's code writes for a recipe, for later releases to keep reading."""
+
+import json
+import shutil
+from pathlib import Path
+
+from fairseq_ext.nn.checkpoint import FORMAT_VERSION
+from tests.runs import LAST, USER_DIR, Runs
+from tests.support import finish, fork, random_lists, write_split
+
+SAMPLES = Path(__file__).parent
+TRAINING = "--optimizer sgd"  # It keeps no state, which would double a checkpoint.
+LISTS = "--nbest lists.nbest --source lists.src"
+EXACT = "--device cpu --precision fp32"
+
+
+def feature(recipe, model):
+    files = recipe.files if model == LAST else ()
+    return f"--feature {recipe.feature}={model} name=model {' '.join(files)}"
+
+
+def export_command(recipe, folder):
+    return f"export {LAST} {folder} " + " ".join(f"--{file}" for file in recipe.files)
+
+
+def make(recipe, work):
+    sample = work / "sample"
+
+    def run(command):
+        return finish(fork("fairseq-ext", *command.split(), cwd=sample)).stdout
+
+    # A checkpoint holds its flags, so none may name a folder of this machine.
+    (work / "fairseq_ext").symlink_to(USER_DIR)
+    runs = Runs.prepared(recipe, work)
+    trained = runs.train("trained", f"{TRAINING} --user-dir fairseq_ext")
+    shutil.copytree(work / "data", sample / "data")
+    for file in (trained.folder / LAST, *(work / f.partition("=")[2] for f in recipe.files)):
+        shutil.copy(file, sample)
+    (sample / "validation.json").write_text(json.dumps(trained.validation, indent=2) + "\n")
+    run(export_command(recipe, "export"))
+    if recipe.feature:
+        write_split(sample, "lists", random_lists(12, seed=4))
+        run(f"score {LISTS} {feature(recipe, LAST)} {EXACT} --output scored.jsonl")
+        run(f"tune {LISTS} --reference lists.ref {feature(recipe, 'export')} {EXACT}")
+        run(f"rerank {LISTS} --weights weights.json {EXACT} --output reranked.txt")
+    shutil.copytree(sample, SAMPLES / f"v{FORMAT_VERSION}" / recipe.name)
