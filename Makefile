@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-slow test-gpu lint bench bench-gpu
 
 install: .venv/installed
 
@@ -20,7 +20,13 @@ demo: install
 	examples/demo/run.sh out/demo
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -m "not slow and not gpu"
+
+test-slow: install
+	$(BIN)/python -m pytest -m "slow and not gpu"
+
+test-gpu: install
+	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -m gpu
 
 lint: install
 	$(BIN)/ruff check .
@@ -31,3 +37,6 @@ lint: install
 bench: install
 	$(PIP) --no-build-isolation --editable ".[bench]"
 	$(BIN)/python benchmarks/speed.py $(DATA)
+
+bench-gpu: install
+	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/gpu.py

@@ -25,8 +25,9 @@ from fairseq_ext.nn import pretrained
 MODELS = ("google/bert_uncased_L-2_H-128_A-2", "google-bert/bert-base-uncased")
 
 
-def ours(data, model, precision, save_dir):
-    flags = "--task bert_pretraining --arch hf_bert --criterion mlm_nsp --optimizer adam --cpu"
+def ours(data, model, precision, device, save_dir):
+    flags = "--task bert_pretraining --arch hf_bert --criterion mlm_nsp --optimizer adam"
+    flags += " --cpu" * (device == "cpu")
     flags += " --lr 1e-4 --clip-norm 1 --distributed-world-size 1" + " --bf16" * (
         precision == "bf16"
     )
@@ -41,13 +42,14 @@ def ours(data, model, precision, save_dir):
     return dataset, lambda rows: trainer.train_step([dataset.collater([dataset[i] for i in rows])])
 
 
-def stock(name, precision):
+def stock(name, precision, device):
     model = pretrained.load_model(BertForPreTraining, name, attn_implementation="sdpa").train()
+    model.to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
 
     def update(batch):
-        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
-            loss = model(**batch).loss
+        with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16"):
+            loss = model(**{key: rows.to(device) for key, rows in batch.items()}).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -75,13 +77,15 @@ def padded(sequences):
 def seconds(update, batch):
     start = time.perf_counter()
     update(batch)
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
     return time.perf_counter() - start
 
 
 def compare(args, model, precision):
     with tempfile.TemporaryDirectory() as save_dir:
-        dataset, our_update = ours(args.data, model, precision, save_dir)
-        stock_update = stock(model, precision)
+        dataset, our_update = ours(args.data, model, precision, args.device, save_dir)
+        stock_update = stock(model, precision, args.device)
         order = torch.randperm(len(dataset), generator=torch.Generator().manual_seed(0)).tolist()
         our_speed = stock_speed = 0
         for turn in range(1 + args.rounds):
@@ -105,6 +109,7 @@ def main():
     parser.add_argument(
         "--precision", nargs="+", choices=["fp32", "bf16"], default=["fp32", "bf16"]
     )
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()

@@ -55,8 +55,9 @@ class PairPeer:
                 hypothesis = encodings.sequence_ids(index).count(1)
                 scored[row, length - self.after - hypothesis : length] = True
             states = torch.as_tensor(self.encode(tokens, mask, segments)).float()
-            values = torch.zeros(shape).masked_scatter_(
-                torch.from_numpy(scored), self.head(states[torch.from_numpy(scored)])
+            is_scored = torch.from_numpy(scored).to(states.device)
+            values = states.new_zeros(shape).masked_scatter_(
+                is_scored, self.head(states[is_scored])
             )
             scores.update(zip((distinct[i] for i in rows), values.sum(1).tolist(), strict=True))
         return np.array([scores[pair] for pair in pairs])
@@ -73,7 +74,7 @@ class _States(torch.nn.Module):
 
 def transformers_encoder(encoder, dtype):
     model = _States(copy.deepcopy(encoder).to(dtype))
-    return lambda *arrays: model(*map(torch.from_numpy, arrays))
+    return lambda *arrays: model(*(torch.from_numpy(a).to(encoder.device) for a in arrays))
 
 
 def onnx_encoder(encoder, folder: Path, threads, *, int8):
@@ -223,6 +224,7 @@ class Upstream:
 
     def forward(self, rows):
         tokens = torch.nn.utils.rnn.pad_sequence(rows, True, self.tokenizer.pad_token_id)
+        tokens = tokens.to(next(self.model.parameters()).device)
         vectors = self.model.sentence_forward(self.model(tokens, None), tokens)
         return self.model.classification_forward(vectors).flatten()
 

@@ -41,6 +41,8 @@ def best_time(run, *arguments, seconds=1.0):
     while sum(times) < seconds:
         start = time.perf_counter()
         result = run(*arguments)
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     return min(times), result
 
@@ -130,9 +132,11 @@ def tokens_a_second(config, precision):
     return CPU_BATCH_TOKENS / seconds / config.num_hidden_layers
 
 
-def training(network, tokenizer, lists):
+def training(network, tokenizer, lists, precisions):
     """Forward, KL loss, backward and fairseq's Adam, with dropout on and embeddings frozen."""
     from fairseq.optim.adam import Adam
+
+    device = network.encoder.device
 
     def trainer(model, score):
         optimizer = Adam([p for p in model.train().parameters() if p.requires_grad], lr=1e-5)
@@ -140,7 +144,7 @@ def training(network, tokenizer, lists):
         def step(lists):
             sizes = [len(nbest.hypotheses) for nbest in lists]
             optimizer.zero_grad()
-            quality = torch.rand(sum(sizes))
+            quality = torch.rand(sum(sizes), device=device)
             kl_reranking_loss(score(lists), quality, sizes, minmax=True, temperature=0.5).backward()
             optimizer.step()
 
@@ -156,13 +160,12 @@ def training(network, tokenizer, lists):
         return trainer(model, lambda lists: model(layout.collate(layout.tokenize(lists), 32)))
 
     upstream = peers.Upstream(network.encoder.config, tokenizer)
-    upstream.model.model.model.embed_tokens.requires_grad_(False)
+    upstream.model.to(device).model.model.embed_tokens.requires_grad_(False)
 
     def upstream_scores(lists):
         rows = upstream.tokenize(peers.pairs_of(lists))
         return torch.cat([upstream.forward(rows[i : i + 32]) for i in range(0, len(rows), 32)])
 
-    precisions = [precision for precision in ("fp32", "bf16") if precision in NATIVE]
     steps = {UPSTREAM: trainer(upstream.model, upstream_scores)}
     for precision in precisions:
         steps[f"transformers, {precision}"] = our_trainer("pair", precision, False)
@@ -204,7 +207,7 @@ def main():
                 scoring(network, tokenizer, lists, Path(folder))
         if args.part != "scoring" and name == args.encoder[0]:
             print(f"\nTraining on {len(lists[::2])} lists a step with {name}")
-            training(network, tokenizer, lists[::2])
+            training(network, tokenizer, lists[::2], [p for p in ("fp32", "bf16") if p in NATIVE])
 
 
 if __name__ == "__main__":
