@@ -5,6 +5,7 @@ That spares each run many seconds. The fork has not imported fairseq_ext: `--use
 
 import multiprocessing
 import os
+import runpy
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -78,13 +79,15 @@ def _run(argv, cwd, environment, writers, prepare):
     os.environ.clear()
     os.environ.update(environment)
     multiprocessing.set_start_method(None, force=True)  # Data workers start as they usually do.
-    sys.argv = argv
-    package = "fairseq-ext" if argv[0] == "fairseq-ext" else "fairseq-fixed"
-    main = distribution(package).entry_points[argv[0]].load()
+    program, sys.argv = argv[0], argv[1:] if argv[0] == "python" else argv
     if prepare:
         prepare()
     try:
-        sys.exit(main())
+        if program == "python":
+            runpy.run_path(sys.argv[0], run_name="__main__")
+        else:
+            package = "fairseq-ext" if program == "fairseq-ext" else "fairseq-fixed"
+            sys.exit(distribution(package).entry_points[program].load()())
     except Exception:
         sys.excepthook(*sys.exc_info())  # As Python would at its top level.
         sys.exit(1)

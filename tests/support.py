@@ -133,7 +133,7 @@ def start(program, *arguments, cwd=ROOT, environment=()):
 
 
 def fork(program, *arguments, **options):
-    """Like `start`, but seconds faster, for a command of fairseq or for `fairseq-ext`."""
+    """Like `start`, but seconds faster, for fairseq's commands, `fairseq-ext` or `python FILE`."""
     return Forked(program, arguments, **options)
 
 

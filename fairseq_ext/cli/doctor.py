@@ -1,9 +1,11 @@
 """`fairseq-ext doctor`. It has to run where torch, fairseq or transformers do not import."""
 
 import argparse
+import logging
 import os
 import platform
 import shutil
+import warnings
 from collections.abc import Iterator
 from importlib import import_module, metadata
 
@@ -37,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     problems = [*_package_problems(), *_setting_problems()]
     for module, remedy in IMPORTS.items():
         try:
-            import_module(module)
+            _import_quietly(module)
         except Exception as error:  # A mismatched binary can raise anything.
             cause = f"{module.partition('.')[0]} does not import: {_first_cause(error)}"
             problems.append(InputError(cause, remedy))
@@ -88,6 +90,16 @@ def _setting_problems() -> Iterator[InputError]:
             f"{name} is set, so fairseq would run any code that a checkpoint holds",
             "Unset it: with --user-dir, checkpoints load without it",
         )
+
+
+def _import_quietly(module: str) -> None:
+    logging.disable(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            import_module(module)
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _first_cause(error: BaseException) -> str:

@@ -13,6 +13,8 @@ from tests.runs import LAST, Run, assert_one_line
 from tests.support import finish, fork
 from tests.test_loading import Payload
 
+pytestmark = pytest.mark.slow
+
 
 def assert_equals_plain(run, runs):
     torch.testing.assert_close(run.weights, runs.plain.weights, rtol=0, atol=0)

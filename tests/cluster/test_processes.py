@@ -4,6 +4,8 @@ import pytest
 
 from tests.runs import PRECISIONS, assert_one_line, assert_same_run, under_torchrun
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_recipe_gives_two_ranks_uneven_shards(runs):
     assert [update["epoch"] for update in runs.plain.updates].count(1) == 3
@@ -39,7 +41,6 @@ def test_one_rank_builds_the_cache(ngram):
             assert sum(f"{activity} {split}" in rank.result.stderr for rank in ranks) == 1, progress
 
 
-@pytest.mark.slow
 def test_the_real_torchrun_trains_one_model(ngram):
     assert_same_run(ngram.train("torchrun", launch=under_torchrun), ngram.accumulated)
 

@@ -11,7 +11,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from benchmarks import drnmt_peer
 from fairseq_ext.nbest import Hypothesis, NBestList
-from tests.support import BAD_WORD, ROOT, WORDS, start
+from tests.support import BAD_WORD, ROOT, WORDS, fork
 
 BEAM = 3
 TASK = (
@@ -99,7 +99,7 @@ class Workspace:
 
     def start_jobs(self, name, jobs):
         (self.root / name).write_text(json.dumps(jobs))
-        return start("python", ROOT / "tests" / "drnmt" / "run_jobs.py", self.root / name)
+        return fork("python", ROOT / "tests" / "drnmt" / "run_jobs.py", self.root / name)
 
     def results(self, name):
         return json.loads((self.root / f"{name}.json").read_text())
