@@ -11,7 +11,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from benchmarks import drnmt_peer
 from fairseq_ext.nbest import Hypothesis, NBestList
-from tests.support import BAD_WORD, ROOT, WORDS, start
+from tests.support import BAD_WORD, ROOT, WORDS, fork
 
 BEAM = 3
 TASK = (
@@ -47,7 +47,7 @@ class Workspace:
     root: Path
 
     @classmethod
-    def create(cls, root):
+    def create(cls, root, **sentencepiece_options):
         self, model = cls(root), io.BytesIO()
         SentencePieceTrainer.train(
             sentence_iterator=iter([text for nbest in TRAIN for text in nbest.texts]),
@@ -56,6 +56,7 @@ class Workspace:
             hard_vocab_limit=False,
             num_threads=1,
             minloglevel=2,
+            **sentencepiece_options,
         )
         self.sentencepiece.write_bytes(model.getvalue())
         # In another order than sentencepiece's, and one piece short, which is then unknown.
@@ -98,7 +99,7 @@ class Workspace:
 
     def start_jobs(self, name, jobs):
         (self.root / name).write_text(json.dumps(jobs))
-        return start("python", ROOT / "tests" / "drnmt" / "run_jobs.py", self.root / name)
+        return fork("python", ROOT / "tests" / "drnmt" / "run_jobs.py", self.root / name)
 
     def results(self, name):
         return json.loads((self.root / f"{name}.json").read_text())
