@@ -8,13 +8,16 @@ import fairseq_cli.train  # First, as in the real command: it sets up logging.
 # isort: split
 import fairseq_cli.hydra_train
 import fairseq_cli.validate  # noqa: F401
+import peft  # noqa: F401
 import torch._dynamo  # noqa: F401  # An optimizer's first step imports it.
 from fairseq import options
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from transformers import (  # noqa: F401
     AutoModel,
+    AutoModelForCausalLM,
     AutoTokenizer,
     BertForPreTraining,
+    LlamaForCausalLM,
     RobertaForMaskedLM,
     XLMRobertaForMaskedLM,
 )

@@ -12,7 +12,8 @@ import pytest
 
 from tests.bert.corpus import write_documents
 from tests.drnmt.workspace import Workspace, beam_lists
-from tests.support import random_lists, save_tiny_encoder, write_split
+from tests.lm.models import save_tiny_lm, write_text
+from tests.support import random_lists, save_tiny_encoder, save_tiny_teacher, write_split
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,17 @@ def documents(folder):
     write_documents(folder / "data/train.txt", 9, seed=1)
     write_documents(folder / "data/valid.txt", 9, seed=2)
     save_tiny_encoder(folder / "model", num_hidden_layers=1)
+
+
+def lines(folder):
+    write_text(folder / "data", train=23, valid=19)
+    save_tiny_lm(folder / "model", hidden_size=16)
+
+
+def lists_and_teacher(folder):
+    lists(folder)
+    # In DATA, which a stored sample keeps: validation reads the teacher again.
+    save_tiny_teacher(folder / "data/teacher", layers=2)
 
 
 KL = "--target-dist-norm minmax --temperature 0.5"
@@ -100,6 +112,44 @@ RECIPES = [
         lr=0.05,
         config="hf_bert",
         overrides="model.hf_model=model",
+    ),
+    Recipe(
+        "lm",
+        lines,
+        "causal_language_modeling",
+        "--arch hf_causal_lm --hf-model model --max-positions 32 --lora-rank 2 "
+        "--gradient-checkpointing --criterion causal_lm",
+        batch_size=8,
+        lr=0.05,
+        config="hf_causal_lm",
+        overrides="model.hf_model=model +task.max_positions=32",
+        feature="lm",
+        runs_on_meta=False,
+    ),
+    Recipe(
+        "linearized",
+        lines,
+        "causal_language_modeling",
+        "--arch linearized_lm --hf-model model --max-positions 32 --window-size 2 "
+        "--criterion attention_distillation --mse-factor 10 --xent-factor 1",
+        batch_size=8,
+        lr=2,
+        config="linearized_lm",
+        overrides="model.hf_model=model +task.max_positions=32 +model.window_size=2",
+        feature="lm",
+        runs_on_meta=False,
+    ),
+    Recipe(
+        "student",
+        lists_and_teacher,
+        "nbest_reranking",
+        "--arch hf_reranker --hf-model data/teacher --keep-layers 0 --dropout 0 "
+        "--criterion attention_distillation --teacher data/teacher --mse-factor 1 --score-factor 1",
+        batch_size=8,
+        lr=0.02,
+        config="student_reranker",
+        overrides="model.hf_model=data/teacher model.keep_layers='0'",
+        feature="reranker",
     ),
 ]
 BY_NAME = {recipe.name: recipe for recipe in RECIPES}

@@ -88,6 +88,17 @@ def tiny_reranker(family="bert", config=None, **settings):
     return EncoderReranker.from_encoder(encoder, tokenizer, EncoderSettings(**settings)).eval()
 
 
+def save_tiny_teacher(folder, family="bert", layers=4, **settings):
+    """An exported reranker whose scores lie well apart."""
+    from fairseq_ext.nn.checkpoint import describe
+    from fairseq_ext.nn.export import write_reranker
+
+    teacher = tiny_reranker(family, {"num_hidden_layers": layers}, **settings)
+    teacher.head.out_proj.weight.data *= 10
+    write_reranker(folder, describe("hf_reranker", teacher.description()), teacher.state_dict())
+    return teacher
+
+
 def random_lists(count, seed=0, max_size=7):
     """Ragged lists with shared prefixes and duplicates, whose decoder scores mean nothing."""
     rng = random.Random(seed)

@@ -85,31 +85,29 @@ class AttentionDistillationCriterion(FairseqCriterion):
     def forward(
         self, model: Any, sample: dict[str, Any], reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
-        """Each term is its mean times the batch's size, by which fairseq then divides."""
+        """Each term is a sum over tokens or over lists, by whose number fairseq then divides."""
         run = self._run_reranker if self.teacher else self._run_lm
-        errors, tokens, terms, log = run(model, sample)
-        size = log["sample_size"]
+        errors, terms, log = run(model, sample)
         for name, layers in vars(errors).items():
             if layers:
-                terms[name] = torch.stack(list(layers.values())).mean() * (size / tokens)
+                terms[name] = torch.stack(list(layers.values())).mean()
             if not model.training:
-                log |= {f"{name}_layer_{i}": e * (size / tokens) for i, e in layers.items()}
+                log |= {f"{name}_layer_{i}": error for i, error in layers.items()}
         # A term whose factor is 0 stays in: DDP wants a gradient for the score head too.
         loss = torch.stack([self.factors[name] * term for name, term in terms.items()]).sum()
         log |= {f"{name}_loss": term.detach() for name, term in terms.items()}
-        return loss, size, {**log, "loss": loss.detach(), "ntokens": sample["ntokens"]}
+        log |= {"loss": loss.detach(), "ntokens": sample["ntokens"]}
+        return loss, log["sample_size"], log
 
-    def _run_lm(self, model: Any, sample: dict[str, Any]) -> tuple[LayerErrors, int, Any, Any]:
+    def _run_lm(self, model: Any, sample: dict[str, Any]) -> tuple[LayerErrors, Any, Any]:
         transfer = {"is_token": sample["is_token"], "with_weights": self.factors["xent"] > 0}
         errors = model(transfer=transfer, **sample["net_input"])
         log = {"sample_size": sample["ntokens"], "nsentences": len(sample["is_token"])}
         if not model.training:  # The student as it will run, on its own states.
             log |= prediction_counts(*model(**sample["net_input"]), sample)
-        return errors, sample["ntokens"], {}, log
+        return errors, {}, log
 
-    def _run_reranker(
-        self, model: Any, sample: dict[str, Any]
-    ) -> tuple[LayerErrors, int, Any, Any]:
+    def _run_reranker(self, model: Any, sample: dict[str, Any]) -> tuple[LayerErrors, Any, Any]:
         batch, sizes = sample["net_input"]["batch"], sample["sizes"]
         scores, expected, errors = self.teacher.compare(
             model, batch, self.layers, mse=self.factors["mse"] > 0, xent=self.factors["xent"] > 0
@@ -118,7 +116,7 @@ class AttentionDistillationCriterion(FairseqCriterion):
         log = {"sample_size": len(sizes), "nsentences": len(sizes)}
         if not model.training and "statistics" in sample:
             log |= self.task.validation_counts(scores, sample)
-        return errors, sum(len(each.tokens) for each in batch.passes), {"score": divergence}, log
+        return errors, {"score": divergence}, log
 
     @classmethod
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:

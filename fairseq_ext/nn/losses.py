@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 @dataclass
 class LayerErrors:
-    """The terms of attention distillation for each of a student's layers, summed over tokens."""
+    """The terms of attention distillation for each of a student's layers, summed over a batch."""
 
     mse: dict[int, Tensor] = field(default_factory=dict)
     xent: dict[int, Tensor] = field(default_factory=dict)

@@ -40,6 +40,7 @@ def load_model(auto_class: Any, name: str, **options: Any) -> Any:
             name,
             **{"dtype": torch.float32, **options},
             trust_remote_code=False,
+            use_kernels=False,  # By default, a GPU makes transformers fetch code from the hub.
             output_loading_info=True,
         )
     missing = sorted(key for key in report["missing_keys"] if "pooler." not in key)

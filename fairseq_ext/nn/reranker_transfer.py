@@ -49,7 +49,10 @@ class Teacher:
     def compare(
         self, run_student: Any, batch: EncoderBatch, layers: list[int], *, mse: bool, xent: bool
     ) -> tuple[Tensor, Tensor, LayerErrors]:
-        """The student's scores, the teacher's, and the errors of the student's `layers`."""
+        """The student's scores, the teacher's, and the errors of the student's `layers`.
+
+        An error is each list's mean over its tokens, summed over the lists.
+        """
         weight = self.student.head.dense.weight
         own = self.network.head.dense.weight
         if (own.device, own.dtype) != (weight.device, weight.dtype):
@@ -61,6 +64,7 @@ class Teacher:
             scores = run_student(batch)
 
         errors = LayerErrors()
+        shares = _token_shares(batch).to(weight.device).split([len(p.tokens) for p in passes])
         with torch.autocast(weight.device.type, enabled=False):
             for number, inputs in enumerate(batch.passes if layers else []):
                 blocks = inputs.packing.blocks().to(weight.device)
@@ -70,10 +74,10 @@ class Teacher:
                         for side in (found[layer], expected[self.layers[layer]])
                     )
                     if mse:
-                        error = self._value_error(ours, theirs)
+                        error = ours.per_token(self._value_error(ours, theirs)) @ shares[number]
                         errors.mse[layer] = errors.mse.get(layer, 0) + error
                     if xent:
-                        error = _weight_error(ours, theirs)
+                        error = ours.per_token(_weight_error(ours, theirs)) @ shares[number]
                         errors.xent[layer] = errors.xent.get(layer, 0) + error
         return scores, teacher_scores, errors
 
@@ -101,23 +105,31 @@ class _Attention:
     def outputs(self) -> Tensor:
         return self.logits.softmax(-1) @ self.split("value", self.blocks.keys)
 
-    def sum_over_tokens(self, values: Tensor) -> Tensor:
-        """Of the mean over heads of [blocks, heads, Q], without padding."""
-        return take(values.mean(1).flatten(), self.blocks.slots).sum()
+    def per_token(self, values: Tensor) -> Tensor:
+        """[blocks, heads, Q] -> [tokens], the mean over heads"""
+        return take(values.mean(1).flatten(), self.blocks.slots)
+
+
+def _token_shares(batch: EncoderBatch) -> Tensor:
+    """[tokens]: 1 over the number of tokens of each one's list, which ends with its last path."""
+    lasts = batch.heads.scatter_reduce(0, batch.path_owners, batch.path_tokens, "amax")
+    ends = torch.stack([each.max() + 1 for each in lasts[batch.paths].split(batch.sizes)])
+    counts = ends.diff(prepend=ends.new_zeros(1))
+    return (1 / counts).repeat_interleave(counts)
 
 
 def _weight_error(ours: _Attention, theirs: _Attention) -> Tensor:
-    return ours.sum_over_tokens(-(theirs.logits.softmax(-1) * ours.logits.log_softmax(-1)).sum(-1))
+    return -(theirs.logits.softmax(-1) * ours.logits.log_softmax(-1)).sum(-1)
 
 
 def _output_error(ours: _Attention, theirs: _Attention) -> Tensor:
-    return ours.sum_over_tokens((ours.outputs() - theirs.outputs()).square().mean(-1))
+    return (ours.outputs() - theirs.outputs()).square().mean(-1)
 
 
 def _relation_error(ours: _Attention, theirs: _Attention) -> Tensor:
     """Of how each token's value relates to those that it sees, which has no width."""
     found, expected = (side.relate("value", "value").softmax(-1) for side in (ours, theirs))
-    return ours.sum_over_tokens((found - expected).square().sum(-1))
+    return (found - expected).square().sum(-1)
 
 
 @contextmanager

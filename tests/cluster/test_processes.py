@@ -48,3 +48,9 @@ def test_the_real_torchrun_trains_one_model(ngram):
 def test_several_cpu_ranks_without_torchrun_name_it(ngram):
     run = ngram.train("alone", "--distributed-world-size 2", check=False)
     assert_one_line(run, "torchrun --nproc-per-node 2")
+
+
+def test_two_ranks_stop_early_together(ngram):
+    flags = "--max-epoch 9 --early-stop-min-delta 5 --early-stop-patience 2"
+    master, _ = ngram.train_ranks("early", flags)  # A rank that went on alone would fail.
+    assert master.updates[-1]["epoch"] == 3

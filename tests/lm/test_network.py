@@ -116,6 +116,10 @@ def test_isolated_documents_score_as_they_do_alone(tmp_path, lm_folder, family):
     assert losses[0] == alone and losses[1] != alone
 
 
+def test_no_kernel_is_fetched_from_the_hub(lines_folder, lm_folder):
+    assert not set_up(lines_folder, lm_folder()).model.train().network.model.use_kernels
+
+
 def test_rotary_frequencies_keep_float32(lines_folder, lm_folder):
     model = set_up(lines_folder, lm_folder()).model.half().network.model
     assert model.dtype == torch.float16

@@ -8,19 +8,18 @@ import torch
 
 from fairseq_ext import InputError, ScoringOptions
 from fairseq_ext.loading import load_reranker
-from fairseq_ext.nn.checkpoint import describe, read_checkpoint
-from fairseq_ext.nn.export import write_reranker
+from fairseq_ext.nn.checkpoint import read_checkpoint
 from tests.lm.models import build
-from tests.support import logged, random_lists, save_tiny_encoder, tiny_reranker, train, write_split
+from tests.support import (
+    logged,
+    random_lists,
+    save_tiny_encoder,
+    save_tiny_teacher,
+    train,
+    write_split,
+)
 
 DISTIL = "--task nbest_reranking --arch hf_reranker --criterion attention_distillation --dropout 0"
-
-
-def save_teacher(folder, family="bert", **settings):
-    teacher = tiny_reranker(family, {"num_hidden_layers": 4}, **settings)
-    teacher.head.out_proj.weight.data *= 10
-    write_reranker(folder, describe("hf_reranker", teacher.description()), teacher.state_dict())
-    return teacher
 
 
 def projections(network, inputs, sequence):
@@ -47,13 +46,20 @@ def relation(left, right, visible):
 @pytest.mark.parametrize("encoding", ["tree", "pair"])
 @pytest.mark.parametrize(("width", "heads"), [(32, 4), (16, 2)])
 def test_the_loss_equals_a_plain_loop(tmp_path, data_folder, encoding, width, heads):
-    teacher = save_teacher(tmp_path / "teacher", encoding=encoding)
+    teacher = save_tiny_teacher(tmp_path / "teacher", encoding=encoding)
     sizes = {"hidden_size": width, "num_attention_heads": heads}
     save_tiny_encoder(tmp_path / "student", **sizes)
     flags = f"--teacher {tmp_path}/teacher --hf-model {tmp_path}/student --encoding {encoding} "
     flags += "--mse-factor 2 --xent-factor 3 --score-factor 5 --forward-batch-size 4"
     run = build(data_folder, f"{DISTIL} {flags}")
-    sample, student = run.batch(3), run.model.network
+    loss, size, _ = run.criterion(run.model.train(), run.batch(3))
+    samples = [run.valid.collater([run.valid[index]]) for index in range(3)]
+    expected = [loss_by_loop(run.model.network, teacher, each, heads) for each in samples]
+    assert (loss / size).item() == pytest.approx(np.mean(expected), rel=1e-5)
+
+
+def loss_by_loop(student, teacher, sample, heads):
+    """Of one list."""
     batch, terms = sample["net_input"]["batch"], []
     for inputs in batch.passes:
         for sequence in range(len(inputs.packing.lengths)):
@@ -63,21 +69,17 @@ def test_the_loss_equals_a_plain_loop(tmp_path, data_folder, encoding, width, he
                 sides = (ours[layer], theirs[2 * layer + 1])
                 (q, k, v), (tq, tk, tv) = ([x.chunk(heads, 1)[head] for x in s] for s in sides)
                 found, wanted = relation(q, k, visible), relation(tq, tk, visible)
-                if width == 32:
+                if heads == 4:  # As in the teacher.
                     mse = (found @ v - wanted @ tv).square().mean(1)
                 else:
                     mse = (relation(v, v, visible) - relation(tv, tv, visible)).square().sum(1)
                 terms.append(2 * mse - 3 * torch.xlogy(wanted, found).sum(1))
-    rows = zip(*(side(batch).split(sample["sizes"]) for side in (student, teacher)), strict=True)
-    divergences = [(t.softmax(0) * (t.log_softmax(0) - s.log_softmax(0))).sum() for s, t in rows]
-    expected = torch.cat(terms).mean() + 5 * torch.stack(divergences).mean()
-
-    loss, size, _ = run.criterion(run.model.train(), sample)
-    assert (loss / size).item() == pytest.approx(expected.item(), rel=1e-5)
+    found, wanted = (side(batch).log_softmax(0) for side in (student, teacher))
+    return (torch.cat(terms).mean() + 5 * (wanted.exp() * (wanted - found)).sum()).item()
 
 
 def test_a_student_learns_without_references_and_outlives_its_teacher(tmp_path):
-    teacher, data = save_teacher(tmp_path / "teacher"), tmp_path / "data"
+    teacher, data = save_tiny_teacher(tmp_path / "teacher"), tmp_path / "data"
     write_split(data, "train", random_lists(96, seed=1))
     write_split(data, "valid", lists := random_lists(20, seed=2))
     for split in ("train", "valid"):
@@ -102,7 +104,7 @@ def test_a_student_learns_without_references_and_outlives_its_teacher(tmp_path):
 
 
 def test_a_copy_of_the_teacher_has_no_error_and_is_validated_by_bleu(tmp_path, data_folder):
-    save_teacher(tmp_path, "roberta")
+    save_tiny_teacher(tmp_path, "roberta")
     run = build(data_folder, f"{DISTIL} --teacher {tmp_path} --hf-model {tmp_path} --mse-factor 1")
     run.model.network.head.load_state_dict(run.criterion.teacher.network.head.state_dict())
     log = run.criterion(run.model.eval(), run.batch())[2]
@@ -122,7 +124,7 @@ def test_a_copy_of_the_teacher_has_no_error_and_is_validated_by_bleu(tmp_path, d
     ],
 )
 def test_mistakes_name_their_remedy(tmp_path, data_folder, encoder_folder, family, flags, message):
-    save_teacher(tmp_path, family)
+    save_tiny_teacher(tmp_path, family)
     model = DISTIL.split(" --arch")[0] + " --criterion attention_distillation"
     if "--arch" not in flags:
         model = f"{DISTIL} --hf-model {encoder_folder}"

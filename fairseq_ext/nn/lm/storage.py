@@ -83,7 +83,8 @@ def _write_adapter(network: CausalLM, folder: StrPath) -> None:
             "model, and has softmax attention",
             "Export it without --adapter",
         )
-    network.peft_model.active_peft_config.base_model_name_or_path = network.base
+    base = str(Path(network.base).resolve()) if Path(network.base).is_dir() else network.base
+    network.peft_model.active_peft_config.base_model_name_or_path = base
     description = describe(network.kind, network.description())
     description["files"] = {k: v for k, v in network.files.items() if k != "config.json"}
     with export.new_folder(folder) as draft:
@@ -121,7 +122,7 @@ def _from_pretrained(name: str, dtype: torch.dtype) -> CausalLM:
         )
     files = pretrained.model_files(model.config, tokenizer)
     files[_GENERATION_FILE] = model.generation_config.to_json_string()
-    return CausalLM(model, files, frame, str(Path(name).resolve()) if Path(name).is_dir() else name)
+    return CausalLM(model, files, frame, name)
 
 
 def _from_linearized_export(folder: Path) -> CausalLM:
