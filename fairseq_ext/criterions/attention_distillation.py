@@ -104,7 +104,8 @@ class AttentionDistillationCriterion(FairseqCriterion):
         errors = model(transfer=transfer, **sample["net_input"])
         log = {"sample_size": sample["ntokens"], "nsentences": len(sample["is_token"])}
         if not model.training:  # The student as it will run, on its own states.
-            log |= prediction_counts(*model(**sample["net_input"]), sample)
+            loss, correct = model(**sample["net_input"])
+            log |= prediction_counts(loss, correct, sample)
         return errors, {}, log
 
     def _run_reranker(self, model: Any, sample: dict[str, Any]) -> tuple[LayerErrors, Any, Any]:

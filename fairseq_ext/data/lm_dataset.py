@@ -6,7 +6,7 @@ import numpy as np
 
 from fairseq_ext.data.cache import Columns
 from fairseq_ext.data.packed_dataset import PackedDataset
-from fairseq_ext.nn.lm.rows import IGNORED, batch_rows, padded
+from fairseq_ext.nn.lm.rows import IGNORED, padded
 
 
 class Stretch(NamedTuple):
@@ -69,8 +69,15 @@ class LmDataset(PackedDataset):
         max_tokens: int | None = None,
         max_sentences: int | None = None,
         required_batch_size_multiple: int = 1,
-    ) -> list[list[int]]:
-        return batch_rows(indices.tolist(), self.sizes, max_tokens, max_sentences)
+    ) -> list[np.ndarray]:
+        """Views of `indices`, whose first item in each batch is the longest."""
+        batches, start = [], 0
+        while start < len(indices):
+            fitting = max_tokens // self.sizes[indices[start]] if max_tokens else len(indices)
+            end = start + max(1, min(fitting, max_sentences or fitting))
+            batches.append(indices[start:end])
+            start = end
+        return batches
 
     @property
     def can_reuse_epoch_itr_across_epochs(self) -> bool:

@@ -37,7 +37,7 @@ def add_lora(model: Any, settings: LoraSettings) -> Any:
     config = peft.LoraConfig(
         task_type="CAUSAL_LM",
         r=settings.rank,
-        lora_alpha=settings.alpha,
+        lora_alpha=settings.alpha,  # type: ignore[arg-type]  # It need not be whole.
         lora_dropout=settings.dropout,
         target_modules=targets or "all-linear",
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),

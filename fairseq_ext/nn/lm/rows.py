@@ -1,6 +1,6 @@
 """A batch as a causal model takes it: rows of tokens, padded at their ends."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,22 +49,3 @@ def padded(rows: Sequence[Sequence[int] | np.ndarray], value: int = 0) -> Tensor
     for line, row in zip(table, rows, strict=True):
         line[: len(row)] = row
     return torch.from_numpy(table)
-
-
-def batch_rows(
-    order: Iterable[int],
-    sizes: Sequence[int] | np.ndarray,
-    max_tokens: int | None,
-    max_rows: int | None = None,
-) -> list[list[int]]:
-    """Cut `order` into batches by their size with padding. An oversized row is a batch alone."""
-    batches: list[list[int]] = []
-    length = 0
-    for index in order:
-        length = max(length, sizes[index])
-        rows = len(batches[-1]) if batches else 0
-        if not rows or rows == max_rows or (max_tokens and (rows + 1) * length > max_tokens):
-            batches.append([])
-            length = sizes[index]
-        batches[-1].append(index)
-    return batches

@@ -12,7 +12,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nn.cross_entropy import log_normalizers
 from fairseq_ext.nn.lm.network import CausalLM
-from fairseq_ext.nn.lm.rows import Rows, batch_rows, padded
+from fairseq_ext.nn.lm.rows import Rows, padded
 from fairseq_ext.nn.prefix_tree import PrefixTree, build_trees
 
 logger = logging.getLogger(__name__)
@@ -70,11 +70,12 @@ class LmScorer:
         remaining = iter(texts)
         owned = [[next(remaining) for _ in tree.paths] for tree in trees]
 
-        sizes = [len(tree) for tree in trees]
-        order = sorted(range(len(trees)), key=sizes.__getitem__)
+        waiting = sorted(range(len(trees)), key=lambda i: -len(trees[i]))
         budget = _CPU_BATCH_TOKENS if device.type == "cpu" else _GPU_BATCH_TOKENS
         scores: dict[Text, float] = {}
-        for batch in batch_rows(order, sizes, budget):
+        while waiting:
+            count = max(1, budget // len(trees[waiting[0]]))
+            batch, waiting = waiting[:count], waiting[count:]
             group = [trees[i] for i in batch]
             rows = Rows.of_trees(group) if as_trees else Rows(padded([t.tokens for t in group]))
             members = [text for i in batch for text in owned[i]]
