@@ -23,9 +23,4 @@ fairseq-train "$out/data" --user-dir "$root/fairseq_ext" --task nbest_reranking 
   --log-format simple --log-interval 25 --num-workers 0 --distributed-world-size 1 \
   "${@:3}" > "$out/train.log"
 
-fairseq-ext tune --nbest "$data"/valid.nbest* --source "$data/valid.src" --reference "$data/valid.ref" \
-  --feature "reranker=$out/checkpoint_last.pt" --output "$out/weights.json"
-fairseq-ext rerank --nbest "$data"/test.nbest* --source "$data/test.src" \
-  --weights "$out/weights.json" --output "$out/test.out"
-fairseq-ext evaluate --nbest "$data"/test.nbest* --reference "$data/test.ref" \
-  --translations "$out/test.out"
+rerank_test test --feature "reranker=$out/checkpoint_last.pt"

@@ -29,7 +29,8 @@ train() {
     --no-epoch-checkpoints --log-format simple --distributed-world-size 1 --num-workers 0 "${@:3}" |
     tee -a "$out/$1.log" |
     sed -unE -e "s/ \| (wps|wpb|bsz) [^ ]+//g" -e "s/.*\| (WARNING.*)/\1/p" \
-      -e "s/.*(epoch [0-9]+: .*), wps=.*(, num_updates=[0-9]+).*/\1\2/p" -e "s/.*'valid' subset/valid/p"
+      -e "s/.*(epoch [0-9]+: .*), wps=.*(, num_updates=[0-9]+).*/\1\2/p" \
+      -e "s/ \| (mse|xent)_layer_[^ ]+ [^ ]+//g" -e "s/.*'valid' subset/valid/p"
 }
 
 # rerank_test NAME FLAG...: tune on the valid split of DATA with those flags, and report on its test

@@ -17,7 +17,9 @@ usage="usage: $0 DATA OUT [pretrained|random] [FAIRSEQ_TRAIN_FLAG...]"
 data=$1 out=$2
 [ ! -e "$out/model" ] || fail "$out/model exists already. Give another OUT, or remove it"
 
-flags=(--hf-model "${ENCODER:-google/bert_uncased_L-2_H-128_A-2}")
+flags=(--task bert_pretraining --arch hf_bert --hf-model "${ENCODER:-google/bert_uncased_L-2_H-128_A-2}"
+  --criterion mlm_nsp --max-positions 64 --batch-size 32
+  --adam-betas '(0.9, 0.98)' --adam-eps 1e-6 --weight-decay 0.01 --clip-norm 1)
 case ${3:-pretrained} in
   pretrained) updates=${UPDATES:-600} lr=${LR:-3e-4} ;;
   random)
@@ -25,28 +27,13 @@ case ${3:-pretrained} in
     flags+=(--random-init --mixing-init --nsp-weight 4 --dropout 0) ;;
   *) fail "$usage" ;;
 esac
-# shellcheck disable=SC2207  # A flag or nothing.
 flags+=($(fast_precision) "${@:4}")
-mkdir -p "$out"
-
-# train NAME FLAG...: the whole log goes to OUT/NAME.log, and its progress lines to the screen.
-train() {
-  fairseq-train "$data" --user-dir "$root/fairseq_ext" --task bert_pretraining --arch hf_bert \
-    --criterion mlm_nsp --max-positions 64 --batch-size 32 \
-    --optimizer adam --adam-betas '(0.9, 0.98)' --adam-eps 1e-6 --weight-decay 0.01 --clip-norm 1 \
-    --save-dir "$out/$1" --no-epoch-checkpoints --log-format simple \
-    --distributed-world-size 1 --num-workers 0 "${flags[@]}" "${@:2}" |
-    tee -a "$out/$1.log" |
-    { grep --line-buffered -oE "epoch [0-9]+: .* num_updates=[0-9]+|'valid' .* ppl [^ ]+|WARNING.*" || true; }
-}
 
 echo "== Before training (losses are in bits)"
-train start --lr 0 --max-update 1 --no-save
+train start "$data" "${flags[@]}" --lr 0 --max-update 1 --no-save
 
 echo "== Training for $updates updates (log: $out/training.log)"
-train training --lr "$lr" --lr-scheduler polynomial_decay --warmup-updates $((updates / 10)) \
-  --total-num-update "$updates" --max-update "$updates" --log-interval $((updates / 10 + 1)) \
-  --validate-after-updates "$updates"
+train training "$data" $(schedule "$lr" "$updates") --validate-after-updates "$updates" "${flags[@]}"
 
 fairseq-ext export "$out/training/checkpoint_last.pt" "$out/model"
 echo "== Baselines without context, on the same validation masks"

@@ -23,27 +23,21 @@ tokenize=${METRIC_TOKENIZE:-13a}
 splits="train valid"
 if has test.nbest; then splits="$splits test"; fi
 for split in $splits; do need "$split".{nbest,src,ref}; done
-mkdir -p "$out"
 
-# train NAME FLAG...: the whole log goes to OUT/NAME.log, and its progress lines to the screen.
-train() {
+# reranker NAME FLAG...
+reranker() {
   echo "== Training the $1 reranker (log: $out/$1.log)"
-  fairseq-train "$data" --user-dir "$root/fairseq_ext" --task nbest_reranking \
-    --metric-tokenize "$tokenize" \
-    --criterion kl_divergence_reranking --target-dist-norm minmax --optimizer adam \
-    --best-checkpoint-metric bleu --maximize-best-checkpoint-metric \
-    --save-dir "$out/$1" --no-epoch-checkpoints --log-format simple \
-    --distributed-world-size 1 --num-workers 0 "${@:2}" |
-    tee -a "$out/$1.log" |
-    { grep --line-buffered -oE 'epoch [0-9]+: .* loss=[^,]+|loss [^|]+\| bleu .*nlists [0-9]+|WARNING.*' || true; }
+  train "$1" "$data" --task nbest_reranking --metric-tokenize "$tokenize" \
+    --criterion kl_divergence_reranking --target-dist-norm minmax \
+    --best-checkpoint-metric bleu --maximize-best-checkpoint-metric "${@:2}"
 }
 
-train ngram --arch ngram_reranker --temperature 0.25 --lr 0.001 --batch-size 64 --max-epoch 5 \
+reranker ngram --arch ngram_reranker --temperature 0.25 --lr 0.001 --batch-size 64 --max-epoch 5 \
   --log-interval 1000000
 
 lists=$(gzip -cdf "$(path train.src)" | wc -l)
 updates=$((epochs * (lists / 16 + 1)))
-train neural --arch hf_reranker --hf-model "$encoder" --freeze-embeddings $(fast_precision) \
+reranker neural --arch hf_reranker --hf-model "$encoder" --freeze-embeddings $(fast_precision) \
   --temperature 0.5 --lr 1e-4 --lr-scheduler polynomial_decay --clip-norm 1 \
   --warmup-updates $((updates / 10)) --total-num-update $updates \
   --batch-size 16 --max-epoch "$epochs" --log-interval $((updates / 8 + 1))
