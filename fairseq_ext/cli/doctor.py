@@ -15,11 +15,14 @@ import fairseq_ext
 from fairseq_ext.errors import InputError
 
 PACKAGES = "torch fairseq-fixed fairseq hydra-core omegaconf transformers numpy sacrebleu".split()
-REINSTALL_FAIRSEQ = "pip install --force-reinstall --no-deps --no-build-isolation fairseq-fixed"
+REINSTALL_FAIRSEQ = (
+    "pip install --force-reinstall --no-cache-dir --no-deps --no-build-isolation "
+    "fairseq-fixed==0.12.3.1"
+)
 # Modules that fail to import in a bad combination, and what usually mends it.
 IMPORTS = {
     "torch": "Install the torch that pytorch.org lists for this machine",
-    "fairseq.data.data_utils_fast": f"Build fairseq for this torch and NumPy: {REINSTALL_FAIRSEQ}",
+    "fairseq.data.data_utils_fast": f"Build it again with `{REINSTALL_FAIRSEQ}`",
     "transformers.models.bert.modeling_bert": (
         "If torchvision or torchaudio was built for another torch, uninstall it: neither is used"
     ),
@@ -42,7 +45,8 @@ def run(args: argparse.Namespace) -> None:
             _import_quietly(module)
         except Exception as error:  # A mismatched binary can raise anything.
             cause = f"{module.partition('.')[0]} does not import: {_first_cause(error)}"
-            problems.append(InputError(cause, remedy))
+            is_missing = isinstance(error, ModuleNotFoundError) and "." not in str(error.name)
+            problems.append(InputError(cause, "Install what is missing" if is_missing else remedy))
             if module == "torch":
                 break
     else:
@@ -69,7 +73,7 @@ def _package_problems() -> Iterator[InputError]:
         yield InputError(
             f"the official fairseq {official} is installed. It does not import on Python 3.11 or "
             "later, and it overwrites the files of fairseq-fixed",
-            f"Run: pip uninstall fairseq && {REINSTALL_FAIRSEQ}",
+            f"Run `pip uninstall fairseq && {REINSTALL_FAIRSEQ}`",
         )
     for package in filter(_version, ("fairseq-ext", "fairseq-fixed")):
         for needed in map(Requirement, metadata.requires(package) or ()):
@@ -79,7 +83,7 @@ def _package_problems() -> Iterator[InputError]:
             if found is None or not needed.specifier.contains(found, prereleases=True):
                 yield InputError(
                     f"{package} needs {needed}, and {found or 'none'} is installed",
-                    f"Run: pip install '{needed}'",
+                    f"Run `pip install '{needed}'`",
                 )
 
 
