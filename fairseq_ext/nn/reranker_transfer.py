@@ -65,7 +65,7 @@ class Teacher:
 
         errors = LayerErrors()
         shares = _token_shares(batch).to(weight.device).split([len(p.tokens) for p in passes])
-        with torch.autocast(weight.device.type, enabled=False):
+        with torch.autocast("cpu" if weight.is_cpu else "cuda", enabled=False):
             for number, inputs in enumerate(batch.passes if layers else []):
                 blocks = inputs.packing.blocks().to(weight.device)
                 for layer in layers:
