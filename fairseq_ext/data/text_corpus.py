@@ -7,13 +7,13 @@ from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
 from tqdm import tqdm
 
 from fairseq_ext.data.cache import Chunk, Columns, cached_columns
 from fairseq_ext.data.split_files import file_key
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.text import MAX_LINE_CHARACTERS, read_lines
+from fairseq_ext.nn.plain_tokenizer import plain_tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -59,9 +59,7 @@ def tokenize_text(path: Path, tokenizer_json: str, cache_dir: str | None) -> Tex
 
 
 def _tokenize(path: Path, tokenizer_json: str) -> Iterator[Chunk]:
-    tokenizer = Tokenizer.from_str(tokenizer_json)
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
+    tokenizer = plain_tokenizer(tokenizer_json)
     open_document = 0  # How many lines it has so far.
     for lines in _line_chunks(path):
         ids, word_starts, document_sizes, skipped = [], [], [], 0

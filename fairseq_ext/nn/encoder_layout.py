@@ -16,6 +16,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nn.network import ListLayout, TokenizedList
 from fairseq_ext.nn.packing import Packing
+from fairseq_ext.nn.plain_tokenizer import plain_tokenizer
 from fairseq_ext.nn.prefix_tree import build_trees
 
 MAX_TREE_NODES = 1024
@@ -103,10 +104,7 @@ class EncoderLayout(ListLayout):
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        tokenizer = Tokenizer.from_str(self.tokenizer_json)
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        return tokenizer
+        return plain_tokenizer(self.tokenizer_json)
 
     @property
     def fingerprint(self) -> str:

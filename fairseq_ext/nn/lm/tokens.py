@@ -9,6 +9,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.nn.plain_tokenizer import plain_tokenizer
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,7 @@ class LmTokenizer:
 
     @cached_property
     def _backend(self) -> Tokenizer:
-        tokenizer = Tokenizer.from_str(self.tokenizer_json)
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        return tokenizer
+        return plain_tokenizer(self.tokenizer_json)
 
     def encode(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[list[int], int]]:
         """For each prompt and its completion, their ids and how many of those are the prompt's.
