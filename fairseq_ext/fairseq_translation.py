@@ -15,7 +15,8 @@ from torch import Tensor
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nn.checkpoint import read_checkpoint
-from fairseq_ext.nn.translation_scorer import Ids, pad, sum_log_probabilities, truncate
+from fairseq_ext.nn.rows import Rows
+from fairseq_ext.nn.translation_scorer import Ids, pad, truncate
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +44,8 @@ class FairseqTranslationModel:
         self._steps = [_text_steps(language, folders, tokenizer) for language in languages]
         self._left_pad = task.left_pad_source
         self.vocabulary_size = len(self._dictionaries[1])
+        self.start_id: int = self._dictionaries[1].eos()
+        self.forced_id: int | None = None
         try:
             model = models.build_model(
                 state["cfg"].model, TranslationTask(task, *self._dictionaries), from_checkpoint=True
@@ -69,17 +72,16 @@ class FairseqTranslationModel:
             )
         return truncate(rows, int(self.model.max_positions()[as_target]), self.name)
 
-    def log_probabilities(self, sources: list[Ids], owners: Tensor, targets: list[Ids]) -> Tensor:
-        padding, end = self._dictionaries[1].pad(), self._dictionaries[1].eos()
+    def tree_nodes(self, targets: list[Ids]) -> int:
+        return 0  # fairseq's decoders make their own positions and masks.
+
+    def logits(self, sources: list[Ids], owners: Tensor, rows: Rows) -> Tensor:
+        padding = self._dictionaries[0].pad()
         source_ids, is_source = pad(sources, padding, self.device, left=self._left_pad)
-        labels, counts = pad(targets, padding, self.device)
-        inputs, _ = pad([(end, *row[:-1]) for row in targets], padding, self.device)
         encoded = self.model.encoder(source_ids, src_lengths=is_source.sum(1))
         encoded = self.model.encoder.reorder_encoder_out(encoded, owners)
-        output = self.model.decoder(inputs, encoder_out=encoded)
-        return sum_log_probabilities(
-            self.model.get_normalized_probs(output, log_probs=True), labels, counts
-        )
+        output = self.model.decoder(rows.tokens, encoder_out=encoded)
+        return self.model.get_normalized_probs(output, log_probs=True)  # Adaptive softmax needs it.
 
 
 def _read(path: str) -> dict[str, Any]:

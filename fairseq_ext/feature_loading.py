@@ -77,8 +77,8 @@ def _translation(spec: FeatureSpec, options: ScoringOptions) -> Scorer:
 
 
 def _lm(spec: FeatureSpec, options: ScoringOptions) -> Scorer:
+    from fairseq_ext.nn.fast_linear import use_fast_linear
     from fairseq_ext.nn.lm import storage
-    from fairseq_ext.nn.lm.fast_linear import use_fast_linear
     from fairseq_ext.nn.lm.scorer import LmScorer
 
     device, dtype = device_and_dtype(options)

@@ -27,19 +27,22 @@ def _tokenizer(family):
     return kind(vocab=scored)
 
 
-def save_translation_model(folder, family):
+def save_translation_model(folder, family, architecture=None):
     tokenizer = _tokenizer(family)
-    if family == "t5":
-        sizes = {"d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2}
-        config = transformers.T5Config(d_model=16, decoder_start_token_id=0, **sizes)
+    architecture = architecture or {"t5": "t5", "nllb": "m2m_100"}.get(family, "mbart")
+    if architecture in ("t5", "mt5"):
+        sizes = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 2, "num_heads": 2}
+        config = transformers.AutoConfig.for_model(architecture, decoder_start_token_id=0, **sizes)
     else:
         sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
         config = transformers.AutoConfig.for_model(
-            "m2m_100" if family == "nllb" else "mbart",
+            architecture,
+            vocab_size=len(tokenizer),
+            pad_token_id=tokenizer.pad_token_id,
             d_model=16,
             init_std=0.3,
             max_position_embeddings=64,
-            decoder_start_token_id=2,
+            decoder_start_token_id=tokenizer.eos_token_id,
             **{f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in sizes.items()},
         )
     config.vocab_size = len(tokenizer)

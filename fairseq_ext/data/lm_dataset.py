@@ -6,7 +6,7 @@ import numpy as np
 
 from fairseq_ext.data.cache import Columns
 from fairseq_ext.data.packed_dataset import PackedDataset
-from fairseq_ext.nn.lm.rows import IGNORED, padded
+from fairseq_ext.nn.rows import IGNORED, padded
 
 
 class Stretch(NamedTuple):

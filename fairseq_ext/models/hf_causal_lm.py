@@ -61,8 +61,8 @@ class HfCausalLmModel(BaseFairseqModel):
     @classmethod
     def _build(cls, cfg: HfCausalLmConfig, stored: dict[str, Any] | None) -> "HfCausalLmModel":
         # Importing transformers takes seconds, which runs of other models are spared.
+        from fairseq_ext.nn.fast_linear import use_fast_linear
         from fairseq_ext.nn.lm import recomputing, storage
-        from fairseq_ext.nn.lm.fast_linear import use_fast_linear
         from fairseq_ext.nn.lm.lora import LoraSettings
 
         if stored is not None:

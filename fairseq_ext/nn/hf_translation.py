@@ -1,6 +1,8 @@
 """A Hugging Face translation model with its prompt and language codes."""
 
 import logging
+from contextlib import nullcontext
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -9,8 +11,13 @@ from transformers import AutoModelForSeq2SeqLM
 from transformers.modeling_outputs import BaseModelOutput
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.nn.decoder_positions import TREE_FAMILIES, at_positions
+from fairseq_ext.nn.fast_linear import use_fast_linear
 from fairseq_ext.nn.pretrained import load_config, load_model, load_tokenizer
-from fairseq_ext.nn.translation_scorer import Ids, pad, sum_log_probabilities, truncate
+from fairseq_ext.nn.probing import takes_trees
+from fairseq_ext.nn.rows import Rows, additive_mask
+from fairseq_ext.nn.translation_scorer import Ids, pad, truncate
+from fairseq_ext.nn.tree_scoring import TREE_NODES
 
 logger = logging.getLogger(__name__)
 
@@ -42,12 +49,14 @@ class HfTranslationModel:
         self.tokenizer = load_tokenizer(name)
         self.language_id = _set_languages(self.tokenizer, name, *languages)
         self.model = load_model(AutoModelForSeq2SeqLM, name, dtype=dtype).to(device).eval()
+        use_fast_linear(self.model)
         self.vocabulary_size = len(self.tokenizer)
         self.max_length = getattr(config, "max_position_embeddings", None) or _LONGEST_INPUT
         # What the tokenizer adds to a target. Most put a language code first; mBART puts it last.
         frame = self.tokenizer(text_target="")["input_ids"]
         self._language_is_last = frame[-1:] == [self.language_id]
         self.start_id: int = frame[-1] if self._language_is_last else _start_id(self.model)
+        self.forced_id = None if self._language_is_last else self.language_id
 
     def encode(self, texts: list[str], *, as_target: bool) -> list[Ids]:
         if not as_target:
@@ -59,27 +68,31 @@ class HfTranslationModel:
         rows = [row[:-1] for row in rows] if self._language_is_last else rows
         return truncate(rows, self.max_length, self.name)
 
-    def log_probabilities(self, sources: list[Ids], owners: Tensor, targets: list[Ids]) -> Tensor:
-        padding = self.tokenizer.pad_token_id
-        source_ids, is_source = pad(sources, padding, self.device)
-        labels, counts = pad(targets, padding, self.device)
-        inputs, _ = pad([(self.start_id, *row[:-1]) for row in targets], padding, self.device)
-        if self.forced_id is not None:
-            counts[:, 0] = False  # The language is given, not predicted.
-        encoded = self.model.get_encoder()(input_ids=source_ids, attention_mask=is_source.long())
-        logits = self.model(
-            input_ids=source_ids[owners],  # FSMT makes no causal mask without them.
-            encoder_outputs=BaseModelOutput(encoded.last_hidden_state[owners]),
-            attention_mask=is_source[owners].long(),
-            decoder_input_ids=inputs,
-            use_cache=False,
-        ).logits
-        return sum_log_probabilities(logits, labels, counts)
+    def tree_nodes(self, targets: list[Ids]) -> int:
+        # Some models skip a padding token when they count positions, wherever it stands.
+        has_padding = any(self.tokenizer.pad_token_id in target for target in targets)
+        return min(TREE_NODES, self.max_length) if self._takes_trees and not has_padding else 0
 
-    @property
-    def forced_id(self) -> int | None:
-        """The token that every target must begin with."""
-        return None if self._language_is_last else self.language_id
+    def logits(self, sources: list[Ids], owners: Tensor, rows: Rows) -> Tensor:
+        source_ids, is_source = pad(sources, self.tokenizer.pad_token_id, self.device)
+        encoded = self.model.get_encoder()(input_ids=source_ids, attention_mask=is_source.long())
+        mask = None if rows.visible is None else additive_mask(rows.visible, self.model.dtype)
+        decoder = self.model.get_decoder()
+        with nullcontext() if rows.positions is None else at_positions(decoder, rows.positions):
+            return self.model(
+                input_ids=source_ids[owners],  # FSMT makes no causal mask without them.
+                encoder_outputs=BaseModelOutput(encoded.last_hidden_state[owners]),
+                attention_mask=is_source[owners].long(),
+                decoder_input_ids=rows.tokens,
+                decoder_attention_mask=mask,
+                use_cache=False,
+            ).logits
+
+    @cached_property
+    def _takes_trees(self) -> bool:
+        owners = torch.zeros(1, dtype=torch.long, device=self.device)
+        run = partial(self.logits, self.encode(["a"], as_target=False), owners)
+        return self.model.config.model_type in TREE_FAMILIES and takes_trees(self.model, run)
 
 
 def _start_id(model: Any) -> int:

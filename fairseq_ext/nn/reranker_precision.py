@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.nn.calibration_lists import CALIBRATION_LISTS, CHECK_LISTS
 from fairseq_ext.nn.encoder_reranker import EncoderReranker
 from fairseq_ext.nn.fused_encoder import FusedEncoder
 from fairseq_ext.nn.int8 import int8_is_exact, record_input_peaks
 from fairseq_ext.nn.int8_encoder import quantize_stack
 from fairseq_ext.nn.precision import DTYPES, fast_precisions
-from fairseq_ext.nn.probe import CALIBRATION_LISTS, CHECK_LISTS
 
 logger = logging.getLogger(__name__)
 

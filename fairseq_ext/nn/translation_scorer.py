@@ -1,7 +1,8 @@
 """Log-probabilities under a translation model, in either direction."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Protocol
 
 import numpy as np
@@ -9,6 +10,9 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nn.prefix_tree import PrefixTree, build_trees
+from fairseq_ext.nn.rows import Rows, padded
+from fairseq_ext.nn.tree_scoring import padded_batches, sum_paths
 
 logger = logging.getLogger(__name__)
 
@@ -21,12 +25,17 @@ _FEWEST_BATCH_TOKENS, _MOST_BATCH_TOKENS = 512, 8192
 class TranslationModel(Protocol):
     device: torch.device
     vocabulary_size: int
+    start_id: int  # The decoder's first input.
+    forced_id: int | None  # A token that every target begins with, and that is not scored.
 
     def encode(self, texts: list[str], *, as_target: bool) -> list[Ids]:
         """Token ids, with the end of the sentence."""
 
-    def log_probabilities(self, sources: list[Ids], owners: Tensor, targets: list[Ids]) -> Tensor:
-        """[targets]: the sum over each target's tokens, given `sources[owners[target]]`."""
+    def tree_nodes(self, targets: list[Ids]) -> int:
+        """How large a prefix tree of these targets may be; 0 if the model takes no trees."""
+
+    def logits(self, sources: list[Ids], owners: Tensor, rows: Rows) -> Tensor:
+        """[rows, length, vocabulary], each row given `sources[owners[row]]`."""
 
 
 class TranslationScorer:
@@ -55,35 +64,40 @@ class TranslationScorer:
 
 @torch.inference_mode()
 def score_pairs(model: TranslationModel, sources: list[Ids], targets: list[Ids]) -> np.ndarray:
-    """A source is encoded once for all its targets in a batch."""
-    scores = np.zeros(len(sources))
-    for batch in _batches(model, sources, targets):
-        rows: dict[Ids, int] = {}
-        owners = [rows.setdefault(sources[pair], len(rows)) for pair in batch]
-        sums = model.log_probabilities(
-            list(rows), torch.tensor(owners, device=model.device), [targets[pair] for pair in batch]
+    """A source is encoded once in a batch, and a beginning that its targets share decoded once."""
+    given, scores = 1 + (model.forced_id is not None), np.zeros(len(sources))
+    texts = [((model.start_id, *target), given) for target in targets]
+    trees = _trees(sources, [ids[:-1] for ids, _ in texts], model.tree_nodes(targets))
+    sizes = [max(len(tree), len(sources[pairs[0]])) for tree, pairs in trees]
+    for batch in padded_batches(sizes, _batch_tokens(model)):
+        group, members = [trees[i][0] for i in batch], [p for i in batch for p in trees[i][1]]
+        distinct: dict[Ids, int] = {}
+        owners = [distinct.setdefault(sources[trees[i][1][0]], len(distinct)) for i in batch]
+        is_plain = len(group) == len(members)
+        rows = Rows(padded([t.tokens for t in group])) if is_plain else Rows.of_trees(group)
+        logits = model.logits(
+            list(distinct), torch.tensor(owners, device=model.device), rows.to(model.device)
         )
-        scores[batch] = sums.cpu().numpy()
+        scores[members] = sum_paths(logits, group, [texts[pair] for pair in members])
     return scores
 
 
-def _batches(
-    model: TranslationModel, sources: list[Ids], targets: list[Ids]
-) -> Iterator[list[int]]:
+def _trees(
+    sources: list[Ids], inputs: list[Ids], max_nodes: int
+) -> list[tuple[PrefixTree, list[int]]]:
+    """Each tree has one source, and comes with the pairs that its paths stand for."""
+    order = sorted(range(len(sources)), key=lambda pair: (sources[pair], inputs[pair]))
+    remaining = iter(order)
+    return [
+        (tree, [next(remaining) for _ in tree.paths])
+        for _, pairs in groupby(order, key=sources.__getitem__)
+        for tree in build_trees([inputs[pair] for pair in pairs], max_nodes)
+    ]
+
+
+def _batch_tokens(model: TranslationModel) -> int:
     logits = _CPU_BATCH_LOGITS if model.device.type == "cpu" else _GPU_BATCH_LOGITS
-    budget = min(max(logits // model.vocabulary_size, _FEWEST_BATCH_TOKENS), _MOST_BATCH_TOKENS)
-    batch: list[int] = []
-    width = 0
-    by_length = sorted(range(len(sources)), key=lambda i: (len(targets[i]), len(sources[i])))
-    for pair in by_length:
-        length = max(len(sources[pair]), len(targets[pair]))
-        if batch and (len(batch) + 1) * max(width, length) > budget:
-            yield batch
-            batch, width = [], 0
-        batch.append(pair)
-        width = max(width, length)
-    if batch:
-        yield batch
+    return min(max(logits // model.vocabulary_size, _FEWEST_BATCH_TOKENS), _MOST_BATCH_TOKENS)
 
 
 def pad(
@@ -95,13 +109,6 @@ def pad(
     padded = [[*p, *row] if left else [*row, *p] for row, p in zip(rows, padding, strict=True)]
     is_token = torch.arange(longest) < torch.tensor([[len(row)] for row in rows])
     return torch.tensor(padded, device=device), (is_token.flip(1) if left else is_token).to(device)
-
-
-def sum_log_probabilities(logits: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
-    """[batch, length, vocabulary], [batch, length], [batch, length] -> [batch], in float32"""
-    logits = logits.float()
-    chosen = logits.gather(-1, labels[..., None])[..., 0] - logits.logsumexp(-1)
-    return chosen.where(counts, 0.0).sum(-1)
 
 
 def truncate(rows: Sequence[Sequence[int]], limit: int, name: str, *, keep: int = 1) -> list[Ids]:

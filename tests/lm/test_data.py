@@ -10,8 +10,8 @@ from fairseq_ext import InputError
 from fairseq_ext.data import lm_corpus
 from fairseq_ext.data.lm_corpus import find_split, tokenize_documents
 from fairseq_ext.data.lm_dataset import LmDataset
-from fairseq_ext.nn.lm.rows import IGNORED
 from fairseq_ext.nn.lm.tokens import LmTokenizer
+from fairseq_ext.nn.rows import IGNORED
 from tests.lm.models import END, counting_lines, tiny_tokenizer
 
 

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
@@ -49,6 +51,25 @@ def test_scores_equal_the_stock_model_on_each_pair_alone(folders, monkeypatch, f
             is_code = torch.tensor(["_" in t for t in tokenizer.convert_ids_to_tokens(labels)])
             expected.append(terms[~is_code].sum().item())
         assert scores == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("family", ["t5", "mt5", "bart", "m2m_100", "marian", "mbart"])
+def test_a_shared_beginning_is_decoded_once_with_the_same_result(tmp_path, family):
+    name = save_translation_model(tmp_path, "t5", architecture=family)
+    ours = HfTranslationModel(name, torch.device("cpu"), torch.float32, prompt="")
+    stock_model = AutoModelForSeq2SeqLM.from_pretrained(name)
+    draw = random.Random(1)
+    sources = [draw.choice([(5, 6, 1), (7, 8, 9, 10, 1)]) for _ in range(40)]
+    targets = [(*[4] * 12, *draw.choices([5, 6], k=draw.randrange(6)), 1) for _ in sources]
+    assert ours.tree_nodes(targets) and not ours.tree_nodes([(4, 0, 1)])
+
+    decoded = []
+    ours.model.lm_head.register_forward_hook(lambda _, __, out: decoded.append(out[..., 0].numel()))
+    found = translation_scorer.score_pairs(ours, sources, targets)
+    assert sum(decoded) < sum(map(len, targets)) / 3
+    for source, target, score in zip(sources, targets, found, strict=True):
+        loss = stock_model(torch.tensor([source]), labels=torch.tensor([target])).loss
+        assert score == pytest.approx(-loss.item() * len(target), abs=1e-3)
 
 
 @pytest.mark.parametrize("family", LANGUAGES)

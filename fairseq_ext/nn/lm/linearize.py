@@ -10,9 +10,9 @@ from transformers import AttentionInterface, AttentionMaskInterface, Cache
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from fairseq_ext.errors import InputError, check_range
-from fairseq_ext.nn.lm import probes
 from fairseq_ext.nn.lm.linear_attention import FEATURE_MAPS, LinearAttention
 from fairseq_ext.nn.lm.linear_cache import MemoryLayer, memory_layer
+from fairseq_ext.nn.probing import agree, probe_tokens, probing
 
 IMPLEMENTATION = "fairseq_ext_linear"
 TWIN = "linear_attention"  # The name of a `LinearAttention` inside the module that it serves.
@@ -62,13 +62,13 @@ def twins(model: Any) -> dict[int, LinearAttention]:
 def check_linearizable(model: Any) -> None:
     """Refuse a model whose attention is more than a softmax over scaled products."""
     _attention_modules(model)
-    tokens, stock = probes.probe_tokens(model), model.config._attn_implementation
-    with probes.probing(model):
+    tokens, stock = probe_tokens(model), model.config._attn_implementation
+    with probing(model):
         expected = model(tokens, use_cache=False).logits
         model.set_attn_implementation(IMPLEMENTATION)
         found = model(tokens, use_cache=False).logits
         model.set_attn_implementation(stock)
-    if not probes.agree(found, expected):
+    if not agree(found, expected):
         raise _unsupported(model)
 
 

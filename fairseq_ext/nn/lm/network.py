@@ -12,11 +12,12 @@ from torch.utils.checkpoint import checkpoint
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nn.cross_entropy import cross_entropy
-from fairseq_ext.nn.lm import probes
+from fairseq_ext.nn.lm.head import finish_logits, head_is_separable
 from fairseq_ext.nn.lm.linearize import LinearSettings, linearize
 from fairseq_ext.nn.lm.lora import LoraSettings, add_lora
-from fairseq_ext.nn.lm.rows import IGNORED, Rows
 from fairseq_ext.nn.lm.tokens import LmTokenizer
+from fairseq_ext.nn.probing import takes_trees
+from fairseq_ext.nn.rows import IGNORED, Rows, additive_mask
 
 logger = logging.getLogger(__name__)
 
@@ -118,8 +119,7 @@ class CausalLM(nn.Module):
             # Padding is last, so it needs no mask. With none, attention takes its fastest kernel.
             options["attention_mask"] = torch.ones_like(rows.tokens)
         else:
-            dtype = self.model.dtype
-            options["attention_mask"] = (~rows.visible).to(dtype) * torch.finfo(dtype).min
+            options["attention_mask"] = additive_mask(rows.visible, self.model.dtype)
             options["position_ids"] = rows.positions
         if not self._head_is_separable:
             return self.model(rows.tokens, use_cache=False, **options).logits
@@ -138,7 +138,7 @@ class CausalLM(nn.Module):
         """[tokens, width] -> [tokens, vocabulary]"""
         if not self._head_is_separable:
             return states
-        return probes.finish_logits(self.config, self.model.get_output_embeddings()(states))
+        return finish_logits(self.config, self.model.get_output_embeddings()(states))
 
     @property
     def chunk_tokens(self) -> int:
@@ -168,11 +168,12 @@ class CausalLM(nn.Module):
 
     @cached_property
     def _takes_masks(self) -> bool:
-        return probes.takes_masks(self.model, self.states)
+        # A model without the attention interface may hold masks or biases of its own.
+        return self.model.is_backend_compatible() and takes_trees(self.model, self.states)
 
     @cached_property
     def _head_is_separable(self) -> bool:
-        if not (separable := probes.head_is_separable(self.model)):
+        if not (separable := head_is_separable(self.model)):
             logger.warning("this model changes its own logits, so those of a batch exist at once")
         return separable
 

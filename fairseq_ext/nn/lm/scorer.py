@@ -6,23 +6,18 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.nn.cross_entropy import log_normalizers
 from fairseq_ext.nn.lm.network import CausalLM
-from fairseq_ext.nn.lm.rows import Rows, padded
-from fairseq_ext.nn.prefix_tree import PrefixTree, build_trees
+from fairseq_ext.nn.prefix_tree import build_trees
+from fairseq_ext.nn.rows import Rows, padded
+from fairseq_ext.nn.tree_scoring import TREE_NODES, Text, padded_batches, sum_paths
 
 logger = logging.getLogger(__name__)
 
 SOURCE = "{source}"
-TREE_NODES = 256  # Attention grows with the square of this.
 _CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 1024, 16_384
-
-# The ids from the start token to the end token, and how many of them are given, not scored.
-Text = tuple[tuple[int, ...], int]
 
 
 class LmScorer:
@@ -70,44 +65,17 @@ class LmScorer:
         remaining = iter(texts)
         owned = [[next(remaining) for _ in tree.paths] for tree in trees]
 
-        waiting = sorted(range(len(trees)), key=lambda i: -len(trees[i]))
         budget = _CPU_BATCH_TOKENS if device.type == "cpu" else _GPU_BATCH_TOKENS
         scores: dict[Text, float] = {}
-        while waiting:
-            count = max(1, budget // len(trees[waiting[0]]))
-            batch, waiting = waiting[:count], waiting[count:]
-            group = [trees[i] for i in batch]
+        for batch in padded_batches([len(tree) for tree in trees], budget):
+            group, members = [trees[i] for i in batch], [text for i in batch for text in owned[i]]
             rows = Rows.of_trees(group) if as_trees else Rows(padded([t.tokens for t in group]))
-            members = [text for i in batch for text in owned[i]]
-            sums = self._sum_paths(self.network.states(rows.to(device)), group, members)
+            states = self.network.states(rows.to(device))
+            sums = sum_paths(states, group, members, self.network.logits, self.network.chunk_tokens)
+            if not np.isfinite(sums).all():
+                raise InputError(
+                    "the language model gave a score that is not a finite number",
+                    "Try --precision fp32; if that fails too, its training diverged",
+                )
             scores.update(zip(members, sums.tolist(), strict=True))
         return scores
-
-    def _sum_paths(self, states: Tensor, trees: list[PrefixTree], texts: list[Text]) -> np.ndarray:
-        """`states` is [trees, length, width], and `texts` are the trees' paths in turn."""
-        paths = [np.add(p, row * states.shape[1]) for row, t in enumerate(trees) for p in t.paths]
-        nodes = np.concatenate([p[given - 1 :] for p, (_, given) in zip(paths, texts, strict=True)])
-        targets = np.concatenate([ids[given:] for ids, given in texts])
-        owners = np.repeat(np.arange(len(texts)), [len(ids) - given for ids, given in texts])
-        values = self._log_probabilities(states.flatten(0, 1), nodes, targets)
-        if not np.isfinite(values).all():
-            raise InputError(
-                "the language model gave a score that is not a finite number",
-                "Try --precision fp32; if that fails too, its training diverged",
-            )
-        return np.bincount(owners, values)
-
-    def _log_probabilities(
-        self, states: Tensor, nodes: np.ndarray, targets: np.ndarray
-    ) -> np.ndarray:
-        """Of each target after its node. A node that several share gets its logits once."""
-        distinct, rows = torch.from_numpy(nodes).to(states.device).unique(return_inverse=True)
-        columns = torch.from_numpy(targets).to(states.device)
-        values = states.new_empty(len(nodes), dtype=torch.float32)
-        step = self.network.chunk_tokens
-        for first in range(0, len(distinct), step):
-            logits = self.network.logits(states[distinct[first : first + step]])
-            here = (rows >= first) & (rows < first + step)
-            row = rows[here] - first
-            values[here] = logits[row, columns[here]] - log_normalizers(logits)[row]
-        return values.cpu().numpy()

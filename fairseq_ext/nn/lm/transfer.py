@@ -10,8 +10,8 @@ from torch.utils.checkpoint import checkpoint
 from fairseq_ext.nn.lm.linear_attention import LinearAttention
 from fairseq_ext.nn.lm.linearize import TWIN
 from fairseq_ext.nn.lm.network import CausalLM, document_rows
-from fairseq_ext.nn.lm.rows import Rows
 from fairseq_ext.nn.losses import LayerErrors
+from fairseq_ext.nn.rows import Rows
 
 _FLOOR = 1e-12
 

@@ -40,7 +40,7 @@ _TRANSLATION_OPTIONS = ("prompt", "source-lang", "target-lang", "tokenizer")
 KINDS = {
     "reranker": Kind("MODEL", tuple(FILE_OPTIONS)),
     "mbr": Kind("chrf|bleu", ("aggregate", "tokenize")),
-    "forward": Kind("MODEL", _TRANSLATION_OPTIONS, chunk=512),
+    "forward": Kind("MODEL", _TRANSLATION_OPTIONS, chunk=2048),
     "channel": Kind("MODEL", _TRANSLATION_OPTIONS, chunk=512),
     "lm": Kind("MODEL", ("prompt",), chunk=1024),
     "similarity": Kind("MODEL", ("prompt",)),

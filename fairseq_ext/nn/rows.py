@@ -1,4 +1,4 @@
-"""A batch as a causal model takes it: rows of tokens, padded at their ends."""
+"""A batch as a left-to-right model takes it: rows of tokens, padded at their ends."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,6 +41,11 @@ class Rows:
     def to(self, device: torch.device) -> "Rows":
         optional = (t if t is None else t.to(device) for t in (self.positions, self.visible))
         return Rows(self.tokens.to(device), *optional)
+
+
+def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """The form of a square mask that every attention in transformers takes."""
+    return (~visible).to(dtype) * torch.finfo(dtype).min
 
 
 def padded(rows: Sequence[Sequence[int] | np.ndarray], value: int = 0) -> Tensor:
