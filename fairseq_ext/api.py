@@ -12,11 +12,11 @@ from fairseq_ext.files import StrPath
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nbest.shard import Shard
 from fairseq_ext.rerank import tuning
-from fairseq_ext.rerank.columns import Lists, Progress, compute_columns, no_progress
+from fairseq_ext.rerank.columns import Lists, Progress, StoredColumns, compute_columns, no_progress
 from fairseq_ext.rerank.evaluation import Evaluation, compare
 from fairseq_ext.rerank.features.spec import BUILT_IN, LENGTH, FeatureSpec, name_features
 from fairseq_ext.rerank.metrics import get_metric
-from fairseq_ext.rerank.scorer import ScoringOptions
+from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
 from fairseq_ext.rerank.weights import Weights, model_hash
 
 logger = logging.getLogger(__name__)
@@ -32,6 +32,7 @@ def tune(
     keep_length: bool = False,
     exclude: Sequence[str] = (),
     seed: int = 1,
+    reuse_scores: bool = False,
     options: ScoringOptions | None = None,
     progress: Progress = no_progress,
 ) -> Weights:
@@ -39,6 +40,7 @@ def tune(
 
     `keep_length` holds the output's total length at the decoder's. `exclude` has names or
     patterns of columns to leave out. The scores and any warnings are in the result's `tuning`.
+    With `reuse_scores` no feature is run: the lists hold their columns, as `score` stored them.
     """
     collected, target = _collect(lists), get_metric(metric, tokenize)
     first = _first(collected)
@@ -48,7 +50,7 @@ def tune(
     if keep_length and LENGTH not in names:
         raise InputError("--keep-length works through the column length", "Do not exclude it")
     hashes = {spec.name: digest for spec in specs if (digest := model_hash(spec))}
-    loaded = [(spec, load_feature(spec, options or ScoringOptions())) for spec in specs]
+    loaded = _load(specs, options, reuse_scores)
     data = tuning.tuning_set(compute_columns(collected, loaded, progress), names, target)
     fit = tuning.fit_weights(data, names, target, seed=seed, keep_length=keep_length)
 
@@ -77,7 +79,7 @@ class Reranker:
 
     With `weights`, it picks by them; `features` then replace theirs of the same name, which is
     how a `column` gets the file for new lists. Without weights it picks by one feature alone,
-    or with none as the decoder does.
+    or with none as the decoder does. With `reuse_scores` the lists must hold the features' columns.
     """
 
     def __init__(
@@ -86,13 +88,14 @@ class Reranker:
         features: Features = (),
         *,
         tokenize: str | None = None,
+        reuse_scores: bool = False,
         options: ScoringOptions | None = None,
     ) -> None:
         specs = prepare_features(features, tokenize)
         if weights is not None:
             weights = weights if isinstance(weights, Weights) else Weights.load(weights)
             self._weights = {name: weight for name, weight in weights.columns.items() if weight}
-            specs = _features_for(weights, specs)
+            specs = _features_for(weights, specs, check_models=not reuse_scores)
         elif len(specs) > 1:
             raise InputError(
                 "several features need weights", "Run `fairseq-ext tune`, and give --weights"
@@ -100,7 +103,7 @@ class Reranker:
         else:
             self._weights = {column: 1.0 for spec in specs for column in spec.columns}
         self._follows_decoder = weights is None and not specs
-        self._features = [(s, load_feature(s, options or ScoringOptions())) for s in specs]
+        self._features = _load(specs, options, reuse_scores)
 
     def pick(
         self, lists: Iterable[NBestList], *, progress: Progress = no_progress
@@ -177,6 +180,14 @@ def prepare_features(features: Features, tokenize: str | None) -> list[FeatureSp
     ]
 
 
+def _load(
+    specs: list[FeatureSpec], options: ScoringOptions | None, reuse_scores: bool
+) -> list[tuple[FeatureSpec, Scorer | None]]:
+    if reuse_scores:
+        return [(spec, None if spec.kind == "column" else StoredColumns(spec)) for spec in specs]
+    return [(spec, load_feature(spec, options or ScoringOptions())) for spec in specs]
+
+
 def _with_absolute_paths(spec: FeatureSpec) -> FeatureSpec:
     files = {option: str(Path(path).absolute()) for option, path in spec.files.items()}
     return replace(spec, value=str(Path(spec.value).absolute()), options={**spec.options, **files})
@@ -192,7 +203,9 @@ def _first(lists: Lists) -> NBestList:
     raise InputError("there are no lists", "Give at least one")
 
 
-def _features_for(weights: Weights, given: list[FeatureSpec]) -> list[FeatureSpec]:
+def _features_for(
+    weights: Weights, given: list[FeatureSpec], *, check_models: bool
+) -> list[FeatureSpec]:
     """The features to run: those given, and the rest of those that the weights use."""
     tuned = {spec.name: spec for spec in weights.features}
     specs = []
@@ -212,7 +225,8 @@ def _features_for(weights: Weights, given: list[FeatureSpec]) -> list[FeatureSpe
         if spec.kind == "column" or any(spec.name == other.name for other in given):
             continue
         if any(weights.columns.get(column) for column in spec.columns):
-            _check_model(spec, weights.hashes.get(spec.name))
+            if check_models:
+                _check_model(spec, weights.hashes.get(spec.name))
             specs.append(spec)
     return specs
 

@@ -167,6 +167,14 @@ def add_features(parser: argparse.ArgumentParser, purpose: str) -> None:
     )
 
 
+def add_reuse_scores(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--reuse-scores",
+        action="store_true",
+        help="run no feature, but take their columns from lists that `score` wrote",
+    )
+
+
 def add_model_options(group: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
     group.add_argument("--device", default="auto", help="cpu, cuda, cuda:1, ... (default: auto)")
     group.add_argument("--threads", type=positive, metavar="N", help="CPU threads for models")

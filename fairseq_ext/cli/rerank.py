@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--weights", metavar="FILE", help="from `tune` (default: the decoder's best by score)"
     )
     parser.add_argument("--output", metavar="FILE", help="(default: stdout)")
+    arguments.add_reuse_scores(parser)
     arguments.add_tokenizer(parser)
     arguments.add_shards(parser)
     group = parser.add_argument_group(
@@ -44,7 +45,13 @@ def run(args: argparse.Namespace) -> None:
     with output(args.output) as file:
         lists = arguments.open_shard(args)
         options = arguments.scoring_options(args, specs + (weights.features if weights else []))
-        reranker = Reranker(weights, specs, tokenize=args.metric_tokenize, options=options)
+        reranker = Reranker(
+            weights,
+            specs,
+            tokenize=args.metric_tokenize,
+            reuse_scores=args.reuse_scores,
+            options=options,
+        )
         for nbest, pick in reranker.pick(lists, progress=progress):
             file.write(
                 "\n" if pick is None else f"{one_line(nbest.hypotheses[pick].text, nbest)}\n"

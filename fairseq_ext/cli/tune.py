@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_input(parser)
     arguments.add_features(parser, "a feature to tune beside the decoder's score and the length")
+    arguments.add_reuse_scores(parser)
     arguments.add_metric(parser, "what to tune for")
     parser.add_argument(
         "--output", metavar="FILE", default="weights.json", help="(default: weights.json)"
@@ -49,6 +50,7 @@ def run(args: argparse.Namespace) -> None:
             keep_length=args.keep_length,
             exclude=args.exclude,
             seed=args.seed,
+            reuse_scores=args.reuse_scores,
             options=arguments.scoring_options(args, specs),
             progress=progress,
         )

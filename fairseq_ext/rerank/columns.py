@@ -131,6 +131,28 @@ def _chunks(lists: Iterable[NBestList], hypotheses: int) -> Iterator[list[NBestL
         yield chunk
 
 
+class StoredColumns:
+    """Stands in for a feature whose columns the lists hold already."""
+
+    needs_source = False
+
+    def __init__(self, spec: FeatureSpec) -> None:
+        self._spec = spec
+
+    def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
+        return [self._stored(nbest) for nbest in lists]
+
+    def _stored(self, nbest: NBestList) -> np.ndarray:
+        try:
+            return np.array([[h.features[n] for n in self._spec.columns] for h in nbest.hypotheses])
+        except KeyError as error:
+            raise InputError(
+                f"list {nbest.id} has no stored column {error.args[0]}",
+                f"Store it with `fairseq-ext score --feature {self._spec} name={self._spec.name}`, "
+                "or leave out --reuse-scores",
+            ) from None
+
+
 class _ColumnFile:
     """Hands out a file's numbers in order, for one pass over the lists."""
 

@@ -48,6 +48,21 @@ def test_tune_rerank_evaluate_agree_with_python_and_sacrebleu(cli):
     assert text.count("\n  translation ") == 3 and "tok:13a" in text and result["verdict"] in text
 
 
+def test_reused_scores_give_the_same_weights_and_run_no_feature(cli, monkeypatch):
+    features = "--feature mbr=chrf --feature guards"
+    cli(f"tune {VALID} {features} --output direct.json")
+    expected = cli(f"rerank {TEST} --weights direct.json").stdout
+    cli(f"score {VALID} {features} --output valid.jsonl")
+    cli(f"score {TEST} {features} --output test.jsonl")
+
+    monkeypatch.setattr(feature_loading, "_LOADERS", {})
+    cli(f"tune --nbest valid.jsonl {features} --reuse-scores")
+    assert lines("weights.json") == lines("direct.json")
+    assert cli("rerank --nbest test.jsonl --weights weights.json --reuse-scores").stdout == expected
+    refusal = cli(f"rerank {TEST} --weights weights.json --reuse-scores", status=1).stderr
+    assert "list 0 has no stored column mbr_chrf" in refusal
+
+
 def test_without_weights_the_decoder_picks_and_ties_go_to_the_earlier(cli):
     Path("n").write_text("0 ||| a ||| -2\n0 ||| b ||| -1\n0 ||| c ||| -1\n2 ||| d ||| -1\n")
     Path("s").write_text("x\ny\nz\n")
