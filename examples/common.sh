@@ -21,10 +21,23 @@ schedule() {
     "--total-num-update $2 --max-update $2 --log-interval $(($2 / 10 + 1))"
 }
 
+# once NAME KEY COMMAND...: run it, unless it has finished with the same KEY and OUT/NAME is there.
+once() {
+  local record=$out/.done/$1
+  if [ -e "$out/$1" ] && [ "$(cat "$record" 2>/dev/null)" = "$2" ]; then
+    echo "$out/$1 is done already"
+    return
+  fi
+  mkdir -p "$out/.done"
+  rm -f "$record"
+  "${@:3}"
+  echo "$2" > "$record"
+}
+
 # train NAME DATA FLAG...: checkpoints go to OUT/NAME, the log to OUT/NAME.log, and its progress
 # lines to the screen.
-train() {
-  mkdir -p "$out"
+train() { once "$1" "$*" logged_training "$@"; }
+logged_training() {
   fairseq-train "$2" --user-dir "$root/fairseq_ext" --optimizer adam --save-dir "$out/$1" \
     --no-epoch-checkpoints --log-format simple --distributed-world-size 1 --num-workers 0 "${@:3}" |
     tee -a "$out/$1.log" |
