@@ -24,8 +24,8 @@ from transformers import AutoModelForCausalLM
 import fairseq_ext
 from fairseq_ext.feature_loading import load_feature
 from fairseq_ext.nn import pretrained
+from fairseq_ext.nn.batching import padded
 from fairseq_ext.nn.precision import DTYPES
-from fairseq_ext.nn.rows import padded
 
 ROWS, LENGTH = 4, 512
 

@@ -14,9 +14,9 @@ from fairseq.tasks.translation import TranslationTask
 from torch import Tensor
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.nn.batching import Ids, padded_with_mask, truncate
 from fairseq_ext.nn.checkpoint import read_checkpoint
 from fairseq_ext.nn.rows import Rows
-from fairseq_ext.nn.translation_scorer import Ids, pad, truncate
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class FairseqTranslationModel:
 
     def logits(self, sources: list[Ids], owners: Tensor, rows: Rows) -> Tensor:
         padding = self._dictionaries[0].pad()
-        source_ids, is_source = pad(sources, padding, self.device, left=self._left_pad)
+        source_ids, is_source = padded_with_mask(sources, padding, self.device, left=self._left_pad)
         encoded = self.model.encoder(source_ids, src_lengths=is_source.sum(1))
         encoded = self.model.encoder.reorder_encoder_out(encoded, owners)
         output = self.model.decoder(rows.tokens, encoder_out=encoded)

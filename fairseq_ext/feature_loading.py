@@ -11,7 +11,7 @@ from fairseq_ext.rerank.features.mbr import Mbr
 from fairseq_ext.rerank.features.normalized import NormalizedScore
 from fairseq_ext.rerank.features.similarity import Similarity
 from fairseq_ext.rerank.features.spec import FeatureSpec
-from fairseq_ext.rerank.scorer import PRECISIONS, Scorer, ScoringOptions
+from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
 
 if TYPE_CHECKING:
     import torch
@@ -21,15 +21,11 @@ logger = logging.getLogger(__name__)
 
 def device_and_dtype(options: ScoringOptions) -> tuple["torch.device", "torch.dtype"]:
     """For a pretrained model. `auto` is fp32: nothing here can tell what less would cost it."""
-    from fairseq_ext.nn.precision import DTYPES, resolve_device
+    from fairseq_ext.nn.precision import DTYPES, scoring_device
 
-    if options.precision not in PRECISIONS:
-        raise InputError(
-            f"unknown precision {options.precision!r}", f"Choose from {', '.join(PRECISIONS)}"
-        )
     if options.precision == "int8":
         logger.warning("int8 is for rerankers; other models run in fp32.")
-    return resolve_device(options.device), DTYPES.get(options.precision, DTYPES["fp32"])
+    return scoring_device(options), DTYPES.get(options.precision, DTYPES["fp32"])
 
 
 def _reranker(spec: FeatureSpec, options: ScoringOptions) -> Scorer:

@@ -11,22 +11,25 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.nn import export
 from fairseq_ext.nn.checkpoint import (
-    check_weights,
+    BERT_KIND,
+    ENCODER_KIND,
+    LM_KINDS,
+    NGRAM_KIND,
     checkpoint_description,
+    load_weights,
     network_weights,
     read_checkpoint,
 )
 from fairseq_ext.nn.drnmt.settings import KIND as DRNMT_KIND
 from fairseq_ext.nn.network import RerankerNetwork
 from fairseq_ext.nn.ngram_reranker import NgramReranker
-from fairseq_ext.nn.precision import resolve_device
+from fairseq_ext.nn.precision import scoring_device
 from fairseq_ext.nn.scoring import RerankerScorer
-from fairseq_ext.rerank.scorer import PRECISIONS, ScoringOptions
+from fairseq_ext.rerank.scorer import ScoringOptions
 
 logger = logging.getLogger(__name__)
 
-RERANKER_KINDS = ("hf_reranker", "ngram_reranker", DRNMT_KIND)
-LM_KINDS = ("hf_causal_lm", "linearized_lm")
+RERANKER_KINDS = (ENCODER_KIND, NGRAM_KIND, DRNMT_KIND)
 
 # What a DrNMT checkpoint lacks, by the name of the option that gives it.
 Files = Mapping[str, str] | None
@@ -37,11 +40,7 @@ def load_reranker(
 ) -> RerankerScorer:
     """`path` is a checkpoint of `fairseq-train` or a folder of `fairseq-ext export`."""
     options = options or ScoringOptions()
-    if options.precision not in PRECISIONS:
-        raise InputError(
-            f"unknown precision {options.precision!r}", f"Choose from {', '.join(PRECISIONS)}"
-        )
-    device = resolve_device(options.device)
+    device = scoring_device(options)
     network: Any = load_network(path, files).to(device)
     if not isinstance(network, NgramReranker):  # That one only adds numbers up.
         from fairseq_ext.nn.reranker_precision import set_precision
@@ -55,7 +54,7 @@ def load_network(path: StrPath, files: Files = None) -> RerankerNetwork:
     """The network in float32 on the CPU, with stock layers, ready to score."""
     description, weights = _read_reranker(path, files)
     network: RerankerNetwork
-    if description["kind"] == "ngram_reranker":
+    if description["kind"] == NGRAM_KIND:
         network = NgramReranker.from_description(description)
     elif description["kind"] == DRNMT_KIND:
         from fairseq_ext.nn.drnmt.network import DrnmtReranker
@@ -65,8 +64,7 @@ def load_network(path: StrPath, files: Files = None) -> RerankerNetwork:
         from fairseq_ext.nn.encoder_reranker import EncoderReranker  # transformers takes seconds.
 
         network = EncoderReranker.from_description(description)
-    check_weights(network, weights, path)
-    network.load_state_dict(weights)
+    load_weights(network, weights, path)
     return network.eval()
 
 
@@ -83,7 +81,7 @@ def export_model(
     kind = None
     if Path(checkpoint).is_file():
         state = read_checkpoint(checkpoint)
-        kinds = (*RERANKER_KINDS, "hf_bert", *LM_KINDS)
+        kinds = (*RERANKER_KINDS, BERT_KIND, *LM_KINDS)
         kind = checkpoint_description(state, checkpoint, *kinds)["kind"]
     if kind in LM_KINDS:
         from fairseq_ext.nn.lm import storage
@@ -91,7 +89,7 @@ def export_model(
         storage.write_export(storage.from_checkpoint(state, checkpoint), folder, adapter=adapter)
     elif adapter and kind:
         raise InputError("holds no causal LM", "Export it without --adapter", path=checkpoint)
-    elif kind == "hf_bert":
+    elif kind == BERT_KIND:
         from fairseq_ext.nn.masked_lm import MaskedLM
 
         MaskedLM.from_checkpoint(checkpoint).export(folder)

@@ -5,8 +5,8 @@ features=(--feature "reranker=$out/ngram/checkpoint_best.pt" name=ngram --featur
 # translator KIND FROM TO: a small Transformer from scratch, with fairseq's own translation task.
 translator() {
   echo "== Training the $1 model (log: $out/$1.log)"
-  PYTHONWARNINGS="ignore:Support for mismatched" train "$1" "$out/text" \
-    --task translation --dataset-impl raw --source-lang "$2" --target-lang "$3" \
+  train "$1" "$out/text" --task translation --dataset-impl raw \
+    --source-lang "$2" --target-lang "$3" \
     --arch transformer --share-all-embeddings --encoder-embed-dim 128 --encoder-ffn-embed-dim 512 \
     --encoder-layers 3 --encoder-attention-heads 4 --encoder-normalize-before \
     --decoder-layers 3 --decoder-attention-heads 4 --decoder-normalize-before \

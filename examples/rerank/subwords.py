@@ -35,6 +35,8 @@ def learn(sentences: list[str]) -> bytes:
 
 def main(paths: list[str], out: Path) -> None:
     texts = {file: list(read_lines(path)) for file, path in zip(FILES, paths, strict=True)}
+    for (split, _), sentences in texts.items():  # One file of a pair may end in blank lines.
+        del sentences[min(len(texts[split, "src"]), len(texts[split, "ref"])) :]
     model = learn(texts["train", "src"] + texts["train", "ref"])
     subwords = SentencePieceProcessor(model_proto=model)
     # The first three are <unk>, <s> and </s>, which fairseq adds itself.

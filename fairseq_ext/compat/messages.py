@@ -40,6 +40,7 @@ def _hide_warnings_meant_for_fairseq() -> None:
         r"\s*'config' is validated against ConfigStore",
         r"In 'config': Usage of deprecated keyword",
         r"'pin_memory' argument is set as true",
+        r"Support for mismatched key_padding_mask and attn_mask",
     ):
         warnings.filterwarnings("ignore", message)
     warnings.filterwarnings("ignore", category=FutureWarning, module=r"fairseq\.")

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairseq_ext.data.cache import Columns
-from fairseq_ext.data.packed_dataset import PackedDataset
-from fairseq_ext.nn.rows import IGNORED, padded
+from fairseq_ext.data.sized_dataset import SizedDataset
+from fairseq_ext.nn.batching import largest_first, padded, padded_batches
+from fairseq_ext.nn.rows import IGNORED
 
 
 class Stretch(NamedTuple):
@@ -15,8 +16,10 @@ class Stretch(NamedTuple):
     positions: np.ndarray  # From 0 again at each document.
 
 
-class LmDataset(PackedDataset):
+class LmDataset(SizedDataset):
     """A document's first token is predicted from `start`, and its end token is no input."""
+
+    cut_batches = staticmethod(padded_batches)
 
     def __init__(
         self, corpus: Columns, start: int, length: int, *, pack: bool, isolate: bool, shuffle: bool
@@ -61,23 +64,7 @@ class LmDataset(PackedDataset):
     def ordered_indices(self) -> np.ndarray:
         """By length, for little padding. fairseq seeds this by epoch, and shuffles the batches."""
         order = np.random.permutation(len(self)) if self.shuffle else np.arange(len(self))
-        return order[np.argsort(-self.sizes[order], kind="stable")]
-
-    def batch_by_size(
-        self,
-        indices: np.ndarray,
-        max_tokens: int | None = None,
-        max_sentences: int | None = None,
-        required_batch_size_multiple: int = 1,
-    ) -> list[np.ndarray]:
-        """Views of `indices`, whose first item in each batch is the longest."""
-        batches, start = [], 0
-        while start < len(indices):
-            fitting = max_tokens // self.sizes[indices[start]] if max_tokens else len(indices)
-            end = start + max(1, min(fitting, max_sentences or fitting))
-            batches.append(indices[start:end])
-            start = end
-        return batches
+        return order[largest_first(self.sizes[order])]
 
     @property
     def can_reuse_epoch_itr_across_epochs(self) -> bool:

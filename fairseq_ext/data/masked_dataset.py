@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from fairseq_ext.data.packed_dataset import PackedDataset
 from fairseq_ext.data.sentence_pairs import draw_blocks, draw_pairs
+from fairseq_ext.data.sized_dataset import SizedDataset
 from fairseq_ext.data.text_corpus import TextCorpus
 from fairseq_ext.nn.encoder_layout import EncoderInput, PairTemplate
 from fairseq_ext.nn.masking import Masking
@@ -26,7 +26,7 @@ class MaskedSequence:
 
 
 @dataclass(eq=False)
-class MaskedDataset(PackedDataset):
+class MaskedDataset(SizedDataset):
     corpus: TextCorpus
     template: PairTemplate
     masking: Masking

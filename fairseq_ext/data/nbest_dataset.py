@@ -13,8 +13,8 @@ import torch
 
 from fairseq_ext.data.cache import Chunk, Columns, cached_columns
 from fairseq_ext.data.nbest_split import NBestSplit
-from fairseq_ext.data.packed_dataset import PackedDataset
 from fairseq_ext.data.parallel import parallel_map
+from fairseq_ext.data.sized_dataset import SizedDataset
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nn.network import ListLayout, TokenizedList
 from fairseq_ext.rerank.metrics import Metric
@@ -35,7 +35,7 @@ class LabelledList(UnlabelledList):
     decoder_pick: int
 
 
-class ListDataset(PackedDataset):
+class ListDataset(SizedDataset):
     """Batches of `LabelledList`s, wherever a subclass keeps them."""
 
     def __init__(

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any, Optional
 
 from fairseq.dataclass import FairseqDataclass
 from fairseq.models import BaseFairseqModel, register_model
-from torch import Tensor, nn
+from torch import Tensor
 
-from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.errors import InputError
+from fairseq_ext.models.flags import set_dropout
 from fairseq_ext.nn.encoder_layout import EncoderInput
 
 if TYPE_CHECKING:
@@ -50,7 +51,6 @@ class HfBertModel(BaseFairseqModel):
             raise InputError("--arch hf_bert is a masked LM", "Use --task bert_pretraining")
         if cfg.mixing_init and not cfg.random_init:
             raise InputError("--mixing-init is for random weights", "Add --random-init")
-        check_range("--dropout", cfg.dropout or 0, 0, 1)
         return task.build_described_model(
             "hf_bert", lambda stored: cls(_build_network(cfg, stored, task.nsp_weight > 0))
         )
@@ -82,7 +82,5 @@ def _build_network(cfg: HfBertConfig, stored: dict[str, Any] | None, pairs: bool
     if cfg.freeze_embeddings:
         embeddings = network.model.base_model.embeddings.requires_grad_(False)
         embeddings.token_type_embeddings.requires_grad_(True)
-    for module in network.modules():
-        if isinstance(module, nn.Dropout) and cfg.dropout is not None:
-            module.p = cfg.dropout
+    set_dropout(network, cfg.dropout)
     return network if cfg.no_fused_encoder else fuse_encoder(network)

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any, Optional
 
 from fairseq.dataclass import FairseqDataclass
 from fairseq.models import BaseFairseqModel, register_model
-from torch import Tensor, nn
+from torch import Tensor
 
 from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.models.flags import set_dropout
 
 if TYPE_CHECKING:
     from fairseq_ext.nn.lm.network import CausalLM
@@ -55,7 +56,6 @@ class HfCausalLmModel(BaseFairseqModel):
             )
         check_range("--lora-rank", cfg.lora_rank, 0)
         check_range("--lora-dropout", cfg.lora_dropout, 0, 1)
-        check_range("--dropout", cfg.dropout or 0, 0, 1)
         return task.build_described_model(cfg._name, lambda stored: cls._build(cfg, stored))
 
     @classmethod
@@ -76,8 +76,7 @@ class HfCausalLmModel(BaseFairseqModel):
 
         cls.change_attention(network, cfg, stored)
         network.explicit_mask = cfg.explicit_mask
-        if cfg.dropout is not None:
-            _set_dropout(network, cfg.dropout)
+        set_dropout(network, cfg.dropout)
         if cfg.lora_rank:
             network.add_lora(
                 LoraSettings(cfg.lora_rank, cfg.lora_alpha, cfg.lora_dropout, cfg.lora_targets)
@@ -107,13 +106,3 @@ class HfCausalLmModel(BaseFairseqModel):
 
     def forward(self, **inputs: Any) -> Any:
         return self.network(**inputs)
-
-
-def _set_dropout(network: nn.Module, rate: float) -> None:
-    """Some models hold modules for it, and some plain numbers."""
-    for module in network.modules():
-        if isinstance(module, nn.Dropout):
-            module.p = rate
-        for name, value in vars(module).items():
-            if name.endswith("dropout") and isinstance(value, float):
-                setattr(module, name, rate)

@@ -5,12 +5,11 @@ from typing import Any, Optional
 
 from fairseq.dataclass import ChoiceEnum, FairseqDataclass
 from fairseq.models import register_model
-from torch import nn
 
 from fairseq_ext.errors import InputError, check_range
-from fairseq_ext.models.layer_flags import parse_layers
+from fairseq_ext.models.flags import parse_layers, set_dropout
 from fairseq_ext.models.reranker_model import RerankerModel
-from fairseq_ext.nn.checkpoint import stored_kind
+from fairseq_ext.nn.checkpoint import ENCODER_KIND, stored_kind
 from fairseq_ext.nn.network import RerankerNetwork
 
 EncodingChoice: Any = ChoiceEnum(["tree", "pair"])
@@ -65,7 +64,6 @@ class HfRerankerModel(RerankerModel):
         from fairseq_ext.nn.encoder_reranker import EncoderReranker, EncoderSettings
 
         check_range("--joint-layers", cfg.joint_layers, 0)
-        check_range("--dropout", cfg.dropout or 0, 0, 1)
         check_range("--classifier-dropout", cfg.classifier_dropout, 0, 1)
         settings = EncoderSettings(
             encoding=str(cfg.encoding),
@@ -82,10 +80,8 @@ class HfRerankerModel(RerankerModel):
         layers = network.encoder.config.num_hidden_layers
         check_range("--freeze-layers", cfg.freeze_layers, 0, layers)
         network.freeze(cfg.freeze_embeddings, cfg.freeze_layers)
-        for module in network.modules():
-            is_replaced = cfg.dropout is not None and module is not network.head.dropout
-            if is_replaced and isinstance(module, nn.Dropout):
-                module.p = cfg.dropout or 0.0
+        set_dropout(network, cfg.dropout)
+        network.head.dropout.p = cfg.classifier_dropout
         if not cfg.no_fused_encoder:
             network.fuse()
         return network
@@ -104,12 +100,12 @@ class HfRerankerModel(RerankerModel):
 
 
 def _start_network(cfg: HfRerankerConfig, settings: Any) -> Any:
-    from fairseq_ext.nn.encoder_reranker import KIND, EncoderReranker
+    from fairseq_ext.nn.encoder_reranker import EncoderReranker
     from fairseq_ext.nn.masked_lm import pretrained_name
 
     if not cfg.hf_model:
         raise InputError("hf_reranker needs an encoder", "Give --hf-model NAME_OR_FOLDER")
-    if stored_kind(cfg.hf_model) == KIND:
+    if stored_kind(cfg.hf_model) == ENCODER_KIND:
         network = EncoderReranker.load(cfg.hf_model, settings)
     else:
         with pretrained_name(cfg.hf_model) as name:

@@ -7,8 +7,8 @@ from fairseq.models import register_model
 from torch import Tensor
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.models.flags import parse_layers
 from fairseq_ext.models.hf_causal_lm import HfCausalLmConfig, HfCausalLmModel
-from fairseq_ext.models.layer_flags import parse_layers
 
 if TYPE_CHECKING:
     from fairseq_ext.nn.lm.network import CausalLM

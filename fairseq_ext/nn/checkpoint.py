@@ -18,6 +18,9 @@ from fairseq_ext.files import StrPath
 # The key in a checkpoint's task state under which a model describes itself.
 DESCRIPTION_KEY = "fairseq_ext"
 FORMAT_VERSION = 1
+# The kinds of model, named as their --arch. They stand here because their modules import slowly.
+ENCODER_KIND, NGRAM_KIND, BERT_KIND = "hf_reranker", "ngram_reranker", "hf_bert"
+SOFTMAX_KIND, LINEAR_KIND = LM_KINDS = ("hf_causal_lm", "linearized_lm")
 
 _NUMPY_SCALAR = np.float64().__reduce__()[0]
 
@@ -120,8 +123,7 @@ def stored_kind(path: StrPath) -> str | None:
     return (state.get("task_state") or {}).get(DESCRIPTION_KEY, {}).get("kind")
 
 
-def load_network_weights(network: torch.nn.Module, state: dict[str, Any], path: StrPath) -> None:
-    weights = network_weights(state)
+def load_weights(network: torch.nn.Module, weights: dict[str, Any], path: StrPath) -> None:
     check_weights(network, weights, path)
     network.load_state_dict(weights)
 

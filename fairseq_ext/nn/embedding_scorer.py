@@ -14,10 +14,9 @@ from transformers.utils import cached_file
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nn.batching import packed_batches, padded_with_mask, truncate
 from fairseq_ext.nn.fused_encoder import ENCODER_TYPES, fuse_encoder
-from fairseq_ext.nn.packing import batch_by_tokens
 from fairseq_ext.nn.pretrained import load_config, load_model, load_tokenizer
-from fairseq_ext.nn.translation_scorer import pad, truncate
 
 _CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 2048, 32_768
 _POOLING_FLAGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
@@ -71,9 +70,9 @@ class EmbeddingScorer:
         sizes = [len(row) for row in rows]
         budget = _CPU_BATCH_TOKENS if self.device.type == "cpu" else _GPU_BATCH_TOKENS
         vectors: dict[str, np.ndarray] = {}
-        for batch in batch_by_tokens(np.argsort(sizes).tolist(), sizes, budget):
+        for batch in packed_batches(np.argsort(sizes), sizes, budget):
             padding = self.tokenizer.pad_token_id or 0
-            ids, is_token = pad([rows[i] for i in batch], padding, self.device)
+            ids, is_token = padded_with_mask([rows[i] for i in batch], padding, self.device)
             hidden = self.model(input_ids=ids, attention_mask=is_token.long()).last_hidden_state
             pooled = self.head(self._pool(hidden.float(), is_token[..., None]))
             unit = nn.functional.normalize(pooled).cpu().double().numpy()

@@ -11,7 +11,7 @@ from transformers import AutoModel
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.nn import export, pretrained
-from fairseq_ext.nn.checkpoint import check_weights
+from fairseq_ext.nn.checkpoint import ENCODER_KIND, load_weights
 from fairseq_ext.nn.encoder_layout import EncoderBatch, EncoderInput, EncoderLayout, PairTemplate
 from fairseq_ext.nn.fused_encoder import (
     FusedEncoder,
@@ -23,8 +23,6 @@ from fairseq_ext.nn.fused_encoder import (
 )
 from fairseq_ext.nn.network import RerankerNetwork
 from fairseq_ext.nn.packing import Packing, round_up_rows
-
-KIND = "hf_reranker"
 
 
 @dataclass(frozen=True)
@@ -116,10 +114,9 @@ class EncoderReranker(RerankerNetwork):
     @classmethod
     def load(cls, path: StrPath, settings: EncoderSettings | None = None) -> "EncoderReranker":
         """From a checkpoint or an export. `settings` replace the stored ones."""
-        description, weights = export.read_stored_reranker(path, KIND)
+        description, weights = export.read_stored_reranker(path, ENCODER_KIND)
         network = cls.from_description(description, settings)
-        check_weights(network, weights, path)
-        network.load_state_dict(weights)
+        load_weights(network, weights, path)
         return network
 
     def keep_layers(self, numbers: list[int]) -> None:

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from fairseq_ext.nbest.lists import Hypothesis
+from fairseq_ext.nn.batching import Ids, padded_with_mask
 from fairseq_ext.nn.hf_translation import HfTranslationModel
-from fairseq_ext.nn.translation_scorer import Ids, pad, score_pairs
+from fairseq_ext.nn.translation_scorer import score_pairs
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def generate(
 
     A score is the mean log-probability of a token under the model itself, whatever the search.
     """
-    ids, is_token = pad(sources, translator.tokenizer.pad_token_id, translator.device)
+    ids, is_token = padded_with_mask(sources, translator.tokenizer.pad_token_id, translator.device)
     config = _generation_config(translator, search, ids.shape[1])
     gpus = [translator.device] if translator.device.type == "cuda" else []
     with torch.random.fork_rng(gpus):

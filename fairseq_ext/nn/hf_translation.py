@@ -11,12 +11,12 @@ from transformers import AutoModelForSeq2SeqLM
 from transformers.modeling_outputs import BaseModelOutput
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.nn.batching import Ids, padded_with_mask, truncate
 from fairseq_ext.nn.decoder_positions import TREE_FAMILIES, at_positions
 from fairseq_ext.nn.fast_linear import use_fast_linear
 from fairseq_ext.nn.pretrained import load_config, load_model, load_tokenizer
 from fairseq_ext.nn.probing import takes_trees
 from fairseq_ext.nn.rows import Rows, additive_mask
-from fairseq_ext.nn.translation_scorer import Ids, pad, truncate
 from fairseq_ext.nn.tree_scoring import TREE_NODES
 
 logger = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ class HfTranslationModel:
         return min(TREE_NODES, self.max_length) if self._takes_trees and not has_padding else 0
 
     def logits(self, sources: list[Ids], owners: Tensor, rows: Rows) -> Tensor:
-        source_ids, is_source = pad(sources, self.tokenizer.pad_token_id, self.device)
+        source_ids, is_source = padded_with_mask(sources, self.tokenizer.pad_token_id, self.device)
         encoded = self.model.get_encoder()(input_ids=source_ids, attention_mask=is_source.long())
         mask = None if rows.visible is None else additive_mask(rows.visible, self.model.dtype)
         decoder = self.model.get_decoder()

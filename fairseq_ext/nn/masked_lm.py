@@ -19,16 +19,16 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.nn import export, pretrained
 from fairseq_ext.nn.checkpoint import (
+    BERT_KIND,
     checkpoint_description,
     describe,
-    load_network_weights,
+    load_weights,
+    network_weights,
     read_checkpoint,
 )
 from fairseq_ext.nn.encoder_layout import EncoderInput, PairTemplate
 from fairseq_ext.nn.fused_encoder import check_encoder_config, encode_tokens, first_position
 from fairseq_ext.nn.masking import MaskingVocabulary
-
-KIND = "hf_bert"
 
 
 class _NextSentenceHead:
@@ -111,8 +111,8 @@ class MaskedLM(nn.Module):
     @classmethod
     def from_checkpoint(cls, path: StrPath) -> "MaskedLM":
         state = read_checkpoint(path)
-        network = cls.from_description(checkpoint_description(state, path, KIND))
-        load_network_weights(network, state, path)
+        network = cls.from_description(checkpoint_description(state, path, BERT_KIND))
+        load_weights(network, network_weights(state), path)
         return network
 
     def description(self) -> dict[str, Any]:
@@ -125,7 +125,7 @@ class MaskedLM(nn.Module):
         weights = {k: v for k, v in self.model.state_dict().items() if k not in tied}
         with export.new_folder(folder) as draft:
             save_file(weights, draft / export.ENCODER_FILE, metadata={"format": "pt"})
-            export.write_description(draft, describe(KIND, self.description()))
+            export.write_description(draft, describe(BERT_KIND, self.description()))
 
     @torch.no_grad()
     def initialize_for_mixing(self) -> None:

@@ -1,6 +1,6 @@
 """Sequences laid end to end without padding, and which of their tokens see which."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -141,21 +141,3 @@ def round_up_rows(rows: Tensor) -> Tensor:
 
 def _round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
-
-
-def batch_by_tokens(
-    order: Iterable[int],
-    sizes: Sequence[int] | np.ndarray,
-    max_tokens: int | None,
-    max_items: int | None = None,
-) -> list[list[int]]:
-    """Cut `order` into batches by their sum of sizes. An oversized item is a batch of its own."""
-    batches: list[list[int]] = []
-    tokens = 0
-    for index in order:
-        tokens += sizes[index]
-        if not batches or len(batches[-1]) == max_items or tokens > (max_tokens or tokens):
-            batches.append([])
-            tokens = sizes[index]
-        batches[-1].append(index)
-    return batches

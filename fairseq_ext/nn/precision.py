@@ -3,8 +3,18 @@
 import torch
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.rerank.scorer import PRECISIONS, ScoringOptions
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def scoring_device(options: ScoringOptions) -> torch.device:
+    """Checks the options too, before a model is loaded under them."""
+    if options.precision not in PRECISIONS:
+        raise InputError(
+            f"unknown precision {options.precision!r}", f"Choose from {', '.join(PRECISIONS)}"
+        )
+    return resolve_device(options.device)
 
 
 def resolve_device(name: str) -> torch.device:

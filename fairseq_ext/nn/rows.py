@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairseq_ext.nn.batching import padded
 from fairseq_ext.nn.packing import Packing
 from fairseq_ext.nn.prefix_tree import PrefixTree
 
@@ -46,11 +47,3 @@ class Rows:
 def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
     """The form of a square mask that every attention in transformers takes."""
     return (~visible).to(dtype) * torch.finfo(dtype).min
-
-
-def padded(rows: Sequence[Sequence[int] | np.ndarray], value: int = 0) -> Tensor:
-    """[rows, longest]"""
-    table = np.full((len(rows), max(map(len, rows))), value, dtype=np.int64)
-    for line, row in zip(table, rows, strict=True):
-        line[: len(row)] = row
-    return torch.from_numpy(table)

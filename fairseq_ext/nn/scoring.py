@@ -8,8 +8,8 @@ import torch
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nn.batching import packed_batches
 from fairseq_ext.nn.network import RerankerNetwork
-from fairseq_ext.nn.packing import batch_by_tokens
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class RerankerScorer:
         filled = [i for i, item in enumerate(items) if item.hypotheses]
         order = sorted(filled, key=lambda i: len(items[i].source) + len(items[i].hypotheses[0]))
         scores = [np.zeros(0) for _ in lists]
-        for batch in batch_by_tokens(order, sizes, self.batch_tokens):
+        for batch in packed_batches(order, sizes, self.batch_tokens):
             values = self.network(layout.collate([items[i] for i in batch])).cpu().double()
             if not values.isfinite().all():
                 raise InputError(

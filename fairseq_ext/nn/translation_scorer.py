@@ -1,6 +1,5 @@
 """Log-probabilities under a translation model, in either direction."""
 
-import logging
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Protocol
@@ -10,13 +9,11 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nn.batching import Ids, largest_first, padded, padded_batches
 from fairseq_ext.nn.prefix_tree import PrefixTree, build_trees
-from fairseq_ext.nn.rows import Rows, padded
-from fairseq_ext.nn.tree_scoring import padded_batches, sum_paths
+from fairseq_ext.nn.rows import Rows
+from fairseq_ext.nn.tree_scoring import sum_paths
 
-logger = logging.getLogger(__name__)
-
-Ids = tuple[int, ...]
 # The logits of a batch are its largest tensor, so the vocabulary decides how many tokens fit.
 _CPU_BATCH_LOGITS, _GPU_BATCH_LOGITS = 1 << 25, 1 << 28
 _FEWEST_BATCH_TOKENS, _MOST_BATCH_TOKENS = 512, 8192
@@ -69,7 +66,7 @@ def score_pairs(model: TranslationModel, sources: list[Ids], targets: list[Ids])
     texts = [((model.start_id, *target), given) for target in targets]
     trees = _trees(sources, [ids[:-1] for ids, _ in texts], model.tree_nodes(targets))
     sizes = [max(len(tree), len(sources[pairs[0]])) for tree, pairs in trees]
-    for batch in padded_batches(sizes, _batch_tokens(model)):
+    for batch in padded_batches(largest_first(sizes), sizes, _batch_tokens(model)):
         group, members = [trees[i][0] for i in batch], [p for i in batch for p in trees[i][1]]
         distinct: dict[Ids, int] = {}
         owners = [distinct.setdefault(sources[trees[i][1][0]], len(distinct)) for i in batch]
@@ -98,24 +95,3 @@ def _trees(
 def _batch_tokens(model: TranslationModel) -> int:
     logits = _CPU_BATCH_LOGITS if model.device.type == "cpu" else _GPU_BATCH_LOGITS
     return min(max(logits // model.vocabulary_size, _FEWEST_BATCH_TOKENS), _MOST_BATCH_TOKENS)
-
-
-def pad(
-    rows: Sequence[Sequence[int]], value: int, device: torch.device, *, left: bool = False
-) -> tuple[Tensor, Tensor]:
-    """[rows, longest] of ids, and the same of whether each is a token."""
-    longest = max(map(len, rows))
-    padding = [[value] * (longest - len(row)) for row in rows]
-    padded = [[*p, *row] if left else [*row, *p] for row, p in zip(rows, padding, strict=True)]
-    is_token = torch.arange(longest) < torch.tensor([[len(row)] for row in rows])
-    return torch.tensor(padded, device=device), (is_token.flip(1) if left else is_token).to(device)
-
-
-def truncate(rows: Sequence[Sequence[int]], limit: int, name: str, *, keep: int = 1) -> list[Ids]:
-    """Cut long rows before their last `keep` ids, which end the sentence."""
-    if count := sum(len(row) > limit for row in rows):
-        logger.warning(f"{count:,} texts are longer than the {limit:,} tokens that {name} reads.")
-    return [
-        (*row[: limit - keep], *row[len(row) - keep :]) if len(row) > limit else tuple(row)
-        for row in rows
-    ]

@@ -1,6 +1,6 @@
 """Log-probabilities of texts that were merged into prefix trees, for any left-to-right model."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -13,15 +13,6 @@ TREE_NODES = 256  # Attention grows with the square of this.
 
 # The ids from the start token to the end token, and how many of them are given, not scored.
 Text = tuple[tuple[int, ...], int]
-
-
-def padded_batches(sizes: Sequence[int], budget: int) -> Iterator[list[int]]:
-    """Indices, largest first, in batches of at most `budget` tokens with their padding."""
-    waiting = sorted(range(len(sizes)), key=lambda index: -sizes[index])
-    while waiting:
-        count = max(1, budget // sizes[waiting[0]])
-        yield waiting[:count]
-        waiting = waiting[count:]
 
 
 def sum_paths(

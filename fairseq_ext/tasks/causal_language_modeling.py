@@ -11,6 +11,7 @@ from fairseq.tasks import register_task
 from fairseq_ext.data.lm_corpus import find_split, tokenize_documents
 from fairseq_ext.data.lm_dataset import LmDataset
 from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.nn.checkpoint import LM_KINDS
 from fairseq_ext.tasks.self_contained import SelfContainedTask, SelfContainedTaskConfig
 
 logger = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class CausalLanguageModelingTask(SelfContainedTask):
             )
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> Any:
-        if cfg._name not in ("hf_causal_lm", "linearized_lm"):
+        if cfg._name not in LM_KINDS:
             raise InputError(
                 f"--arch {cfg._name} is not a causal LM", "Use --arch hf_causal_lm or linearized_lm"
             )

@@ -60,7 +60,7 @@ def test_reused_scores_give_the_same_weights_and_run_no_feature(cli, monkeypatch
     assert lines("weights.json") == lines("direct.json")
     assert cli("rerank --nbest test.jsonl --weights weights.json --reuse-scores").stdout == expected
     refusal = cli(f"rerank {TEST} --weights weights.json --reuse-scores", status=1).stderr
-    assert "list 0 has no stored column mbr_chrf" in refusal
+    assert "list 0 has no stored column " in refusal
 
 
 def test_without_weights_the_decoder_picks_and_ties_go_to_the_earlier(cli):

@@ -1,6 +1,7 @@
 """The task as fairseq-train sets it up, without the training."""
 
 import gzip
+import itertools
 import shutil
 
 import numpy as np
@@ -11,7 +12,6 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 import fairseq_ext
 from fairseq_ext import Hypothesis, InputError, NBestList
-from fairseq_ext.nn.packing import batch_by_tokens
 from tests.support import random_lists, write_split
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -107,10 +107,9 @@ def test_every_list_is_in_one_batch_whatever_its_size(data):
     for limits in ({"max_tokens": 60}, {"max_sentences": 4}, {"max_tokens": 1}):
         batches = dataset.batch_by_size(indices, required_batch_size_multiple=8, **limits)
         assert sorted(np.concatenate(batches)) == list(range(len(LISTS))) and not skipped
-        greedy = batch_by_tokens(
-            indices, dataset.sizes, limits.get("max_tokens"), limits.get("max_sentences")
-        )
-        assert [batch.tolist() for batch in batches] == greedy
+        for batch, following in itertools.pairwise(batches):  # None has room for one more.
+            tokens = sum(map(dataset.num_tokens, [*batch, following[0]]))
+            assert len(batch) == limits.get("max_sentences") or tokens > limits["max_tokens"]
         for batch in batches:
             assert len(batch) <= limits.get("max_sentences", len(LISTS))
             assert len(batch) == 1 or sum(map(dataset.num_tokens, batch)) <= limits.get(

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.nn.checkpoint import LINEAR_KIND, SOFTMAX_KIND
 from fairseq_ext.nn.cross_entropy import cross_entropy
 from fairseq_ext.nn.lm.head import finish_logits, head_is_separable
 from fairseq_ext.nn.lm.linearize import LinearSettings, linearize
@@ -21,7 +22,6 @@ from fairseq_ext.nn.rows import IGNORED, Rows, additive_mask
 
 logger = logging.getLogger(__name__)
 
-SOFTMAX_KIND, LINEAR_KIND = "hf_causal_lm", "linearized_lm"
 # How many tokens have logits at a time. Fewer would spend their time on reading the weights.
 _CPU_CHUNK, _GPU_CHUNK = 256, 1024
 _GRADIENT_SCALE = 128  # Keeps small probabilities from vanishing in fp16.

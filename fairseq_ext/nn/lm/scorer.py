@@ -9,10 +9,11 @@ import torch
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nn.batching import largest_first, padded, padded_batches
 from fairseq_ext.nn.lm.network import CausalLM
 from fairseq_ext.nn.prefix_tree import build_trees
-from fairseq_ext.nn.rows import Rows, padded
-from fairseq_ext.nn.tree_scoring import TREE_NODES, Text, padded_batches, sum_paths
+from fairseq_ext.nn.rows import Rows
+from fairseq_ext.nn.tree_scoring import TREE_NODES, Text, sum_paths
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +68,8 @@ class LmScorer:
 
         budget = _CPU_BATCH_TOKENS if device.type == "cpu" else _GPU_BATCH_TOKENS
         scores: dict[Text, float] = {}
-        for batch in padded_batches([len(tree) for tree in trees], budget):
+        sizes = [len(tree) for tree in trees]
+        for batch in padded_batches(largest_first(sizes), sizes, budget):
             group, members = [trees[i] for i in batch], [text for i in batch for text in owned[i]]
             rows = Rows.of_trees(group) if as_trees else Rows(padded([t.tokens for t in group]))
             states = self.network.states(rows.to(device))

@@ -14,17 +14,19 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.nn import export, pretrained
 from fairseq_ext.nn.checkpoint import (
+    LINEAR_KIND,
+    LM_KINDS,
     checkpoint_description,
     describe,
-    load_network_weights,
+    load_weights,
+    network_weights,
     read_checkpoint,
 )
 from fairseq_ext.nn.lm.linearize import LinearSettings
 from fairseq_ext.nn.lm.lora import LoraSettings
-from fairseq_ext.nn.lm.network import LINEAR_KIND, SOFTMAX_KIND, CausalLM
+from fairseq_ext.nn.lm.network import CausalLM
 from fairseq_ext.nn.lm.tokens import LmTokenizer
 
-KINDS = (SOFTMAX_KIND, LINEAR_KIND)
 # Not a name that transformers looks for: it would run these weights with softmax attention.
 LINEARIZED_FILE = "linearized.safetensors"
 _ADAPTER_FILE, _GENERATION_FILE = "adapter_config.json", "generation_config.json"
@@ -56,8 +58,8 @@ def from_description(description: dict[str, Any]) -> CausalLM:
 
 
 def from_checkpoint(state: dict[str, Any], path: StrPath) -> CausalLM:
-    network = _as_stored(checkpoint_description(state, path, *KINDS))
-    load_network_weights(network, state, path)
+    network = _as_stored(checkpoint_description(state, path, *LM_KINDS))
+    load_weights(network, network_weights(state), path)
     return network
 
 
