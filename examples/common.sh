@@ -46,13 +46,30 @@ logged_training() {
       -e "s/ \| (mse|xent)_layer_[^ ]+ [^ ]+//g" -e "s/.*'valid' subset/valid/p"
 }
 
+tokenizer=(--metric-tokenize "${METRIC_TOKENIZE:-13a}")
+
+# reranker NAME FLAG...
+reranker() {
+  echo "== Training the $1 reranker (log: $out/$1.log)"
+  train "$1" "$data" --task nbest_reranking "${tokenizer[@]}" \
+    --criterion kl_divergence_reranking --target-dist-norm minmax \
+    --best-checkpoint-metric bleu --maximize-best-checkpoint-metric "${@:2}"
+}
+
+# ngram_reranker FLAG...
+ngram_reranker() {
+  reranker ngram --arch ngram_reranker --temperature 0.25 --lr 0.001 --batch-size 64 --max-epoch 5 \
+    --log-interval 1000000 "$@"
+}
+
 # rerank_test NAME FLAG...: tune on the valid split of DATA with those flags, and report on its test
 # split. Writes OUT/NAME.json and OUT/NAME.out.
 rerank_test() {
   local lists=(--nbest "$(path test.nbest)" --source "$(path test.src)")
   fairseq-ext tune --nbest "$(path valid.nbest)" --source "$(path valid.src)" \
-    --reference "$(path valid.ref)" --output "$out/$1.json" "${@:2}"
+    --reference "$(path valid.ref)" "${tokenizer[@]}" --output "$out/$1.json" "${@:2}"
   has test.nbest || return 0
   fairseq-ext rerank "${lists[@]}" --weights "$out/$1.json" --output "$out/$1.out"
-  fairseq-ext evaluate "${lists[@]}" --reference "$(path test.ref)" --translations "$out/$1.out"
+  fairseq-ext evaluate "${lists[@]}" --reference "$(path test.ref)" --translations "$out/$1.out" \
+    "${tokenizer[@]}"
 }

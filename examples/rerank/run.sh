@@ -19,15 +19,6 @@ splits="train valid"
 if has test.nbest; then splits="$splits test"; fi
 for split in $splits; do need "$split".{nbest,src,ref}; done
 lists=$(gzip -cdf "$(path train.src)" | wc -l)
-tokenizer=(--metric-tokenize "${METRIC_TOKENIZE:-13a}")
-
-# reranker NAME FLAG...
-reranker() {
-  echo "== Training the $1 reranker (log: $out/$1.log)"
-  train "$1" "$data" --task nbest_reranking "${tokenizer[@]}" \
-    --criterion kl_divergence_reranking --target-dist-norm minmax \
-    --best-checkpoint-metric bleu --maximize-best-checkpoint-metric "${@:2}"
-}
 
 # verdict TRANSLATIONS FLAG...
 verdict() {
@@ -35,7 +26,6 @@ verdict() {
     --reference "$(path test.ref)" --translations "$out/$1" "${tokenizer[@]}" "${@:2}"
 }
 
-reranker ngram --arch ngram_reranker --temperature 0.25 --lr 0.001 --batch-size 64 --max-epoch 5 \
-  --log-interval 1000000
+ngram_reranker
 source "$root/examples/rerank/$recipe.sh"
 echo "== Done. Rerank with: fairseq-ext rerank --nbest FILE --source FILE --weights $out/weights.json"

@@ -1,0 +1,111 @@
+"""What each feature of the best recipe gives and costs: the tables and the plot of results.md.
+
+python benchmarks/ablation.py quality OUT    # Each feature alone and left out: OUT/quality.json
+python benchmarks/ablation.py speed OUT      # Each feature against the decoder: OUT/speed.json
+python benchmarks/ablation.py plot SVG TITLE=OUT...
+
+OUT is what `examples/rerank/run.sh DATA OUT best` wrote, for DATA with a test split.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import fairseq_ext
+from fairseq_ext import Reranker, ScoringOptions, Weights, read_lists
+from fairseq_ext.rerank.evaluation import describe_p
+
+DECODER, PROMPT, BEAM = "google-t5/t5-small", "translate English to German: ", 16
+TIMED_LISTS, DECODED_AT_ONCE = 64, 8
+
+
+def quality(out: str) -> None:
+    valid, test = (list(read_lists(f"{out}/{split}.jsonl")) for split in ("valid", "test"))
+    recipe = Weights.load(f"{out}/weights.json")
+    names = [spec.name for spec in recipe.features]
+    subsets = {"No feature": []}
+    subsets |= {f"`{name}` alone": [name] for name in names}
+    subsets |= {f"All but `{name}`": [n for n in names if n != name] for name in names}
+    subsets["All"] = names
+
+    rows = []
+    print("| | Validation BLEU | Test BLEU | chrF | TER | p, in that order |")
+    for title, subset in subsets.items():
+        left_out = [name for name in names if name not in subset]
+        weights = fairseq_ext.tune(valid, metric=recipe.tuning["metric"], exclude=left_out)
+        result = fairseq_ext.evaluate(test, Reranker(weights).rerank(test))
+        scores = [weights.tuning["side_effects"]["bleu"]["tuned"], *result.translations.values()]
+        p_values = [describe_p(c.p_value).lstrip("p =") for c in result.comparisons.values()]
+        print(f"| {title} | {' | '.join(f'{s:.2f}' for s in scores)} | {', '.join(p_values)} |")
+        used = [name for name in subset if weights.columns[name]]
+        rows.append({"title": title, "used": used, "gain": result.comparisons["bleu"].difference})
+    Path(out, "quality.json").write_text(json.dumps(rows, indent=2))
+
+
+def speed(out: str) -> None:
+    """Models are loaded beforehand, and run in the precision that the recipe gives them."""
+    import torch
+
+    from fairseq_ext.feature_loading import device_and_dtype
+    from fairseq_ext.nn.generation import Search, generate
+    from fairseq_ext.nn.hf_translation import HfTranslationModel
+    from fairseq_ext.nn.precision import fast_precisions
+
+    has_bf16 = "bf16" in fast_precisions(torch.device("cpu"))
+    options = ScoringOptions("cpu", "bf16" if has_bf16 else "auto")
+    test = list(read_lists(f"{out}/test.jsonl"))
+    lists = test[:: max(1, len(test) // TIMED_LISTS)][:TIMED_LISTS]
+
+    decoder = HfTranslationModel(DECODER, *device_and_dtype(options), prompt=PROMPT)
+    sources = sorted(decoder.encode([n.source for n in lists], as_target=False), key=len)
+    start = time.perf_counter()
+    for first in range(0, len(sources), DECODED_AT_ONCE):
+        generate(decoder, sources[first : first + DECODED_AT_ONCE], Search(BEAM), seed=1)
+    decoding = time.perf_counter() - start
+    print(f"decoding: {decoding / len(lists):.3f} s a list")
+
+    shares = {}
+    for spec in Weights.load(f"{out}/weights.json").features:
+        reranker = Reranker(features=[spec], options=options)
+        reranker.rerank(test[1:2])
+        start = time.perf_counter()
+        reranker.rerank(lists)
+        shares[spec.name] = (time.perf_counter() - start) / decoding
+        print(f"{spec.name}: {shares[spec.name]:.4f} of that")
+    Path(out, "speed.json").write_text(json.dumps(shares, indent=2))
+
+
+def plot(svg: str, *panels: str) -> None:
+    import matplotlib
+
+    matplotlib.use("Agg")
+    from matplotlib import pyplot
+
+    pyplot.rcParams.update({"font.size": 9, "svg.hashsalt": "0"})
+    figure, axes = pyplot.subplots(1, len(panels), figsize=(9, 3.8), squeeze=False)
+    for axis, (title, out) in zip(axes[0], (panel.split("=", 1) for panel in panels), strict=True):
+        shares = json.loads(Path(out, "speed.json").read_text())
+        points = {
+            (sum(shares[name] for name in row["used"]), row["gain"]): row["title"].replace("`", "")
+            for row in json.loads(Path(out, "quality.json").read_text())
+            if row["used"]
+        }
+        # The front: nothing that is faster gains more.
+        front = [p for p in sorted(points) if not any(x <= p[0] and y > p[1] for x, y in points)]
+        axis.plot(*zip(*front, strict=True), color="0.75", zorder=1)
+        axis.scatter(*zip(*points, strict=True), color="#1f5fa8", s=18)
+        for point, label in points.items():
+            if point in front or label.endswith("alone"):
+                axis.annotate(label, point, xytext=(4, -10), textcoords="offset points")
+        axis.set(title=title, xscale="log", xlabel="Time to rerank, over the time to decode")
+        axis.set(ylabel="Test BLEU gain", ylim=(0, None))
+        axis.margins(x=0.25)
+        axis.xaxis.set_major_formatter("{x:g}")
+        axis.spines[["top", "right"]].set_visible(False)
+    figure.tight_layout()
+    figure.savefig(svg, metadata={"Date": None} if svg.endswith(".svg") else None)
+
+
+if __name__ == "__main__":
+    {"quality": quality, "speed": speed, "plot": plot}[sys.argv[1]](*sys.argv[2:])
