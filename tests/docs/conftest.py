@@ -1,0 +1,65 @@
+"""A checkout with the files that the manual names, and tiny models under the hub's names."""
+
+import shutil
+
+import pytest
+from transformers import AutoModelForPreTraining
+
+from tests.bert.corpus import write_documents
+from tests.docs.shell import fast_bash
+from tests.lm.models import save_tiny_lm
+from tests.support import (
+    ROOT,
+    random_lists,
+    save_tiny_encoder,
+    save_tiny_teacher,
+    tiny_model,
+    tiny_tokenizer,
+    write_split,
+)
+from tests.translation_models import save_translation_model
+
+TRANSLATORS = ("google-t5/t5-small", "google-t5/t5-base", "google/flan-t5-base")
+
+
+@pytest.fixture(scope="session")
+def bash():
+    with fast_bash() as run:
+        yield run
+
+
+@pytest.fixture(scope="session")
+def stand_ins(tmp_path_factory):
+    """transformers takes a folder before a hub model of the same name."""
+    root = tmp_path_factory.mktemp("stand-ins")
+    save_tiny_encoder(root / "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
+    save_tiny_encoder(root / "FacebookAI/roberta-base", "roberta")
+    save_tiny_lm(root / "HuggingFaceTB/SmolLM2-135M", max_position_embeddings=512)
+    for name in (*TRANSLATORS, "Helsinki-NLP/opus-mt-de-en"):
+        save_translation_model(root / name, "t5")
+    tokenizer = tiny_tokenizer("bert")
+    tokenizer.add_special_tokens({"mask_token": "[MASK]"})
+    for part in (tiny_model("bert", AutoModelForPreTraining), tokenizer):
+        part.save_pretrained(root / "google/bert_uncased_L-2_H-128_A-2")
+    save_tiny_teacher(root / "TEACHER")
+
+    for seed, (split, count) in enumerate({"train": 48, "valid": 20, "test": 12}.items()):
+        lists = random_lists(count, seed)
+        for folder in (root, root / "DATA"):
+            write_split(folder, split, lists)
+        write_documents(root / f"DATA/{split}.txt", 2 * count, seed)
+        numbers = [f"{len(text)}\n" for nbest in lists for text in nbest.texts]
+        (root / f"{split}.comet").write_text("".join(numbers))
+    for name in ("TEXT", "A.txt", "B.txt", "C.txt"):
+        shutil.copy(root / "train.ref", root / name)
+    (root / ".venv/bin").mkdir(parents=True)
+    (root / ".venv/bin/activate").touch()  # `bash` has the commands on its PATH already.
+    return root
+
+
+@pytest.fixture
+def checkout(stand_ins, tmp_path):
+    shutil.copytree(stand_ins, tmp_path, dirs_exist_ok=True)
+    for name in ("fairseq_ext", "examples"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    return tmp_path
