@@ -28,11 +28,24 @@ class LinearizedLmConfig(HfCausalLmConfig):
     softmax_layers: Optional[str] = field(
         default=None, metadata={"help": "layers to leave as they are, counted from 0: 0,14,29"}
     )
+    train_feature_maps: bool = field(
+        default=False, metadata={"help": "with LoRA, go on training the feature maps and gates too"}
+    )
 
 
 @register_model("linearized_lm", dataclass=LinearizedLmConfig)
 class LinearizedLmModel(HfCausalLmModel):
     _is_teaching = False
+
+    @classmethod
+    def _build(cls, cfg: Any, stored: dict[str, Any] | None) -> HfCausalLmModel:
+        from fairseq_ext.nn.lm.linearize import twins
+
+        built = super()._build(cfg, stored)
+        if cfg.train_feature_maps:
+            for twin in twins(built.network.model).values():
+                twin.requires_grad_(True)
+        return built
 
     @classmethod
     def change_attention(

@@ -128,6 +128,18 @@ def test_stage_two_goes_on_from_stage_one(tmp_path, transferred, lines_folder, s
         AutoModelForCausalLM.from_pretrained(folder)
 
 
+def test_stage_two_can_go_on_training_the_feature_maps(tmp_path, transferred, lines_folder):
+    first = transferred[0] / LAST
+    flags = f"--arch linearized_lm --hf-model {first} --criterion causal_lm --lora-rank 4 --lr 0.02"
+    records = run(lines_folder, tmp_path, f"{flags} --train-feature-maps --max-epoch 1")
+    after = network_weights(read_checkpoint(tmp_path / LAST))
+    after = {name.replace(".base_layer", ""): tensor for name, tensor in after.items()}
+    for name, tensor in network_weights(read_checkpoint(first)).items():
+        assert torch.equal(after[name], tensor) != (".linear_attention." in name), name
+    folder = export(tmp_path / LAST, tmp_path / "export")
+    assert records[-1]["ppl"] == perplexity(fairseq_ext.load_causal_lm(folder), folder)
+
+
 def test_misuse_of_a_linearized_model_is_reported(tmp_path, transferred, lines_folder):
     checkpoint = transferred[0] / LAST
     with pytest.raises(InputError, match="Use --arch linearized_lm"):
