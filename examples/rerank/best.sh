@@ -1,6 +1,14 @@
 # The rest of `run.sh DATA OUT best`: translation models and MBR beside the n-gram reranker.
 
-features=(--feature "reranker=$out/ngram/checkpoint_best.pt" name=ngram --feature mbr=chrf)
+shopt -s nullglob
+features=()
+if has train.nbest; then
+  ngram_reranker
+  features+=(--feature "reranker=$out/ngram/checkpoint_best.pt" name=ngram)
+else
+  echo "== No n-gram reranker is trained: there is no $data/train.nbest"
+fi
+features+=(--feature mbr=chrf)
 
 # translator KIND FROM TO: a small Transformer from scratch, with fairseq's own translation task.
 translator() {
@@ -18,10 +26,11 @@ translator() {
   features+=(--feature "$1=$out/$1/checkpoint_best.pt")
 }
 
-updates=${TRANSLATOR_UPDATES:-$((lists >= 10000 ? 3000 : 0))}
+updates=${TRANSLATOR_UPDATES:-$((pairs >= 10000 ? 3000 : 0))}
 if [ "$updates" = 0 ]; then
   echo "== No translation models are trained: by default that takes 10,000 training pairs"
 else
+  need train.{src,ref}
   [ -f "$out/text/sentencepiece.bpe.model" ] || python "$root/examples/rerank/subwords.py" \
     "$(path train.src)" "$(path train.ref)" "$(path valid.src)" "$(path valid.ref)" "$out/text"
   translator forward src ref

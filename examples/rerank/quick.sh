@@ -1,10 +1,11 @@
-# The rest of `run.sh DATA OUT`: a neural reranker beside the n-gram one.
+# The rest of `run.sh DATA OUT`: an n-gram reranker and a neural one.
 
+ngram_reranker
 encoder=${ENCODER:-sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2}
 epochs=${EPOCHS:-1}
 reranker neural --arch hf_reranker --hf-model "$encoder" --freeze-embeddings $(fast_precision) \
   --temperature 0.5 --clip-norm 1 --batch-size 16 --max-epoch "$epochs" \
-  $(schedule 1e-4 $((epochs * (lists / 16 + 1))))
+  $(schedule 1e-4 $((epochs * (pairs / 16 + 1))))
 
 # tune WEIGHTS MODEL...
 tune() {

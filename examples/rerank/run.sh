@@ -5,8 +5,8 @@
 #   examples/rerank/run.sh DATA OUT best [--feature KIND=VALUE OPTION=VALUE...]...
 #
 # DATA holds SPLIT.nbest, SPLIT.src and SPLIT.ref, plain or gzipped, for train and valid, and
-# optionally for test, which is only reported on. Run it again with the same OUT to go on after an
-# interruption. README.md, beside this file, describes both recipes and their settings.
+# optionally for test, which is only reported on. `best` can do without train. Run it again with the
+# same OUT to go on after an interruption. README.md, beside this file, has the settings.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/../.." && pwd)
@@ -15,10 +15,14 @@ source "$root/examples/common.sh"
 data=$1 out=$2 recipe=${3:-quick}
 shift $(($# == 2 ? 2 : 3))
 
-splits="train valid"
-if has test.nbest; then splits="$splits test"; fi
-for split in $splits; do need "$split".{nbest,src,ref}; done
-lists=$(gzip -cdf "$(path train.src)" | wc -l)
+need valid.{nbest,src,ref}
+if has test.nbest; then need test.{src,ref}; fi
+if has train.nbest || [ "$recipe" = quick ]; then need train.{nbest,src,ref}; fi
+pairs=0
+if has train.src; then
+  need train.ref
+  pairs=$(gzip -cdf "$(path train.src)" | wc -l)
+fi
 
 # verdict TRANSLATIONS FLAG...
 verdict() {
@@ -26,6 +30,5 @@ verdict() {
     --reference "$(path test.ref)" --translations "$out/$1" "${tokenizer[@]}" "${@:2}"
 }
 
-ngram_reranker
 source "$root/examples/rerank/$recipe.sh"
 echo "== Done. Rerank with: fairseq-ext rerank --nbest FILE --source FILE --weights $out/weights.json"

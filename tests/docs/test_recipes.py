@@ -28,6 +28,12 @@ def test_the_best_recipe_writes_weights_that_work_alone_and_redoes_nothing(bash,
     assert again.stdout.count("is done already") == 5  # Three models and two scored splits.
 
 
+def test_the_best_recipe_does_without_training_data(bash, checkout):
+    bash(f"rm DATA/train.* DATA/test.*; {BEST}", checkout, T5="none")
+    weights = json.loads((checkout / "out/weights.json").read_text())
+    assert [feature["name"] for feature in weights["features"]] == ["mbr_chrf", "guards"]
+
+
 def test_the_demo_ends_in_a_verdict(bash, checkout):
     result = bash("examples/demo/run.sh out", checkout)
     assert "The translations are better than the decoder's" in result.stdout.split("== Test")[-1]
