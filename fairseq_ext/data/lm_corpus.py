@@ -124,6 +124,8 @@ def _record(line: str) -> _Piece:
         raise InputError("this is not a JSON object")
     # A table that was saved as JSON has every column in every row, some of them null.
     names = [name for name in ("prompt", "completion", "text") if record.get(name) is not None]
+    if all(value is None for value in record.values()):
+        raise InputError("this object is empty, or all its values are null")
     if names not in (["text"], ["prompt", "completion"]):
         raise InputError(f"found the fields {excerpt(', '.join(names or record))}")
     for name in names:

@@ -102,6 +102,7 @@ def test_files_read_alike_however_they_were_saved(dataset, peer, name, content):
         ('{"prompt": "w1"}', "found the fields 'prompt'"),
         ('{"input": "w1", "output": "w2"}', "found the fields 'input, output'"),
         ('{"text": "w1", "prompt": "w1", "completion": "w2"}', "found the fields"),
+        ('{"text": null}', "all its values are null"),
         ('{"text": 3}', "`text` is '3', not a string"),
         ('{"text": "\\ud83d"}', "surrogate"),
     ],
