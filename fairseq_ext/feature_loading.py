@@ -1,7 +1,8 @@
 """From a feature's description to its scorer. Torch is imported only for a model."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,7 +54,8 @@ def _translation(spec: FeatureSpec, options: ScoringOptions) -> Scorer:
                 f"a {family} model takes no {option}=", "Leave it out", path=spec.value
             )
     if is_checkpoint:
-        from fairseq_ext.fairseq_translation import FairseqTranslationModel
+        with _logging_left_alone():
+            from fairseq_ext.fairseq_translation import FairseqTranslationModel
 
         checkpoint = FairseqTranslationModel(
             spec.value, *device_and_dtype(options), tokenizer=get("tokenizer")
@@ -108,3 +110,14 @@ _LOADERS: dict[str, Callable[[FeatureSpec, ScoringOptions], Scorer | None]] = {
 
 def load_feature(spec: FeatureSpec, options: ScoringOptions) -> Scorer | None:
     return _LOADERS[spec.kind](spec, options)
+
+
+@contextmanager
+def _logging_left_alone() -> Iterator[None]:
+    """Importing fairseq turns on every library's debug messages, if the root has no handler."""
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(placeholder)

@@ -68,6 +68,16 @@ def test_forward_scores_equal_the_decoders_own(decoded, cli):
         assert math.isclose(h["features"]["forward"], total, abs_tol=1e-3)
 
 
+def test_loading_a_model_leaves_the_programs_logging_alone(decoded):
+    program = f"""
+import logging, fairseq_ext
+fairseq_ext.Reranker(features=["forward={decoded}/checkpoint_last.pt"])
+print(logging.root.level == logging.WARNING, logging.root.handlers)
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("True []\n", "")
+
+
 def load(kind, path):
     return load_feature(FeatureSpec(kind, str(path)), ScoringOptions(device="cpu"))
 
