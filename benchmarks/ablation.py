@@ -86,21 +86,16 @@ def plot(svg: str, *panels: str) -> None:
     figure, axes = pyplot.subplots(1, len(panels), figsize=(9, 3.8), squeeze=False)
     for axis, (title, out) in zip(axes[0], (panel.split("=", 1) for panel in panels), strict=True):
         shares = json.loads(Path(out, "speed.json").read_text())
-        points = {
-            (sum(shares[name] for name in row["used"]), row["gain"]): row["title"].replace("`", "")
-            for row in json.loads(Path(out, "quality.json").read_text())
-            if row["used"]
-        }
-        # The front: nothing that is faster gains more.
-        front = [p for p in sorted(points) if not any(x <= p[0] and y > p[1] for x, y in points)]
-        axis.plot(*zip(*front, strict=True), color="0.75", zorder=1)
-        axis.scatter(*zip(*points, strict=True), color="#1f5fa8", s=18)
-        for point, label in points.items():
-            if point in front or label.endswith("alone"):
-                axis.annotate(label, point, xytext=(4, -10), textcoords="offset points")
+        shown = ("alone", "All", f"All but `{max(shares, key=shares.get)}`")
+        for row in json.loads(Path(out, "quality.json").read_text()):
+            if row["used"] and row["title"].endswith(shown):
+                point = sum(shares[name] for name in row["used"]), row["gain"]
+                axis.plot(*point, "o", color="#1f5fa8" if len(row["used"]) == 1 else "#c4511b")
+                label = row["title"].replace("`", "")
+                axis.annotate(label, point, xytext=(6, -3), textcoords="offset points")
         axis.set(title=title, xscale="log", xlabel="Time to rerank, over the time to decode")
+        axis.margins(x=0.25, y=0.1)
         axis.set(ylabel="Test BLEU gain", ylim=(0, None))
-        axis.margins(x=0.25)
         axis.xaxis.set_major_formatter("{x:g}")
         axis.spines[["top", "right"]].set_visible(False)
     figure.tight_layout()
