@@ -20,14 +20,15 @@ data=$1 out=$2 model=${MODEL:-HuggingFaceTB/SmolLM2-135M}
 flags=(--task causal_language_modeling --pack documents --max-positions 512 --batch-size 1
   --max-valid-steps $((${VALID_BLOCKS:-24} - 1)) --clip-norm 1 $(fast_precision))
 transfer=(--criterion attention_distillation $(schedule 1e-2 "${TRANSFER_UPDATES:-300}"))
-lora=(--criterion causal_lm --lora-rank 8 $(schedule 1e-3 "${LORA_UPDATES:-60}"))
+lora=(--criterion causal_lm --lora-rank 16 --lora-alpha 8 --lora-targets all-linear
+  $(schedule 3e-3 "${LORA_UPDATES:-200}"))
 
 if [ ! -d "$out/model" ]; then
   echo "== Stage 1: attention transfer (log: $out/transfer.log)"
   train transfer "$data" --arch linearized_lm --hf-model "$model" "${flags[@]}" "${transfer[@]}" "${@:3}"
   echo "== Stage 2: LoRA (log: $out/lora.log)"
   train lora "$data" --arch linearized_lm --hf-model "$out/transfer/checkpoint_last.pt" \
-    "${flags[@]}" "${lora[@]}" "${@:3}"
+    "${flags[@]}" "${lora[@]}" --train-feature-maps "${@:3}"
   fairseq-ext export "$out/lora/checkpoint_last.pt" "$out/model"
 fi
 
