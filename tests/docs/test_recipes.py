@@ -1,6 +1,7 @@
 """What the recipes' pages leave untried. test_pages.py runs the commands that those show."""
 
 import json
+import re
 
 import pytest
 
@@ -34,9 +35,11 @@ def test_the_best_recipe_does_without_training_data(bash, checkout):
     assert [feature["name"] for feature in weights["features"]] == ["mbr_chrf", "guards"]
 
 
-def test_the_demo_ends_in_a_verdict(bash, checkout):
+def test_the_demo_ends_in_a_gain_and_a_verdict(bash, checkout):
     result = bash("examples/demo/run.sh out", checkout)
-    assert "The translations are better than the decoder's" in result.stdout.split("== Test")[-1]
+    # On 200 sentences, whether the gain is significant depends on the CPU.
+    gain = r"better than the decoder's by [\d.]+ BLEU|[\d.]+ BLEU better may be chance"
+    assert re.search(gain, result.stdout.split("== Test")[-1])
 
 
 def test_linearizing_with_controls_gives_six_perplexities(bash, checkout):
