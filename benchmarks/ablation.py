@@ -47,10 +47,9 @@ def speed(out: str) -> None:
     """Models are loaded beforehand, and run in the precision that the recipe gives them."""
     import torch
 
-    from fairseq_ext.feature_loading import device_and_dtype
-    from fairseq_ext.nn.generation import Search, generate
-    from fairseq_ext.nn.hf_translation import HfTranslationModel
-    from fairseq_ext.nn.precision import fast_precisions
+    from fairseq_ext.nn.precision import device_and_dtype, fast_precisions
+    from fairseq_ext.translation.huggingface import HfTranslationModel
+    from fairseq_ext.translation.search import Search, generate
 
     has_bf16 = "bf16" in fast_precisions(torch.device("cpu"))
     options = ScoringOptions("cpu", "bf16" if has_bf16 else "auto")

@@ -20,8 +20,8 @@ import torch
 from transformers import BertConfig, BertForPreTraining, BertTokenizer
 
 from fairseq_ext import read_lists
-from fairseq_ext.nn.encoder_reranker import EncoderReranker, EncoderSettings
 from fairseq_ext.nn.precision import DTYPES, fast_precisions, resolve_device
+from fairseq_ext.rerankers.encoder.network import EncoderReranker, EncoderSettings
 
 DEMO = Path(__file__).parent.parent / "examples" / "demo" / "data"
 SHAPES = {"MiniLM-L12": {"hidden_size": 384, "intermediate_size": 1536}, "BERT base": {}}

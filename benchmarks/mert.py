@@ -5,7 +5,7 @@ Exact line search along each axis in turn, from the decoder's weights and from r
 
 import numpy as np
 
-from fairseq_ext.rerank.metrics import Metric
+from fairseq_ext.rerank.metrics.base import Metric
 from fairseq_ext.rerank.optimizer import TuningSet
 
 

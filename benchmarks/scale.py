@@ -18,7 +18,7 @@ from pathlib import Path
 
 import fairseq_ext
 from fairseq_ext import read_lists
-from fairseq_ext.data.split_files import require_file
+from fairseq_ext.training.split_files import require_file
 
 TRAINING = (
     "--task nbest_reranking --arch ngram_reranker --criterion kl_divergence_reranking "

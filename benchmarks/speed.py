@@ -18,12 +18,12 @@ import peers
 import torch
 
 from fairseq_ext import read_lists
-from fairseq_ext.nn import pretrained
-from fairseq_ext.nn.encoder_reranker import EncoderReranker, EncoderSettings
-from fairseq_ext.nn.losses import kl_reranking_loss
 from fairseq_ext.nn.precision import DTYPES, fast_precisions
-from fairseq_ext.nn.reranker_precision import set_precision
-from fairseq_ext.nn.scoring import CPU_BATCH_TOKENS, RerankerScorer
+from fairseq_ext.rerankers.encoder.network import EncoderReranker, EncoderSettings
+from fairseq_ext.rerankers.encoder.precision import set_precision
+from fairseq_ext.rerankers.loss import kl_reranking_loss
+from fairseq_ext.rerankers.scorer import CPU_BATCH_TOKENS, RerankerScorer
+from fairseq_ext.storage import pretrained
 
 ENCODERS = (
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",

@@ -16,8 +16,8 @@ import numpy as np
 import sacrebleu
 import torch
 
-from fairseq_ext import ScoringOptions, read_lists
-from fairseq_ext.loading import load_reranker
+from fairseq_ext import FeatureSpec, ScoringOptions, read_lists
+from fairseq_ext.features.spec import load_feature
 from fairseq_ext.nn.precision import fast_precisions
 
 
@@ -34,7 +34,10 @@ def seconds(run, *arguments):
 
 def student(args):
     """From text to scores, on 200 test lists, in turns."""
-    scorers, lists = [load_reranker(m) for m in (args.model, args.teacher)], read(args.data, "test")
+    scorers, lists = (
+        [load_feature(FeatureSpec("reranker", m)) for m in (args.model, args.teacher)],
+        read(args.data, "test"),
+    )
     turns = [[seconds(s.score, lists[first::25]) for s in scorers] for first in range(6)]
     ours, theirs = np.sum(turns[1:], axis=0)
     print(f"the student is {theirs / ours:.2f}× as fast as its teacher")
@@ -44,7 +47,9 @@ def precision(args):
     lists, exact = read(args.data, "test"), None
     print("| precision | BLEU of the reranker's own picks | picks as in fp32 |")
     for name in (*reversed(fast_precisions(torch.device("cpu"))), "auto"):
-        scorer = load_reranker(args.model, ScoringOptions(device="cpu", precision=name))
+        scorer = load_feature(
+            FeatureSpec("reranker", args.model), ScoringOptions(device="cpu", precision=name)
+        )
         picks = [n.texts[s.argmax()] for n, s in zip(lists, scorer.score(lists), strict=True)]
         exact = exact or picks
         bleu = sacrebleu.corpus_bleu(picks, [[nbest.references[0] for nbest in lists]]).score
@@ -54,7 +59,7 @@ def precision(args):
 
 def scaling(args):
     """A shared machine's speed drifts, so whatever is compared takes turns every second or so."""
-    scorer = load_reranker(args.model)
+    scorer = load_feature(FeatureSpec("reranker", args.model))
     left, right = (torch.ones(rows, 384, dtype=torch.int8) for rows in (1024, 1536))
 
     def yardstick():

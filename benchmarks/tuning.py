@@ -17,9 +17,8 @@ from mert import mert
 from sacrebleu import corpus_bleu, corpus_chrf
 
 from fairseq_ext import NBestList, Reranker, ScoringOptions, read_lists, tune
-from fairseq_ext.feature_loading import load_feature
-from fairseq_ext.rerank.columns import compute_columns
-from fairseq_ext.rerank.features.spec import name_features
+from fairseq_ext.features.running import LoadedFeatures
+from fairseq_ext.features.spec import name_features
 from fairseq_ext.rerank.metrics import get_metric
 from fairseq_ext.rerank.optimizer import TuningSet
 from fairseq_ext.rerank.tuning import choose_columns, fit_weights, tuning_set
@@ -35,9 +34,8 @@ def read(split: str) -> list[NBestList]:
 
 def prepare(split: str, features: list[str]) -> tuple[TuningSet, list[str]]:
     lists, specs = read(split), name_features(features)
-    names = choose_columns(lists, specs)
-    loaded = [(spec, load_feature(spec, ScoringOptions())) for spec in specs]
-    return tuning_set(compute_columns(lists, loaded), names, BLEU), names
+    names = choose_columns(lists, [column for spec in specs for column in spec.columns])
+    return tuning_set(LoadedFeatures(specs, ScoringOptions()).run(lists), names, BLEU), names
 
 
 def score(data: TuningSet, weights: np.ndarray) -> float:

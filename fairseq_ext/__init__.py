@@ -7,38 +7,38 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fairseq_ext.api import Reranker as Reranker
     from fairseq_ext.api import evaluate as evaluate
+    from fairseq_ext.api import inspect_lists as inspect_lists
+    from fairseq_ext.api import score_lists as score_lists
     from fairseq_ext.api import tune as tune
     from fairseq_ext.errors import InputError as InputError
-    from fairseq_ext.loading import load_causal_lm as load_causal_lm
+    from fairseq_ext.features.spec import FeatureSpec as FeatureSpec
+    from fairseq_ext.lm.stored import load_causal_lm as load_causal_lm
     from fairseq_ext.nbest import Hypothesis as Hypothesis
     from fairseq_ext.nbest import NBestList as NBestList
     from fairseq_ext.nbest import read_lists as read_lists
-    from fairseq_ext.nn.fused_encoder import fuse_encoder as fuse_encoder
-    from fairseq_ext.nn.fused_encoder import unfuse_encoder as unfuse_encoder
+    from fairseq_ext.nn.encoder.fused import fuse_encoder as fuse_encoder
+    from fairseq_ext.nn.encoder.fused import unfuse_encoder as unfuse_encoder
     from fairseq_ext.rerank.evaluation import Evaluation as Evaluation
-    from fairseq_ext.rerank.features.spec import FeatureSpec as FeatureSpec
     from fairseq_ext.rerank.scorer import ScoringOptions as ScoringOptions
-    from fairseq_ext.rerank.weights import Weights as Weights
+    from fairseq_ext.translation.generation import generate_lists as generate_lists
+    from fairseq_ext.weights import Weights as Weights
 
 __version__ = "0.1.0"
 
-# Each public name and its module, which is imported on first use.
-_PUBLIC = {
-    "Evaluation": "rerank.evaluation",
-    "FeatureSpec": "rerank.features.spec",
-    "Hypothesis": "nbest",
-    "InputError": "errors",
-    "NBestList": "nbest",
-    "Reranker": "api",
-    "ScoringOptions": "rerank.scorer",
-    "Weights": "rerank.weights",
-    "evaluate": "api",
-    "fuse_encoder": "nn.fused_encoder",
-    "load_causal_lm": "loading",
-    "read_lists": "nbest",
-    "tune": "api",
-    "unfuse_encoder": "nn.fused_encoder",
+# The public names of each module, which is imported on first use.
+_MODULES = {
+    "api": "Reranker evaluate inspect_lists score_lists tune",
+    "errors": "InputError",
+    "features.spec": "FeatureSpec",
+    "lm.stored": "load_causal_lm",
+    "nbest": "Hypothesis NBestList read_lists",
+    "nn.encoder.fused": "fuse_encoder unfuse_encoder",
+    "rerank.evaluation": "Evaluation",
+    "rerank.scorer": "ScoringOptions",
+    "translation.generation": "generate_lists",
+    "weights": "Weights",
 }
+_PUBLIC = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = list(_PUBLIC)
 
 
@@ -54,9 +54,9 @@ def __dir__() -> list[str]:
 
 def register() -> None:
     """Make the tasks, models and criterions known to fairseq. Calling it again does nothing."""
-    from fairseq_ext import compat, criterions, models, tasks  # noqa: F401
+    from fairseq_ext.training import register_with_fairseq
 
-    compat.repair_fairseq()
+    register_with_fairseq()
 
 
 # `--user-dir` imports this package after fairseq. Everyone else is spared fairseq's slow import.

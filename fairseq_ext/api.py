@@ -1,4 +1,4 @@
-"""Tune, rerank and evaluate from Python. The commands are thin layers over these."""
+"""Inspect, score, tune, rerank and evaluate from Python. The commands only call these."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence, Sized
@@ -7,17 +7,19 @@ from pathlib import Path
 from typing import cast
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.feature_loading import load_feature
+from fairseq_ext.features import FEATURES
+from fairseq_ext.features.running import LoadedFeatures
+from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath
 from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.nbest.shard import Shard
+from fairseq_ext.nbest.reading import Shard
 from fairseq_ext.rerank import tuning
-from fairseq_ext.rerank.columns import Lists, Progress, StoredColumns, compute_columns, no_progress
+from fairseq_ext.rerank.columns import BUILT_IN, LENGTH
 from fairseq_ext.rerank.evaluation import Evaluation, compare
-from fairseq_ext.rerank.features.spec import BUILT_IN, LENGTH, FeatureSpec, name_features
+from fairseq_ext.rerank.inspection import Inspection, count_and_compare
 from fairseq_ext.rerank.metrics import get_metric
-from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
-from fairseq_ext.rerank.weights import Weights, model_hash
+from fairseq_ext.rerank.scorer import Lists, Progress, ScoringOptions, no_progress
+from fairseq_ext.weights import Weights, model_hash
 
 logger = logging.getLogger(__name__)
 Features = Sequence[FeatureSpec | str]
@@ -45,13 +47,13 @@ def tune(
     collected, target = _collect(lists), get_metric(metric, tokenize)
     first = _first(collected)
     target.choice_statistics(first)  # Without references, fail before any model is loaded.
-    specs = prepare_features(features, tokenize)
-    names = tuning.choose_columns(collected, specs, exclude)
+    specs = name_features(features, tokenize)
+    names = tuning.choose_columns(collected, [c for spec in specs for c in spec.columns], exclude)
     if keep_length and LENGTH not in names:
         raise InputError("--keep-length works through the column length", "Do not exclude it")
     hashes = {spec.name: digest for spec in specs if (digest := model_hash(spec))}
-    loaded = _load(specs, options, reuse_scores)
-    data = tuning.tuning_set(compute_columns(collected, loaded, progress), names, target)
+    loaded = LoadedFeatures(specs, options, reuse_scores)
+    data = tuning.tuning_set(loaded.run(collected, progress), names, target)
     fit = tuning.fit_weights(data, names, target, seed=seed, keep_length=keep_length)
 
     checks = [name for name in ("bleu", "chrf") if name != metric and first.references]
@@ -67,7 +69,7 @@ def tune(
         "tuned": fit.tuned,
         "cross_validated": fit.cross_validated,
         "adds": dict(zip(names, fit.adds, strict=False)),
-        "side_effects": effects.to_dict(),
+        "side_effects": effects,
         "warnings": tuning.warnings(target, fit, effects),
     }
     specs = [_with_absolute_paths(spec) if spec.name in hashes else spec for spec in specs]
@@ -91,7 +93,7 @@ class Reranker:
         reuse_scores: bool = False,
         options: ScoringOptions | None = None,
     ) -> None:
-        specs = prepare_features(features, tokenize)
+        specs = name_features(features, tokenize)
         if weights is not None:
             weights = weights if isinstance(weights, Weights) else Weights.load(weights)
             self._weights = {name: weight for name, weight in weights.columns.items() if weight}
@@ -103,7 +105,7 @@ class Reranker:
         else:
             self._weights = {column: 1.0 for spec in specs for column in spec.columns}
         self._follows_decoder = weights is None and not specs
-        self._features = _load(specs, options, reuse_scores)
+        self._features = LoadedFeatures(specs, options, reuse_scores)
 
     def pick(
         self, lists: Iterable[NBestList], *, progress: Progress = no_progress
@@ -112,7 +114,7 @@ class Reranker:
         collected = _collect(lists)
         # A sparse column may be absent from one shard.
         self._check_stored_columns(collected.whole if isinstance(collected, Shard) else collected)
-        for scored in compute_columns(collected, self._features, progress):
+        for scored in self._features.run(collected, progress):
             nbest = scored.nbest
             if not nbest.hypotheses:
                 yield nbest, None
@@ -127,7 +129,7 @@ class Reranker:
         return ["" if i is None else nbest.hypotheses[i].text for nbest, i in self.pick(lists)]
 
     def _check_stored_columns(self, lists: Lists) -> None:
-        computed = [column for spec, _ in self._features for column in spec.columns]
+        computed = [column for spec in self._features.specs for column in spec.columns]
         missing = set(self._weights).difference(BUILT_IN, computed)
         has_hypotheses = False
         for nbest in lists:
@@ -170,22 +172,35 @@ def evaluate(
     return compare(shown, translations, target, others, seed=seed)
 
 
-def prepare_features(features: Features, tokenize: str | None) -> list[FeatureSpec]:
-    """Name the features, and have `mbr=bleu` remember the metric's tokenizer."""
-    return [
-        replace(spec, options={"tokenize": tokenize, **spec.options})
-        if tokenize and str(spec) == "mbr=bleu"
-        else spec
-        for spec in name_features([features] if isinstance(features, str) else features)
-    ]
+def score_lists(
+    lists: Iterable[NBestList],
+    features: Features,
+    *,
+    tokenize: str | None = None,
+    options: ScoringOptions | None = None,
+    progress: Progress = no_progress,
+) -> Iterator[NBestList]:
+    """Each list, with the features' columns added to its hypotheses' `features`."""
+    loaded = LoadedFeatures(name_features(features, tokenize), options)
+    for scored in loaded.run(_collect(lists), progress):
+        for name, column in scored.computed.items():
+            for hypothesis, value in zip(scored.nbest.hypotheses, column.tolist(), strict=True):
+                hypothesis.features[name] = value
+        yield scored.nbest
 
 
-def _load(
-    specs: list[FeatureSpec], options: ScoringOptions | None, reuse_scores: bool
-) -> list[tuple[FeatureSpec, Scorer | None]]:
-    if reuse_scores:
-        return [(spec, None if spec.kind == "column" else StoredColumns(spec)) for spec in specs]
-    return [(spec, load_feature(spec, options or ScoringOptions())) for spec in specs]
+def inspect_lists(
+    lists: Iterable[NBestList],
+    *,
+    metric: str | None = None,
+    tokenize: str | None = None,
+    progress: Progress = no_progress,
+) -> Inspection:
+    """What the lists hold, and the headroom in `metric`, which is BLEU if they have references."""
+    collected = _collect(lists)
+    has_references = bool(_first(collected).references)
+    target = get_metric(metric or "bleu", tokenize) if metric or has_references else None
+    return count_and_compare(progress(collected, "lists", len(collected)), target)
 
 
 def _with_absolute_paths(spec: FeatureSpec) -> FeatureSpec:
@@ -221,8 +236,7 @@ def _features_for(
                 logger.warning(f"{spec.value} is not the model that {spec.name} was tuned with.")
         specs.append(spec)
     for spec in weights.features:
-        # The file of a column belongs to the tuning lists, so it is never read again.
-        if spec.kind == "column" or any(spec.name == other.name for other in given):
+        if FEATURES[spec.kind].belongs_to_lists or any(spec.name == each.name for each in given):
             continue
         if any(weights.columns.get(column) for column in spec.columns):
             if check_models:

@@ -1,6 +1,7 @@
 """The one error that means: the user can fix this."""
 
 import os
+from collections.abc import Collection
 
 
 class InputError(ValueError):
@@ -28,3 +29,8 @@ def check_range(flag: str, value: float, low: float, high: float = float("inf"))
     if not low <= value <= high:
         allowed = f"of at least {low}" if high == float("inf") else f"from {low} to {high}"
         raise InputError(f"{flag} is {value}", f"Give a number {allowed}")
+
+
+def check_known(what: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise InputError(f"unknown {what} {name!r}", f"Choose from {', '.join(known)}")

@@ -4,11 +4,12 @@ import errno
 import hashlib
 import os
 import secrets
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import BinaryIO
 
 from fairseq_ext.errors import InputError
 
@@ -46,25 +47,39 @@ def needing_room(path: StrPath | None = None) -> Iterator[None]:
 
 
 @contextmanager
-def atomic_output(path: StrPath, *, binary: bool = False) -> Iterator[IO[Any]]:
-    """Open a file that takes the place of `path` only if the block ends without an error.
+def drafted(target: Path, draft: Path | None = None) -> Iterator[Path]:
+    """Where to write a file or a folder that replaces `target` if the block ends without an error.
 
-    Text is UTF-8 with `\\n` line ends.
+    Give a fixed `draft` for large output, so that the next run clears what a kill left of it.
     """
-    target = Path(path).resolve()  # Write through a symbolic link instead of replacing it.
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
-    check_writable(path)
-    file = draft.open("xb") if binary else draft.open("x", encoding="utf-8", newline="\n")
+    draft = draft or target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    remove(draft)
     try:
-        with needing_room(path), file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
+        yield draft
+        for written in filter(Path.is_file, [draft, *draft.rglob("*")]):
+            with written.open("rb+") as file:  # A crash of the machine could leave zeros in it.
+                os.fsync(file.fileno())
+        if target.is_file():
+            shutil.copymode(target, draft)
         draft.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        remove(draft)
+
+
+def remove(path: Path) -> None:
+    """A file or a folder, if there is one."""
+    if path.is_dir():
+        shutil.rmtree(path)
+    elif path.exists():
+        path.unlink()
+
+
+@contextmanager
+def atomic_output(path: StrPath) -> Iterator[BinaryIO]:
+    """Open a draft of the file. A symbolic link is written through, and not replaced."""
+    check_writable(path)
+    with needing_room(path), drafted(Path(path).resolve()) as draft, draft.open("xb") as file:
+        yield file
 
 
 def content_hash(path: StrPath, *, ignore: Callable[[Path], bool] = lambda _: False) -> str:

@@ -1,7 +1,12 @@
+from subprocess import CompletedProcess
+
 import pytest
 import torch
 
-from tests.support import random_lists, save_tiny_encoder, write_split
+from fairseq_ext.cli.main import main
+from tests.support import WITHOUT_BERT, random_lists, save_tiny_encoder, write_split
+
+collect_ignore = ["bert"] * WITHOUT_BERT
 
 
 def pytest_collection_modifyitems(items):
@@ -30,3 +35,20 @@ def data_folder(tmp_path_factory):
     write_split(folder, "train", random_lists(96, seed=1))
     write_split(folder, "valid", random_lists(37, seed=2))
     return folder
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    """Runs `fairseq-ext` in this process, in a folder that holds a valid and a test split."""
+    monkeypatch.chdir(tmp_path)
+    write_split(tmp_path, "valid", random_lists(80, seed=1))
+    write_split(tmp_path, "test", random_lists(50, seed=2))
+
+    def run(command, *more, status=0):
+        capfd.readouterr()
+        arguments = [*command.split(), *map(str, more)]
+        result = CompletedProcess(arguments, main(arguments), *capfd.readouterr())
+        assert result.returncode == status, result.stderr
+        return result
+
+    return run

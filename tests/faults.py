@@ -15,6 +15,7 @@ def fail_writing(name, *, kill, skip=0):
 
     def on_open(event, arguments):
         is_write = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        is_write = is_write and arguments[1] != "r+"  # That only flushes a finished draft.
         if is_write and name in str(arguments[0]) and next(passes, None) is None:
             resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
@@ -25,12 +26,22 @@ def fail_writing(name, *, kill, skip=0):
 
 def label_in_small_chunks_and_die():
     """SIGKILL, as for lack of memory, reaches only the main process, while its workers live."""
-    from fairseq_ext.data import nbest_split
+    from fairseq_ext.rerankers import split
 
     def on_open(event, arguments):
         if event == "open" and str(arguments[0]).endswith(".tmp/statistics"):
             os.kill(os.getpid(), signal.SIGKILL)
 
-    nbest_split.CHUNK_LISTS = 2
+    split.CHUNK_LISTS = 2
     os.sched_getaffinity = lambda _: {0, 1}
     sys.addaudithook(on_open)
+
+
+def race_for_the_save_dir():
+    """Another rank removes the file `dummy`, with which fairseq checks the folder, just before."""
+
+    def on_remove(event, arguments):
+        if event == "os.remove" and str(arguments[0]).endswith("/dummy"):
+            os.rename(arguments[0], f"{arguments[0]}.taken")  # noqa: PTH104
+
+    sys.addaudithook(on_remove)

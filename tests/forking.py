@@ -9,6 +9,7 @@ import runpy
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from importlib.machinery import SourceFileLoader
 from importlib.metadata import distribution
 from multiprocessing import forkserver
 from pathlib import Path
@@ -80,6 +81,8 @@ def _run(argv, cwd, environment, writers, prepare):
     os.environ.update(environment)
     multiprocessing.set_start_method(None, force=True)  # Data workers start as they usually do.
     program, sys.argv = argv[0], argv[1:] if argv[0] == "python" else argv
+    if name := os.environ.get("WITHOUT_PATCH"):
+        _leave_out_patch(name)
     if prepare:
         prepare()
     try:
@@ -91,3 +94,15 @@ def _run(argv, cwd, environment, writers, prepare):
     except Exception:
         sys.excepthook(*sys.exc_info())  # As Python would at its top level.
         sys.exit(1)
+
+
+def _leave_out_patch(name):
+    """As soon as the plugin lists its patches, and before it applies them."""
+    execute = SourceFileLoader.exec_module
+
+    def execute_and_filter(loader, module):
+        execute(loader, module)
+        if module.__name__ == "fairseq_ext.training.patches":
+            module.PATCHES = [patch for patch in module.PATCHES if patch.__name__ != name]
+
+    SourceFileLoader.exec_module = execute_and_filter

@@ -10,10 +10,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.bert.corpus import write_documents
+from fairseq_ext.storage import KINDS
 from tests.drnmt.workspace import Workspace, beam_lists
 from tests.lm.models import save_tiny_lm, write_text
-from tests.support import random_lists, save_tiny_encoder, save_tiny_teacher, write_split
+from tests.support import (
+    random_lists,
+    save_tiny_encoder,
+    save_tiny_teacher,
+    write_documents,
+    write_split,
+)
 
 
 @dataclass(frozen=True)
@@ -152,6 +158,9 @@ RECIPES = [
         feature="reranker",
     ),
 ]
+# Someone may have removed a family and its row.
+REMOVED = [recipe for recipe in RECIPES if recipe.flags.split()[1] not in KINDS]
+RECIPES = [recipe for recipe in RECIPES if recipe not in REMOVED]
 BY_NAME = {recipe.name: recipe for recipe in RECIPES}
 # As parameters of a test. `make test` takes the first row, and `make test-slow` the others.
 ROWS = [

@@ -9,7 +9,7 @@ from subprocess import CompletedProcess
 import pytest
 import torch
 
-from fairseq_ext.nn.checkpoint import read_checkpoint
+from fairseq_ext.storage.checkpoint import read_checkpoint
 from tests.support import ROOT, finish, fork, logged, start
 
 LAST = "checkpoint_last.pt"
@@ -75,7 +75,7 @@ class Runs:
     def train(self, name, flags="", check=True, **options):
         return self.finish(name, self.start(name, flags, **options), check)
 
-    def train_ranks(self, name, flags="", size=2):
+    def train_ranks(self, name, flags="", size=2, **options):
         """A run for each rank. They are started as torchrun does it, without its slow start."""
         store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True)
         torchrun = {
@@ -89,7 +89,7 @@ class Runs:
             ranks = []
             for rank in map(str, range(size)):
                 environment = torchrun | {"RANK": rank, "LOCAL_RANK": rank}
-                ranks.append(self.start(name, flags, environment=environment))
+                ranks.append(self.start(name, flags, environment=environment, **options))
                 stack.callback(ranks[-1].kill)
             return [self.finish(name, rank) for rank in ranks]
 

@@ -10,7 +10,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from fairseq_ext import ScoringOptions
 from fairseq_ext.nbest import Hypothesis, NBestList
+from fairseq_ext.storage.checkpoint import describe
+from fairseq_ext.storage.stored_model import open_model
 from tests.forking import ENVIRONMENT, ROOT, Forked
 
 FAMILIES = ("bert", "roberta", "xlm-roberta")
@@ -18,6 +21,7 @@ DEVICES = ("cpu", pytest.param("cuda", marks=pytest.mark.gpu))
 TRAINING = "--user-dir fairseq_ext --log-format json --num-workers 0 --no-epoch-checkpoints".split()
 WORDS = [f"w{number}" for number in range(24)]
 BAD_WORD = "bad"  # No reference has it, so a reranker can learn to avoid it.
+WITHOUT_BERT = not (ROOT / "fairseq_ext/bert").exists()  # The other families do not need it.
 
 
 def tiny_tokenizer(family):
@@ -82,7 +86,7 @@ def save_tiny_encoder(folder, family="bert", **changes):
 
 
 def tiny_reranker(family="bert", config=None, **settings):
-    from fairseq_ext.nn.encoder_reranker import EncoderReranker, EncoderSettings
+    from fairseq_ext.rerankers.encoder.network import EncoderReranker, EncoderSettings
 
     encoder, tokenizer = tiny_model(family, **config or {}), tiny_tokenizer(family)
     return EncoderReranker.from_encoder(encoder, tokenizer, EncoderSettings(**settings)).eval()
@@ -90,8 +94,7 @@ def tiny_reranker(family="bert", config=None, **settings):
 
 def save_tiny_teacher(folder, family="bert", layers=4, **settings):
     """An exported reranker whose scores lie well apart."""
-    from fairseq_ext.nn.checkpoint import describe
-    from fairseq_ext.nn.export import write_reranker
+    from fairseq_ext.rerankers.stored import write_reranker
 
     teacher = tiny_reranker(family, {"num_hidden_layers": layers}, **settings)
     teacher.head.out_proj.weight.data *= 10
@@ -129,6 +132,33 @@ def write_split(folder, split, lists):
     for extension, rows in lines.items():
         text = "".join(f"{row}\n" for row in rows)
         (folder / f"{split}.{extension}").write_text(text, encoding="utf-8")
+
+
+def write_documents(path, count, seed):
+    """Each document keeps to three words, so context tells both the masked word and the label."""
+    rng = random.Random(seed)
+    documents = []
+    for _ in range(count):
+        words = rng.sample(WORDS, 3)
+        lines = [rng.choices(words, k=rng.randint(2, 9)) for _ in range(rng.randint(1, 12))]
+        documents.append("".join(" ".join(line) + "\n" for line in lines))
+    path.write_text("\n".join(documents))
+
+
+def save_checkpoint(network, kind, path, **changes):
+    description = describe(kind, network.description()) | changes
+    weights = {f"network.{name}": tensor for name, tensor in network.state_dict().items()}
+    torch.save({"model": weights, "task_state": {"fairseq_ext": description}}, path)
+    return path
+
+
+def load_reranker(path, options=None, files=None):
+    return open_model(path, "reranker", files).scorer(options or ScoringOptions())
+
+
+def export_model(checkpoint, folder, files=None, adapter=False):
+    model = open_model(checkpoint, options=files)
+    (model.export_adapter if adapter else model.export)(folder)
 
 
 def start(program, *arguments, cwd=ROOT, environment=()):

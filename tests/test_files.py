@@ -6,7 +6,7 @@ from fairseq_ext.files import atomic_output, content_hash
 def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path):
     (tmp_path / "out").write_text("old")
     with pytest.raises(RuntimeError), atomic_output(tmp_path / "out") as file:
-        file.write("new")
+        file.write(b"new")
         raise RuntimeError
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("out", "old")]
 
@@ -15,7 +15,7 @@ def test_a_link_is_written_through_and_the_mode_is_kept(tmp_path):
     (tmp_path / "real").touch(0o600)
     (tmp_path / "link").symlink_to("real")
     with atomic_output(tmp_path / "link") as file:
-        file.write("größer\n")
+        file.write("größer\n".encode())
     assert (tmp_path / "real").read_bytes() == "größer\n".encode()
     assert (tmp_path / "link").is_symlink() and (tmp_path / "real").stat().st_mode & 0o777 == 0o600
 

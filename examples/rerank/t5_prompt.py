@@ -10,9 +10,9 @@ import torch
 from sacrebleu import corpus_chrf
 
 from fairseq_ext import InputError, Reranker, read_lists
-from fairseq_ext.nn.generation import Search, generate
-from fairseq_ext.nn.hf_translation import HfTranslationModel
 from fairseq_ext.nn.precision import resolve_device
+from fairseq_ext.translation.huggingface import HfTranslationModel
+from fairseq_ext.translation.search import Search, generate
 
 PROMPTS = [f"translate English to {language}: " for language in ("German", "French", "Romanian")]
 SENTENCES = 16

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from itertools import islice
 
 from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.features import FEATURES
+from fairseq_ext.features.spec import USAGES, FeatureSpec, parse_feature
 from fairseq_ext.nbest import FORMATS
-from fairseq_ext.nbest.reading import NBestFile
-from fairseq_ext.nbest.shard import Shard
-from fairseq_ext.rerank.columns import Lists
-from fairseq_ext.rerank.features.spec import KINDS, USAGE, FeatureSpec, parse_feature
-from fairseq_ext.rerank.metrics import METRICS, with_target_scores
-from fairseq_ext.rerank.scorer import PRECISIONS, ScoringOptions
+from fairseq_ext.nbest.reading import NBestFile, Shard
+from fairseq_ext.rerank.metrics import METRICS
+from fairseq_ext.rerank.metrics.from_file import with_target_scores
+from fairseq_ext.rerank.scorer import PRECISIONS, Lists, ScoringOptions
 from fairseq_ext.rerank.words import split_words
 
 logger = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ def open_lists(args: argparse.Namespace, *, allow_gaps: bool = False) -> NBestFi
         allow_gaps=allow_gaps,
     )
     has_numbers = args.target_scores or any(
-        words[0].startswith("column=") for words in args.feature
+        FEATURES[s.kind].belongs_to_lists for s in features(args)
     )
     if has_numbers and not lists.is_in_source_order:
         logger.warning(
@@ -156,15 +156,18 @@ def add_features(parser: argparse.ArgumentParser, purpose: str) -> None:
         nargs="+",
         action="append",
         metavar=("KIND=VALUE", "OPTION=VALUE"),
-        help=f"{purpose}; repeat the flag for more. One of {USAGE}. Options follow as further "
-        "words: name=NAME for any feature; prompt=, source-lang= and target-lang= for a "
-        "translation model; aggregate=yes for mbr; sentencepiece-model= and dictionary= for a "
-        "DrNMT checkpoint",
+        help=f"{purpose}; repeat the flag for more. Options follow as further words, and name=NAME "
+        "is one for every feature. " + " ".join(map(_describe_feature, FEATURES)),
     )
     add_model_options(group)
     group.add_argument(
         "--no-fused-encoder", action="store_true", help="run stock Hugging Face encoder layers"
     )
+
+
+def _describe_feature(kind: str) -> str:
+    options = "; ".join(f"{name}= {text}" for name, text in FEATURES[kind].options.items())
+    return f"{USAGES[kind]} is {FEATURES[kind].help}" + (f" ({options})." if options else ".")
 
 
 def add_reuse_scores(parser: argparse.ArgumentParser) -> None:
@@ -189,7 +192,7 @@ def features(args: argparse.Namespace) -> list[FeatureSpec]:
 
 def scoring_options(args: argparse.Namespace, specs: Iterable[FeatureSpec]) -> ScoringOptions:
     """Also applies --threads, if any of the features is a model."""
-    if any(KINDS[spec.kind].is_model for spec in specs):
+    if any(FEATURES[spec.kind].is_model for spec in specs):
         set_threads(args)
     return ScoringOptions(args.device, args.precision, fused=not args.no_fused_encoder)
 

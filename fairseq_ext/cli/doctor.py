@@ -12,6 +12,7 @@ from importlib import import_module, metadata
 from packaging.requirements import Requirement
 
 import fairseq_ext
+from fairseq_ext.cli.terminal import table
 from fairseq_ext.errors import InputError
 
 PACKAGES = "torch fairseq-fixed fairseq hydra-core omegaconf transformers numpy sacrebleu".split()
@@ -53,8 +54,7 @@ def run(args: argparse.Namespace) -> None:
         facts |= _devices()
         problems += _gpu_problems()
 
-    for name, fact in facts.items():
-        print(f"{name:<15}{fact}")
+    print(table(list(facts.items()), align="left"))
     print("", *(f"problem: {problem}" for problem in problems), sep="\n")
     if problems:
         raise InputError(f"found {len(problems)} problem{'s' * (len(problems) > 1)}")
@@ -116,7 +116,6 @@ def _first_cause(error: BaseException) -> str:
 def _devices() -> dict[str, str]:
     import torch
 
-    from fairseq_ext.nn.int8 import int8_is_exact
     from fairseq_ext.nn.precision import fast_precisions, resolve_device
 
     cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
@@ -128,7 +127,7 @@ def _devices() -> dict[str, str]:
             f"capability {gpu.major}.{gpu.minor}, CUDA {torch.version.cuda}"
         )
     device = resolve_device("auto")
-    first, *others = (p for p in fast_precisions(device) if p != "int8" or int8_is_exact())
+    first, *others = fast_precisions(device)
     facts["auto device"] = str(device)
     facts["auto precision"] = first + (
         f" (then {', '.join(others)}, if it moves a model's scores too far)" if others else ""

@@ -11,7 +11,6 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.files import check_writable
 from fairseq_ext.nbest.spool import SentenceFile
 from fairseq_ext.rerank.evaluation import Change, Evaluation, describe_p, format_score
-from fairseq_ext.rerank.report import render_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,6 +53,8 @@ def run(args: argparse.Namespace) -> None:
         progress=progress,
     )
     if args.html:
+        from fairseq_ext.rerank.report import render_report
+
         with output(args.html) as file:
             file.write(render_report(result, translations.name, lists.name))
     examples = _evenly_spaced(result.changes, args.examples)

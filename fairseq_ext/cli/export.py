@@ -2,7 +2,7 @@
 
 import argparse
 
-from fairseq_ext.rerank.features.spec import FILE_OPTIONS
+from fairseq_ext.features.reranker import RERANKER
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,12 +12,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--adapter", action="store_true", help="write a causal LM's LoRA weights alone, for peft"
     )
     group = parser.add_argument_group("for a checkpoint of --arch discriminative_nmt_reranker")
-    for option, content in FILE_OPTIONS.items():
+    for option, content in RERANKER.options.items():
         group.add_argument(f"--{option}", dest=option, metavar="FILE", help=content)
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_ext.loading import export_model
+    from fairseq_ext.storage.stored_model import open_model
 
-    files = {option: path for option in FILE_OPTIONS if (path := getattr(args, option))}
-    export_model(args.checkpoint, args.folder, files, adapter=args.adapter)
+    files = {option: path for option in RERANKER.options if (path := getattr(args, option))}
+    model = open_model(args.checkpoint, options=files)
+    (model.export_adapter if args.adapter else model.export)(args.folder)

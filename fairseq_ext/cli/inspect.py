@@ -4,11 +4,13 @@ import argparse
 import json
 from dataclasses import asdict
 
+from fairseq_ext.api import inspect_lists
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import printable, progress, table
 from fairseq_ext.rerank.evaluation import format_score
-from fairseq_ext.rerank.inspection import Inspection, inspect_lists
-from fairseq_ext.rerank.metrics import TARGET_COLUMN, Metric, get_metric
+from fairseq_ext.rerank.inspection import Inspection
+from fairseq_ext.rerank.metrics import get_metric
+from fairseq_ext.rerank.metrics.base import Metric
 
 _SHOWN_COLUMNS = 20
 
@@ -20,22 +22,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    name = arguments.metric_name(args)
+    metric = arguments.metric_name(args) if args.metric or args.target_scores else None
     file = arguments.open_lists(args, allow_gaps=True)
-    has_targets = args.metric or args.target_scores or next(iter(file)).references
-    metric = get_metric(name, args.metric_tokenize) if has_targets else None
     lists = arguments.with_targets(file, args)
-    result = inspect_lists(progress(lists, "lists", len(lists)), metric)
-    result.columns = [column for column in result.columns if column != TARGET_COLUMN]
+    result = inspect_lists(lists, metric=metric, tokenize=args.metric_tokenize, progress=progress)
     if args.json:
         about = {"format": file.format, "missing_ids": file.missing_ids}
-        print(json.dumps({**about, "metric": metric and name, **asdict(result)}, indent=2))
+        print(json.dumps(about | asdict(result), indent=2))
         return
     facts = {"format": file.format, **_facts(result)}
     if file.missing_ids:
         facts["missing ids"] = f"{file.missing_ids:,}"
-    print("\n".join(f"{label:<18}{value}" for label, value in facts.items()), end="\n\n")
-    print(_headroom(result, metric) if metric else "Give --reference to see the headroom.")
+    print(table(list(facts.items()), align="left"), end="\n\n")
+    advice = "Give --reference to see the headroom."
+    print(_headroom(result, get_metric(result.metric)) if result.metric else advice)
 
 
 def _facts(result: Inspection) -> dict[str, str]:

@@ -7,8 +7,7 @@ from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import output, progress
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.writing import one_line
-from fairseq_ext.rerank.features.normalized import drnmt_weights
-from fairseq_ext.rerank.weights import Weights
+from fairseq_ext.weights import Weights, drnmt_weights
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

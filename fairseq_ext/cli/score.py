@@ -2,13 +2,11 @@
 
 import argparse
 
-from fairseq_ext.api import prepare_features
+from fairseq_ext.api import score_lists
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import output, progress
 from fairseq_ext.errors import InputError
-from fairseq_ext.feature_loading import load_feature
 from fairseq_ext.nbest.formats.json_lines import to_json
-from fairseq_ext.rerank.columns import compute_columns
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,15 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    specs = prepare_features(arguments.features(args), args.metric_tokenize)
+    specs = arguments.features(args)
     if not specs:
         raise InputError("there is nothing to score", "Give at least one --feature")
     with output(args.output) as file:
         lists = arguments.open_shard(args, allow_gaps=True)
         options = arguments.scoring_options(args, specs)
-        features = [(spec, load_feature(spec, options)) for spec in specs]
-        for scored in compute_columns(lists, features, progress):
-            for name, column in scored.computed.items():
-                for hypothesis, value in zip(scored.nbest.hypotheses, column.tolist(), strict=True):
-                    hypothesis.features[name] = value
-            file.write(f"{to_json(scored.nbest)}\n")
+        for nbest in score_lists(
+            lists, specs, tokenize=args.metric_tokenize, options=options, progress=progress
+        ):
+            file.write(f"{to_json(nbest)}\n")

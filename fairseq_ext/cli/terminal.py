@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from fairseq_ext.files import atomic_output, check_writable, needing_room
 
@@ -31,17 +31,17 @@ def output(path: str | None) -> Iterator[IO[str]]:
 
 
 @contextmanager
-def _destination(path: str) -> Iterator[Any]:
+def _destination(path: str) -> Iterator[IO[bytes] | gzip.GzipFile]:
     if path == "-":
         yield sys.stdout.buffer
     elif is_stream(path):
         with Path(path).open("ab") as file:
             yield file
     elif path.endswith(".gz"):
-        with atomic_output(path, binary=True) as raw, gzip.GzipFile("", "wb", 6, raw, 0) as packed:
+        with atomic_output(path) as raw, gzip.GzipFile("", "wb", 6, raw, 0) as packed:
             yield packed
     else:
-        with atomic_output(path, binary=True) as raw:
+        with atomic_output(path) as raw:
             yield raw
 
 
@@ -61,12 +61,12 @@ def progress(items: Iterable[Any], description: str, total: int) -> Iterable[Any
     return tqdm(items, description, total, leave=False, unit=" lists", smoothing=0, miniters=1)
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """The first column flush left, the others flush right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
-        for name, *cells in rows
+def table(rows: Sequence[Sequence[str]], align: Literal["left", "right"] = "right") -> str:
+    """The first column is flush left, and the others as `align` says."""
+    from tabulate import tabulate
+
+    return tabulate(
+        rows, (), "plain", colglobalalign=align, colalign=["left"], disable_numparse=True
     )
 
 

@@ -10,7 +10,7 @@ from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import is_stream, output, printable, progress, table
 from fairseq_ext.rerank.evaluation import format_score
 from fairseq_ext.rerank.metrics import get_metric
-from fairseq_ext.rerank.weights import Weights
+from fairseq_ext.weights import Weights
 
 logger = logging.getLogger(__name__)
 

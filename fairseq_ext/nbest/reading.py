@@ -1,13 +1,14 @@
 """From files to checked lists in source order."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from os import PathLike
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.files import StrPath, needing_room
 from fairseq_ext.nbest.alignment import NO_LIST, Ids
-from fairseq_ext.nbest.cleaning import join_subwords, subword_scheme, unescape_moses
 from fairseq_ext.nbest.formats import FORMATS, READERS, detect
 from fairseq_ext.nbest.formats.base import MAX_HYPOTHESES, Lines, Located
 from fairseq_ext.nbest.lists import Hypothesis, NBestList
@@ -36,17 +37,7 @@ def read_lists(
     Everything is checked before this returns, and little is kept in memory. A source that the
     decoder skipped gets a list with no hypotheses, and a warning is logged.
     """
-    return iter(
-        NBestFile(
-            nbest,
-            source,
-            references,
-            format=format,
-            beam=beam,
-            remove_bpe=remove_bpe,
-            unescape=unescape,
-        )
-    )
+    return iter(NBestFile(nbest, source, references, format, beam, remove_bpe, unescape))
 
 
 class NBestFile:
@@ -61,7 +52,6 @@ class NBestFile:
         nbest: StrPath | Sequence[StrPath],
         source: StrPath | None = None,
         references: StrPath | Sequence[StrPath] = (),
-        *,
         format: str | None = None,
         beam: int | None = None,
         remove_bpe: str | None = None,
@@ -179,8 +169,8 @@ def _paths(paths: StrPath | Sequence[StrPath]) -> Sequence[StrPath]:
 def _check_arguments(paths: list[StrPath | None], format: str | None, beam: int | None) -> None:
     if paths.count("-") > 1:
         raise InputError("stdin (-) is given for more than one input", "Use files for the others")
-    if format is not None and format not in FORMATS:
-        raise InputError(f"unknown format {format!r}", f"Choose from {', '.join(FORMATS)}")
+    if format is not None:
+        check_known("format", format, FORMATS)
     if beam is not None and not 1 <= beam <= MAX_HYPOTHESES:
         raise InputError(f"--beam is {beam}", f"Give a list size from 1 to {MAX_HYPOTHESES:,}")
 
@@ -202,3 +192,52 @@ def _combine_systems(systems: list[SentenceFile], expected: int) -> Iterator[Loc
             for number, system in enumerate(systems, 1)
         ]
         yield index + 1, NBestList(index, hypotheses)
+
+
+_ESCAPES = {
+    "&amp;": "&",
+    "&#124;": "|",
+    "&lt;": "<",
+    "&gt;": ">",
+    "&apos;": "'",
+    "&quot;": '"',
+    "&#91;": "[",
+    "&#93;": "]",
+}
+_ESCAPE = re.compile("|".join(_ESCAPES))
+_WORD_START_MARKS = {"sentencepiece": "▁", "wordpiece": "_", "letter": "|", "_EOW": "_EOW"}
+_CONTINUATION_MARKS = {"subword_nmt": "@@ ", "@@": "@@ "}
+
+
+def unescape_moses(text: str) -> str:
+    return _ESCAPE.sub(lambda match: _ESCAPES[match[0]], text)
+
+
+def join_subwords(text: str, scheme: str) -> str:
+    """`scheme` is a value of fairseq's `--remove-bpe`: a name, or the continuation mark itself."""
+    if scheme == "none":
+        return text
+    if mark := _WORD_START_MARKS.get(scheme):
+        return text.replace(" ", "").replace(mark, " ").strip()
+    return f"{text} ".replace(_CONTINUATION_MARKS.get(scheme, scheme), "").rstrip()
+
+
+def subword_scheme(text: str) -> str | None:
+    """The scheme whose marks are in the text."""
+    if "▁" in text:
+        return "sentencepiece"
+    return "subword_nmt" if "@@ " in text else None
+
+
+class Shard:
+    """Shards are consecutive, so that `cat` joins their outputs in source order."""
+
+    def __init__(self, whole: NBestFile, number: int, count: int) -> None:
+        self.whole = whole
+        self.start, self.stop = (len(whole) * bound // count for bound in (number, number + 1))
+
+    def __iter__(self) -> Iterator[NBestList]:
+        return islice(self.whole, self.start, self.stop)
+
+    def __len__(self) -> int:
+        return self.stop - self.start

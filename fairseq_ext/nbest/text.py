@@ -1,15 +1,16 @@
 """Lines of text, however the file was saved. Every input file is read through here."""
 
-import codecs
 import gzip
 import io
 import math
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
+from typing import TypeVar
+
+import webencodings
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
@@ -18,6 +19,7 @@ from fairseq_ext.files import StrPath
 MAX_LINE_CHARACTERS = 20_000_000
 MAX_SENTENCE_CHARACTERS = 100_000
 _CHUNK_BYTES = 1 << 18
+Item = TypeVar("Item")
 _BOM = "\ufeff"
 
 
@@ -28,6 +30,21 @@ def display_name(path: StrPath) -> str:
 def excerpt(text: str, limit: int = 60) -> str:
     """Input, quoted and shortened for an error message."""
     return repr(text if len(text) <= limit else text[:limit] + "…")
+
+
+def in_chunks(
+    items: Iterable[Item], size: Callable[[Item], int], limit: int
+) -> Iterator[list[Item]]:
+    """A stream of lines or lists, cut wherever the sizes since the last cut reach the limit."""
+    chunk, total = [], 0
+    for item in items:
+        chunk.append(item)
+        total += size(item)
+        if total >= limit:
+            yield chunk
+            chunk, total = [], 0
+    if chunk:
+        yield chunk
 
 
 def parse_number(text: str, what: str = "score") -> float:
@@ -92,26 +109,13 @@ def _unreadable(line: str, limit: int, name: str, number: int) -> InputError:
 
 
 def _decoded_chunks(path: StrPath) -> Iterator[str]:
+    decoder = webencodings.IncrementalDecoder("utf-8", errors="strict")  # It heeds a BOM.
     with ExitStack() as stack:
-        file = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
-        data = file.read(_CHUNK_BYTES)
-        if data.startswith(b"\x1f\x8b"):
-            file = stack.enter_context(gzip.open(_Rewound(data, file)))
-            data = file.read(_CHUNK_BYTES)
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        decoder = codecs.getincrementaldecoder("utf-16" if is_utf16 else "utf-8")()
-        while data:
+        source = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
+        file = buffered = io.BufferedReader(source)  # type: ignore[type-var]
+        stack.callback(buffered.detach)  # Otherwise it would close stdin.
+        if buffered.peek(2).startswith(b"\x1f\x8b"):
+            file = stack.enter_context(gzip.open(buffered))  # type: ignore[arg-type]
+        while data := file.read(_CHUNK_BYTES):
             yield decoder.decode(data)
-            data = file.read(_CHUNK_BYTES)
-        yield decoder.decode(b"", final=True)
-
-
-class _Rewound(io.BufferedIOBase):
-    """A stream with the bytes already taken from it put back, since a pipe cannot seek."""
-
-    def __init__(self, taken: bytes, rest: IO[bytes]) -> None:
-        self._taken, self._rest = io.BytesIO(taken), rest
-
-    def read(self, size: int | None = -1) -> bytes:
-        data = self._taken.read(size)
-        return data + self._rest.read(-1 if size is None or size < 0 else size - len(data))
+    yield decoder.decode(b"", final=True)

@@ -30,29 +30,19 @@ def _moses(nbest: NBestList, position: int) -> list[str]:
     return lines
 
 
-def _plain(nbest: NBestList, position: int) -> list[str]:
-    return [one_line(text, nbest) for text in nbest.texts]
-
-
 def _repeated(text: str | None, nbest: NBestList, what: str) -> list[str]:
     if text is None and nbest.hypotheses:
         raise InputError(f"list {nbest.id} has no {what}", f"Give --{what}")
     return [one_line(text or "", nbest)] * len(nbest.hypotheses)
 
 
-def _sources(nbest: NBestList, position: int) -> list[str]:
-    return _repeated(nbest.source, nbest, "source")
-
-
-def _references(nbest: NBestList, position: int) -> list[str]:
-    return _repeated(next(iter(nbest.references), None), nbest, "reference")
-
-
 # Each takes a list and its position from 0, and gives lines without their ends.
 WRITERS: dict[str, Callable[[NBestList, int], list[str]]] = {
     "jsonl": lambda nbest, position: [to_json(nbest)],
     "moses": _moses,
-    "plain": _plain,
-    "sources": _sources,
-    "references": _references,
+    "plain": lambda nbest, position: [one_line(text, nbest) for text in nbest.texts],
+    "sources": lambda nbest, position: _repeated(nbest.source, nbest, "source"),
+    "references": lambda nbest, _: _repeated(
+        next(iter(nbest.references), None), nbest, "reference"
+    ),
 }

@@ -1,14 +1,18 @@
 """Cutting items into batches, and laying rows of token ids side by side."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fairseq_ext.errors import InputError
+
 logger = logging.getLogger(__name__)
 
+Item = TypeVar("Item")
 Ids = tuple[int, ...]
 Integers = Sequence[int] | np.ndarray
 
@@ -45,6 +49,34 @@ def padded_batches(
         batches.append(order[start:end])
         start = end
     return batches
+
+
+def score_in_batches(
+    score: Callable[[list[Item]], Iterable[np.ndarray]],
+    items: Sequence[Item],
+    sizes: Integers,
+    max_tokens: int,
+    *,
+    order: Integers | None = None,
+) -> list[np.ndarray]:
+    """The array that `score` gives for each item of a batch, in the order of all the items.
+
+    Batches are packed in the given `order`. Without one they are padded, and the largest go first.
+    """
+    if order is None:
+        batches = padded_batches(largest_first(sizes), sizes, max_tokens)
+    else:
+        batches = packed_batches(order, sizes, max_tokens)
+    results = [np.zeros(0)] * len(items)
+    for batch in batches:
+        for index, values in zip(batch, score([items[i] for i in batch]), strict=True):
+            if not np.isfinite(values).all():
+                raise InputError(
+                    "the model gave a score that is not a finite number",
+                    "Try --precision fp32; if that fails too, its training diverged",
+                )
+            results[index] = values
+    return results
 
 
 def largest_first(sizes: Integers) -> np.ndarray:

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fairseq_ext.nn.linear import ROW_MULTIPLE, onednn_is_faster
+from fairseq_ext.nn.onednn_product import ROW_MULTIPLE, onednn_is_faster
 
 TREE_BLOCK_QUERIES = 32
 

@@ -1,20 +1,29 @@
 """Which device to score on, and which number formats are fast there."""
 
+import logging
+
 import torch
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, check_known
+from fairseq_ext.nn.int8.linear import int8_is_exact
 from fairseq_ext.rerank.scorer import PRECISIONS, ScoringOptions
+
+logger = logging.getLogger(__name__)
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def scoring_device(options: ScoringOptions) -> torch.device:
     """Checks the options too, before a model is loaded under them."""
-    if options.precision not in PRECISIONS:
-        raise InputError(
-            f"unknown precision {options.precision!r}", f"Choose from {', '.join(PRECISIONS)}"
-        )
+    check_known("precision", options.precision, PRECISIONS)
     return resolve_device(options.device)
+
+
+def device_and_dtype(options: ScoringOptions) -> tuple[torch.device, torch.dtype]:
+    """For a pretrained model. `auto` is fp32: nothing here can tell what less would cost it."""
+    if options.precision == "int8":
+        logger.warning("int8 is for rerankers; other models run in fp32.")
+    return scoring_device(options), DTYPES.get(options.precision, torch.float32)
 
 
 def resolve_device(name: str) -> torch.device:
@@ -36,5 +45,6 @@ def fast_precisions(device: torch.device) -> list[str]:
         has_bf16 = torch.cuda.get_device_capability(device) >= (8, 0)
         return ["fp16", *["bf16"] * has_bf16, "fp32"]
     has = dict(torch.cpu.get_capabilities()) if device.type == "cpu" else {}
-    native = {"int8": has.get("avx512_vnni"), "bf16": has.get("avx512_bf16"), "fp32": True}
+    has_int8 = has.get("avx512_vnni") and int8_is_exact()
+    native = {"int8": has_int8, "bf16": has.get("avx512_bf16"), "fp32": True}
     return [name for name, is_native in native.items() if is_native]

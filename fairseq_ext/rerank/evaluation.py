@@ -9,12 +9,25 @@ import numpy as np
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import Hypothesis, NBestList
-from fairseq_ext.rerank.metrics import Metric
+from fairseq_ext.rerank.metrics import METRICS
+from fairseq_ext.rerank.metrics.base import Metric
 from fairseq_ext.rerank.oracle import OracleCurve, decoder_order
-from fairseq_ext.rerank.significance import Comparison, paired_bootstrap
 
 SIGNIFICANCE_LEVEL = 0.05
+RESAMPLES = 1000
+_DRAWS_AT_ONCE = 2_000_000
 _FEWEST_SENTENCES = 10  # Resampling fewer shows too little of what chance can do.
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Translations against the decoder in one metric. Intervals hold 95% of the resamples."""
+
+    difference: float
+    p_value: float
+    difference_interval: tuple[float, float]
+    decoder_interval: tuple[float, float]
+    translations_interval: tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -140,6 +153,32 @@ def compare(
     return result
 
 
+def paired_bootstrap(
+    metric: Metric, decoder: np.ndarray, translations: np.ndarray, *, seed: int = 1
+) -> Comparison:
+    """Koehn (2004), with a two-sided p-value. Both arrays are [sentences, metric.width]."""
+    generator, count = np.random.default_rng(seed), len(decoder)
+    step = max(1, _DRAWS_AT_ONCE // count)
+    blocks = []
+    for start in range(0, RESAMPLES, step):
+        draws = generator.integers(count, size=(min(step, RESAMPLES - start), count))
+        times = np.array([np.bincount(draw, minlength=count) for draw in draws], dtype=float)
+        blocks.append([metric.scores(times @ decoder), metric.scores(times @ translations)])
+    before, after = np.concatenate(blocks, axis=1)
+    difference = metric.score(translations.sum(0)) - metric.score(decoder.sum(0))
+    # Moved to a mean of 0, the resampled differences show what chance alone would give.
+    by_chance = np.abs(after - before - (after - before).mean())
+    p_value = (1 + int((by_chance >= abs(difference) - 1e-12).sum())) / (1 + RESAMPLES)
+    return Comparison(
+        difference, p_value, _interval(after - before), _interval(before), _interval(after)
+    )
+
+
+def _interval(scores: np.ndarray) -> tuple[float, float]:
+    low, high = np.percentile(scores, [2.5, 97.5])
+    return float(low), float(high)
+
+
 def _find(nbest: NBestList, text: str) -> tuple[int, int]:
     """The rank from 1 and the index of a translation in its list, or rank 0."""
     words, texts = text.split(), nbest.texts or [""]
@@ -177,5 +216,4 @@ def _verdict(result: Evaluation, metrics: Sequence[Metric]) -> str:
 
 
 def format_score(score: float, metric: str, sign: str = "") -> str:
-    """Scores from a file, such as COMET's, often lie between 0 and 1 and need more digits."""
-    return f"{score:{sign}.{4 if metric == 'file' else 2}f}"
+    return f"{score:{sign}.{METRICS[metric].digits}f}"

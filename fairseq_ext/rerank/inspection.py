@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.rerank.metrics import Metric
+from fairseq_ext.rerank.metrics.base import Metric
+from fairseq_ext.rerank.metrics.from_file import TARGET_COLUMN
 from fairseq_ext.rerank.oracle import OracleCurve
 from fairseq_ext.rerank.words import split_words
 
@@ -22,6 +23,9 @@ _FEWEST_LISTS = 10
 
 @dataclass
 class Inspection:
+    """Counts, and with references the oracle's score by list size and any sign of a slip."""
+
+    metric: str | None = None
     lists: int = 0
     hypotheses: int = 0
     smallest_list: int = 0
@@ -37,9 +41,9 @@ class Inspection:
     misalignment: list[str] = field(default_factory=list)
 
 
-def inspect_lists(lists: Iterable[NBestList], metric: Metric | None) -> Inspection:
+def count_and_compare(lists: Iterable[NBestList], metric: Metric | None) -> Inspection:
     """Without a metric, only what needs no references."""
-    result = Inspection()
+    result = Inspection(metric.name if metric else None)
     sizes: Counter[int] = Counter()
     columns: dict[str, float] = {}
     curve = None if metric is None else OracleCurve(metric)
@@ -66,7 +70,7 @@ def inspect_lists(lists: Iterable[NBestList], metric: Metric | None) -> Inspecti
     result.lists, result.empty_lists = sizes.total(), sizes[0]
     result.hypotheses = sum(size * count for size, count in sizes.items())
     result.smallest_list, result.largest_list = min(sizes), max(sizes)
-    result.columns = list(columns)
+    result.columns = [column for column in columns if column != TARGET_COLUMN]
     result.oracle_curve = {} if curve is None else curve.scores()
     result.length_ratio = float(words / reference_words) if reference_words else None
     for number, check in enumerate(checks, 1):

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from fairseq_ext.rerank.columns import weighted_sums
-from fairseq_ext.rerank.metrics import Metric
+from fairseq_ext.rerank.metrics.base import Metric
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 # Both were chosen on held-out training lists of Multi30k and WMT news.
@@ -21,7 +21,7 @@ _PENALTY = 1e-3
 _STANDARD_ERRORS = 2.0
 _RESAMPLES = 32
 _MAX_STEPS = 60
-_TOLERANCE = 1e-5
+_TOLERANCE = 1e-4
 
 
 @dataclass
@@ -157,25 +157,14 @@ def _variations(data: TuningSet, seed: int) -> np.ndarray:
     return shares @ means / means.mean(0)
 
 
-def _maximise(objective: Objective, point: np.ndarray) -> np.ndarray:
-    """BFGS with backtracking."""
-    value, gradient = objective(point)
-    identity = np.eye(len(point))
-    inverse_curvature = 10 * identity
-    for _ in range(_MAX_STEPS):
-        step = inverse_curvature @ gradient
-        for _ in range(15):
-            new_value, new_gradient = objective(point + step)
-            if new_value > value + 1e-4 * (step @ gradient):
-                break
-            step = step / 3
-        else:
-            break
-        change, improvement = gradient - new_gradient, new_value - value
-        point, value, gradient = point + step, new_value, new_gradient
-        if improvement < _TOLERANCE:
-            break
-        if (curvature := step @ change) > 1e-12:
-            turn = identity - np.outer(step, change) / curvature
-            inverse_curvature = turn @ inverse_curvature @ turn.T + np.outer(step, step) / curvature
-    return point
+def _maximise(objective: Objective, start: np.ndarray) -> np.ndarray:
+    from scipy.optimize import minimize  # Only tuning has to wait for this import.
+
+    def negated(point: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = objective(point)
+        return -value, -gradient
+
+    if not len(start):
+        return start
+    options = {"maxiter": _MAX_STEPS, "gtol": _TOLERANCE, "hess_inv0": 10 * np.eye(len(start))}
+    return minimize(negated, start, jac=True, method="BFGS", options=options).x

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.rerank.metrics import Metric
+from fairseq_ext.rerank.metrics.base import Metric
 
 _SIZES = 2 ** np.arange(20)
 

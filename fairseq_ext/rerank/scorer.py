@@ -1,8 +1,9 @@
-"""What a neural feature is handed, and the settings for running a model."""
+"""What scores lists, and the settings for running a model."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,14 +11,34 @@ from fairseq_ext.nbest.lists import NBestList
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
 
+# Wraps an iterable to show how far it is: (items, description, total) -> the same items.
+Progress = Callable[[Iterable[Any], str, int], Iterable[Any]]
 
-class Scorer(Protocol):
-    """A loaded model."""
 
-    needs_source: bool
+def no_progress(items: Iterable[Any], description: str, total: int) -> Iterable[Any]:
+    return items
 
+
+class Lists(Protocol):
+    """Lists that can be counted and read more than once, from memory or from disk."""
+
+    def __iter__(self) -> Iterator[NBestList]: ...
+
+    def __len__(self) -> int: ...
+
+
+class Scorer(ABC):
+    """A loaded feature. It never sees a reference."""
+
+    needs_source = False
+
+    @abstractmethod
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
-        """One array for each list, with one score for each hypothesis; higher is better."""
+        """One array for each list, with a row for each hypothesis; higher is better."""
+
+    def begin(self, lists: Lists) -> "Scorer":
+        """The scorer for one pass over these lists, which it gets in order, a few at a time."""
+        return self
 
 
 @dataclass(frozen=True)

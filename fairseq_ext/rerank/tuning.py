@@ -9,23 +9,19 @@ from functools import partial
 import numpy as np
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.rerank.columns import Lists, ScoredList
-from fairseq_ext.rerank.features.spec import (
-    BUILT_IN,
-    DECODER_RANK,
-    DECODER_SCORE,
-    LENGTH,
-    FeatureSpec,
-)
-from fairseq_ext.rerank.metrics import TARGET_COLUMN, Metric, get_metric
+from fairseq_ext.rerank.columns import BUILT_IN, DECODER_RANK, DECODER_SCORE, LENGTH, ScoredList
+from fairseq_ext.rerank.metrics import get_metric
+from fairseq_ext.rerank.metrics.base import Metric
+from fairseq_ext.rerank.metrics.from_file import TARGET_COLUMN
 from fairseq_ext.rerank.optimizer import Optimizer, TuningSet
+from fairseq_ext.rerank.scorer import Lists
 from fairseq_ext.rerank.words import split_words
 
 logger = logging.getLogger(__name__)
 
 MAX_COLUMNS = 100
 FOLDS = 5
+SideEffects = dict[str, dict[str, float]]
 _NOTABLE_LOSS = 0.05
 _NOTABLE_LENGTH_CHANGE = 0.01
 
@@ -42,10 +38,8 @@ class Fit:
     adds: list[float] = field(default_factory=list)
 
 
-def choose_columns(
-    lists: Lists, features: Sequence[FeatureSpec], exclude: Sequence[str] = ()
-) -> list[str]:
-    """The decoder's column first, then length, the lists' own columns and the features'."""
+def choose_columns(lists: Lists, computed: Sequence[str], exclude: Sequence[str] = ()) -> list[str]:
+    """The decoder's column first, then length, the lists' own columns and the computed ones."""
     has_scores = False
     stored: dict[str, float] = {}
     for nbest in lists:
@@ -54,7 +48,6 @@ def choose_columns(
             stored |= hypothesis.features
     for name in stored.keys() & BUILT_IN:
         logger.warning(f"The lists' own column {name} is not used: a built-in one has that name.")
-    computed = [column for spec in features for column in spec.columns]
     names = list(dict.fromkeys([LENGTH, *stored, *computed]))
     for pattern in exclude:
         if not any(fnmatchcase(name, pattern) for name in names):
@@ -133,35 +126,19 @@ def _cross_validate(
     return metric.scores(sums).tolist()
 
 
-@dataclass
-class SideEffects:
-    """What the tuned picks do besides raising the target: (decoder, tuned) for each."""
-
-    scores: dict[str, tuple[float, float]]
-    words: tuple[int, int]
-
-    def to_dict(self) -> dict[str, dict[str, float]]:
-        pairs = {**self.scores, "words": self.words}
-        return {name: {"decoder": old, "tuned": new} for name, (old, new) in pairs.items()}
-
-
 def side_effects(lists: Lists, picks: Iterable[int], metrics: Sequence[Metric]) -> SideEffects:
+    """What the tuned picks do besides raising the target, in each metric and in `words`."""
     sums = [np.zeros((2, metric.width)) for metric in metrics]
     words = np.zeros(2, dtype=int)
     for nbest, pick in zip(lists, picks, strict=True):
-        pair = _only(nbest, [nbest.decoder_pick, pick])
+        both = [nbest.hypotheses[i] for i in (nbest.decoder_pick, pick) if nbest.hypotheses]
+        pair = replace(nbest, hypotheses=both)
         for total, metric in zip(sums, metrics, strict=True):
             total += metric.choice_statistics(pair)
         words += [len(split_words(text)) for text in pair.texts] or 0
-    scores = {
-        metric.name: (metric.score(total[0]), metric.score(total[1]))
-        for metric, total in zip(metrics, sums, strict=True)
-    }
-    return SideEffects(scores, (int(words[0]), int(words[1])))
-
-
-def _only(nbest: NBestList, picks: list[int]) -> NBestList:
-    return replace(nbest, hypotheses=[nbest.hypotheses[i] for i in picks if nbest.hypotheses])
+    pairs = {m.name: m.scores(total).tolist() for m, total in zip(metrics, sums, strict=True)}
+    pairs["words"] = words.tolist()
+    return {name: {"decoder": old, "tuned": new} for name, (old, new) in pairs.items()}
 
 
 def warnings(metric: Metric, fit: Fit, effects: SideEffects) -> list[str]:
@@ -169,7 +146,7 @@ def warnings(metric: Metric, fit: Fit, effects: SideEffects) -> list[str]:
     if gain <= 0:
         return ["No weights beat the decoder on these lists, so the weights keep its choice."]
     found = []
-    change = effects.words[1] / max(effects.words[0], 1) - 1
+    change = effects["words"]["tuned"] / max(effects["words"]["decoder"], 1) - 1
     if abs(change) >= _NOTABLE_LENGTH_CHANGE:
         share = metric.sign * (fit.with_length_alone - fit.decoder) / gain
         if share >= 0.5:
@@ -179,11 +156,9 @@ def warnings(metric: Metric, fit: Fit, effects: SideEffects) -> list[str]:
                 "decoder's. Such a gain turns into a loss on text whose references are of "
                 "another length. Tune with --keep-length unless your test set is like this one."
             )
-    for name, (before, after) in effects.scores.items():
-        if before - after > _NOTABLE_LOSS:
-            loss = (
-                f"The gain in {metric.label} costs {before - after:.2f} {get_metric(name).label}."
-            )
+    for name, scores in effects.items():
+        if name != "words" and (cost := scores["decoder"] - scores["tuned"]) > _NOTABLE_LOSS:
+            loss = f"The gain in {metric.label} costs {cost:.2f} {get_metric(name).label}."
             remedy = " --metric bleu+chrf weighs both." if metric.name in ("bleu", "chrf") else ""
             found.append(loss + remedy)
     if fit.cross_validated is None:

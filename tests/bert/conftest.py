@@ -1,8 +1,7 @@
 import pytest
 from transformers import AutoModelForPreTraining
 
-from tests.bert.corpus import write_documents
-from tests.support import tiny_model, tiny_tokenizer
+from tests.support import tiny_model, tiny_tokenizer, write_documents
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """Tiny text, the task as fairseq-train sets it up, and its batches as transformers takes them."""
 
-import random
 from types import SimpleNamespace
 
 import torch
@@ -8,20 +7,8 @@ from fairseq import options, tasks
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 import fairseq_ext
-from tests.support import WORDS
 
 PRETRAINING = ["--task", "bert_pretraining", "--arch", "hf_bert", "--criterion", "mlm_nsp"]
-
-
-def write_documents(path, count, seed):
-    """Each document keeps to three words, so context tells both the masked word and the label."""
-    rng = random.Random(seed)
-    documents = []
-    for _ in range(count):
-        words = rng.sample(WORDS, 3)
-        lines = [rng.choices(words, k=rng.randint(2, 9)) for _ in range(rng.randint(1, 12))]
-        documents.append("".join(" ".join(line) + "\n" for line in lines))
-    path.write_text("\n".join(documents))
 
 
 def configure(data, model, flags):

@@ -14,10 +14,17 @@ from transformers import (
     pipeline,
 )
 
-from fairseq_ext.nn.fused_encoder import FusedEncoder
-from fairseq_ext.nn.masked_lm import MaskedLM
+from fairseq_ext.bert.network import MaskedLM
+from fairseq_ext.nn.encoder.fused import FusedEncoder
 from tests.bert.corpus import next_sentence_labels, padded, set_up
-from tests.support import FAMILIES, save_tiny_encoder, tiny_model, tiny_tokenizer
+from tests.support import (
+    FAMILIES,
+    export_model,
+    save_checkpoint,
+    save_tiny_encoder,
+    tiny_model,
+    tiny_tokenizer,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -112,7 +119,7 @@ def test_new_heads_are_announced_learn_and_survive_an_export(tmp_path, text_fold
     backward(run, sequences)
     assert all(weight.grad is not None for weight in network.parameters())
     torch.optim.SGD(network.parameters(), lr=0.1).step()
-    network.export(tmp_path / "export")
+    export_model(save_checkpoint(network, "hf_bert", tmp_path / "model.pt"), tmp_path / "export")
 
     inputs = run.train.collater(sequences)["net_input"]
     caplog.clear()

@@ -12,11 +12,10 @@ from transformers import BertForPreTraining
 
 from fairseq_ext import InputError
 from fairseq_ext.cli.main import main
-from fairseq_ext.loading import load_reranker
-from fairseq_ext.models.hf_reranker import HfRerankerConfig, HfRerankerModel
-from fairseq_ext.nn.checkpoint import read_checkpoint
+from fairseq_ext.rerankers.encoder.model import HfRerankerConfig, HfRerankerModel
+from fairseq_ext.storage.checkpoint import read_checkpoint
 from tests.bert.corpus import PRETRAINING, configure, next_sentence_labels, padded, set_up
-from tests.support import WORDS, finish, logged, save_tiny_encoder, start_training
+from tests.support import WORDS, finish, load_reranker, logged, save_tiny_encoder, start_training
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 ADAM = "--optimizer adam --lr 0.003 --batch-size 16 --max-positions 24"

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,9 @@ import pytest
 import sacrebleu
 
 import fairseq_ext
-from fairseq_ext import Reranker, Weights, feature_loading, read_lists, tune
+from fairseq_ext import Reranker, Weights, read_lists, tune
+from fairseq_ext.features import FEATURES
+from fairseq_ext.rerank.scorer import Scorer
 from tests.support import BAD_WORD, ROOT
 
 VALID = "--nbest valid.nbest --source valid.src --reference valid.ref"
@@ -55,7 +58,7 @@ def test_reused_scores_give_the_same_weights_and_run_no_feature(cli, monkeypatch
     cli(f"score {VALID} {features} --output valid.jsonl")
     cli(f"score {TEST} {features} --output test.jsonl")
 
-    monkeypatch.setattr(feature_loading, "_LOADERS", {})
+    monkeypatch.delattr("fairseq_ext.features.running.load_feature")
     cli(f"tune --nbest valid.jsonl {features} --reuse-scores")
     assert lines("weights.json") == lines("direct.json")
     assert cli("rerank --nbest test.jsonl --weights weights.json --reuse-scores").stdout == expected
@@ -113,18 +116,18 @@ def test_scores_from_a_file_are_a_target_but_never_a_feature(cli):
 def word_models(monkeypatch):
     """In these tests a model is a file with one word, which it dislikes."""
 
-    class WordModel:
+    class WordModel(Scorer):
         needs_source = False
 
-        def __init__(self, spec, options):
-            path = Path(spec.value)
+        def __init__(self, name, options, scoring):
+            path = Path(name)
             self.word = (path / "word" if path.is_dir() else path).read_text()
 
         def score(self, lists):
             assert not any(nbest.references for nbest in lists)
             return [np.array([-text.count(self.word) for text in n.texts]) for n in lists]
 
-    monkeypatch.setitem(feature_loading._LOADERS, "reranker", WordModel)
+    monkeypatch.setitem(FEATURES, "reranker", replace(FEATURES["reranker"], load=WordModel))
 
 
 def test_weights_find_their_models_after_a_move_and_notice_a_change(cli, word_models, monkeypatch):

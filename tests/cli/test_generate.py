@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from fairseq_ext import read_lists
-from fairseq_ext.nn import generation
-from tests.translation_models import save_translation_model
+from fairseq_ext.translation import search as generation
+from tests.translation.models import save_translation_model
 
 SOURCES = ["a house", "", "the old cat", "no", "one more line", "a house"]
 

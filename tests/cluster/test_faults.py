@@ -7,11 +7,11 @@ from functools import partial
 import pytest
 import torch
 
-from fairseq_ext.nn.checkpoint import read_checkpoint
-from tests.faults import fail_writing, label_in_small_chunks_and_die
+from fairseq_ext.storage.checkpoint import read_checkpoint
+from tests.faults import fail_writing, label_in_small_chunks_and_die, race_for_the_save_dir
 from tests.runs import LAST, Run, assert_one_line
+from tests.storage.test_opening import Payload
 from tests.support import finish, fork
-from tests.test_loading import Payload
 
 pytestmark = pytest.mark.slow
 
@@ -47,6 +47,10 @@ def test_a_full_save_dir_keeps_the_last_checkpoint(ngram):
 
 def test_a_save_dir_that_cannot_be_made_is_named(ngram):
     assert_one_line(ngram.train("data/train.src/out", check=False), "cannot be written")
+
+
+def test_ranks_that_check_the_save_dir_at_once_do_not_collide(ngram):
+    assert_equals_plain(ngram.train("raced", prepare=race_for_the_save_dir), ngram)
 
 
 def test_a_kill_while_labelling_leaves_no_lock_and_two_runs_then_share_the_cache(ngram):

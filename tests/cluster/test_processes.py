@@ -50,6 +50,11 @@ def test_several_cpu_ranks_without_torchrun_name_it(ngram):
     assert_one_line(run, "torchrun --nproc-per-node 2")
 
 
+def test_early_stopping_ends_the_run(ngram):
+    run = ngram.train("stops", "--max-epoch 3 --early-stop-threshold 9")
+    assert run.updates[-1]["epoch"] == 1
+
+
 def test_two_ranks_stop_early_together(ngram):
     flags = "--max-epoch 9 --early-stop-min-delta 5 --early-stop-patience 2"
     master, _ = ngram.train_ranks("early", flags)  # A rank that went on alone would fail.

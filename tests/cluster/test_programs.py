@@ -3,20 +3,24 @@
 import pytest
 import torch
 
-from tests.recipes import RECIPES
+from tests.recipes import RECIPES, REMOVED
 from tests.runs import LAST, USER_DIR, under_torchrun
 from tests.support import ROOT, fork, logged, random_lists, write_split
 
 CONFIGS = ROOT / "examples" / "configs"
 
 
-def train_with_hydra(runs, name, overrides, launch=fork):
-    arguments = (
+def arguments_for_hydra(runs, name, overrides):
+    return (
         f"--config-dir {CONFIGS} --config-name {runs.recipe.config} common.user_dir={USER_DIR} "
         f"task.data=data checkpoint.save_dir={name} dataset.batch_size={runs.recipe.batch_size} "
         f"dataset.num_workers=0 optimization.max_update=3 {runs.recipe.overrides} {overrides}"
-    )
-    return runs.finish(name, launch("fairseq-hydra-train", *arguments.split(), cwd=runs.folder))
+    ).split()
+
+
+def train_with_hydra(runs, name, overrides, launch=fork):
+    arguments = arguments_for_hydra(runs, name, overrides)
+    return runs.finish(name, launch("fairseq-hydra-train", *arguments, cwd=runs.folder))
 
 
 def test_fairseq_validate_repeats_the_last_validation_in_one_batch(runs):
@@ -39,8 +43,12 @@ def test_the_hydra_config_trains_in_bf16(runs):
     assert in_float32["loss"] == pytest.approx(run.validation["loss"], rel=0.05)
 
 
+def test_a_run_shows_no_warning_that_is_meant_for_fairseq(ngram):
+    assert "Warning" not in ngram.train("quiet", "--amp --max-update 1").result.stderr
+
+
 def test_every_hydra_config_has_a_recipe():
-    assert {path.stem for path in CONFIGS.glob("*.yaml")} <= {recipe.config for recipe in RECIPES}
+    assert {path.stem for path in CONFIGS.glob("*.yaml")} <= {r.config for r in RECIPES + REMOVED}
 
 
 @pytest.mark.slow
@@ -49,6 +57,19 @@ def test_hydra_under_the_real_torchrun_trains_one_model(ngram):
     expected = train_with_hydra(ngram, "hydra-accumulated", "optimization.update_freq=[2]")
     assert logged(found.result, "train")[-1]["bsz"] == logged(expected.result, "train")[-1]["bsz"]
     assert found.validation == pytest.approx(expected.validation, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_hydra_joins_the_ranks_that_torchrun_started(ngram):
+    def launch(_, *flags, **options):
+        return fork(
+            "fairseq-hydra-train",
+            *arguments_for_hydra(ngram, "joined", "checkpoint.no_save=true"),
+            **options,
+        )
+
+    master, _ = ngram.train_ranks("joined", launch=launch)
+    assert logged(master.result, "train")[0]["num_updates"] == 2  # Of three batches.
 
 
 def test_folders_take_turns_across_a_resume_and_the_first_is_validated(ngram):

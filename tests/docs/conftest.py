@@ -5,7 +5,6 @@ import shutil
 import pytest
 from transformers import AutoModelForPreTraining
 
-from tests.bert.corpus import write_documents
 from tests.docs.shell import fast_bash
 from tests.lm.models import save_tiny_lm
 from tests.support import (
@@ -15,9 +14,10 @@ from tests.support import (
     save_tiny_teacher,
     tiny_model,
     tiny_tokenizer,
+    write_documents,
     write_split,
 )
-from tests.translation_models import save_translation_model
+from tests.translation.models import save_translation_model
 
 TRANSLATORS = ("google-t5/t5-small", "google-t5/t5-base", "google/flan-t5-base")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.drnmt.workspace import BEAM, Workspace
-from tests.support import ROOT
+from tests.support import ROOT, WITHOUT_BERT
 
 PAGES = ["README.md", *(str(p.relative_to(ROOT)) for p in sorted(ROOT.glob("[de]*/**/*.md")))]
 # These install, time things, or need several machines or a translation model of fairseq's.
@@ -36,6 +36,8 @@ def upstream_setup(folder):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
 def test_every_command_runs_as_written(page, bash, checkout):
+    if WITHOUT_BERT and "bert" in page:
+        pytest.skip("bert/ has been removed")
     script = []
     for number, (language, code) in enumerate(blocks(page)):
         if language == "python":

@@ -11,13 +11,19 @@ import pytest
 import torch
 
 from fairseq_ext import InputError, ScoringOptions
-from fairseq_ext.loading import load_reranker
-from fairseq_ext.models.discriminative_nmt_reranker import DrnmtModelConfig
-from fairseq_ext.nn.checkpoint import read_checkpoint
-from fairseq_ext.nn.fused_encoder import FusedEncoder
-from fairseq_ext.nn.network import TokenizedList
+from fairseq_ext.drnmt.model import DrnmtModelConfig
+from fairseq_ext.nn.encoder.fused import FusedEncoder
+from fairseq_ext.rerankers.network import TokenizedList
+from fairseq_ext.storage.checkpoint import read_checkpoint
 from tests.drnmt.workspace import VALID
-from tests.support import FAMILIES, WORDS, save_tiny_encoder, tiny_model, tiny_tokenizer
+from tests.support import (
+    FAMILIES,
+    WORDS,
+    load_reranker,
+    save_tiny_encoder,
+    tiny_model,
+    tiny_tokenizer,
+)
 
 ITEM = TokenizedList([5, 6, 7], [[8, 9], [10, 5, 6, 4]])
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from fairseq_ext import InputError
-from fairseq_ext.data import lm_corpus
-from fairseq_ext.data.lm_corpus import find_split, tokenize_documents
-from fairseq_ext.data.lm_dataset import LmDataset
-from fairseq_ext.nn.lm.tokens import LmTokenizer
-from fairseq_ext.nn.rows import IGNORED
+from fairseq_ext.lm import corpus as lm_corpus
+from fairseq_ext.lm.corpus import find_split, tokenize_documents
+from fairseq_ext.lm.dataset import LmDataset
+from fairseq_ext.lm.tokenizer import LmTokenizer
+from fairseq_ext.nn.trees.rows import IGNORED
 from tests.lm.models import END, counting_lines, tiny_tokenizer
 
 
@@ -24,7 +24,7 @@ def peer():
 def dataset(peer, tmp_path):
     def make(content, name="train.txt", length=32, pack="none", isolate=False):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        tokenizer = LmTokenizer(peer.backend_tokenizer.to_str(), **LmTokenizer.frame(peer))
+        tokenizer = LmTokenizer(peer.backend_tokenizer.to_str(), *LmTokenizer.start_and_end(peer))
         path = find_split(tmp_path, "train")
         corpus = tokenize_documents(path, tokenizer, tmp_path, join_lines=pack == "documents")
         options = {"pack": pack != "none", "isolate": isolate, "shuffle": True}

@@ -6,8 +6,8 @@ from transformers import AttentionInterface, DynamicCache
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from fairseq_ext import InputError
-from fairseq_ext.nn.lm.linear_attention import LinearAttention
-from fairseq_ext.nn.lm.linearize import twins
+from fairseq_ext.lm.linearized.attention import LinearAttention
+from fairseq_ext.lm.linearized.conversion import linear_attentions
 from tests.lm.formula import attend_by_loop
 from tests.lm.models import FAMILIES, set_up, stock
 
@@ -48,7 +48,7 @@ def teacher_attention(folder, tokens):
 def test_the_loss_equals_a_plain_loop(lines_folder, lm_folder, family, flags, layers):
     flags += " --window-size 3 --mse-factor 7 --xent-factor 2"
     run = student(lines_folder, lm_folder(family), flags)
-    sample, learners = run.batch(4), twins(run.model.network.model)
+    sample, learners = run.batch(4), linear_attentions(run.model.network.model)
     is_token, mse, xent = sample["is_token"], {}, {}
     assert not is_token.all() and list(learners) == layers
     recorded = teacher_attention(lm_folder(family), sample["net_input"]["tokens"])

@@ -5,14 +5,14 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from fairseq_ext import InputError
-from fairseq_ext.nn.lm import head, network, recomputing
+from fairseq_ext.lm import model, network
 from tests.lm.models import FAMILIES, log_probability, save_tiny_lm, set_up, stock
 
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     monkeypatch.setattr(network, "_CPU_CHUNK", 16)
-    monkeypatch.setattr(recomputing, "SMALL_BATCH_TOKENS", 16)
+    monkeypatch.setattr(model, "SMALL_BATCH_TOKENS", 16)
 
 
 def mean_loss(run, sample):
@@ -92,7 +92,7 @@ def test_recomputing_keeps_less(lines_folder, lm_folder):
 def test_a_head_that_is_not_understood_keeps_the_models_own_logits(
     lines_folder, lm_folder, monkeypatch, caplog
 ):
-    monkeypatch.setattr(head, "finish_logits", lambda config, logits: logits)
+    monkeypatch.setattr(network, "finish_logits", lambda config, logits: logits)
     run = set_up(lines_folder, lm_folder("gemma2"))
     expected = stock_loss(stock(lm_folder("gemma2")), run.batch())[0]
     assert mean_loss(run, run.batch())[0] == pytest.approx(expected, abs=1e-5)

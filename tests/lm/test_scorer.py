@@ -3,8 +3,8 @@ import pytest
 from transformers import AutoTokenizer
 
 from fairseq_ext import FeatureSpec, Hypothesis, InputError, NBestList, ScoringOptions
-from fairseq_ext.feature_loading import load_feature
-from fairseq_ext.nn.lm import network, scorer
+from fairseq_ext.features.spec import load_feature
+from fairseq_ext.lm import network, scorer
 from tests.lm.models import FAMILIES, log_probability, stock
 from tests.support import DEVICES, random_lists
 

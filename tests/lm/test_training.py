@@ -11,10 +11,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import fairseq_ext
 from fairseq_ext import InputError
 from fairseq_ext.cli.main import main
-from fairseq_ext.loading import export_model
-from fairseq_ext.nn.checkpoint import network_weights, read_checkpoint
+from fairseq_ext.storage.checkpoint import network_weights, read_checkpoint
 from tests.lm.models import TASK, counting_lines, log_probability, set_up, stock
-from tests.support import logged, random_lists, train, write_split
+from tests.support import export_model, logged, random_lists, train, write_split
 
 LAST = "checkpoint_last.pt"
 COMMON = f"{TASK} --max-positions 32 --optimizer adam --batch-size 16"

@@ -14,8 +14,8 @@ from transformers import (
 )
 
 from fairseq_ext import InputError, fuse_encoder, unfuse_encoder
-from fairseq_ext.nn.fused_encoder import FusedEncoder
-from fairseq_ext.nn.fused_layer import dropout_mask
+from fairseq_ext.nn.encoder.fused import FusedEncoder
+from fairseq_ext.nn.encoder.layer import dropout_mask
 from tests.support import DEVICES, FAMILIES, tiny_model
 
 

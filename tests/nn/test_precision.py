@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from fairseq_ext import InputError
-from fairseq_ext.nn import int8_kernels, reranker_precision
-from fairseq_ext.nn.int8 import Int8Linear, smoothing_gains
-from fairseq_ext.nn.int8_encoder import Int8Encoder
-from fairseq_ext.nn.int8_kernels import Product, Quantized, load_kernels
+from fairseq_ext.nn.int8.encoder import Int8Encoder
+from fairseq_ext.nn.int8.kernels import Product, Quantized, load_kernels
+from fairseq_ext.nn.int8.linear import Int8Linear, smoothing_gains
 from fairseq_ext.nn.precision import fast_precisions, resolve_device
-from fairseq_ext.nn.reranker_precision import set_precision
-from fairseq_ext.nn.scoring import RerankerScorer
+from fairseq_ext.rerankers.encoder import precision as reranker_precision
+from fairseq_ext.rerankers.encoder.precision import set_precision
+from fairseq_ext.rerankers.scorer import RerankerScorer
 from tests.support import DEVICES, random_lists, tiny_reranker
 
 LISTS = random_lists(30, max_size=20)
@@ -69,9 +69,7 @@ def test_int8_works_where_the_kernels_do_not_apply(config, fused):
 @needs_int8
 def test_int8_works_without_a_compiler(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
-    monkeypatch.setattr(
-        "fairseq_ext.nn.int8_encoder.load_kernels", int8_kernels.load_kernels.__wrapped__
-    )
+    monkeypatch.setattr("fairseq_ext.nn.int8.encoder.load_kernels", load_kernels.__wrapped__)
     network = tiny_reranker(config={"initializer_range": 0.1})
     assert 0 < noise(network, "int8") < 0.05
     assert not isinstance(network.encoder.encoder, Int8Encoder)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.released.interface import describe_interface
-from tests.support import ROOT
+from tests.support import ROOT, WITHOUT_BERT
 
 RELEASES = sorted(Path(__file__).parent.glob("*.json"))
 # What the released manual and the released scripts in examples/ import by a module's path.
@@ -48,6 +48,8 @@ def test_python_names_keep_their_arguments(released, today):
 @pytest.mark.parametrize("group", ["commands", "fairseq"])
 def test_flags_keep_their_defaults_and_choices(released, today, group):
     for flag, (facts, *choices) in released[group].items():
+        if WITHOUT_BERT and set(flag.split()) & {"bert_pretraining", "hf_bert", "mlm_nsp"}:
+            continue
         assert today[group][flag][0] == facts, flag
         assert set(choices) <= set(today[group][flag][1:]), flag
 
@@ -60,6 +62,8 @@ def test_no_command_gains_a_required_flag(released, today):
 
 @pytest.mark.parametrize("module", IMPORT_PATHS)
 def test_import_paths_keep_working(module):
+    if WITHOUT_BERT and module == "nn.masking":
+        pytest.skip("bert/ has been removed")
     assert set(IMPORT_PATHS[module]) <= set(dir(import_module(f"fairseq_ext.{module}")))
 
 

@@ -7,9 +7,9 @@ import sacrebleu
 from sacrebleu.significance import PairedTest
 
 from fairseq_ext import InputError, Reranker, evaluate
-from fairseq_ext.rerank.inspection import inspect_lists
+from fairseq_ext.rerank.evaluation import paired_bootstrap
+from fairseq_ext.rerank.inspection import count_and_compare
 from fairseq_ext.rerank.metrics import get_metric
-from fairseq_ext.rerank.significance import paired_bootstrap
 from tests.support import random_lists
 
 LISTS = random_lists(120, seed=5)
@@ -80,7 +80,7 @@ def test_the_number_of_translations_is_checked():
 
 def misalignment(references):
     lists = [replace(n, references=[r]) for n, r in zip(LISTS, references, strict=True)]
-    return " ".join(inspect_lists(lists, None).misalignment)
+    return " ".join(count_and_compare(lists, None).misalignment)
 
 
 def test_misaligned_references_are_noticed():

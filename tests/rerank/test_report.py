@@ -9,8 +9,7 @@ import subprocess
 import pytest
 
 from fairseq_ext import Hypothesis, NBestList, evaluate
-from fairseq_ext.rerank.report import render_report
-from fairseq_ext.rerank.report.page import mark_differences
+from fairseq_ext.rerank.report import mark_differences, render_report
 from tests.support import random_lists
 
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "chrome"])), None)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from fairseq_ext import InputError
-from fairseq_ext.tasks.early_stopping import EarlyStopping
+from fairseq_ext.training.early_stopping import EarlyStopping
 from tests.support import finish, logged, start, train
 
 NGRAM = (

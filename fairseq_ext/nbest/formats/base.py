@@ -7,10 +7,10 @@ from itertools import chain, islice
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.nbest.lists import Hypothesis, NBestList
-from fairseq_ext.nbest.text import MAX_LINE_CHARACTERS, display_name, read_lines
+from fairseq_ext.nbest.text import MAX_LINE_CHARACTERS, display_name, in_chunks, read_lines
 
 MAX_HYPOTHESES = 100_000
-_SAMPLE_LINES = 500
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 500, 1_000_000
 
 # A list, after the number of the line on which it starts.
 Located = tuple[int, NBestList]
@@ -25,7 +25,7 @@ class Lines:
         self.expected = expected  # The number of lists that sources or references call for.
         self.number = 0
         lines = read_lines(path, limit=MAX_LINE_CHARACTERS)
-        head = _head(lines)
+        head = next(in_chunks(islice(lines, _SAMPLE_LINES), len, _SAMPLE_CHARACTERS), [])
         self.sample = [line for line in head if line.strip()]
         self._lines = chain(head, lines)
 
@@ -45,16 +45,6 @@ class Lines:
         if error.line is None and not any(line.strip() for line in islice(self._lines, 100)):
             remedy += ". It is the last line, so check whether the file is cut off"
         return InputError(cause, remedy, path=self.name, line=error.line or self.number)
-
-
-def _head(lines: Iterator[str]) -> list[str]:
-    head, size = [], 0
-    for line in islice(lines, _SAMPLE_LINES):
-        head.append(line)
-        size += len(line)
-        if size > 1_000_000:
-            break
-    return head
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def _hypothesis_record(hypothesis: Hypothesis) -> dict[str, Any]:
     return record
 
 
-def _wrong(what: str, expected: str, value: Any) -> InputError:
+def _wrong(what: str, expected: str, value: object) -> InputError:
     found = "nothing" if value is None else excerpt(json.dumps(value))
     return InputError(f"expected {expected} as {what}, found {found}", "Fix the line")
 
@@ -58,7 +58,7 @@ def _number(value: Any, what: str) -> float:
     return float(value)
 
 
-def _string(value: Any, what: str) -> str:
+def _string(value: object, what: str) -> str:
     if not isinstance(value, str):
         raise _wrong(what, "a string", value)
     try:
@@ -68,7 +68,7 @@ def _string(value: Any, what: str) -> str:
     return value
 
 
-def _array(value: Any, what: str) -> list[Any]:
+def _array(value: object, what: str) -> list[Any]:
     if not isinstance(value, list):
         raise _wrong(what, "an array", value)
     check_size(value)
@@ -83,7 +83,7 @@ def _id(value: Any, what: str) -> int | str:
     return value
 
 
-def _hypothesis(record: Any) -> Hypothesis:
+def _hypothesis(record: object) -> Hypothesis:
     if not isinstance(record, dict):
         return Hypothesis(_string(record, "a hypothesis"))
     score, features = record.get("score"), record.get("features") or {}
@@ -125,7 +125,7 @@ def _read_ours(lines: Lines) -> Iterator[Located]:
         yield lines.number, nbest
 
 
-def _sockeye_score(cost: Any) -> float | None:
+def _sockeye_score(cost: object) -> float | None:
     if isinstance(cost, list) and cost:
         cost = cost[0]  # The costs of target factors follow the total.
     return None if cost is None else -_number(cost, "a score")

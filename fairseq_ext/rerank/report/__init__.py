@@ -1,5 +1,77 @@
 """An evaluation as one HTML page that needs no script and no other file."""
 
-from fairseq_ext.rerank.report.page import render_report
+import re
+from collections import Counter
+from difflib import SequenceMatcher
 
-__all__ = ["render_report"]
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from fairseq_ext.rerank.evaluation import (
+    RESAMPLES,
+    SIGNIFICANCE_LEVEL,
+    Evaluation,
+    describe_p,
+    format_score,
+)
+from fairseq_ext.rerank.metrics import METRICS
+from fairseq_ext.rerank.words import WORD
+
+
+def render_report(result: Evaluation, translations_name: str, lists_name: str) -> str:
+    templates = Environment(
+        loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined
+    )
+    templates.filters |= {"score": format_score, "p": describe_p, "thousands": "{:,}".format}
+    templates.globals["zip"] = zip
+    page = templates.get_template("page.html").render(
+        result=result,
+        translations_name=translations_name,
+        lists_name=lists_name,
+        metrics=METRICS,
+        tones={name: _tone(result, name) for name in result.comparisons},
+        ranks=_rank_groups(result),
+        resamples=RESAMPLES,
+        mark_differences=mark_differences,
+    )
+    return page.encode(errors="replace").decode() + "\n"  # A file name need not be Unicode.
+
+
+def _tone(result: Evaluation, name: str) -> str:
+    comparison = result.comparisons[name]
+    if comparison.p_value >= SIGNIFICANCE_LEVEL or not result.is_testable:
+        return ""
+    return "good" if METRICS[name].higher_is_better == (comparison.difference > 0) else "bad"
+
+
+def _rank_groups(result: Evaluation) -> Counter[str]:
+    """Ranks in groups that double in size: 1, 2, 3-4, 5-8. Rank 0 is "not in the list"."""
+    longest = max(result.oracle_curve)
+    groups: Counter[str] = Counter()
+    for power in range((longest - 1).bit_length() + 1):
+        first, last = 2**power // 2 + 1, min(2**power, longest)
+        name = str(last) if first == last else f"{first}–{last}"
+        groups[name] = sum(count for rank, count in result.ranks.items() if first <= rank <= last)
+    if 0 in result.ranks:
+        groups["none"] = result.ranks[0]
+    return groups
+
+
+def mark_differences(before: str, after: str) -> tuple[Markup, Markup]:
+    """Both texts as HTML, with the words that the other lacks in <del> and <ins>."""
+    old, new = list(WORD.finditer(before)), list(WORD.finditer(after))
+    matcher = SequenceMatcher(None, [w[0] for w in old], [w[0] for w in new], autojunk=False)
+    edits = [edit for edit in matcher.get_opcodes() if edit[0] != "equal"]
+    return (
+        _wrap(before, [old[edit[1] : edit[2]] for edit in edits], "del"),
+        _wrap(after, [new[edit[3] : edit[4]] for edit in edits], "ins"),
+    )
+
+
+def _wrap(text: str, runs: list[list[re.Match[str]]], tag: str) -> Markup:
+    html, done = Markup(), 0  # It escapes the text that is added to it.
+    for words in filter(None, runs):
+        start, end = words[0].start(), words[-1].end()
+        html += text[done:start] + Markup("<{0}>{1}</{0}>").format(tag, text[start:end])
+        done = end
+    return html + text[done:]

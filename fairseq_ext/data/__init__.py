@@ -1,1 +1,0 @@
-"""Datasets for fairseq, and the caches behind them."""

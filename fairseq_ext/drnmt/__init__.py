@@ -1,0 +1,1 @@
+"""Compatibility with fairseq's DrNMT example: its flags, data and checkpoints."""

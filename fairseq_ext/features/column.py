@@ -1,0 +1,38 @@
+"""The feature `column`: numbers that another tool computed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from fairseq_ext.features.base import Feature
+from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nbest.numbers import check_count, read_numbers
+from fairseq_ext.nbest.reading import Shard
+from fairseq_ext.rerank.scorer import Lists, Scorer
+
+
+@dataclass
+class _ColumnFile(Scorer):
+    path: str
+    unread: np.ndarray
+
+    def begin(self, lists: Lists) -> Scorer:
+        whole, start = (lists.whole, lists.start) if isinstance(lists, Shard) else (lists, 0)
+        numbers = read_numbers(self.path)
+        check_count(self.path, len(numbers), sum(len(nbest.hypotheses) for nbest in whole))
+        skipped = sum(len(nbest.hypotheses) for nbest in islice(whole, start))
+        return _ColumnFile(self.path, numbers[skipped:])
+
+    def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
+        *columns, self.unread = np.split(self.unread, np.cumsum([len(n.hypotheses) for n in lists]))
+        return columns
+
+
+COLUMN = Feature(
+    "FILE",
+    "a number for each hypothesis, one on each line",
+    lambda path, options, scoring: _ColumnFile(path, np.zeros(0)),
+    belongs_to_lists=True,
+)

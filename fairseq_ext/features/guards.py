@@ -1,0 +1,99 @@
+"""Cheap tests for the gross faults that models reward. Each is 0 if passed, negative if not."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from fairseq_ext.features.base import Feature
+from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.rerank.scorer import Scorer
+from fairseq_ext.rerank.words import split_words
+
+_COPIED_SHARE = 0.9
+_FAIR_LENGTH_RATIO = 1.5
+_SLACK = 10  # Added to both lengths, because short sentences vary more.
+_LETTERS = re.compile(r"[^\W\d_]+")
+_NUMBER = re.compile(r"\d+(?:[ \u00a0\u202f'](?=\d{3}\b)\d+|[.,:]\d+)*")
+
+
+def is_copy(text: str, source: str) -> bool:
+    """Whether nearly all the words are the source's. A translation shares only its names."""
+    words, source_words = _LETTERS.findall(text.casefold()), _vocabulary(source)
+    return bool(words) and sum(word in source_words for word in words) >= _COPIED_SHARE * len(words)
+
+
+@lru_cache(maxsize=8)
+def _vocabulary(source: str) -> frozenset[str]:
+    return frozenset(_LETTERS.findall(source.casefold()))
+
+
+def _emptiness(text: str, source: str) -> bool:
+    return not any(map(str.isalnum, text)) and any(map(str.isalnum, source))
+
+
+def _repetition(text: str, source: str) -> float:
+    return max(0.0, _repeated_share(text) - _repeated_share(source))
+
+
+@lru_cache(maxsize=8)
+def _repeated_share(text: str) -> float:
+    words = split_words(text.casefold())
+    pairs = list(zip(words, words[1:], strict=False))
+    return 1 - len(set(pairs)) / len(pairs) if pairs else 0.0
+
+
+def _changed_numbers(text: str, source: str) -> int:
+    found, wanted = _numbers(text), _numbers(source)
+    return 0 if found == wanted else (found - wanted).total() + (wanted - found).total()
+
+
+@lru_cache(maxsize=8)
+def _numbers(text: str) -> Counter[tuple[int, ...]]:
+    """Digits only, since 1,000.5 is 1.000,5 in German and ١٠٠٠,٥ in Arabic."""
+    return Counter(
+        tuple(unicodedata.decimal(character) for character in number if character.isdecimal())
+        for number in _NUMBER.findall(text)
+    )
+
+
+def _length_excess(text: str, source: str) -> float:
+    # Characters make Chinese look short and bytes make Hindi look long; believe the kinder one.
+    in_characters = (len(text) + _SLACK) / (len(source) + _SLACK)
+    in_bytes = (len(text.encode()) + _SLACK) / (len(source.encode()) + _SLACK)
+    distance = min(abs(math.log(in_characters)), abs(math.log(in_bytes)))
+    return max(0.0, distance - math.log(_FAIR_LENGTH_RATIO))
+
+
+GUARDS = {
+    "copy": is_copy,
+    "empty": _emptiness,
+    "repetition": _repetition,
+    "numbers": _changed_numbers,
+    "length_ratio": _length_excess,
+}
+
+
+class Guards(Scorer):
+    needs_source = True
+
+    def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
+        """[hypotheses, guards] for each list."""
+        return [
+            np.array(
+                [
+                    [0.0 - fault(text, nbest.source or "") for fault in GUARDS.values()]
+                    for text in nbest.texts
+                ]
+            )
+            for nbest in lists
+        ]
+
+
+GUARD_COLUMNS = Feature(
+    "", "penalties for copies, loops and other gross faults", lambda *_: Guards(), parts=(*GUARDS,)
+)

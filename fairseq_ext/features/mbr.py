@@ -1,0 +1,154 @@
+"""Minimum Bayes risk: how well a hypothesis scores with the rest of its list as references."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.features.base import Feature, Options
+from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.rerank.metrics.overlap import Bleu, Chrf
+from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
+
+MAX_EXACT_HYPOTHESES = 2_000
+_PAIRS_AT_ONCE = 50_000
+
+
+@dataclass
+class _Ngrams:
+    """Each occurrence of an n-gram of one order in a list's texts."""
+
+    text: np.ndarray  # Which text it is in.
+    gram: np.ndarray  # Which n-gram it is.
+    repeat: np.ndarray  # How often that text has had it before.
+
+    def pair_matches(self, texts: int) -> np.ndarray:
+        """[texts, texts] of clipped matches.
+
+        Count the second "the" of a text as another thing than the first. Then a text is a set,
+        the smaller of two counts is the size of an intersection, and all pairs are one product.
+        """
+        keys = self.gram * (self.repeat.max(initial=0) + 1) + self.repeat
+        shared = np.bincount(keys) > 1
+        kept = shared[keys]
+        holds = np.zeros((texts, shared.sum()), dtype=np.float32)
+        holds[self.text[kept], shared.cumsum()[keys[kept]] - 1] = 1
+        matches = holds @ holds.T
+        np.fill_diagonal(matches, np.bincount(self.text, minlength=texts))
+        return matches
+
+    def aggregate_matches(self, shares: np.ndarray) -> np.ndarray:
+        """[texts, 1] of matches, clipped at the n-gram's mean count in the list."""
+        mean_counts = np.bincount(self.gram, shares[self.text])
+        credit = np.clip(mean_counts[self.gram] - self.repeat, 0, 1)
+        return np.bincount(self.text, credit, minlength=len(shares))[:, None]
+
+
+def _ngrams(symbols: np.ndarray, lengths: np.ndarray, orders: int) -> Iterator[_Ngrams]:
+    """`symbols` holds all the texts end to end."""
+    text = np.repeat(np.arange(len(lengths)), lengths)
+    end = lengths.cumsum()[text]
+    position = np.arange(len(symbols))
+    gram = np.zeros(len(symbols), dtype=np.int64)
+    base = symbols.max(initial=0) + 1
+    for order in range(orders):
+        fits = position + order < end[position]
+        position = position[fits]
+        keys = gram[fits] * base + symbols[position + order]
+        # The sort is stable, so the occurrences in one text stay next to each other.
+        by_key = np.argsort(keys, kind="stable")
+        position, keys = position[by_key], keys[by_key]
+        owner = text[position]
+        starts_gram = np.ones(len(keys), dtype=bool)
+        starts_gram[1:] = keys[1:] != keys[:-1]
+        starts_run = starts_gram.copy()
+        starts_run[1:] |= owner[1:] != owner[:-1]
+        gram, index = starts_gram.cumsum(), np.arange(len(keys))
+        yield _Ngrams(owner, gram, index - np.maximum.accumulate(index * starts_run))
+
+
+class Mbr(Scorer):
+    """The mean sentence score against every hypothesis of the list, itself and duplicates too.
+
+    With `aggregate`, the score against the list's mean n-gram counts instead (Vamvas and
+    Sennrich, 2024), which takes linear time.
+    """
+
+    def __init__(self, utility: str, *, aggregate: bool = False, tokenize: str | None = None):
+        if utility not in ("chrf", "bleu"):
+            raise InputError(f"there is no mbr={utility}", "Use mbr=chrf or mbr=bleu")
+        self.metric = Chrf() if utility == "chrf" else Bleu(tokenize)
+        self.orders = 6 if utility == "chrf" else 4
+        self.aggregate = aggregate
+
+    def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
+        return [self._score(nbest) if nbest.hypotheses else np.zeros(0) for nbest in lists]
+
+    def _score(self, nbest: NBestList) -> np.ndarray:
+        copies = Counter(nbest.texts)
+        size = len(copies)
+        if size > MAX_EXACT_HYPOTHESES and not self.aggregate:
+            raise InputError(
+                f"list {nbest.id} has {size:,} distinct hypotheses, and exact MBR takes "
+                f"{MAX_EXACT_HYPOTHESES:,}",
+                f"Use --feature mbr={self.metric.name} aggregate=yes",
+            )
+        shares = np.array(list(copies.values())) / len(nbest.hypotheses)
+        symbols, lengths = self._encode(list(copies))
+        ngrams = _ngrams(symbols, lengths, self.orders)
+        counts = np.maximum(lengths[:, None] - np.arange(self.orders), 0)  # [texts, orders]
+        if self.aggregate:
+            matches = np.stack([order.aggregate_matches(shares) for order in ngrams], -1)
+            reference_counts, shares = (shares @ counts)[None], np.ones(1)
+        else:
+            matches = np.stack([order.pair_matches(size) for order in ngrams], -1)
+            reference_counts = counts
+        step = max(1, _PAIRS_AT_ONCE // len(shares))
+        blocks = [slice(start, start + step) for start in range(0, size, step)]
+        means = np.concatenate(
+            [self._utility(counts[b], reference_counts, matches[b]) @ shares for b in blocks]
+        )
+        # Rounding keeps a true tie a tie, whatever the order of the additions.
+        by_text = dict(zip(copies, means.round(10), strict=True))
+        return np.array([by_text[text] for text in nbest.texts])
+
+    def _encode(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """What the metric counts, as numbers, and how many of them each text has."""
+        if isinstance(self.metric, Chrf):
+            pieces: list = ["".join(text.split()) for text in texts]
+            symbols = np.frombuffer("".join(pieces).encode("utf-32-le"), dtype="<u4")
+        else:
+            pieces = [self.metric.backend.tokenizer(text.rstrip()).split() for text in texts]
+            ids: dict[str, int] = {}
+            symbols = np.array([ids.setdefault(w, len(ids)) for words in pieces for w in words])
+        return symbols.astype(np.int64), np.array([len(piece) for piece in pieces])
+
+    def _utility(
+        self, counts: np.ndarray, reference_counts: np.ndarray, matches: np.ndarray
+    ) -> np.ndarray:
+        """[texts, orders], [references, orders], [texts, references, orders] -> sentence scores"""
+        own, other, matches = np.broadcast_arrays(counts[:, None], reference_counts, matches)
+        if isinstance(self.metric, Chrf):
+            statistics = np.stack([own, other, matches], -1).reshape(*matches.shape[:2], -1)
+        else:
+            statistics = np.concatenate([own[..., :1], other[..., :1], matches, own], -1)
+        return self.metric.sentence_scores(statistics.astype(float, copy=False))
+
+
+def _load(utility: str, options: Options, scoring: ScoringOptions) -> Scorer:
+    aggregate = options.get("aggregate", "no")
+    if aggregate not in ("yes", "no"):
+        raise InputError(f"aggregate is {aggregate!r}", "Write aggregate=yes or aggregate=no")
+    return Mbr(utility, aggregate=aggregate == "yes", tokenize=options.get("tokenize"))
+
+
+MBR = Feature(
+    "chrf|bleu",
+    "the agreement with the rest of the list",
+    _load,
+    {"aggregate": "yes takes linear time", "tokenize": "sacrebleu's tokenizer, for BLEU"},
+    is_named_by_value=True,
+    tokenized_values=("bleu",),
+)

@@ -1,0 +1,40 @@
+"""Sentence similarity, without its blind spot."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fairseq_ext.features.base import Feature, Options
+from fairseq_ext.features.guards import is_copy
+from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
+
+_MARGIN = 0.01
+
+
+class Similarity(Scorer):
+    """Nothing is more like the source than a copy of it, so copies go to the end of their list."""
+
+    needs_source = True
+
+    def __init__(self, cosines: Scorer) -> None:
+        self.cosines = cosines
+
+    def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
+        scores = self.cosines.score(lists)
+        for nbest, cosines in zip(lists, scores, strict=True):
+            copies = np.array([is_copy(text, nbest.source or "") for text in nbest.texts], bool)
+            if not copies.all():
+                cosines[copies] = np.minimum(cosines[copies], cosines[~copies].min() - _MARGIN)
+        return scores
+
+
+def _load(name: str, options: Options, scoring: ScoringOptions) -> Scorer:
+    from fairseq_ext.features.similarity.embeddings import EmbeddingScorer
+
+    return Similarity(EmbeddingScorer(name, scoring, prompt=options.get("prompt", "")))
+
+
+SIMILARITY = Feature(
+    "MODEL", "the cosine with the source's embedding", _load, {"prompt": "goes before each text"}
+)

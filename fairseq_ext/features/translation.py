@@ -1,0 +1,50 @@
+"""The features `forward` and `channel`."""
+
+from functools import partial
+from pathlib import Path
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.features.base import Feature, Options
+from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
+
+
+def _load(name: str, options: Options, scoring: ScoringOptions, *, reverse: bool) -> Scorer:
+    from fairseq_ext.translation.scorer import TranslationScorer
+
+    is_checkpoint = Path(name).is_file() or name.endswith(".pt")
+    for option in options:
+        if (option == "tokenizer") != is_checkpoint:
+            family = "fairseq" if is_checkpoint else "Hugging Face"
+            raise InputError(f"a {family} model takes no {option}=", "Leave it out", path=name)
+    if is_checkpoint:
+        from fairseq_ext.training import import_fairseq
+
+        import_fairseq()
+        from fairseq_ext.translation.fairseq_checkpoint import FairseqTranslationModel
+
+        checkpoint = FairseqTranslationModel(name, scoring, tokenizer=options.get("tokenizer"))
+        return TranslationScorer(checkpoint, reverse=reverse)
+
+    from fairseq_ext.nn.precision import device_and_dtype
+    from fairseq_ext.translation.huggingface import HfTranslationModel
+
+    source, target = options.get("source-lang"), options.get("target-lang")
+    languages = (target, source) if reverse else (source, target)
+    model = HfTranslationModel(
+        name, *device_and_dtype(scoring), prompt=options.get("prompt"), languages=languages
+    )
+    return TranslationScorer(model, reverse=reverse)
+
+
+_OPTIONS = {
+    "prompt": "goes before the input, or around it at {text}",
+    "source-lang": "a language code, for NLLB, mBART and M2M100",
+    "target-lang": "the same for the hypotheses",
+    "tokenizer": "moses, for a fairseq checkpoint that was trained on such tokens",
+}
+FORWARD = Feature(
+    "MODEL", "log P(hypothesis | source)", partial(_load, reverse=False), _OPTIONS, chunk=2048
+)
+CHANNEL = Feature(
+    "MODEL", "log P(source | hypothesis)", partial(_load, reverse=True), _OPTIONS, chunk=512
+)

@@ -1,0 +1,1 @@
+"""Causal models whose softmax attention is replaced by linear attention (LoLCATs)."""

@@ -1,0 +1,120 @@
+"""The model `linearized_lm` (LoLCATs; Zhang et al. 2024)."""
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, Optional
+
+from fairseq.dataclass import FairseqDataclass
+from fairseq.models import register_model
+from torch import Tensor
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.lm.linearized.criterion import LinearAttentionCriterion
+from fairseq_ext.lm.model import HfCausalLmConfig, HfCausalLmModel
+from fairseq_ext.storage.checkpoint import Description
+from fairseq_ext.training import flag
+from fairseq_ext.training.model import parse_layers
+
+if TYPE_CHECKING:
+    from fairseq_ext.lm.network import CausalLM
+
+
+@dataclass
+class LinearizedLmConfig(HfCausalLmConfig):
+    """What is left out is as in the model that training starts from, if that is linearized."""
+
+    feature_map: Optional[str] = flag(None, "hedgehog (default), t2r, or none for the window alone")
+    window_size: Optional[int] = flag(
+        None, "how many recent tokens get softmax attention (default: 64); may be 0"
+    )
+    softmax_layers: Optional[str] = flag(
+        None, "layers to leave as they are, counted from 0: 0,14,29"
+    )
+    train_feature_maps: bool = flag(
+        False, "with LoRA, go on training the feature maps and gates too"
+    )
+
+
+@register_model("linearized_lm", dataclass=LinearizedLmConfig)
+class LinearizedLmModel(HfCausalLmModel):
+    distillation_criterion = LinearAttentionCriterion
+    _is_teaching = False
+
+    @classmethod
+    def build_network(cls, cfg: FairseqDataclass, stored: Description | None) -> "CausalLM":
+        from fairseq_ext.lm.linearized.conversion import linear_attentions
+
+        network = super().build_network(cfg, stored)
+        if cfg.train_feature_maps:
+            for attention in linear_attentions(network.model).values():
+                attention.requires_grad_(True)
+        return network
+
+    @classmethod
+    def change_attention(
+        cls, network: "CausalLM", cfg: FairseqDataclass, stored: Description | None
+    ) -> None:
+        from fairseq_ext.lm.linearized.conversion import LinearSettings, check_linearizable
+
+        before = stored["settings"]["linear"] if stored else None
+        before = before or (network.linear and asdict(network.linear))
+        if not before:
+            check_linearizable(network.model)
+        flags = {
+            "feature_map": cfg.feature_map,
+            "window": cfg.window_size,
+            "softmax_layers": parse_layers("--softmax-layers", cfg.softmax_layers),
+        }
+        settings = {**(before or {}), **{k: v for k, v in flags.items() if v is not None}}
+        for name, option in (("feature_map", "--feature-map"), ("window", "--window-size")):
+            if before and settings[name] != before[name]:
+                raise InputError(
+                    f"{option} is {settings[name]}, and the model was trained with {before[name]}",
+                    f"Leave out {option}, or start from the softmax model",
+                )
+        network.linearize(LinearSettings(**settings))
+
+    def prepare_transfer(self) -> list[int]:
+        """Freeze all but the feature maps and gates. Gives the layers that have them."""
+        from fairseq_ext.lm.linearized.conversion import linear_attentions
+
+        if self.network.lora:
+            raise InputError(
+                "attention_distillation trains the feature maps and gates alone",
+                "Leave out --lora-rank, which is for --criterion causal_lm",
+            )
+        layers = linear_attentions(self.network.model).items()
+        learners = {index: attention for index, attention in layers if attention.has_features}
+        self.requires_grad_(False)
+        for attention in learners.values():
+            attention.requires_grad_(True)
+        self._is_teaching = True
+        return list(learners)
+
+    def train(self, mode: bool = True) -> "LinearizedLmModel":
+        super().train(mode)
+        if self._is_teaching:  # A teacher has no dropout.
+            self.network.eval()
+        return self
+
+    def upgrade_state_dict(self, state_dict: dict[str, Tensor]) -> None:
+        """So that a second stage can give layers their softmax back."""
+        from fairseq_ext.lm.linearized.conversion import SUBMODULE
+
+        for name in state_dict.keys() - self.state_dict().keys():
+            if f".{SUBMODULE}." in name:
+                del state_dict[name]
+        super().upgrade_state_dict(state_dict)
+
+    def forward(self, *_: object, **inputs: Any) -> Any:
+        """With `transfer`, each layer's errors. It comes through here because DDP wraps this."""
+        if (transfer := inputs.pop("transfer", None)) is None:
+            return self.network(**inputs)
+        from fairseq_ext.lm.linearized.transfer import transfer_errors
+
+        return transfer_errors(
+            self.network,
+            inputs["tokens"],
+            positions=inputs.get("positions"),
+            save_memory=self.network.model.is_activation_checkpointing,
+            **transfer,
+        )

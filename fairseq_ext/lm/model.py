@@ -1,0 +1,112 @@
+"""The model `hf_causal_lm`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Optional
+
+import torch
+from fairseq.dataclass import FairseqDataclass
+from fairseq.models import register_model
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.storage.checkpoint import Description
+from fairseq_ext.training import flag
+from fairseq_ext.training.model import NetworkModel, set_dropout
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+    from fairseq_ext.lm.network import CausalLM
+
+SMALL_BATCH_TOKENS = 1024  # Up to here, activations take less room than the weights.
+
+
+@dataclass
+class HfCausalLmConfig(FairseqDataclass):
+    hf_model: Optional[str] = flag(None, "a causal LM: a hub name, a folder or a checkpoint")
+    lora_rank: int = flag(0, "train low-rank adapters only; 0 trains every weight")
+    lora_alpha: float = flag(16.0, "adapters are scaled by this / rank")
+    lora_dropout: float = flag(0.0, "dropout before each adapter")
+    lora_targets: Optional[str] = flag(
+        None, "layers such as q_proj,v_proj, or all-linear (default: attention's)"
+    )
+    gradient_checkpointing: bool = flag(False, "compute each layer twice, to save memory")
+    keep_activations: bool = flag(False, "with LoRA, compute no MLP twice: faster, in more memory")
+    explicit_mask: bool = flag(False, "pass a lower-triangular mask in place of the model's own")
+    dropout: Optional[float] = flag(None, "replaces the model's own dropout rates")
+
+
+@register_model("hf_causal_lm", dataclass=HfCausalLmConfig)
+class HfCausalLmModel(NetworkModel):
+    @classmethod
+    def build_network(cls, cfg: HfCausalLmConfig, stored: Description | None) -> "CausalLM":
+        from fairseq_ext.lm.lora import LoraSettings
+        from fairseq_ext.lm.stored import empty_network, open_lm
+        from fairseq_ext.nn.onednn_layers import use_onednn
+
+        check_range("--lora-rank", cfg.lora_rank, 0)
+        check_range("--lora-dropout", cfg.lora_dropout, 0, 1)
+        if stored is not None:
+            network = empty_network(stored)
+            if not stored["settings"]["lora"]:  # Its weights are no longer those of its base.
+                network.base = None
+        elif cfg.hf_model:
+            network = open_lm(cfg.hf_model).load()
+        else:
+            raise InputError(f"{cfg._name} needs a model", "Give --hf-model NAME_OR_FOLDER")
+
+        cls.change_attention(network, cfg, stored)
+        network.explicit_mask = cfg.explicit_mask
+        set_dropout(network, cfg.dropout)
+        if cfg.lora_rank:
+            network.add_lora(
+                LoraSettings(cfg.lora_rank, cfg.lora_alpha, cfg.lora_dropout, cfg.lora_targets)
+            )
+        if cfg.gradient_checkpointing:
+            _recompute_layers(network.model)
+        elif cfg.lora_rank and not cfg.keep_activations:
+            _recompute_mlps(network.model)
+        use_onednn(network)
+        return network
+
+    @classmethod
+    def change_attention(
+        cls, network: "CausalLM", cfg: FairseqDataclass, stored: Description | None
+    ) -> None:
+        if network.linear:
+            raise InputError("is linearized", "Use --arch linearized_lm", path=cfg.hf_model)
+
+    def upgrade_state_dict(self, state_dict: dict[str, Tensor]) -> None:
+        """So that --finetune-from-model can add adapters."""
+        from fairseq_ext.lm.lora import with_new_adapters
+
+        upgraded = dict(with_new_adapters(state_dict, self))
+        state_dict.clear()
+        state_dict.update(upgraded)
+
+
+def _recompute_layers(model: "PreTrainedModel") -> None:
+    """The backward pass computes them again, instead of keeping their activations."""
+    if not model.supports_gradient_checkpointing:
+        raise InputError(
+            f"a {model.config.model_type} model cannot compute its layers twice",
+            "Leave out --gradient-checkpointing",
+        )
+    model.activation_checkpointing_enable({"use_reentrant": False})
+    model.disable_input_require_grads()  # Only the reentrant kind needs that.
+
+
+def _recompute_mlps(model: "PreTrainedModel") -> None:
+    """They hold more than half of a layer's activations."""
+    for name, module in model.named_modules():
+        if name.endswith(".mlp"):
+            module.forward = partial(_recomputed, module.forward)
+
+
+def _recomputed(forward: Callable[..., Any], states: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if not torch.is_grad_enabled() or states.shape[:-1].numel() <= SMALL_BATCH_TOKENS:
+        return forward(states, *args, **kwargs)
+    return checkpoint(forward, states, *args, use_reentrant=False, **kwargs)

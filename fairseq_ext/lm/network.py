@@ -1,0 +1,209 @@
+"""Any causal model from transformers, run so that the logits of a batch never exist at once."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.lm.linearized.conversion import LinearSettings, linearize
+from fairseq_ext.lm.lora import LoraSettings, add_lora
+from fairseq_ext.lm.tokenizer import LmTokenizer
+from fairseq_ext.nn.cross_entropy import cross_entropy
+from fairseq_ext.nn.trees.probing import agree, probe_tokens, probing, takes_trees
+from fairseq_ext.nn.trees.rows import IGNORED, Rows, additive_mask
+from fairseq_ext.storage.checkpoint import Description
+
+logger = logging.getLogger(__name__)
+
+# How many tokens have logits at a time. Fewer would spend their time on reading the weights.
+_CPU_CHUNK, _GPU_CHUNK = 256, 1024
+_GRADIENT_SCALE = 128  # Keeps small probabilities from vanishing in fp16.
+
+
+class CausalLM(nn.Module):
+    def __init__(
+        self, model: PreTrainedModel, files: dict[str, str], start: int, end: int, base: str | None
+    ) -> None:
+        """`base` is the name under which transformers finds these weights, if it does."""
+        super().__init__()
+        self.model, self.files, self.base = model, files, base
+        self.config = model.config.get_text_config()
+        self.tokenizer = LmTokenizer(files["tokenizer.json"], start, end)
+        self.max_positions: int | None = getattr(self.config, "max_position_embeddings", None)
+        self.lora: LoraSettings | None = None
+        self.linear: LinearSettings | None = None
+        self.explicit_mask = False
+        self.peft_model: list[Any] = []  # In a list, so that the model is not registered twice.
+
+    def description(self) -> Description:
+        changes = {"lora": self.lora, "linear": self.linear}
+        settings = {name: change and asdict(change) for name, change in changes.items()}
+        ends = {"start": self.tokenizer.start, "end": self.tokenizer.end}
+        return {"settings": {**ends, "base": self.base, **settings}, "files": self.files}
+
+    def linearize(self, settings: LinearSettings) -> None:
+        linearize(self.model, settings)
+        self.linear = settings
+
+    def add_lora(self, settings: LoraSettings) -> None:
+        self.lora, self.peft_model = settings, [add_lora(self.model, settings)]
+
+    def merge_lora(self) -> None:
+        if self.lora:
+            self.lora, self.model = None, self.peft_model.pop().merge_and_unload()
+            self.model.requires_grad_(True)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "CausalLM":
+        """Rotary frequencies stay in float32: rounded, they turn late positions to wrong angles."""
+        kept = [
+            (module, name, buffer)
+            for module in self.modules()
+            for name, buffer in module.named_buffers(recurse=False)
+            if "inv_freq" in name
+        ]
+        super()._apply(fn, recurse)
+        for module, name, buffer in kept:
+            setattr(module, name, buffer.to(getattr(module, name).device))
+        return self
+
+    def forward(
+        self, tokens: Tensor, targets: Tensor, positions: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The summed loss in nats and the number of right predictions. All are [rows, length].
+
+        With `positions`, a row holds documents that do not see each other.
+        """
+        states = self.document_states(tokens, positions).flatten(0, 1)
+        labelled = (targets.flatten() != IGNORED).nonzero()[:, 0]
+        chunks = zip(
+            states.index_select(0, labelled).split(self.chunk_tokens),
+            targets.flatten()[labelled].split(self.chunk_tokens),
+            strict=True,
+        )
+        losses, correct = zip(
+            *(self._loss_without_saved_logits(*chunk) for chunk in chunks), strict=True
+        )
+        return torch.stack(losses).sum(), torch.stack(correct).sum()
+
+    def document_states(self, tokens: Tensor, positions: Tensor | None) -> Tensor:
+        length = tokens.shape[1]
+        if self.explicit_mask and not self.takes_masks(length):
+            raise InputError(
+                f"this model cannot take a mask over {length} tokens in place of its own",
+                "Leave out --explicit-mask",
+            )
+        if positions is None:
+            if not self.explicit_mask:
+                return self.states(Rows(tokens))
+            positions = torch.arange(length, device=tokens.device).expand_as(tokens)
+        if self.takes_masks(length):
+            return self.states(Rows.of_documents(tokens, positions))
+        rows, slots = document_rows(tokens, positions)
+        return self.states(Rows(rows))[slots]
+
+    def states(self, rows: Rows, **options: object) -> Tensor:
+        """[rows, length, width], which `logits` turns into predictions."""
+        if rows.visible is None:
+            # Padding is last, so it needs no mask. With none, attention takes its fastest kernel.
+            options["attention_mask"] = torch.ones_like(rows.tokens)
+        else:
+            options["attention_mask"] = additive_mask(rows.visible, self.model.dtype)
+            options["position_ids"] = rows.positions
+        if not self._head_is_separable:
+            return self.model(rows.tokens, use_cache=False, **options).logits
+
+        captured: list[Tensor] = []
+
+        def capture(head: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+            captured.append(inputs[0])
+            return inputs[0][:, :0]
+
+        with self.model.get_output_embeddings().register_forward_pre_hook(capture):
+            self.model(rows.tokens, use_cache=False, **options)
+        return captured.pop()
+
+    def logits(self, states: Tensor) -> Tensor:
+        """[tokens, width] -> [tokens, vocabulary]"""
+        if not self._head_is_separable:
+            return states
+        return finish_logits(self.config, self.model.get_output_embeddings()(states))
+
+    @property
+    def chunk_tokens(self) -> int:
+        return _CPU_CHUNK if self.model.device.type == "cpu" else _GPU_CHUNK
+
+    def takes_masks(self, length: int) -> bool:
+        """Whether our mask can replace the model's own, for sequences of up to `length` tokens."""
+        spans = (getattr(self.config, n, None) for n in ("sliding_window", "attention_chunk_size"))
+        fits = all(length <= span for span in spans if span)
+        return fits and not self.linear and self._takes_masks
+
+    def _loss_without_saved_logits(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """It keeps no logits for the backward pass."""
+        if not (torch.is_grad_enabled() and self._head_is_separable):
+            return self._loss(states, targets)
+        if any(weight.requires_grad for weight in self.model.get_output_embeddings().parameters()):
+            return checkpoint(self._loss, states, targets, use_reentrant=False)
+        # Under a frozen head only the states need a gradient, which can be taken at once.
+        detached = states.detach().requires_grad_()
+        loss, correct = self._loss(detached, targets)
+        (gradient,) = torch.autograd.grad(loss * _GRADIENT_SCALE, detached)
+        carrier = (states.float() * (gradient.float() / _GRADIENT_SCALE)).sum()
+        return loss.detach() + (carrier - carrier.detach()), correct
+
+    def _loss(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return cross_entropy(self.logits(states), targets)
+
+    @cached_property
+    def _takes_masks(self) -> bool:
+        # A model without the attention interface may hold masks or biases of its own.
+        return self.model.is_backend_compatible() and takes_trees(self.model, self.states)
+
+    @cached_property
+    def _head_is_separable(self) -> bool:
+        if not (separable := head_is_separable(self.model)):
+            logger.warning("this model changes its own logits, so those of a batch exist at once")
+        return separable
+
+
+def document_rows(tokens: Tensor, positions: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """A padded row for each document, and the index of the given tokens in those rows."""
+    documents = (positions.flatten() == 0).cumsum(0).view_as(positions) - 1
+    rows = tokens.new_zeros(int(documents[-1, -1]) + 1, int(positions.max()) + 1)
+    rows[documents, positions] = tokens
+    return rows, (documents, positions)
+
+
+def finish_logits(config: PreTrainedConfig, logits: Tensor) -> Tensor:
+    """What Cohere, Granite and Gemma do after their last linear layer."""
+    if scale := getattr(config, "logit_scale", None):
+        logits = logits * scale
+    if divisor := getattr(config, "logits_scaling", None):
+        logits = logits / divisor
+    if cap := getattr(config, "final_logit_softcapping", None):
+        logits = (logits / cap).tanh() * cap
+    return logits
+
+
+def head_is_separable(model: PreTrainedModel) -> bool:
+    """Whether the logits are the output of the last linear layer, after `finish_logits`."""
+    head, outputs = model.get_output_embeddings(), []
+    if head is None:
+        return False
+
+    def replace(module: nn.Module, inputs: object, output: Tensor) -> Tensor:
+        values = torch.linspace(-90, 90, output.shape[-1]).to(output).expand_as(output)
+        outputs.append(values)
+        return values.clone()
+
+    with probing(model), head.register_forward_hook(replace):
+        logits = model(probe_tokens(model), use_cache=False).logits
+    config = model.config.get_text_config()
+    return len(outputs) == 1 and agree(logits, finish_logits(config, outputs[0]))

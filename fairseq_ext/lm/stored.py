@@ -1,0 +1,143 @@
+"""Causal models from hub names, folders and checkpoints, and back into folders."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import cast
+
+import torch
+from safetensors.torch import load_model, save_model
+from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedModel
+from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.files import StrPath
+from fairseq_ext.lm.linearized.conversion import LinearSettings
+from fairseq_ext.lm.lora import LoraSettings
+from fairseq_ext.lm.network import CausalLM
+from fairseq_ext.lm.scorer import LmScorer
+from fairseq_ext.lm.tokenizer import LmTokenizer
+from fairseq_ext.nn.onednn_layers import use_onednn
+from fairseq_ext.nn.precision import device_and_dtype
+from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
+from fairseq_ext.storage import pretrained
+from fairseq_ext.storage.checkpoint import Description, describe, load_weights, network_weights
+from fairseq_ext.storage.export import read_description, reading_export, writing_export
+from fairseq_ext.storage.stored_model import StoredModel, open_model
+
+# Not a name that transformers looks for: it would run these weights with softmax attention.
+LINEARIZED_FILE = "linearized.safetensors"
+_ADAPTER_FILE, _GENERATION_FILE = "adapter_config.json", "generation_config.json"
+
+
+class StoredLm(StoredModel):
+    def load(self, dtype: torch.dtype = torch.float32) -> CausalLM:
+        """On the CPU, in evaluation mode, with any adapter merged."""
+        if self.checkpoint is not None or Path(self.name, LINEARIZED_FILE).exists():
+            network = self._as_trained()
+            network.merge_lora()
+            network.base = None
+        elif Path(self.name, _ADAPTER_FILE).exists():
+            network = _from_adapter(self.name)
+        else:
+            network = _from_pretrained(self.name, dtype)
+        return network.to(dtype).eval()
+
+    def scorer(self, scoring: ScoringOptions) -> Scorer:
+        device, dtype = device_and_dtype(scoring)
+        network = self.load(dtype).to(device)
+        use_onednn(network)
+        # A shell makes it hard to type a line break.
+        return LmScorer(network, self.options.get("prompt", "").replace("\\n", "\n"))
+
+    def export(self, folder: StrPath) -> None:
+        network = self.load()
+        kind = "linearized_lm" if network.linear else "hf_causal_lm"
+        with writing_export(folder, describe(kind, network.description())) as draft:
+            if network.linear:
+                save_model(network.model, str(draft / LINEARIZED_FILE))
+            else:
+                with pretrained.quietly():
+                    network.model.save_pretrained(draft)
+
+    def export_adapter(self, folder: StrPath) -> None:
+        network = self._as_trained() if self.checkpoint else None
+        if not (network and network.lora and network.base) or network.linear:
+            raise InputError(
+                "an adapter needs a model that was trained with --lora-rank from a stock Hugging "
+                "Face model, and has softmax attention",
+                "Export it without --adapter",
+            )
+        base = str(Path(network.base).resolve()) if Path(network.base).is_dir() else network.base
+        network.peft_model[0].active_peft_config.base_model_name_or_path = base
+        description = describe("hf_causal_lm", network.description())
+        description["files"] = {k: v for k, v in network.files.items() if k != "config.json"}
+        with writing_export(folder, description) as draft:
+            network.peft_model[0].save_pretrained(draft, save_embedding_layers=False)
+            (draft / "README.md").unlink(missing_ok=True)  # A form with nothing filled in.
+
+    def _as_trained(self) -> CausalLM:
+        description = self.description or read_description(self.name, "linearized_lm")
+        network, settings = empty_network(description), description["settings"]
+        if settings["linear"]:
+            network.linearize(LinearSettings(**settings["linear"]))
+        if settings["lora"]:
+            network.add_lora(LoraSettings(**settings["lora"]))
+        if self.checkpoint is not None:
+            load_weights(network, network_weights(self.checkpoint), self.name)
+        else:
+            with reading_export(self.name):
+                load_model(network.model, Path(self.name, LINEARIZED_FILE))
+        return network
+
+
+def open_lm(name: StrPath, options: Mapping[str, str] | None = None) -> StoredLm:
+    return cast(StoredLm, open_model(name, "lm", options, stock=StoredLm))
+
+
+def load_causal_lm(path: StrPath) -> PreTrainedModel:
+    """An export, a checkpoint or a hub name as a transformers model, in float32 on the CPU."""
+    return open_lm(path).load().model
+
+
+def empty_network(description: Description) -> CausalLM:
+    """The stock model, with weights that are yet to be loaded."""
+    settings, files = description["settings"], description["files"]
+    model = pretrained.empty_model(AutoModelForCausalLM.from_config, files)
+    model.generation_config = GenerationConfig.from_dict(json.loads(files[_GENERATION_FILE]))
+    return CausalLM(model, files, settings["start"], settings["end"], settings["base"])
+
+
+def _from_pretrained(name: str, dtype: torch.dtype) -> CausalLM:
+    config = pretrained.load_config(name)
+    is_encoder = config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    if config.is_encoder_decoder or (is_encoder and not getattr(config, "is_decoder", False)):
+        raise InputError(
+            f"this {config.model_type} model is not a causal language model",
+            "Give one such as GPT-2 or a Llama",
+            path=name,
+        )
+    tokenizer = pretrained.load_tokenizer(name)
+    start, end = LmTokenizer.start_and_end(tokenizer)
+    model = pretrained.load_model(AutoModelForCausalLM, name, dtype=dtype)
+    if len(tokenizer) > (known := len(model.get_input_embeddings().weight)):
+        raise InputError(
+            f"the tokenizer has {len(tokenizer)} tokens and the model {known}",
+            "Use the tokenizer that belongs to the model",
+            path=name,
+        )
+    files = pretrained.model_files(model.config, tokenizer)
+    files[_GENERATION_FILE] = model.generation_config.to_json_string()
+    return CausalLM(model, files, start, end, name)
+
+
+def _from_adapter(folder: str) -> CausalLM:
+    import peft
+
+    with pretrained.loading(folder, "adapter"):
+        base = peft.PeftConfig.from_pretrained(folder).base_model_name_or_path
+    network = _from_pretrained(str(base), torch.float32)
+    with pretrained.loading(folder, "adapter"):
+        network.model = peft.PeftModel.from_pretrained(network.model, folder).merge_and_unload()
+    network.base = None
+    return network.requires_grad_(True)

@@ -1,0 +1,1 @@
+"""Fused, padding-free layers for BERT, RoBERTa and XLM-R."""

@@ -1,0 +1,1 @@
+"""Scoring in int8 on a CPU."""

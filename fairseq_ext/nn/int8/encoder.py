@@ -1,0 +1,112 @@
+"""An encoder's layers in int8: oneDNN's matrix products with our own kernels between them."""
+
+import copy
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.models.bert.modeling_bert import BertEncoder, BertLayer
+
+from fairseq_ext.nn.encoder.fused import FusedEncoder, PackedLayers
+from fairseq_ext.nn.int8.kernels import Kernels, Product, Quantized, load_kernels
+from fairseq_ext.nn.int8.linear import Int8Linear, smoothing_gains
+from fairseq_ext.nn.packing import Packing
+
+Peaks = dict[nn.Module, Tensor]
+
+
+def quantize_stack(stack: BertEncoder, peaks: Peaks, *, fused: bool) -> nn.Module:
+    """An int8 stand-in for a stack of stock layers, which is left as it is."""
+    config = stack.config
+    heads = config.num_attention_heads
+    size = config.hidden_size // heads
+    suits_kernels = config.hidden_act == "gelu" and heads % 4 == 0 and size % 4 == 0
+    if fused and suits_kernels and (kernels := load_kernels(size)):
+        return Int8Encoder(stack, peaks, kernels)
+    # Given these as already copied, deepcopy puts them in the place of the linear layers.
+    replacements: dict[int, nn.Module] = {
+        id(linear): _quantize(linear.weight, linear.bias, peaks[linear])
+        for linear in stack.modules()
+        if isinstance(linear, nn.Linear)
+    }
+    quantized = copy.deepcopy(stack, replacements)
+    return FusedEncoder(quantized) if fused else quantized
+
+
+class Int8Layer(nn.Module):
+    def __init__(self, layer: BertLayer, peaks: Peaks) -> None:
+        super().__init__()
+        attention, merge = layer.attention.self, layer.attention.output.dense
+        size = attention.attention_head_size
+        # The attention kernel wants 4 dimensions of each of 4 heads side by side.
+        order = torch.arange(attention.all_head_size).view(-1, 4, size // 4, 4)
+        order = order.transpose(1, 2).flatten()
+        parts = (attention.query, attention.key, attention.value)
+        self.qkv = _quantize(
+            torch.cat([part.weight[order] for part in parts]),
+            torch.cat([part.bias[order] for part in parts]),
+            peaks[attention.query],
+        )
+        for queries in (self.qkv.scales[: len(order)], self.qkv.bias[: len(order)]):
+            queries *= math.log2(math.e) / math.sqrt(size)
+        self.merge = _quantize(merge.weight[:, order], merge.bias, peaks[merge][order])
+        self.expand, self.contract = (
+            _quantize(linear.weight, linear.bias, peaks[linear])
+            for linear in (layer.intermediate.dense, layer.output.dense)
+        )
+        self.attention_norm, self.output_norm = (
+            layer.attention.output.LayerNorm,
+            layer.output.LayerNorm,
+        )
+
+
+class Int8Encoder(PackedLayers):
+    def __init__(self, stack: BertEncoder, peaks: Peaks, kernels: Kernels) -> None:
+        super().__init__()
+        self.config, self.kernels = stack.config, kernels
+        self.layer = nn.ModuleList(Int8Layer(layer, peaks) for layer in stack.layer)
+
+    def forward_packing(self, hidden: Tensor, packing: Packing) -> Tensor:
+        call, (tokens, width) = self.kernels.call, hidden.shape
+        hidden = hidden.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        context = torch.empty_like(hidden)
+
+        # Each product reads `values` and writes `sums`; each kernel does the reverse.
+        widest = max(3 * width, self.config.intermediate_size)
+        values = torch.empty(tokens * widest, dtype=torch.int8)
+        sums = torch.empty(tokens * widest, dtype=torch.int32)
+        scales = hidden.new_empty(tokens)
+        quantized = Quantized(values.data_ptr(), scales.data_ptr())
+
+        def multiply(linear: Int8Linear) -> Product:
+            outputs, inputs = linear.weight.shape
+            out = sums[: tokens * outputs].view(tokens, outputs)
+            torch._int_mm(values[: tokens * inputs].view(tokens, inputs), linear.weight.T, out=out)
+            tensors = (sums, scales, linear.scales, linear.bias)
+            return Product(*(tensor.data_ptr() for tensor in tensors), tokens, outputs)
+
+        def add_and_normalize(linear: Int8Linear, norm: nn.LayerNorm, then: Int8Linear) -> None:
+            weights = (norm.weight, norm.bias, float(norm.eps), then.gains)
+            call("add_and_normalize", multiply(linear), hidden, *weights, quantized)
+
+        arrays = (packing.starts, packing.lengths, packing.stems, packing.parents)
+        sequences = [torch.from_numpy(array).long().contiguous() for array in arrays]
+        longest, threads = int(packing.lengths.max()), torch.get_num_threads()
+        head_size = width // self.config.num_attention_heads
+        scratch = hidden.new_empty(threads * longest * (8 * head_size + 16))
+        structure: tuple[Any, ...] = (len(packing.lengths), *sequences, longest, scratch, threads)
+
+        layers: list[Any] = list(self.layer)
+        call("quantize", hidden, layers[0].qkv.gains, tokens, width, quantized)
+        for layer, following in zip(layers, [*layers[1:], layers[0]], strict=True):
+            call("attend", multiply(layer.qkv), *structure, context)
+            call("quantize", context, layer.merge.gains, tokens, width, quantized)
+            add_and_normalize(layer.merge, layer.attention_norm, layer.expand)
+            call("gelu", multiply(layer.expand), layer.contract.gains, quantized)
+            add_and_normalize(layer.contract, layer.output_norm, following.qkv)
+        return hidden
+
+
+def _quantize(weight: Tensor, bias: Tensor, input_peaks: Tensor) -> Int8Linear:
+    return Int8Linear(weight, bias, smoothing_gains(input_peaks, weight))

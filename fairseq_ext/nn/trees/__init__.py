@@ -1,0 +1,1 @@
+"""Prefix trees, and how a left-to-right model reads and scores them."""

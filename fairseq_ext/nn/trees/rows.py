@@ -1,0 +1,49 @@
+"""A batch as a left-to-right model takes it: rows of tokens, padded at their ends."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairseq_ext.nn.batching import padded
+from fairseq_ext.nn.packing import Packing
+from fairseq_ext.nn.trees.prefix_tree import PrefixTree
+
+IGNORED = -100  # The target of a token that predicts nothing, as in transformers.
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Without `positions`, each row is one sequence. No token sees padding, which comes last."""
+
+    tokens: Tensor  # [rows, length]
+    positions: Tensor | None = None  # [rows, length]
+    visible: Tensor | None = None  # [rows, 1, length, length]
+
+    @classmethod
+    def of_documents(cls, tokens: Tensor, positions: Tensor) -> "Rows":
+        """Wherever the position is 0, a document starts that sees nothing before it."""
+        slots = torch.arange(tokens.shape[1], device=tokens.device)
+        first = (slots - positions)[:, None, :, None]
+        return cls(tokens, positions, (slots <= slots[:, None]) & (slots >= first))
+
+    @classmethod
+    def of_trees(cls, trees: Sequence[PrefixTree]) -> "Rows":
+        lengths = np.array([len(tree) for tree in trees])
+        parents = np.concatenate([tree.parents for tree in trees])
+        return cls(
+            padded([tree.tokens for tree in trees]),
+            padded([tree.depths for tree in trees]),
+            Packing(lengths, np.zeros_like(lengths), parents).padded().visible,
+        )
+
+    def to(self, device: torch.device) -> "Rows":
+        optional = (t if t is None else t.to(device) for t in (self.positions, self.visible))
+        return Rows(self.tokens.to(device), *optional)
+
+
+def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """The form of a square mask that every attention in transformers takes."""
+    return (~visible).to(dtype) * torch.finfo(dtype).min

@@ -1,1 +1,0 @@
-"""Features: lists in, named columns out. None of them sees a reference."""

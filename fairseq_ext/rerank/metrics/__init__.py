@@ -1,0 +1,22 @@
+"""The metrics by name. A new one is a `Metric` and a row here."""
+
+from fairseq_ext.errors import check_known
+from fairseq_ext.rerank.metrics.base import Metric
+from fairseq_ext.rerank.metrics.from_file import FileMetric
+from fairseq_ext.rerank.metrics.overlap import Bleu, BleuAndChrf, Chrf, Ter, sacrebleu_metric
+
+METRICS: dict[str, type[Metric]] = {
+    "bleu": Bleu,
+    "chrf": Chrf,
+    "ter": Ter,
+    "bleu+chrf": BleuAndChrf,
+    "file": FileMetric,
+}
+
+
+def get_metric(name: str, tokenize: str | None = None) -> Metric:
+    """`tokenize` names a sacrebleu tokenizer."""
+    check_known("metric", name, METRICS)
+    if tokenize is not None:
+        sacrebleu_metric("bleu", tokenize)  # Fail now, not in a worker.
+    return METRICS[name](tokenize)

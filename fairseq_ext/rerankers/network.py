@@ -1,0 +1,54 @@
+"""What the training task and the scorer need from any reranking network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, nn
+
+from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.storage.checkpoint import Description
+
+
+@dataclass(frozen=True)
+class TokenizedList:
+    source: Sequence[int]
+    hypotheses: Sequence[Sequence[int]]
+    truncated: int = 0  # How many of these texts were cut to fit the model.
+
+
+class ListLayout(ABC):
+    """Turns lists into a network's input. It holds no weights, so data workers can have it."""
+
+    needs_source: bool
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Changes whenever `tokenize` or `count_tokens` would give another result."""
+
+    @abstractmethod
+    def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]: ...
+
+    @abstractmethod
+    def count_tokens(self, item: TokenizedList) -> int:
+        """About how many tokens the network computes for this list."""
+
+    @abstractmethod
+    def collate(self, items: Sequence[TokenizedList], max_hypotheses: int | None = None) -> Any:
+        """A batch for the network, which encodes at most `max_hypotheses` together."""
+
+
+class RerankerNetwork(nn.Module, ABC):
+    """A network whose `description` and state dict are all it takes to build it again."""
+
+    layout: ListLayout
+
+    @abstractmethod
+    def forward(self, batch: Any) -> Tensor:
+        """A float32 score for each hypothesis of the batch, list after list."""
+
+    @abstractmethod
+    def description(self) -> Description:
+        """Its `settings`, and the text `files` that it needs."""

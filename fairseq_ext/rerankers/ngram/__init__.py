@@ -1,0 +1,1 @@
+"""A linear reranker over word n-grams."""

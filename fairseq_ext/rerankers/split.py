@@ -1,0 +1,138 @@
+"""The files of one split of a DATA folder."""
+
+import multiprocessing
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count, islice, takewhile
+from pathlib import Path
+from typing import TypeVar
+
+from tqdm import tqdm
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nbest.reading import NBestFile
+from fairseq_ext.rerank.metrics.from_file import with_target_scores
+from fairseq_ext.training.split_files import file_key, find_file, require_file
+
+CHUNK_LISTS = 250
+
+
+@dataclass(frozen=True)
+class ReadingOptions:
+    format: str | None = None
+    beam: int | None = None
+    remove_bpe: str | None = None
+    unescape: bool = False
+
+
+class NBestSplit:
+    """SPLIT.nbest, SPLIT.src, and SPLIT.ref (or .ref0, .ref1, ...) or SPLIT.scores."""
+
+    def __init__(
+        self,
+        folder: str,
+        split: str,
+        options: ReadingOptions,
+        *,
+        needs_references: bool,
+        needs_labels: bool = True,
+    ) -> None:
+        if not Path(folder).is_dir():
+            raise InputError(
+                "no such folder",
+                "Give the folder that holds SPLIT.nbest, SPLIT.src and SPLIT.ref",
+                path=folder,
+            )
+        self.stem, self.options = Path(folder) / split, options
+        self.nbest = self._require("nbest", "the n-best lists")
+        self.source = self._find("src")
+        self.references = self._find_references() if needs_references else []
+        self.scores = None if needs_references else self._find("scores")
+        self.needs_labels, self.needs_references = needs_labels, needs_references
+        if needs_labels and not needs_references:
+            self._require("scores", "a score a hypothesis")
+
+    @property
+    def has_labels(self) -> bool:
+        if not self.needs_references:
+            return bool(self.scores)
+        return bool(self.references or next(n for n in self._lists if n.hypotheses).references)
+
+    @cached_property
+    def key(self) -> tuple[object, ...]:
+        """Equal only for files with equal content, read in the same way."""
+        files = (self.nbest, self.source, self.scores, *self.references)
+        return (self.options, *(file and file_key(file) for file in files))
+
+    def chunks(self, activity: str, *, needs_source: bool = False) -> Iterator[list[NBestList]]:
+        """The lists that have hypotheses, a few at a time, under a progress bar."""
+        lists = iter(tqdm(self._lists, desc=f"{activity} {self.stem.name}", unit=" lists"))
+        if self.scores:
+            lists = with_target_scores(lists, self.scores)
+        filled = (nbest for nbest in lists if nbest.hypotheses)
+        while chunk := list(islice(filled, CHUNK_LISTS)):
+            if needs_source and any(nbest.source is None for nbest in chunk):
+                self._require("src", "the source sentences")
+            yield chunk
+
+    @cached_property
+    def _lists(self) -> NBestFile:
+        lists = NBestFile(self.nbest, self.source, self.references, **vars(self.options))
+        first = next((nbest for nbest in lists if nbest.hypotheses), None)
+        if first is None:
+            raise InputError("holds no hypotheses", "Check that decoding worked", path=self.nbest)
+        # Some formats carry their own references.
+        if self.needs_labels and not self.scores and not first.references:
+            self._require("ref", "the references")
+        return lists
+
+    def _find_references(self) -> list[Path]:
+        numbers = count(0 if self._find("ref0") else 1)
+        numbered = takewhile(bool, (self._find(f"ref{number}") for number in numbers))
+        return [path for path in (self._find("ref"), *numbered) if path]
+
+    def _find(self, extension: str) -> Path | None:
+        return find_file(Path(f"{self.stem}.{extension}"))
+
+    def _require(self, extension: str, content: str) -> Path:
+        return require_file(Path(f"{self.stem}.{extension}"), content)
+
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    # Only Linux forks safely, and a spawned worker would spend seconds importing fairseq.
+    workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+    items = iter(items)
+    first = list(islice(items, workers))
+    if len(first) < 2:
+        yield from map(function, first)
+        yield from map(function, items)
+        return
+    context = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(len(first), context, initializer=_end_with_parent) as pool:
+        pending: deque[Future[Result]] = deque(pool.submit(function, item) for item in first)
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def _end_with_parent() -> None:
+    """After a kill, a worker would wait for ever, holding the cache's lock that it inherited."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,143 @@
+"""The task `nbest_reranking`: learn to pick the best hypothesis of each list."""
+
+import logging
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Optional
+
+import numpy as np
+from fairseq.criterions import FairseqCriterion
+from fairseq.dataclass import ChoiceEnum
+from fairseq.logging import metrics
+from fairseq.logging.meters import MetersDict
+from fairseq.tasks import register_task
+from omegaconf import DictConfig
+from torch import Tensor
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.nbest import FORMATS
+from fairseq_ext.rerank.metrics import METRICS, get_metric
+from fairseq_ext.rerank.metrics.base import Metric
+from fairseq_ext.rerankers.dataset import NBestDataset, label_split, tokenize_split
+from fairseq_ext.rerankers.split import NBestSplit, ReadingOptions
+from fairseq_ext.training import flag
+from fairseq_ext.training.distillation import AttentionDistillationCriterion
+from fairseq_ext.training.task import (
+    Log,
+    RestoringTaskConfig,
+    Sample,
+    SelfContainedTask,
+    SelfContainedTaskConfig,
+)
+
+logger = logging.getLogger(__name__)
+
+MetricChoice: Any = ChoiceEnum(list(METRICS))
+# Whose picks validation scores, as the prefix of the logged key.
+_PICKERS = ("", "decoder_", "oracle_")
+
+
+class RerankingTask(SelfContainedTask):
+    """What the tasks that train a reranker share: their criteria and their validation metric."""
+
+    def __init__(self, cfg: RestoringTaskConfig, metric: Metric) -> None:
+        super().__init__(cfg)
+        self.metric = metric
+        self.forward_batch_size: int | None = None
+
+    def build_criterion(self, cfg: DictConfig, from_checkpoint: bool = False) -> FairseqCriterion:
+        # Data workers lay batches out, so every criterion for lists has this flag.
+        self.forward_batch_size = getattr(cfg, "forward_batch_size", None)
+        if self.forward_batch_size is None:
+            raise InputError(
+                f"--criterion {cfg._name} cannot train a reranker",
+                "Use --criterion kl_divergence_reranking",
+            )
+        return super().build_criterion(cfg, from_checkpoint)
+
+    def validation_counts(self, scores: Tensor, sample: Sample) -> dict[str, float]:
+        """The summed statistics of everyone's picks, as scalars that ranks can add up."""
+        sums = np.zeros((len(_PICKERS), self.metric.width))
+        lists = zip(scores.cpu().split(sample["sizes"]), sample["statistics"], strict=True)
+        for (row, statistics), decoder_pick in zip(lists, sample["decoder_picks"], strict=True):
+            sums += statistics[
+                [int(row.argmax()), decoder_pick, self.metric.oracle_pick(statistics)]
+            ]
+        return {
+            key: value
+            for picker, row in zip(_PICKERS, sums.tolist(), strict=True)
+            for key, value in zip(self._count_keys(picker), row, strict=True)
+        }
+
+    def reduce_metrics(self, logging_outputs: list[Log], criterion: FairseqCriterion) -> None:
+        super().reduce_metrics(logging_outputs, criterion)
+        validated = [log for log in logging_outputs if self._count_keys("")[0] in log]
+        if not validated:
+            return
+        metrics.log_scalar_sum("nlists", sum(int(log["sample_size"]) for log in validated), 30)
+        for picker in _PICKERS:
+            for key in self._count_keys(picker):
+                metrics.log_scalar_sum(key, sum(float(log[key]) for log in validated))
+            metrics.log_derived(picker + self.metric.name, partial(self._corpus_score, picker))
+
+    def _count_keys(self, picker: str) -> list[str]:
+        return [f"_{picker}count_{column}" for column in range(self.metric.width)]
+
+    def _corpus_score(self, picker: str, meters: MetersDict) -> float:
+        return round(self.metric.score([meters[key].sum for key in self._count_keys(picker)]), 4)
+
+
+@dataclass
+class NBestRerankingConfig(SelfContainedTaskConfig):
+    target_metric: MetricChoice = flag(
+        "bleu", "what makes a hypothesis good; `file` reads SPLIT.scores"
+    )
+    metric_tokenize: Optional[str] = flag(
+        None, "a sacrebleu tokenizer, such as zh, ja-mecab or char"
+    )
+    format: Optional[str] = flag(
+        None, f"the format of SPLIT.nbest (default: detected): {', '.join(FORMATS)}"
+    )
+    # Not None: fairseq hands this flag to its generation settings too, which want a number.
+    beam: int = flag(0, "the list size, for a format without ids")
+    remove_bpe: Optional[str] = field(
+        default=None,
+        metadata={"help": "join the subwords of hypotheses", "argparse_const": "subword_nmt"},
+    )
+    unescape: bool = flag(False, "undo Moses escapes in hypotheses")
+
+
+@register_task("nbest_reranking", dataclass=NBestRerankingConfig)
+class NBestRerankingTask(RerankingTask):
+    def __init__(self, cfg: NBestRerankingConfig, **_: object) -> None:
+        super().__init__(cfg, get_metric(str(cfg.target_metric), cfg.metric_tokenize))
+        self.has_teacher = False
+
+    def build_criterion(self, cfg: DictConfig, from_checkpoint: bool = False) -> FairseqCriterion:
+        criterion = super().build_criterion(cfg, from_checkpoint)
+        self.has_teacher = isinstance(criterion, AttentionDistillationCriterion)
+        own = criterion.metrics if self.has_teacher else {"loss": False}
+        self.check_metrics({**own, self.metric.name: self.metric.higher_is_better})
+        return criterion
+
+    def load_dataset(self, split: str, combine: bool = False, epoch: int = 1, **_: object) -> None:
+        cfg, is_training = self.cfg, split == self.cfg.train_subset
+        files = NBestSplit(
+            self.data_folder(split, epoch),
+            split,
+            ReadingOptions(cfg.format, cfg.beam or None, cfg.remove_bpe, cfg.unescape),
+            needs_references=self.metric.needs_references,
+            # A student learns from its teacher, and needs labels only to be chosen by the metric.
+            needs_labels=not self.has_teacher
+            or (not is_training and cfg.best_checkpoint_metric == self.metric.name),
+        )
+        is_labelled = not self.has_teacher or (not is_training and files.has_labels)
+        labels = label_split(files, self.metric, cfg.cache_dir) if is_labelled else None
+        layout = self.model.network.layout
+        tokens = tokenize_split(files, layout, cfg.cache_dir)
+        self.datasets[split] = NBestDataset(
+            layout, self.metric, self.forward_batch_size, is_training, tokens, labels
+        )
+        lists = len(self.datasets[split])
+        hypotheses = tokens["list_offsets"][-1] - lists  # Each list's first text is its source.
+        logger.info("%s: %d lists with %d hypotheses", files.nbest, lists, hypotheses)

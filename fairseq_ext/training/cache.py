@@ -1,0 +1,105 @@
+"""Arrays that are computed once, stored under a key, and memory-mapped from then on."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.files import drafted, remove
+
+logger = logging.getLogger(__name__)
+
+# Part of every key. Raise it when the same input must give other arrays.
+CACHE_VERSION = 1
+_INDEX = "columns.json"
+
+Chunk = dict[str, np.ndarray]
+
+
+class Columns:
+    """Named, memory-mapped arrays. A pickled copy maps the same files."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._arrays = {
+            name: np.asarray(np.memmap(folder / name, dtype, "r", shape=tuple(shape)))
+            if shape[0]
+            else np.zeros(shape, dtype)  # An empty file cannot be mapped.
+            for name, (dtype, shape) in json.loads((folder / _INDEX).read_text()).items()
+        }
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._arrays[name]
+
+    def __reduce__(self) -> tuple[type["Columns"], tuple[Path]]:
+        return Columns, (self.folder,)
+
+
+def cached_columns(
+    cache_dir: str | None, key: Sequence[object], build: Callable[[], Iterable[Chunk]]
+) -> Columns:
+    """The columns stored under `key`; the first process to ask builds them while others wait.
+
+    `build` yields them a chunk of rows at a time. A column NAME_sizes is stored as NAME_offsets,
+    its running total from 0, so that row i of a ragged column is offsets[i]:offsets[i + 1].
+    """
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    root = Path(cache_dir or caches / "fairseq_ext")
+    folder = root / hashlib.sha256(repr((CACHE_VERSION, *key)).encode()).hexdigest()[:32]
+    try:
+        if columns := _open(folder):
+            return columns
+        root.mkdir(parents=True, exist_ok=True)
+        with _acquire(FileLock(folder.with_suffix(".lock"))):
+            return _open(folder) or _write(folder, build())
+    except OSError as error:
+        raise InputError(
+            f"cannot hold the cache: {error.strerror}",
+            "Give a --cache-dir that is writable and has room",
+            path=root,
+        ) from error
+
+
+def _acquire(lock: FileLock) -> AbstractContextManager[object]:
+    try:
+        return lock.acquire(blocking=False)
+    except Timeout:
+        logger.info("waiting for the process that holds %s to prepare the data", lock.lock_file)
+        return lock.acquire()
+
+
+def _open(folder: Path) -> Columns | None:
+    try:
+        return Columns(folder)
+    except (FileNotFoundError, ValueError):  # Never built, or part of it was lost since.
+        return None
+
+
+def _write(folder: Path, chunks: Iterable[Chunk]) -> Columns:
+    remove(folder)
+    index: dict[str, tuple[str, list[int]]] = {}
+    totals: dict[str, int] = {}
+    with drafted(folder, folder.with_suffix(".tmp")) as draft, ExitStack() as stack:
+        draft.mkdir()
+        files = {}
+        for chunk in chunks:
+            for name, rows in chunk.items():
+                if name.endswith("_sizes"):
+                    name = name.removesuffix("sizes") + "offsets"
+                    offsets = np.cumsum(np.append(totals.get(name, 0), rows), dtype=np.int64)
+                    rows = offsets[1:] if name in totals else offsets
+                    totals[name] = offsets[-1]
+                if name not in files:
+                    files[name] = stack.enter_context((draft / name).open("wb"))
+                    index[name] = (rows.dtype.str, [0, *rows.shape[1:]])
+                files[name].write(rows.astype(index[name][0], copy=False).tobytes())
+                index[name][1][0] += len(rows)
+        (draft / _INDEX).write_text(json.dumps(index))
+    return Columns(folder)

@@ -1,0 +1,1 @@
+"""Translation models, which score lists and generate them."""

@@ -1,0 +1,64 @@
+import json
+
+import pytest
+import torch
+from safetensors.torch import save_file
+from transformers import AutoModel, AutoTokenizer
+
+from fairseq_ext import Hypothesis, InputError, NBestList, Reranker, ScoringOptions
+from fairseq_ext.features.similarity.embeddings import EmbeddingScorer
+from tests.support import random_lists, save_tiny_encoder
+
+POOLINGS = {
+    "mean_tokens": lambda hidden: hidden.mean(0),
+    "cls_token": lambda hidden: hidden[0],
+    "max_tokens": lambda hidden: hidden.amax(0),
+}
+
+
+def add_modules(folder, pooling, dense):
+    """The files that sentence-transformers keeps beside an encoder."""
+    configs = {
+        "Pooling": {f"pooling_mode_{mode}": mode == pooling for mode in {*POOLINGS, pooling}},
+        "Dense": {"activation_function": "torch.nn.modules.activation.Tanh"},
+    }
+    for kind, config in configs.items():
+        (folder / kind).mkdir()
+        (folder / kind / "config.json").write_text(json.dumps(config))
+    weights = {f"linear.{name}": tensor for name, tensor in dense.state_dict().items()}
+    save_file(weights, folder / "Dense" / "model.safetensors")
+    kinds = ("Transformer", "Pooling", "Dense", "Normalize")
+    modules = [{"type": f"sentence_transformers.models.{kind}", "path": kind} for kind in kinds]
+    (folder / "modules.json").write_text(json.dumps(modules))
+
+
+@pytest.mark.parametrize(
+    ("pooling", "fused"), [(None, True), (None, False), ("cls_token", True), ("max_tokens", True)]
+)
+def test_cosines_equal_the_stock_encoder_on_each_sentence_alone(tmp_path, pooling, fused):
+    folder, dense = save_tiny_encoder(tmp_path, "xlm-roberta"), torch.nn.Linear(32, 8)
+    model, tokenizer = AutoModel.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    if pooling:
+        add_modules(folder, pooling, dense)
+
+    def embed(text):
+        hidden = model(**tokenizer(f"w0 {text}", return_tensors="pt")).last_hidden_state[0]
+        return dense(POOLINGS[pooling](hidden)).tanh() if pooling else hidden.mean(0)
+
+    lists = [*random_lists(6), NBestList(6, [], "w1"), NBestList(7, [Hypothesis("")], "w1")]
+    scorer = EmbeddingScorer(str(folder), ScoringOptions("cpu", fused=fused), prompt="w0 ")
+    for nbest, scores in zip(lists, scorer.score(lists), strict=True):
+        cosines = [torch.cosine_similarity(embed(t), embed(nbest.source), 0) for t in nbest.texts]
+        assert scores == pytest.approx([cosine.item() for cosine in cosines], abs=1e-4)
+
+
+def test_the_feature_passes_over_a_copy_of_the_source(tmp_path):
+    nbest = NBestList(0, [Hypothesis("w1 w2"), Hypothesis("bad " * 500)], "w1 w2")
+    reranker = Reranker(features=[f"similarity={save_tiny_encoder(tmp_path)}"])
+    assert reranker.rerank([nbest]) == [nbest.texts[1]]
+
+
+def test_an_unknown_pooling_is_refused(tmp_path):
+    add_modules(save_tiny_encoder(tmp_path), "lasttoken", torch.nn.Linear(32, 8))
+    with pytest.raises(InputError, match="pooling 'lasttoken' is not supported"):
+        Reranker(features=[f"similarity={tmp_path}"])

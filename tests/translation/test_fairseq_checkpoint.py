@@ -1,0 +1,110 @@
+"""With a translation model from the real fairseq-train, decoded by the real fairseq-generate."""
+
+import json
+import math
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import sentencepiece
+import torch
+
+from fairseq_ext import Hypothesis, InputError, NBestList, Reranker, ScoringOptions, read_lists
+from fairseq_ext.features.spec import FeatureSpec, load_feature
+from tests.support import ROOT, WORDS, finish, fork, random_lists, start
+
+SIZES = {"layers": 1, "embed-dim": 16, "ffn-embed-dim": 32, "attention-heads": 2}
+
+
+@pytest.fixture(scope="module")
+def decoded(tmp_path_factory):
+    """A folder with the model, the log of decoding with it, and what `rerank` made of the pipe."""
+    folder = tmp_path_factory.mktemp("fairseq")
+    (folder / "data").mkdir()
+    lists = random_lists(12)
+    sides = {"xx": [n.source for n in lists], "yy": [n.references[0] for n in lists]}
+    for language, texts in sides.items():
+        (folder / f"data/dict.{language}.txt").write_text("".join(f"{w} 1\n" for w in WORDS))
+        for split in ("train", "valid", "test"):
+            (folder / f"data/{split}.xx-yy.{language}").write_text("\n".join(texts) + "\n")
+    data = "-s xx -t yy --dataset-impl raw --num-workers 0 --required-batch-size-multiple 1"
+    common = [folder / "data", *data.split()]
+    sizes = [f"--{side}-{k}={v}" for side in ("encoder", "decoder") for k, v in SIZES.items()]
+    training = "--arch transformer --optimizer adam --max-update 1 --batch-size 8"
+    finish(fork("fairseq-train", *common, *sizes, *training.split(), "--save-dir", folder))
+
+    # The plugin lets fairseq read its own checkpoints under today's torch.
+    search = "--user-dir fairseq_ext --beam 5 --nbest 5 --max-len-b 6 --unkpen 99 --batch-size 8"
+    decoder = start(
+        "fairseq-generate", *common, *search.split(), "--path", folder / "checkpoint_last.pt"
+    )
+    tee = subprocess.Popen(["tee", folder / "log"], stdin=decoder.stdout, stdout=subprocess.PIPE)
+    rerank = [Path(sys.executable).with_name("fairseq-ext"), "rerank", "--nbest", "-"]
+    result = subprocess.run(rerank, stdin=tee.stdout, capture_output=True, text=True, cwd=ROOT)
+    assert finish(decoder) and tee.wait() == result.returncode == 0, result.stderr
+    (folder / "reranked").write_text(result.stdout)
+    return folder
+
+
+def test_fairseq_generate_pipes_into_rerank(decoded):
+    rows = [line.split("\t") for line in (decoded / "log").read_text().splitlines()]
+    hypotheses = [(int(row[0][2:]), row[2]) for row in rows if row[0].startswith("D-")]
+    first_of_each = dict(reversed(hypotheses))
+    assert len(hypotheses) == 60 and hypotheses != sorted(hypotheses, key=lambda h: h[0])
+    assert (decoded / "reranked").read_text().splitlines() == [first_of_each[i] for i in range(12)]
+
+
+def test_forward_scores_equal_the_decoders_own(decoded, cli):
+    feature = f"--feature forward={decoded}/checkpoint_last.pt"
+    scored = cli(f"score --nbest {decoded}/log {feature} --device cpu").stdout
+    hypotheses = [h for line in scored.splitlines() for h in json.loads(line)["hypotheses"]]
+    usable = [h for h in hypotheses if len(h["text"].split()) + 1 == h["features"]["tokens"]]
+    assert len(usable) > 20  # The rest hold <s>, which is not printed.
+    for h in usable:
+        total = h["score"] * h["features"]["tokens"]
+        assert math.isclose(h["features"]["forward"], total, abs_tol=1e-3)
+
+
+def test_loading_a_model_leaves_the_programs_logging_alone(decoded):
+    program = f"""
+import logging, fairseq_ext
+fairseq_ext.Reranker(features=["forward={decoded}/checkpoint_last.pt"])
+print(logging.root.level == logging.WARNING, logging.root.handlers)
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("True []\n", "")
+
+
+def load(kind, path):
+    return load_feature(FeatureSpec(kind, str(path)), ScoringOptions(device="cpu"))
+
+
+def test_channel_is_forward_the_other_way_round(decoded):
+    nbest = next(read_lists(decoded / "log"))
+    swapped = [NBestList(0, [Hypothesis(nbest.source)], text) for text in nbest.texts]
+    expected = [
+        scores[0] for scores in load("forward", decoded / "checkpoint_last.pt").score(swapped)
+    ]
+    assert load("channel", decoded / "checkpoint_last.pt").score([nbest])[0] == pytest.approx(
+        expected
+    )
+
+
+def test_a_subword_model_beside_the_checkpoint_is_applied(decoded, tmp_path, caplog):
+    shutil.copy(decoded / "checkpoint_last.pt", tmp_path)
+    prefix = tmp_path / "sentencepiece.bpe"
+    sentencepiece.SentencePieceTrainer.train(
+        input=decoded / "data/train.xx-yy.xx", model_prefix=prefix, vocab_size=16, minloglevel=2
+    )
+    pieces = sentencepiece.SentencePieceProcessor(f"{prefix}.model").encode("w12 w3", out_type=str)
+    model = load("forward", tmp_path / "checkpoint_last.pt").model
+    assert len(model.encode(["w12 w3"], as_target=True)[0]) == len(pieces) + 1 > 3
+    assert "does not know" in caplog.text
+
+
+def test_a_checkpoint_of_another_task_is_refused(tmp_path):
+    torch.save({"model": {}, "cfg": {"task": {"_name": "masked_lm"}}}, tmp_path / "x.pt")
+    with pytest.raises(InputError, match="checkpoint of the task masked_lm"):
+        Reranker(features=[f"forward={tmp_path}/x.pt"])

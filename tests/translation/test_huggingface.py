@@ -1,0 +1,119 @@
+import random
+
+import pytest
+import torch
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+from fairseq_ext import FeatureSpec, Hypothesis, InputError, NBestList, ScoringOptions
+from fairseq_ext.features.spec import load_feature
+from fairseq_ext.translation import scorer as translation_scorer
+from fairseq_ext.translation.huggingface import HfTranslationModel
+from fairseq_ext.translation.search import Search, generate
+from tests.translation.models import LANGUAGES, save_translation_model
+
+CPU = ScoringOptions(device="cpu")
+LISTS = [
+    NBestList(0, [Hypothesis(text) for text in ("ein haus", "", "ein haus", "das da")], "a house"),
+    NBestList(1, [], "nothing"),
+    NBestList(2, [Hypothesis("katze"), Hypothesis("die alte katze")], "the old cat"),
+]
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    return {name: save_translation_model(tmp_path_factory.mktemp(name), name) for name in LANGUAGES}
+
+
+def stock(folder, languages):
+    codes = dict(zip(("src_lang", "tgt_lang"), languages, strict=True)) if languages[0] else {}
+    tokenizer = AutoTokenizer.from_pretrained(folder, **codes)
+    return AutoModelForSeq2SeqLM.from_pretrained(folder), tokenizer
+
+
+@pytest.mark.parametrize("kind", ["forward", "channel"])
+@pytest.mark.parametrize("family", LANGUAGES)
+def test_scores_equal_the_stock_model_on_each_pair_alone(folders, monkeypatch, family, kind):
+    monkeypatch.setattr(translation_scorer, "_MOST_BATCH_TOKENS", 70)
+    step = 1 if kind == "forward" else -1
+    model, tokenizer = stock(folders[family], LANGUAGES[family][::step])
+    options = dict(zip(("source-lang", "target-lang"), LANGUAGES[family], strict=True))
+    options = {"prompt": "say {text} now"} if family == "t5" else options
+    scorer = load_feature(FeatureSpec(kind, folders[family], options=options), CPU)
+
+    for nbest, scores in zip(LISTS, scorer.score(LISTS), strict=True):
+        expected = []
+        for text in nbest.texts:
+            given, wanted = (nbest.source, text)[::step]
+            given = f"say {given} now" if family == "t5" else given
+            batch = tokenizer(given, text_target=wanted, return_tensors="pt")
+            labels = batch["labels"][0]
+            terms = model(**batch).logits[0].log_softmax(-1)[range(len(labels)), labels]
+            is_code = torch.tensor(["_" in t for t in tokenizer.convert_ids_to_tokens(labels)])
+            expected.append(terms[~is_code].sum().item())
+        assert scores == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("family", ["t5", "mt5", "bart", "m2m_100", "marian", "mbart"])
+def test_a_shared_beginning_is_decoded_once_with_the_same_result(tmp_path, family):
+    name = save_translation_model(tmp_path, "t5", architecture=family)
+    ours = HfTranslationModel(name, torch.device("cpu"), torch.float32, prompt="")
+    stock_model = AutoModelForSeq2SeqLM.from_pretrained(name)
+    draw = random.Random(1)
+    sources = [draw.choice([(5, 6, 1), (7, 8, 9, 10, 1)]) for _ in range(40)]
+    targets = [(*[4] * 12, *draw.choices([5, 6], k=draw.randrange(6)), 1) for _ in sources]
+    assert ours.tree_nodes(targets) and not ours.tree_nodes([(4, 0, 1)])
+
+    decoded = []
+    ours.model.lm_head.register_forward_hook(lambda _, __, out: decoded.append(out[..., 0].numel()))
+    found = translation_scorer.score_pairs(ours, sources, targets)
+    assert sum(decoded) < sum(map(len, targets)) / 3
+    for source, target, score in zip(sources, targets, found, strict=True):
+        loss = stock_model(torch.tensor([source]), labels=torch.tensor([target])).loss
+        assert score == pytest.approx(-loss.item() * len(target), abs=1e-3)
+
+
+@pytest.mark.parametrize("family", LANGUAGES)
+def test_beam_search_gives_the_stock_models_hypotheses(folders, family):
+    model, tokenizer = stock(folders[family], LANGUAGES[family])
+    start = "decoder_start_token_id" if family == "mbart" else "forced_bos_token_id"
+    code = {} if family == "t5" else {start: tokenizer.convert_tokens_to_ids(LANGUAGES[family][1])}
+    ours = HfTranslationModel(
+        folders[family], torch.device("cpu"), torch.float32, languages=LANGUAGES[family]
+    )
+    sources = ["a house", "the old cat"]
+    lists, _ = generate(ours, ours.encode(sources, as_target=False), Search(3, max_length=8), 1)
+    for source, hypotheses in zip(sources, lists, strict=True):
+        inputs = tokenizer(source, return_tensors="pt")
+        rows = model.generate(**inputs, num_beams=3, num_return_sequences=3, max_length=9, **code)
+        texts = tokenizer.batch_decode(rows, skip_special_tokens=True)
+        assert sorted(h.text for h in hypotheses) == sorted(text.strip() for text in texts)
+        assert [h.score for h in hypotheses] == sorted((h.score for h in hypotheses), reverse=True)
+
+
+def test_an_overlong_text_is_cut_and_counted(folders, caplog):
+    options = {"source-lang": "en_XX", "target-lang": "de_DE"}
+    scorer = load_feature(FeatureSpec("forward", folders["mbart"], options=options), CPU)
+    [scores] = scorer.score([NBestList(0, [Hypothesis("a " * 99), Hypothesis("a")], "b " * 99)])
+    assert scores[0] < scores[1] < 0 and "longer than the 64 tokens" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "message"),
+    [
+        ("nllb", {}, "needs languages"),
+        ("nllb", {"source-lang": "eng_Latn", "target-lang": "de"}, "no language 'de'.*deu_Latn"),
+        ("mbart50", {"source-lang": "en_XX", "target-lang": "de"}, "no language 'de'.*de_DE"),
+        ("t5", {"target-lang": "de"}, "takes no language codes"),
+        ("t5", {"tokenizer": "moses"}, "takes no tokenizer="),
+    ],
+)
+def test_wrong_options_are_refused(folders, family, options, message):
+    with pytest.raises(InputError, match=message):
+        load_feature(FeatureSpec("forward", folders[family], options=options), CPU)
+
+
+def test_a_model_of_another_kind_is_refused(folders, encoder_folder):
+    with pytest.raises(InputError, match="not an encoder-decoder"):
+        load_feature(FeatureSpec("forward", str(encoder_folder)), CPU)
+    with pytest.raises(InputError, match="not a sentence encoder"):
+        load_feature(FeatureSpec("similarity", folders["t5"]), CPU)
