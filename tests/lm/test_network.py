@@ -137,7 +137,7 @@ def test_rotary_frequencies_keep_float32(lines_folder, lm_folder):
         ("llama", "--lora-rank -1", "--lora-rank is -1"),
         ("llama", "--isolate-documents", "Add --pack"),
         ("llama", "--best-checkpoint-metric accuracy", "Add --maximize"),
-        ("llama", "--criterion mlm_nsp", "Use --criterion causal_lm"),
+        ("llama", "--criterion kl_divergence_reranking", "Use --criterion causal_lm"),
         ("llama", "--criterion attention_distillation", "Use --arch linearized_lm"),
     ],
 )
