@@ -21,7 +21,7 @@ _PENALTY = 1e-3
 _STANDARD_ERRORS = 2.0
 _RESAMPLES = 32
 _MAX_STEPS = 60
-_TOLERANCE = 1e-4
+_LEAST_SLOPE, _LEAST_RELATIVE_GAIN = 1e-4, 1e-6
 
 
 @dataclass
@@ -166,5 +166,5 @@ def _maximise(objective: Objective, start: np.ndarray) -> np.ndarray:
 
     if not len(start):
         return start
-    options = {"maxiter": _MAX_STEPS, "gtol": _TOLERANCE, "hess_inv0": 10 * np.eye(len(start))}
-    return minimize(negated, start, jac=True, method="BFGS", options=options).x
+    options = {"maxiter": _MAX_STEPS, "gtol": _LEAST_SLOPE, "ftol": _LEAST_RELATIVE_GAIN}
+    return minimize(negated, start, jac=True, method="L-BFGS-B", options=options).x
