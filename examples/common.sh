@@ -48,20 +48,6 @@ logged_training() {
 
 tokenizer=(--metric-tokenize "${METRIC_TOKENIZE:-13a}")
 
-# reranker NAME FLAG...
-reranker() {
-  echo "== Training the $1 reranker (log: $out/$1.log)"
-  train "$1" "$data" --task nbest_reranking "${tokenizer[@]}" \
-    --criterion kl_divergence_reranking --target-dist-norm minmax \
-    --best-checkpoint-metric bleu --maximize-best-checkpoint-metric "${@:2}"
-}
-
-# ngram_reranker FLAG...
-ngram_reranker() {
-  reranker ngram --arch ngram_reranker --temperature 0.25 --lr 0.001 --batch-size 64 --max-epoch 5 \
-    --log-interval 1000000 "$@"
-}
-
 # rerank_test NAME FLAG...: tune on the valid split of DATA with those flags, and report on its test
 # split. Writes OUT/NAME.json and OUT/NAME.out.
 rerank_test() {

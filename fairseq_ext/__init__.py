@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fairseq_ext.nbest import read_lists as read_lists
     from fairseq_ext.nn.encoder.fused import fuse_encoder as fuse_encoder
     from fairseq_ext.nn.encoder.fused import unfuse_encoder as unfuse_encoder
+    from fairseq_ext.recipes.fitting import fit as fit
     from fairseq_ext.rerank.evaluation import Evaluation as Evaluation
     from fairseq_ext.rerank.scorer import ScoringOptions as ScoringOptions
     from fairseq_ext.translation.generation import generate_lists as generate_lists
@@ -33,6 +34,7 @@ _MODULES = {
     "lm.stored": "load_causal_lm",
     "nbest": "Hypothesis NBestList read_lists",
     "nn.encoder.fused": "fuse_encoder unfuse_encoder",
+    "recipes.fitting": "fit",
     "rerank.evaluation": "Evaluation",
     "rerank.scorer": "ScoringOptions",
     "translation.generation": "generate_lists",

@@ -16,6 +16,7 @@ from fairseq_ext.nbest.text import MAX_LINE_CHARACTERS, read_lines
 
 FORMAT = "fairseq-ext weights"
 VERSION = 1
+FILE_NAME = "weights.json"
 
 
 @dataclass
@@ -59,7 +60,9 @@ class Weights:
 
     @classmethod
     def load(cls, path: StrPath) -> "Weights":
-        remedy = "Give a file that `fairseq-ext tune` wrote"
+        """From a file, or from the folder that `fit` wrote."""
+        remedy = "Give a file that `fairseq-ext tune` wrote, or a folder that `fit` wrote"
+        path = Path(path, FILE_NAME) if Path(path).is_dir() else path
         try:
             record = json.loads("\n".join(read_lines(path, limit=MAX_LINE_CHARACTERS)))
         except json.JSONDecodeError as error:

@@ -20,6 +20,7 @@ from tests.support import (
     write_documents,
     write_split,
 )
+from tests.translation.models import save_word_translator
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,12 @@ def documents(folder):
 def lines(folder):
     write_text(folder / "data", train=23, valid=19)
     save_tiny_lm(folder / "model", hidden_size=16)
+
+
+def lists_and_translator(folder):
+    write_split(folder / "data", "train", random_lists(23, seed=1))
+    write_split(folder / "data", "valid", random_lists(19, seed=2))
+    save_word_translator(folder / "model")
 
 
 def lists_and_teacher(folder):
@@ -156,6 +163,19 @@ RECIPES = [
         config="student_reranker",
         overrides="model.hf_model=data/teacher model.keep_layers='0'",
         feature="reranker",
+    ),
+    Recipe(
+        "translator",
+        lists_and_translator,
+        "nbest_reranking",
+        "--arch translation_reranker --hf-model model --prompt w0: --dropout 0 "
+        f"--criterion kl_divergence_reranking {KL} --score-scale 2 --reference-weight 0.5",
+        batch_size=8,
+        lr=0.15,
+        config="translation_reranker",
+        overrides="model.hf_model=model",
+        feature="reranker",
+        runs_on_meta=False,
     ),
 ]
 # Someone may have removed a family and its row.

@@ -3,17 +3,16 @@
 import argparse
 import logging
 from collections.abc import Iterable
-from itertools import islice
 
 from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.features import FEATURES
 from fairseq_ext.features.spec import USAGES, FeatureSpec, parse_feature
 from fairseq_ext.nbest import FORMATS
 from fairseq_ext.nbest.reading import NBestFile, Shard
+from fairseq_ext.rerank.inspection import warn_of_unsplit_references
 from fairseq_ext.rerank.metrics import METRICS
 from fairseq_ext.rerank.metrics.from_file import with_target_scores
 from fairseq_ext.rerank.scorer import PRECISIONS, Lists, ScoringOptions
-from fairseq_ext.rerank.words import split_words
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +46,10 @@ def add_input(parser: argparse.ArgumentParser, *, references: bool = True) -> No
             metavar="FILE",
             help="reference translations; several files are several references",
         )
+    add_reading(group)
+
+
+def add_reading(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
         "--format",
         choices=FORMATS,
@@ -88,7 +91,7 @@ def open_lists(args: argparse.Namespace, *, allow_gaps: bool = False) -> NBestFi
             "line for line as `fairseq-ext convert --to plain` writes the hypotheses."
         )
     if "metric" in args and args.metric in (None, "bleu", "bleu+chrf") and not args.metric_tokenize:
-        _warn_of_unsplit_references(lists)
+        warn_of_unsplit_references(lists)
     return lists
 
 
@@ -107,15 +110,6 @@ def open_shard(args: argparse.Namespace, *, allow_gaps: bool = False) -> Lists:
         return open_lists(args, allow_gaps=allow_gaps)
     check_range("--shard-id", args.shard_id, 0, args.num_shards - 1)
     return Shard(open_lists(args, allow_gaps=allow_gaps), args.shard_id, args.num_shards)
-
-
-def _warn_of_unsplit_references(lists: NBestFile) -> None:
-    text = " ".join(reference for nbest in islice(lists, 20) for reference in nbest.references)
-    if len(split_words(text)) > 3 * len(text.split()):
-        logger.warning(
-            "The references have few spaces between their words, so BLEU and TER will mean "
-            "little. Give --metric-tokenize zh, ja-mecab or char."
-        )
 
 
 def add_tokenizer(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:

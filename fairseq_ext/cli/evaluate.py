@@ -57,12 +57,17 @@ def run(args: argparse.Namespace) -> None:
 
         with output(args.html) as file:
             file.write(render_report(result, translations.name, lists.name))
-    examples = _evenly_spaced(result.changes, args.examples)
     if args.json:
+        examples = _evenly_spaced(result.changes, args.examples)
         extra = {"examples": [asdict(change) for change in examples]} if args.examples else {}
         print(json.dumps(result.to_dict() | extra, indent=2, ensure_ascii=False))
     else:
-        print("\n\n".join([*(_example(change, result) for change in examples), _summary(result)]))
+        print(describe(result, args.examples))
+
+
+def describe(result: Evaluation, examples: int) -> str:
+    shown = [_example(change, result) for change in _evenly_spaced(result.changes, examples)]
+    return "\n\n".join([*shown, _summary(result)])
 
 
 def _evenly_spaced(changes: list[Change], count: int) -> list[Change]:

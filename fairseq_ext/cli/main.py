@@ -15,6 +15,7 @@ from fairseq_ext.errors import InputError
 # Each is a module here with `add_arguments(parser)` and `run(args)`, imported only when chosen.
 COMMANDS = {
     "inspect": "show what an n-best file holds, and how much reranking could gain",
+    "fit": "train rerankers, tune their weights and judge the result, from one folder",
     "tune": "find weights for the decoder's score and other features",
     "rerank": "write the best hypothesis of each list",
     "evaluate": "compare translations with the decoder's and the oracle's picks",

@@ -17,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "the one feature to pick by, or with --weights a new file or model for one of theirs",
     )
     parser.add_argument(
-        "--weights", metavar="FILE", help="from `tune` (default: the decoder's best by score)"
+        "--weights",
+        metavar="PATH",
+        help="from `tune`, or the folder from `fit` (default: the decoder's best by score)",
     )
     parser.add_argument("--output", metavar="FILE", help="(default: stdout)")
     arguments.add_reuse_scores(parser)

@@ -52,13 +52,15 @@ def is_stream(path: str) -> bool:
     return is_special or path == "-" or path.startswith(("/dev/std", "/dev/fd/"))
 
 
-def progress(items: Iterable[Any], description: str, total: int) -> Iterable[Any]:
+def progress(
+    items: Iterable[Any], description: str, total: int, unit: str = "lists"
+) -> Iterable[Any]:
     if not sys.stderr.isatty():
         return items
     from tqdm import tqdm
 
     # Lists come in bursts, so only the overall rate gives a steady estimate.
-    return tqdm(items, description, total, leave=False, unit=" lists", smoothing=0, miniters=1)
+    return tqdm(items, description, total, leave=False, unit=f" {unit}", smoothing=0, miniters=1)
 
 
 def table(rows: Sequence[Sequence[str]], align: Literal["left", "right"] = "right") -> str:

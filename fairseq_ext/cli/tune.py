@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
         logger.warning(warning)
 
 
-def _summary(weights: Weights) -> str:
+def score_table(weights: Weights) -> str:
     record = weights.tuning
     metric, decoder = record["metric"], record["decoder"]
 
@@ -73,12 +73,19 @@ def _summary(weights: Weights) -> str:
     scores.append(row("tuned", record["tuned"]))
     if record["cross_validated"] is not None:
         scores.append(row("cross-validated", record["cross_validated"]))
+    return table(scores)
+
+
+def _summary(weights: Weights) -> str:
+    record = weights.tuning
+    metric = record["metric"]
+    label = get_metric(metric).label
     columns = [["column", "weight", f"adds ({label}, held out)" if record["adds"] else ""]]
     for name, weight in weights.columns.items():
         adds = format_score(record["adds"][name], metric, "+") if record["adds"] else ""
         columns.append([printable(name), f"{weight:.4g}" if weight else "unused", adds])
     effects = ", ".join(_effect(name, **pair) for name, pair in record["side_effects"].items())
-    return f"{table(scores)}\n\n{table(columns)}\n\nSide effects: {effects}."
+    return f"{score_table(weights)}\n\n{table(columns)}\n\nSide effects: {effects}."
 
 
 def _effect(name: str, decoder: float, tuned: float) -> str:

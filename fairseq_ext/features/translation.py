@@ -1,11 +1,14 @@
 """The features `forward` and `channel`."""
 
+import logging
 from functools import partial
 from pathlib import Path
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.base import Feature, Options
 from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
+
+logger = logging.getLogger(__name__)
 
 
 def _load(name: str, options: Options, scoring: ScoringOptions, *, reverse: bool) -> Scorer:
@@ -25,6 +28,7 @@ def _load(name: str, options: Options, scoring: ScoringOptions, *, reverse: bool
         checkpoint = FairseqTranslationModel(name, scoring, tokenizer=options.get("tokenizer"))
         return TranslationScorer(checkpoint, reverse=reverse)
 
+    from fairseq_ext.nn.lower_precision import lower_precision
     from fairseq_ext.nn.precision import device_and_dtype
     from fairseq_ext.translation.huggingface import HfTranslationModel
 
@@ -33,7 +37,10 @@ def _load(name: str, options: Options, scoring: ScoringOptions, *, reverse: bool
     model = HfTranslationModel(
         name, *device_and_dtype(scoring), prompt=options.get("prompt"), languages=languages
     )
-    return TranslationScorer(model, reverse=reverse)
+    scorer = TranslationScorer(model, reverse=reverse)
+    precision = lower_precision(model.network.scoring_layers(), scoring.precision, scorer.score)
+    logger.info("%s: scoring in %s on %s", name, precision, model.device)
+    return scorer
 
 
 _OPTIONS = {

@@ -36,7 +36,7 @@ def add_lora(model: PreTrainedModel, settings: LoraSettings) -> Any:
                 f"Choose --lora-targets from {', '.join(known)}, or give all-linear",
             )
     config = peft.LoraConfig(
-        task_type="CAUSAL_LM",
+        task_type="SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM",
         r=settings.rank,
         lora_alpha=settings.alpha,  # type: ignore[arg-type]  # It need not be whole.
         lora_dropout=settings.dropout,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Optional
 import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.models import register_model
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from fairseq_ext.errors import InputError, check_range
@@ -19,20 +19,25 @@ from fairseq_ext.training.model import NetworkModel, set_dropout
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
+    from fairseq_ext.lm.lora import LoraSettings
     from fairseq_ext.lm.network import CausalLM
 
 SMALL_BATCH_TOKENS = 1024  # Up to here, activations take less room than the weights.
 
 
 @dataclass
-class HfCausalLmConfig(FairseqDataclass):
-    hf_model: Optional[str] = flag(None, "a causal LM: a hub name, a folder or a checkpoint")
+class LoraConfig(FairseqDataclass):
     lora_rank: int = flag(0, "train low-rank adapters only; 0 trains every weight")
     lora_alpha: float = flag(16.0, "adapters are scaled by this / rank")
     lora_dropout: float = flag(0.0, "dropout before each adapter")
     lora_targets: Optional[str] = flag(
         None, "layers such as q_proj,v_proj, or all-linear (default: attention's)"
     )
+
+
+@dataclass
+class HfCausalLmConfig(LoraConfig):
+    hf_model: Optional[str] = flag(None, "a causal LM: a hub name, a folder or a checkpoint")
     gradient_checkpointing: bool = flag(False, "compute each layer twice, to save memory")
     keep_activations: bool = flag(False, "with LoRA, compute no MLP twice: faster, in more memory")
     explicit_mask: bool = flag(False, "pass a lower-triangular mask in place of the model's own")
@@ -43,12 +48,10 @@ class HfCausalLmConfig(FairseqDataclass):
 class HfCausalLmModel(NetworkModel):
     @classmethod
     def build_network(cls, cfg: HfCausalLmConfig, stored: Description | None) -> "CausalLM":
-        from fairseq_ext.lm.lora import LoraSettings
         from fairseq_ext.lm.stored import empty_network, open_lm
         from fairseq_ext.nn.onednn_layers import use_onednn
 
-        check_range("--lora-rank", cfg.lora_rank, 0)
-        check_range("--lora-dropout", cfg.lora_dropout, 0, 1)
+        lora = lora_settings(cfg)
         if stored is not None:
             network = empty_network(stored)
             if not stored["settings"]["lora"]:  # Its weights are no longer those of its base.
@@ -61,12 +64,10 @@ class HfCausalLmModel(NetworkModel):
         cls.change_attention(network, cfg, stored)
         network.explicit_mask = cfg.explicit_mask
         set_dropout(network, cfg.dropout)
-        if cfg.lora_rank:
-            network.add_lora(
-                LoraSettings(cfg.lora_rank, cfg.lora_alpha, cfg.lora_dropout, cfg.lora_targets)
-            )
+        if lora:
+            network.add_lora(lora)
         if cfg.gradient_checkpointing:
-            _recompute_layers(network.model)
+            recompute_layers(network.model)
         elif cfg.lora_rank and not cfg.keep_activations:
             _recompute_mlps(network.model)
         use_onednn(network)
@@ -80,15 +81,28 @@ class HfCausalLmModel(NetworkModel):
             raise InputError("is linearized", "Use --arch linearized_lm", path=cfg.hf_model)
 
     def upgrade_state_dict(self, state_dict: dict[str, Tensor]) -> None:
-        """So that --finetune-from-model can add adapters."""
-        from fairseq_ext.lm.lora import with_new_adapters
-
-        upgraded = dict(with_new_adapters(state_dict, self))
-        state_dict.clear()
-        state_dict.update(upgraded)
+        add_new_adapters(state_dict, self)
 
 
-def _recompute_layers(model: "PreTrainedModel") -> None:
+def lora_settings(cfg: LoraConfig) -> "LoraSettings | None":
+    from fairseq_ext.lm.lora import LoraSettings
+
+    check_range("--lora-rank", cfg.lora_rank, 0)
+    check_range("--lora-dropout", cfg.lora_dropout, 0, 1)
+    settings = LoraSettings(cfg.lora_rank, cfg.lora_alpha, cfg.lora_dropout, cfg.lora_targets)
+    return settings if cfg.lora_rank else None
+
+
+def add_new_adapters(state_dict: dict[str, Tensor], model: nn.Module) -> None:
+    """So that --finetune-from-model can add adapters."""
+    from fairseq_ext.lm.lora import with_new_adapters
+
+    upgraded = dict(with_new_adapters(state_dict, model))
+    state_dict.clear()
+    state_dict.update(upgraded)
+
+
+def recompute_layers(model: "PreTrainedModel") -> None:
     """The backward pass computes them again, instead of keeping their activations."""
     if not model.supports_gradient_checkpointing:
         raise InputError(

@@ -1,7 +1,8 @@
 """Any causal model from transformers, run so that the logits of a batch never exist at once."""
 
 import logging
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,14 @@ from fairseq_ext.lm.linearized.conversion import LinearSettings, linearize
 from fairseq_ext.lm.lora import LoraSettings, add_lora
 from fairseq_ext.lm.tokenizer import LmTokenizer
 from fairseq_ext.nn.cross_entropy import cross_entropy
+from fairseq_ext.nn.trees.log_probabilities import (
+    TREE_NODES,
+    Text,
+    TextTree,
+    in_padded_batches,
+    sum_paths,
+    tree_rows,
+)
 from fairseq_ext.nn.trees.probing import agree, probe_tokens, probing, takes_trees
 from fairseq_ext.nn.trees.rows import IGNORED, Rows, additive_mask
 from fairseq_ext.storage.checkpoint import Description
@@ -24,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 # How many tokens have logits at a time. Fewer would spend their time on reading the weights.
 _CPU_CHUNK, _GPU_CHUNK = 256, 1024
+_CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 1024, 16_384
 _GRADIENT_SCALE = 128  # Keeps small probabilities from vanishing in fp16.
 
 
@@ -138,6 +148,23 @@ class CausalLM(nn.Module):
     @property
     def chunk_tokens(self) -> int:
         return _CPU_CHUNK if self.model.device.type == "cpu" else _GPU_CHUNK
+
+    @property
+    def batch_tokens(self) -> int:
+        return _CPU_BATCH_TOKENS if self.model.device.type == "cpu" else _GPU_BATCH_TOKENS
+
+    def tree_nodes(self, texts: Sequence[Text]) -> int:
+        lengths = [len(ids) - 1 for ids, _ in texts]
+        nodes = max(TREE_NODES, 4 * statistics.median_low(lengths))  # For long prompts.
+        return nodes if self.takes_masks(max(lengths)) else 0
+
+    def log_probabilities(self, trees: Sequence[TextTree]) -> Tensor:
+        def run(batch: list[TextTree]) -> Tensor:
+            states = self.states(tree_rows(batch).to(self.model.device))
+            return sum_paths(states, batch, self.logits, self.chunk_tokens)
+
+        as_trees = self.takes_masks(max(max(item.tree.depths) for item in trees) + 1)
+        return in_padded_batches(run, trees, self.batch_tokens, as_trees=as_trees)
 
     def takes_masks(self, length: int) -> bool:
         """Whether our mask can replace the model's own, for sequences of up to `length` tokens."""

@@ -1,6 +1,7 @@
 """Causal models from hub names, folders and checkpoints, and back into folders."""
 
 import json
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
@@ -17,6 +18,7 @@ from fairseq_ext.lm.lora import LoraSettings
 from fairseq_ext.lm.network import CausalLM
 from fairseq_ext.lm.scorer import LmScorer
 from fairseq_ext.lm.tokenizer import LmTokenizer
+from fairseq_ext.nn.lower_precision import lower_precision
 from fairseq_ext.nn.onednn_layers import use_onednn
 from fairseq_ext.nn.precision import device_and_dtype
 from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
@@ -24,6 +26,8 @@ from fairseq_ext.storage import pretrained
 from fairseq_ext.storage.checkpoint import Description, describe, load_weights, network_weights
 from fairseq_ext.storage.export import read_description, reading_export, writing_export
 from fairseq_ext.storage.stored_model import StoredModel, open_model
+
+logger = logging.getLogger(__name__)
 
 # Not a name that transformers looks for: it would run these weights with softmax attention.
 LINEARIZED_FILE = "linearized.safetensors"
@@ -40,7 +44,7 @@ class StoredLm(StoredModel):
         elif Path(self.name, _ADAPTER_FILE).exists():
             network = _from_adapter(self.name)
         else:
-            network = _from_pretrained(self.name, dtype)
+            network = load_stock_lm(self.name, dtype)
         return network.to(dtype).eval()
 
     def scorer(self, scoring: ScoringOptions) -> Scorer:
@@ -48,7 +52,10 @@ class StoredLm(StoredModel):
         network = self.load(dtype).to(device)
         use_onednn(network)
         # A shell makes it hard to type a line break.
-        return LmScorer(network, self.options.get("prompt", "").replace("\\n", "\n"))
+        scorer = LmScorer(network, self.options.get("prompt", "").replace("\\n", "\n"))
+        precision = lower_precision(network.model, scoring.precision, scorer.score)
+        logger.info("%s: scoring in %s on %s", self.name, precision, device)
+        return scorer
 
     def export(self, folder: StrPath) -> None:
         network = self.load()
@@ -108,7 +115,7 @@ def empty_network(description: Description) -> CausalLM:
     return CausalLM(model, files, settings["start"], settings["end"], settings["base"])
 
 
-def _from_pretrained(name: str, dtype: torch.dtype) -> CausalLM:
+def load_stock_lm(name: str, dtype: torch.dtype) -> CausalLM:
     config = pretrained.load_config(name)
     is_encoder = config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
     if config.is_encoder_decoder or (is_encoder and not getattr(config, "is_decoder", False)):
@@ -136,7 +143,7 @@ def _from_adapter(folder: str) -> CausalLM:
 
     with pretrained.loading(folder, "adapter"):
         base = peft.PeftConfig.from_pretrained(folder).base_model_name_or_path
-    network = _from_pretrained(str(base), torch.float32)
+    network = load_stock_lm(str(base), torch.float32)
     with pretrained.loading(folder, "adapter"):
         network.model = peft.PeftModel.from_pretrained(network.model, folder).merge_and_unload()
     network.base = None

@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nn.plain_tokenizer import plain_tokenizer
+from fairseq_ext.nn.trees.log_probabilities import Text
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -53,3 +54,19 @@ class LmTokenizer:
             (each.ids, sum(end <= len(prompt) for _, end in each.offsets) if prompt else 0)
             for (prompt, _), each in zip(pairs, encodings, strict=True)
         ]
+
+    def texts(
+        self, pairs: Sequence[tuple[str, str]], limit: int | None
+    ) -> tuple[list[Text], list[bool]]:
+        """Each pair as the model scores it, and whether it had to be cut to `limit` tokens.
+
+        Then the prompt keeps its last tokens and the completion its first.
+        """
+        texts, truncated = [], []
+        for ids, given in self.encode(pairs):
+            truncated.append(bool(limit and len(ids) >= limit))
+            if limit and truncated[-1]:
+                cut = max(0, given - limit // 2)
+                ids, given = ids[cut : cut + limit - 1], given - cut
+            texts.append(((self.start, *ids, self.end), 1 + given))
+        return texts, truncated

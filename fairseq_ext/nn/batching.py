@@ -100,9 +100,14 @@ def padded_with_mask(
     return (ids.flip(1), is_token.flip(1)) if left else (ids, is_token)
 
 
-def truncate(rows: Sequence[Sequence[int]], limit: int, name: str, *, keep: int = 1) -> list[Ids]:
-    """Cut long rows before their last `keep` ids, which end the sentence."""
-    if count := sum(len(row) > limit for row in rows):
+def truncate(
+    rows: Sequence[Sequence[int]], limit: int, name: str | None, *, keep: int = 1
+) -> list[Ids]:
+    """Cut long rows before their last `keep` ids, which end the sentence.
+
+    With the model's `name`, a warning counts them.
+    """
+    if name and (count := sum(len(row) > limit for row in rows)):
         logger.warning(f"{count:,} texts are longer than the {limit:,} tokens that {name} reads.")
     return [
         (*row[: limit - keep], *row[len(row) - keep :]) if len(row) > limit else tuple(row)

@@ -127,13 +127,14 @@ def take(rows: Tensor, index: Tensor | None) -> Tensor:
     return rows if index is None else rows.index_select(0, index)
 
 
-def round_up_rows(rows: Tensor) -> Tensor:
+def round_up_rows(rows: Tensor, *, always: bool = False) -> Tensor:
     """With a few rows of zeros more, where a new shape is dear.
 
     On a CPU, oneDNN compiles a product for each shape that it meets and keeps it. That takes
     milliseconds, and over an epoch gigabytes. It does the 16-bit products, and on some CPUs all.
+    `always` is for float32 rows that will be multiplied in another precision.
     """
-    uses_onednn = rows.is_cpu and (rows.element_size() == 2 or onednn_is_faster())
+    uses_onednn = rows.is_cpu and (always or rows.element_size() == 2 or onednn_is_faster())
     if not uses_onednn or len(rows) < 256:
         return rows
     return F.pad(rows, (0, 0, 0, _round_up(len(rows), ROW_MULTIPLE) - len(rows)))

@@ -20,10 +20,15 @@ def scoring_device(options: ScoringOptions) -> torch.device:
 
 
 def device_and_dtype(options: ScoringOptions) -> tuple[torch.device, torch.dtype]:
-    """For a pretrained model. `auto` is fp32: nothing here can tell what less would cost it."""
-    if options.precision == "int8":
-        logger.warning("int8 is for rerankers; other models run in fp32.")
+    """How to load a pretrained model. For `auto` and `int8` that is in float32."""
     return scoring_device(options), DTYPES.get(options.precision, torch.float32)
+
+
+def float_device_and_dtype(options: ScoringOptions) -> tuple[torch.device, torch.dtype]:
+    """For a model that has no int8 path."""
+    if options.precision == "int8":
+        logger.warning("This model has no int8 path, and runs in fp32.")
+    return device_and_dtype(options)
 
 
 def resolve_device(name: str) -> torch.device:
@@ -37,6 +42,11 @@ def resolve_device(name: str) -> torch.device:
             f"the device {name} is not available", "Use --device cpu, or cuda:N for a GPU"
         ) from None
     return device
+
+
+def check_int8(precision: str, native: list[str]) -> None:
+    if precision == "int8" and precision not in native:
+        raise InputError("int8 runs only on a CPU with AVX-512 VNNI", "Use --precision auto")
 
 
 def fast_precisions(device: torch.device) -> list[str]:

@@ -1,8 +1,10 @@
 """What is in a set of lists, how much a reranker could gain, and whether the files line up."""
 
+import logging
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -11,6 +13,8 @@ from fairseq_ext.rerank.metrics.base import Metric
 from fairseq_ext.rerank.metrics.from_file import TARGET_COLUMN
 from fairseq_ext.rerank.oracle import OracleCurve
 from fairseq_ext.rerank.words import split_words
+
+logger = logging.getLogger(__name__)
 
 _MAX_SHIFT = 3
 _SHIFTS = range(-_MAX_SHIFT, _MAX_SHIFT + 1)
@@ -78,6 +82,15 @@ def count_and_compare(lists: Iterable[NBestList], metric: Metric | None) -> Insp
             name = f"Reference file {number} looks" if len(checks) > 1 else "The references look"
             result.misalignment.append(f"{name} misaligned: {problem}.")
     return result
+
+
+def warn_of_unsplit_references(lists: Iterable[NBestList]) -> None:
+    text = " ".join(reference for nbest in islice(lists, 20) for reference in nbest.references)
+    if len(split_words(text)) > 3 * len(text.split()):
+        logger.warning(
+            "The references have few spaces between their words, so BLEU and TER will mean "
+            "little. Give --metric-tokenize zh, ja-mecab or char."
+        )
 
 
 class _AlignmentCheck:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from fairseq.criterions import register_criterion
 from fairseq.dataclass import ChoiceEnum, FairseqDataclass
 from fairseq.logging import metrics
@@ -26,6 +27,11 @@ class KLRerankingConfig(FairseqDataclass):
     forward_batch_size: int = flag(
         32, "the most hypotheses in one tree, or in one encoder pass over pairs"
     )
+    score_scale: float = flag(1.0, "the model's scores are multiplied by this before the softmax")
+    kl_weight: float = flag(1.0, "of the KL loss; with 0, only the references are read")
+    reference_weight: float = flag(
+        0.0, "of a translation model's cross-entropy for each token of the reference"
+    )
 
 
 @register_criterion("kl_divergence_reranking", dataclass=KLRerankingConfig)
@@ -36,26 +42,53 @@ class KLRerankingCriterion(SummingCriterion):
             raise InputError(f"--temperature is {cfg.temperature}", "Give a number above 0")
         check_range("--forward-batch-size", cfg.forward_batch_size, 1)
         self.minmax = str(cfg.target_dist_norm) == "minmax"
-        self.temperature = cfg.temperature
+        self.temperature, self.score_scale = cfg.temperature, cfg.score_scale
+        self.kl_weight, self.reference_weight = cfg.kl_weight, cfg.reference_weight
+        for name in ("score_scale", "kl_weight", "reference_weight"):
+            check_range(f"--{name}".replace("_", "-"), getattr(cfg, name), 0)
+        if not (self.kl_weight * self.score_scale or self.reference_weight):
+            raise InputError(
+                "the loss has no term left in it", "Give --kl-weight or --reference-weight above 0"
+            )
+        if self.reference_weight and not task.model.network.layout.gives_log_probabilities:
+            raise InputError(
+                "--reference-weight needs a model that gives probabilities",
+                "Use --arch translation_reranker, or leave it out",
+            )
 
     def forward(
         self, model: nn.Module, sample: Sample, reduce: bool = True
     ) -> tuple[Tensor, int, Log]:
         scores, sizes = model(**sample["net_input"]), sample["sizes"]
-        loss = kl_reranking_loss(
-            scores, sample["quality"], sizes, minmax=self.minmax, temperature=self.temperature
-        )
+        terms = {}
+        if self.reference_weight:  # Then each list ends with its reference.
+            rows = scores.split([size + 1 for size in sizes])
+            scores = torch.cat([row[:-1] for row in rows])
+            terms["reference_loss"] = -torch.stack([row[-1] for row in rows]).sum()
+        if self.kl_weight:
+            terms["kl_loss"] = kl_reranking_loss(
+                self.score_scale * scores,
+                sample["quality"],
+                sizes,
+                minmax=self.minmax,
+                temperature=self.temperature,
+            )
+        weights = {"reference_loss": self.reference_weight, "kl_loss": self.kl_weight}
+        loss = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
         log = {
             "loss": loss.detach(),
             "ntokens": sample["ntokens"],
             "nsentences": len(sizes),
             "sample_size": len(sizes),
         }
-        if not model.training:
+        if len(terms) > 1:
+            log |= {name: term.detach() for name, term in terms.items()}
+        if not model.training and self.kl_weight:
             log |= self.task.validation_counts(scores, sample)
         return loss, len(sizes), log
 
     @classmethod
     def reduce_metrics(cls, logs: list[Log]) -> None:
-        loss, lists = total(logs, "loss"), total(logs, "sample_size")
-        metrics.log_scalar("loss", loss / (lists or 1) / math.log(2), lists, round=4)
+        lists = total(logs, "sample_size")
+        for key in filter(logs[0].__contains__, ("loss", "kl_loss", "reference_loss")):
+            metrics.log_scalar(key, total(logs, key) / (lists or 1) / math.log(2), lists, round=4)

@@ -69,12 +69,18 @@ class ListDataset(SizedDataset):
 class NBestDataset(ListDataset):
     tokens: Columns
     labels: Columns | None
+    adds_reference: bool = False
 
     def __post_init__(self) -> None:
         self.sizes = self.tokens["counts"]
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    def collater(self, samples: list[UnlabelledList]) -> Sample:
+        """`sizes` counts the hypotheses, without a reference that follows them."""
+        batch = super().collater(samples)
+        return batch and batch | {"sizes": [size - self.adds_reference for size in batch["sizes"]]}
 
     def __getitem__(self, index: int) -> UnlabelledList:
         first, last = self.tokens["list_offsets"][index : index + 2]
@@ -109,7 +115,7 @@ def label_split(split: NBestSplit, metric: Metric, cache_dir: str | None) -> Col
 def tokenize_split(split: NBestSplit, layout: ListLayout, cache_dir: str | None) -> Columns:
     def build() -> Iterator[Chunk]:
         for lists in split.chunks("tokenizing", needs_source=layout.needs_source):
-            items = layout.tokenize(lists)
+            items = layout.tokenize([split.as_read_by_the_model(nbest) for nbest in lists])
             texts = [text for item in items for text in (item.source, *item.hypotheses)]
             yield {
                 "ids": np.fromiter(chain.from_iterable(texts), dtype=np.int32),
@@ -119,10 +125,19 @@ def tokenize_split(split: NBestSplit, layout: ListLayout, cache_dir: str | None)
                 "truncated": np.array([sum(item.truncated for item in items)]),
             }
 
-    columns = cached_columns(cache_dir, ("tokens", *split.key, layout.fingerprint), build)
+    texts = ("reference", split.reads_hypotheses) if split.adds_reference else ()
+    columns = cached_columns(cache_dir, ("tokens", *split.key, layout.fingerprint, *texts), build)
     if truncated := columns["truncated"].sum():
         logger.warning("%s: %d texts are too long and were truncated", split.nbest, truncated)
     return columns
+
+
+def target_ids(tokens: Columns) -> torch.Tensor:
+    """The distinct ids of all texts but the sources, in order."""
+    is_target = np.ones(len(tokens["text_offsets"]) - 1, dtype=bool)
+    is_target[tokens["list_offsets"][:-1]] = False
+    ids = tokens["ids"][is_target.repeat(np.diff(tokens["text_offsets"]))]
+    return torch.from_numpy(np.unique(ids)).long()
 
 
 def _label(metric: Metric, lists: list[NBestList]) -> Chunk:

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.storage.checkpoint import Description
 
@@ -22,6 +23,7 @@ class ListLayout(ABC):
     """Turns lists into a network's input. It holds no weights, so data workers can have it."""
 
     needs_source: bool
+    gives_log_probabilities = False  # Whether a score is the mean log-probability of a token.
 
     @property
     @abstractmethod
@@ -52,3 +54,10 @@ class RerankerNetwork(nn.Module, ABC):
     @abstractmethod
     def description(self) -> Description:
         """Its `settings`, and the text `files` that it needs."""
+
+    def use_shortlist(self, ids: Tensor) -> None:
+        """In training, take a softmax over these token ids alone."""
+        raise InputError(
+            "--shortlist needs a model that gives probabilities",
+            "Use --arch translation_reranker, or leave it out",
+        )

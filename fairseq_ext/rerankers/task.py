@@ -18,7 +18,8 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.nbest import FORMATS
 from fairseq_ext.rerank.metrics import METRICS, get_metric
 from fairseq_ext.rerank.metrics.base import Metric
-from fairseq_ext.rerankers.dataset import NBestDataset, label_split, tokenize_split
+from fairseq_ext.rerankers.criterion import KLRerankingCriterion
+from fairseq_ext.rerankers.dataset import NBestDataset, label_split, target_ids, tokenize_split
 from fairseq_ext.rerankers.split import NBestSplit, ReadingOptions
 from fairseq_ext.training import flag
 from fairseq_ext.training.distillation import AttentionDistillationCriterion
@@ -105,19 +106,27 @@ class NBestRerankingConfig(SelfContainedTaskConfig):
         metadata={"help": "join the subwords of hypotheses", "argparse_const": "subword_nmt"},
     )
     unescape: bool = flag(False, "undo Moses escapes in hypotheses")
+    shortlist: bool = flag(
+        False, "train a translation model's softmax over only the tokens of the training targets"
+    )
 
 
 @register_task("nbest_reranking", dataclass=NBestRerankingConfig)
 class NBestRerankingTask(RerankingTask):
     def __init__(self, cfg: NBestRerankingConfig, **_: object) -> None:
         super().__init__(cfg, get_metric(str(cfg.target_metric), cfg.metric_tokenize))
-        self.has_teacher = False
+        self.has_teacher = self.adds_reference = False
+        self.reads_hypotheses = True
 
     def build_criterion(self, cfg: DictConfig, from_checkpoint: bool = False) -> FairseqCriterion:
         criterion = super().build_criterion(cfg, from_checkpoint)
         self.has_teacher = isinstance(criterion, AttentionDistillationCriterion)
         own = criterion.metrics if self.has_teacher else {"loss": False}
-        self.check_metrics({**own, self.metric.name: self.metric.higher_is_better})
+        if isinstance(criterion, KLRerankingCriterion):
+            self.adds_reference = criterion.reference_weight > 0
+            self.reads_hypotheses = criterion.kl_weight > 0
+        picks = {self.metric.name: self.metric.higher_is_better} if self.reads_hypotheses else {}
+        self.check_metrics(own | picks)
         return criterion
 
     def load_dataset(self, split: str, combine: bool = False, epoch: int = 1, **_: object) -> None:
@@ -130,14 +139,29 @@ class NBestRerankingTask(RerankingTask):
             # A student learns from its teacher, and needs labels only to be chosen by the metric.
             needs_labels=not self.has_teacher
             or (not is_training and cfg.best_checkpoint_metric == self.metric.name),
+            adds_reference=self.adds_reference,
+            reads_hypotheses=self.reads_hypotheses,
         )
         is_labelled = not self.has_teacher or (not is_training and files.has_labels)
-        labels = label_split(files, self.metric, cfg.cache_dir) if is_labelled else None
+        labels = (
+            label_split(files, self.metric, cfg.cache_dir)
+            if is_labelled and self.reads_hypotheses
+            else None
+        )
         layout = self.model.network.layout
         tokens = tokenize_split(files, layout, cfg.cache_dir)
+        if cfg.shortlist and is_training:
+            self.model.network.use_shortlist(target_ids(tokens))
         self.datasets[split] = NBestDataset(
-            layout, self.metric, self.forward_batch_size, is_training, tokens, labels
+            layout,
+            self.metric,
+            self.forward_batch_size,
+            is_training,
+            tokens,
+            labels,
+            self.adds_reference,
         )
         lists = len(self.datasets[split])
-        hypotheses = tokens["list_offsets"][-1] - lists  # Each list's first text is its source.
+        # Each list's first text is its source.
+        hypotheses = tokens["list_offsets"][-1] - lists * (1 + self.adds_reference)
         logger.info("%s: %d lists with %d hypotheses", files.nbest, lists, hypotheses)

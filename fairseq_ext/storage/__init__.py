@@ -18,6 +18,9 @@ KINDS = {
         ("reranker", "encoder", "teacher"),
     ),
     "ngram_reranker": Kind("rerankers.ngram.network:StoredNgram", "nbest_reranking", ("reranker",)),
+    "translation_reranker": Kind(
+        "translation.stored:StoredTranslator", "nbest_reranking", ("reranker", "translator")
+    ),
     "discriminative_nmt_reranker": Kind(
         "drnmt.stored:StoredDrnmt", "discriminative_reranking_nmt", ("reranker",)
     ),

@@ -31,6 +31,8 @@ class Description(TypedDict, total=False):
     kind: str
     settings: dict[str, Any]
     files: dict[str, str]  # The text of each file by its name.
+    raw_files: dict[str, str]  # In a checkpoint, files that need not be text, read as Latin-1.
+    has_own_head: bool  # Whether the output layer is not the input embedding.
     frozen_segments: bool  # Only DrNMT's model has this.
 
 

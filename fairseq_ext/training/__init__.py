@@ -34,5 +34,6 @@ def register_with_fairseq() -> None:
         for path in sorted(file.relative_to(root) for file in (root / family).rglob("*.py")):
             if path.stem in ("task", "model", "criterion"):
                 import_module(".".join(["fairseq_ext", *path.with_suffix("").parts]))
+    import_module(f"{__name__}.optimizer")
     for patch in import_module(f"{__name__}.patches").PATCHES:
         patch()

@@ -2,7 +2,7 @@
 
 import logging
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -14,10 +14,11 @@ from torch import Tensor
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nn.batching import Ids, padded_with_mask, truncate
-from fairseq_ext.nn.precision import device_and_dtype
-from fairseq_ext.nn.trees.rows import Rows
+from fairseq_ext.nn.precision import float_device_and_dtype
+from fairseq_ext.nn.trees.log_probabilities import Text, TextTree
 from fairseq_ext.rerank.scorer import ScoringOptions
 from fairseq_ext.storage.checkpoint import Checkpoint, read_checkpoint, stored_flags
+from fairseq_ext.translation.padded import padded_batch_tokens, padded_log_probabilities
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class FairseqTranslationModel:
     """Dictionaries and a subword model are looked for beside the checkpoint, then in its data."""
 
     def __init__(self, path: str, scoring: ScoringOptions, *, tokenizer: str | None = None) -> None:
-        device, dtype = device_and_dtype(scoring)
+        device, dtype = float_device_and_dtype(scoring)
         self.name, self.device = path, device
         state = _read(path)
         task = state["cfg"].task
@@ -44,6 +45,7 @@ class FairseqTranslationModel:
         self._steps = [_text_steps(language, folders, tokenizer) for language in languages]
         self._left_pad = task.left_pad_source
         self.vocabulary_size = len(self._dictionaries[1])
+        self.batch_tokens = padded_batch_tokens(device, self.vocabulary_size)
         self.start_id: int = self._dictionaries[1].eos()
         self.forced_id: int | None = None
         try:
@@ -72,15 +74,22 @@ class FairseqTranslationModel:
             )
         return truncate(rows, int(self.model.max_positions()[as_target]), self.name)
 
-    def tree_nodes(self, targets: list[Ids]) -> int:
+    @property
+    def network(self) -> "FairseqTranslationModel":
+        return self
+
+    def tree_nodes(self, texts: Sequence[Text]) -> int:
         return 0  # fairseq's decoders make their own positions and masks.
 
-    def logits(self, sources: list[Ids], owners: Tensor, rows: Rows) -> Tensor:
+    def log_probabilities(self, trees: Sequence[TextTree]) -> Tensor:
+        return padded_log_probabilities(self._logits, trees, self.device, self.vocabulary_size)
+
+    def _logits(self, sources: list[Ids], owners: Tensor, tokens: Tensor) -> Tensor:
         padding = self._dictionaries[0].pad()
         source_ids, is_source = padded_with_mask(sources, padding, self.device, left=self._left_pad)
         encoded = self.model.encoder(source_ids, src_lengths=is_source.sum(1))
         encoded = self.model.encoder.reorder_encoder_out(encoded, owners)
-        output = self.model.decoder(rows.tokens, encoder_out=encoded)
+        output = self.model.decoder(tokens, encoder_out=encoded)
         return self.model.get_normalized_probs(output, log_probs=True)  # Adaptive softmax needs it.
 
 

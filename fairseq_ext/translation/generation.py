@@ -44,7 +44,7 @@ def generate_lists(
 
     The file `journal` keeps finished lists, so that the same call goes on where it stopped.
     """
-    from fairseq_ext.nn.precision import device_and_dtype  # `generate --help` needs no torch.
+    from fairseq_ext.nn.precision import float_device_and_dtype  # `generate --help` needs no torch.
     from fairseq_ext.translation.huggingface import HfTranslationModel
     from fairseq_ext.translation.search import Search, generate
 
@@ -60,7 +60,7 @@ def generate_lists(
     with _open_journal(journal, settings) as done:
         if len(done):
             logger.info(f"Resuming: {len(done):,} of {len(sources):,} lists are done.")
-        hardware = device_and_dtype(options or ScoringOptions())
+        hardware = float_device_and_dtype(options or ScoringOptions())
         languages = (source_lang, target_lang)
         translator = HfTranslationModel(str(model), *hardware, prompt=prompt, languages=languages)
         size = batch_size or max(1, HYPOTHESES_IN_A_BATCH // beam)

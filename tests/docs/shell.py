@@ -47,6 +47,7 @@ def fast_bash():
             Path(folder, program).write_text(CLIENT.format(python=sys.executable, address=address))
             Path(folder, program).chmod(0o755)
         own = {"PATH": f"{folder}:{ENVIRONMENT['PATH']}", "HF_HUB_OFFLINE": "1"}
+        own["FAIRSEQ_TRAIN"] = f"{folder}/fairseq-train"
 
         def run(script, cwd, *, status=0, **variables):
             result = subprocess.run(

@@ -4,7 +4,7 @@ from transformers import AutoTokenizer
 
 from fairseq_ext import FeatureSpec, Hypothesis, InputError, NBestList, ScoringOptions
 from fairseq_ext.features.spec import load_feature
-from fairseq_ext.lm import network, scorer
+from fairseq_ext.lm import network
 from tests.lm.models import FAMILIES, log_probability, stock
 from tests.support import DEVICES, random_lists
 
@@ -37,8 +37,8 @@ def one_by_one(folder, prompt=""):
 @pytest.mark.parametrize("prompt", ["", "{source} :\n: "])
 def test_scores_equal_one_by_one_scoring(lm_folder, monkeypatch, family, prompt, device):
     monkeypatch.setattr(network, "_CPU_CHUNK", 7)
-    monkeypatch.setattr(scorer, "TREE_NODES", 40)
-    monkeypatch.setattr(scorer, "_CPU_BATCH_TOKENS", 200)
+    monkeypatch.setattr(network, "TREE_NODES", 40)
+    monkeypatch.setattr(network, "_CPU_BATCH_TOKENS", 200)
     feature = load(lm_folder(family), prompt.replace("\n", "\\n"), device=device)
     scores = feature.score(LISTS)
     assert [len(row) for row in scores] == [len(nbest.hypotheses) for nbest in LISTS]

@@ -13,5 +13,5 @@ from tests.stored.make import make
 
 for name in sys.argv[1:]:
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["XDG_CACHE_HOME"] = folder
+        os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
         make(BY_NAME[name], Path(folder).resolve())

@@ -5,6 +5,8 @@ import string
 import torch
 import transformers
 
+from tests.support import BAD_WORD, WORDS
+
 PIECES = ["▁", *string.ascii_lowercase, ":"]
 LANGUAGES = {
     "t5": (None, None),
@@ -27,9 +29,19 @@ def _tokenizer(family):
     return kind(vocab=scored)
 
 
+def save_word_translator(folder, architecture="t5", **changes):
+    """It knows the words of `random_lists`."""
+    pieces = ["<pad>", "</s>", "<unk>", "▁", *(f"▁{word}" for word in (*WORDS, BAD_WORD))]
+    tokenizer = transformers.T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0)
+    return _save(folder, tokenizer, architecture, **changes)
+
+
 def save_translation_model(folder, family, architecture=None):
-    tokenizer = _tokenizer(family)
     architecture = architecture or {"t5": "t5", "nllb": "m2m_100"}.get(family, "mbart")
+    return _save(folder, _tokenizer(family), architecture)
+
+
+def _save(folder, tokenizer, architecture, **changes):
     if architecture in ("t5", "mt5"):
         sizes = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 2, "num_heads": 2}
         config = transformers.AutoConfig.for_model(architecture, decoder_start_token_id=0, **sizes)
@@ -45,7 +57,7 @@ def save_translation_model(folder, family, architecture=None):
             decoder_start_token_id=tokenizer.eos_token_id,
             **{f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in sizes.items()},
         )
-    config.vocab_size = len(tokenizer)
+    config.update({"vocab_size": len(tokenizer), **changes})
     torch.manual_seed(0)
     transformers.AutoModelForSeq2SeqLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)

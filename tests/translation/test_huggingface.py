@@ -6,6 +6,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from fairseq_ext import FeatureSpec, Hypothesis, InputError, NBestList, ScoringOptions
 from fairseq_ext.features.spec import load_feature
+from fairseq_ext.translation import huggingface
 from fairseq_ext.translation import scorer as translation_scorer
 from fairseq_ext.translation.huggingface import HfTranslationModel
 from fairseq_ext.translation.search import Search, generate
@@ -33,7 +34,7 @@ def stock(folder, languages):
 @pytest.mark.parametrize("kind", ["forward", "channel"])
 @pytest.mark.parametrize("family", LANGUAGES)
 def test_scores_equal_the_stock_model_on_each_pair_alone(folders, monkeypatch, family, kind):
-    monkeypatch.setattr(translation_scorer, "_MOST_BATCH_TOKENS", 70)
+    monkeypatch.setattr(huggingface, "_CPU_BATCH_TOKENS", 70)
     step = 1 if kind == "forward" else -1
     model, tokenizer = stock(folders[family], LANGUAGES[family][::step])
     options = dict(zip(("source-lang", "target-lang"), LANGUAGES[family], strict=True))
@@ -61,12 +62,27 @@ def test_a_shared_beginning_is_decoded_once_with_the_same_result(tmp_path, famil
     draw = random.Random(1)
     sources = [draw.choice([(5, 6, 1), (7, 8, 9, 10, 1)]) for _ in range(40)]
     targets = [(*[4] * 12, *draw.choices([5, 6], k=draw.randrange(6)), 1) for _ in sources]
-    assert ours.tree_nodes(targets) and not ours.tree_nodes([(4, 0, 1)])
-
     decoded = []
-    ours.model.lm_head.register_forward_hook(lambda _, __, out: decoded.append(out[..., 0].numel()))
+    ours.network.packed.output.register_forward_hook(
+        lambda _, inputs, __: decoded.append(len(inputs[1].unique()))
+    )
     found = translation_scorer.score_pairs(ours, sources, targets)
-    assert sum(decoded) < sum(map(len, targets)) / 3
+    assert 0 < sum(decoded) < sum(map(len, targets)) / 3
+    for source, target, score in zip(sources, targets, found, strict=True):
+        loss = stock_model(torch.tensor([source]), labels=torch.tensor([target])).loss
+        assert score == pytest.approx(-loss.item() * len(target), abs=1e-3)
+
+
+@pytest.mark.parametrize("family", ["t5", "m2m_100", "pegasus"])
+def test_a_padding_token_in_a_text_and_an_unknown_family_score_as_in_the_stock_model(
+    tmp_path, family
+):
+    name = save_translation_model(tmp_path, "t5", architecture=family)
+    ours = HfTranslationModel(name, torch.device("cpu"), torch.float32, prompt="")
+    stock_model = AutoModelForSeq2SeqLM.from_pretrained(name)
+    sources, targets = [(5, 0, 6, 1), (5, 0, 6, 1), (7, 1)], [(4, 0, 5, 1), (4, 6, 1), (4, 1)]
+    found = translation_scorer.score_pairs(ours, sources, targets)
+    assert (ours.network.packed is None) == (family == "pegasus")
     for source, target, score in zip(sources, targets, found, strict=True):
         loss = stock_model(torch.tensor([source]), labels=torch.tensor([target])).loss
         assert score == pytest.approx(-loss.item() * len(target), abs=1e-3)

@@ -16,7 +16,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nn.batching import Ids, padded_with_mask, score_in_batches, truncate
 from fairseq_ext.nn.encoder.fused import ENCODER_TYPES, fuse_encoder
-from fairseq_ext.nn.precision import device_and_dtype
+from fairseq_ext.nn.precision import float_device_and_dtype
 from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
 from fairseq_ext.storage.pretrained import load_config, load_model, load_tokenizer
 
@@ -31,7 +31,7 @@ class EmbeddingScorer(Scorer):
     needs_source = True
 
     def __init__(self, name: str, scoring: ScoringOptions, *, prompt: str = "") -> None:
-        device, dtype = device_and_dtype(scoring)
+        device, dtype = float_device_and_dtype(scoring)
         config = load_config(name)
         if config.is_encoder_decoder:
             raise InputError(

@@ -57,6 +57,13 @@ void quantize(const float *x, const float *gains, int64_t rows, int64_t n, Quant
     }
 }
 
+/* Each sum becomes its real value, as a float in the same place. */
+void to_floats(Product p) {
+#pragma omp parallel for
+    for (int64_t row = 0; row < p.rows; row++)
+        dequantize(p, row, 0, p.columns, (float *)p.sums + row * p.columns);
+}
+
 /* hidden = LayerNorm(hidden + product), and hidden * gains in int8 for the next product. */
 void add_and_normalize(Product p, float *hidden, const float *weight, const float *bias,
                        float epsilon, const float *gains, Quantized out) {

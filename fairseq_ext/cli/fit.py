@@ -1,0 +1,136 @@
+"""`fairseq-ext fit`"""
+
+import argparse
+import logging
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from fairseq_ext.cli import arguments, evaluate, terminal, tune
+from fairseq_ext.errors import InputError
+from fairseq_ext.recipes.fitting import describe_time, fit
+from fairseq_ext.recipes.neural import MODEL_OPTIONS
+from fairseq_ext.rerank.evaluation import format_score
+from fairseq_ext.rerank.metrics import METRICS
+from fairseq_ext.rerank.scorer import ScoringOptions
+from fairseq_ext.weights import Weights
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 60
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "data",
+        metavar="DATA",
+        help="a folder with valid.nbest, valid.src and valid.ref. The same for train adds trained "
+        "rerankers, and for test a verdict",
+    )
+    add("out", metavar="OUT", help="the folder for the weights, the models and the logs")
+    options = "; ".join(f"{name}= {text}" for name, text in MODEL_OPTIONS.items())
+    add(
+        "--model",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("NAME", "OPTION=VALUE"),
+        help="a translation model, a causal LM or an encoder to train as a reranker: a hub name "
+        f"or a folder. Options follow as further words ({options})",
+    )
+    add(
+        "--translator-updates",
+        type=arguments.natural,
+        metavar="N",
+        help="train a small translation model from scratch (default: 3000 with 10,000 training "
+        "pairs and no --model, or else 0)",
+    )
+    metrics = [name for name, metric in METRICS.items() if metric.needs_references]
+    add("--metric", choices=metrics, default="bleu+chrf", help="to tune for (default: bleu+chrf)")
+    arguments.add_tokenizer(parser)
+    add("--keep-length", action="store_true", help="keep the output as long as the decoder's")
+    add(
+        "--examples",
+        type=arguments.natural,
+        default=0,
+        metavar="N",
+        help="show N changed translations",
+    )
+    add("--seed", type=arguments.natural, default=1, help="(default: 1)")
+    parser.set_defaults(feature=[])
+    arguments.add_features(
+        parser, "a further feature, as it is; in a file's name, {split} is valid or test"
+    )
+    arguments.add_reading(parser.add_argument_group("reading the lists"))
+
+
+def run(args: argparse.Namespace) -> None:
+    if len(args.model) > 1:
+        raise InputError("--model is given twice", "Give one, and any others as --feature")
+    model, words = (args.model[0][0], args.model[0][1:]) if args.model else (None, [])
+    for word in (word for word in words if "=" not in word):
+        cause = f"expected OPTION=VALUE after the model {model}, found {word!r}"
+        raise InputError(cause, "Put DATA and OUT first, and quotes around a value with spaces")
+    if args.threads:  # For fairseq-train, and for torch here, which is yet to be imported.
+        os.environ["OMP_NUM_THREADS"] = str(args.threads)
+    same_names = "translator_updates metric keep_length seed format beam remove_bpe unescape"
+    result = fit(
+        args.data,
+        args.out,
+        model,
+        arguments.features(args),
+        model_options=dict(word.split("=", 1) for word in words),
+        tokenize=args.metric_tokenize,
+        options=ScoringOptions(args.device, args.precision, fused=not args.no_fused_encoder),
+        progress=_progress,
+        **{name: getattr(args, name) for name in same_names.split()},
+    )
+    for warning in result.weights.tuning["warnings"]:
+        logger.warning(warning)
+    print(f"\n{_features(result.weights)}")
+    out = shlex.quote(args.out)
+    print(f"Rerank with: fairseq-ext rerank --nbest FILE --source FILE --weights {out}")
+    if result.evaluation:
+        print(f"The report is {Path(args.out, 'report.html')}.\n")
+        print(evaluate.describe(result.evaluation, args.examples))
+    else:
+        print(f"\n{tune.score_table(result.weights)}\n\n{_verdict_without_a_test(result.weights)}")
+
+
+def _features(weights: Weights) -> str:
+    used = ", ".join(spec.name for spec in weights.features) or "no feature"
+    unused = ", ".join(weights.tuning["left_out"])
+    return f"The weights use {used}." + f" Left out, for earning no weight: {unused}." * bool(
+        unused
+    )
+
+
+def _verdict_without_a_test(weights: Weights) -> str:
+    record, advice = weights.tuning, "Add a test split for a verdict with a p-value."
+    if record["cross_validated"] is None:
+        return f"There are too few lists to tell whether the gain will hold. {advice}"
+    metric = METRICS[record["metric"]]()
+    gain = metric.sign * (record["cross_validated"] - record["decoder"])
+    amount = f"{format_score(abs(gain), metric.name)} {metric.label}"
+    return f"On held-out lists, the weights {'gain' if gain >= 0 else 'lose'} {amount}. {advice}"
+
+
+def _progress(items: Iterable[Any], unit: str, total: int) -> Iterable[Any]:
+    """A bar on a terminal, and a line now and then in a log."""
+    if sys.stderr.isatty():
+        return terminal.progress(items, "", total, unit)
+    return _logged_progress(items, unit, total)
+
+
+def _logged_progress(items: Iterable[Any], unit: str, total: int) -> Iterator[Any]:
+    start = last = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        if (now := time.monotonic()) - last >= _SECONDS_BETWEEN_LINES and done < total:
+            left, last = describe_time((now - start) * (total - done) / done), now
+            logger.info(f"  {done:,} of {total:,} {unit}, {left} to go")

@@ -1,0 +1,1 @@
+"""`fit`: the whole way from a folder of lists to weights and a verdict."""

@@ -1,0 +1,109 @@
+"""The steps that compute a feature's columns for a split, and that store them with its lists."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from fairseq_ext.features import FEATURES
+from fairseq_ext.features.running import LoadedFeatures
+from fairseq_ext.features.spec import FeatureSpec
+from fairseq_ext.files import atomic_output
+from fairseq_ext.nbest.formats.json_lines import to_json
+from fairseq_ext.nbest.reading import Shard
+from fairseq_ext.recipes.data import Split
+from fairseq_ext.recipes.hardware import Hardware
+from fairseq_ext.recipes.pretrained import count_parameters, model_identity
+from fairseq_ext.recipes.steps import Step, Workspace
+from fairseq_ext.rerank.scorer import Progress
+
+SPLIT = "{split}"
+# A kill costs at most one part. The parts depend on the data alone, and so do the batches.
+_LISTS_IN_A_PART, _MOST_PARTS = 256, 32
+_HYPOTHESES_A_SECOND, _LOADING_SECONDS = 10_000, 10
+
+
+def for_split(spec: FeatureSpec, split: str) -> FeatureSpec:
+    is_own = FEATURES[spec.kind].belongs_to_lists
+    return replace(spec, value=spec.value.replace(SPLIT, split)) if is_own else spec
+
+
+@dataclass(frozen=True)
+class Scorings:
+    space: Workspace
+    hardware: Hardware
+    progress: Progress
+
+    def feature(self, split: Split, spec: FeatureSpec, trained_from: str | None) -> Step:
+        """`trained_from` is set for a model of this run: to its pretrained model, or to nothing."""
+        spec, output = for_split(spec, split.name), self._columns(split, spec)
+        feature, value = FEATURES[spec.kind], Path(spec.value)
+        if trained_from is not None:
+            files, identity = [value.parent if value.suffix == ".pt" else value], None
+        elif feature.is_model:
+            files, identity = model_identity(spec.value)
+        else:
+            files, identity = ([value], None) if feature.belongs_to_lists else ([], spec.value)
+        options = {name: None if name in spec.files else v for name, v in spec.options.items()}
+        precision = self.hardware.options.precision if feature.is_model else None
+        settings = [spec.kind, identity, options, precision, vars(split.files.options)]
+        inputs = [*split.files.paths, *files, *map(Path, spec.files.values())]
+
+        def seconds() -> float:
+            reading, model = 1 + split.hypotheses / _HYPOTHESES_A_SECOND, trained_from
+            if not feature.is_model or model == "":
+                return reading
+            parameters = count_parameters(model or spec.value)[1]
+            tokens = split.source_tokens + split.hypothesis_tokens
+            return (
+                reading
+                + _LOADING_SECONDS
+                + self.hardware.seconds(parameters, tokens, learning=False)
+            )
+
+        def make(unfinished: Path) -> None:
+            lists = split.files.lists
+            count = min(math.ceil(len(lists) / _LISTS_IN_A_PART), _MOST_PARTS)
+            parts = {unfinished / f"{i}.npy": Shard(lists, i, count) for i in range(count)}
+            to_do = {path: shard for path, shard in parts.items() if not path.exists()}
+            loaded = LoadedFeatures([spec], self.hardware.options)
+
+            def scored_lists() -> Iterator[None]:
+                for path, shard in to_do.items():
+                    rows = []
+                    for scored in loaded.run(shard):
+                        rows.append(scored.matrix(spec.columns))
+                        yield
+                    _save(path, np.concatenate(rows))
+
+            for _ in self.progress(scored_lists(), "lists", sum(map(len, to_do.values()))):
+                pass
+            _save(output, np.concatenate([np.load(path) for path in parts]))
+
+        return Step(f"Score {split.name} with {spec.name}", output, inputs, settings, make, seconds)
+
+    def stored_lists(self, split: Split, specs: Sequence[FeatureSpec]) -> Step:
+        output = self.space.folder / f"{split.name}.jsonl"
+        paths = [self._columns(split, spec) for spec in specs]
+        names = [column for spec in specs for column in spec.columns]
+
+        def make(unfinished: Path) -> None:
+            rows = iter(np.hstack([np.zeros((split.hypotheses, 0)), *map(np.load, paths)]))
+            with atomic_output(output) as file:
+                for nbest in split.files.lists:
+                    for hypothesis in nbest.hypotheses:
+                        hypothesis.features.update(zip(names, next(rows).tolist(), strict=True))
+                    file.write(f"{to_json(nbest)}\n".encode())
+
+        settings = [names, vars(split.files.options)]
+        return Step("", output, [*split.files.paths, *paths], settings, make)
+
+    def _columns(self, split: Split, spec: FeatureSpec) -> Path:
+        return self.space.work / "scores" / f"{split.name}.{spec.name}.npy"
+
+
+def _save(path: Path, array: np.ndarray) -> None:
+    with atomic_output(path) as file:
+        np.save(file, array)

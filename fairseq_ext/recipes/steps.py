@@ -1,0 +1,125 @@
+"""Steps whose results are reused while their inputs' contents and settings stay the same."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fairseq_ext import __version__
+from fairseq_ext.errors import InputError
+from fairseq_ext.files import atomic_output, content_hash, remove
+
+
+@dataclass(frozen=True)
+class Step:
+    """`make` writes the output. It gets a folder for unfinished work, which survives a kill."""
+
+    title: str
+    output: Path
+    inputs: Sequence[Path]
+    settings: object  # As JSON. It names no path, so that a moved folder is still up to date.
+    make: Callable[[Path], None]
+    seconds: Callable[[], float] = lambda: 1.0  # An estimate, which may be slow to get.
+
+
+class Workspace:
+    """The folder OUT. `work/` in it holds what only a further `fit` needs."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.models, self.work = folder, folder / "models", folder / "work"
+        self._hashes: dict[Path, str] = {}
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system releases the lock when its process ends, in whatever way."""
+        try:
+            self.work.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.work / "lock").acquire(blocking=False)
+        except Timeout:
+            remedy = "Wait for it to end, or give another OUT"
+            raise InputError(
+                "another process is using this folder", remedy, path=self.folder
+            ) from None
+        except OSError as error:
+            cause = f"cannot be written: {error.strerror}"
+            raise InputError(cause, "Give a new or writable folder", path=self.folder) from None
+        with lock:
+            yield
+
+    def protect(self, inputs: Iterable[Path], steps: Sequence[Step]) -> None:
+        """Refuse a plan that would replace one of the user's files."""
+        for path in inputs:
+            if any(path.resolve().is_relative_to(step.output.resolve()) for step in steps):
+                remedy = "Copy it elsewhere, or give another OUT"
+                raise InputError("is an input, and would be overwritten", remedy, path=path)
+
+    def outdated(self, steps: Sequence[Step]) -> list[Step]:
+        """Those that have to run, or that read the output of one that has to."""
+        found: list[Step] = []
+        for step in steps:
+            if any(other.output in step.inputs for other in found) or not self.is_current(step):
+                found.append(step)
+        return found
+
+    def is_current(self, step: Step) -> bool:
+        record = self._record(step.output)
+        if not all(path.exists() for path in (record, step.output, *step.inputs)):
+            return False
+        return record.read_text() == f"{self._key(step)} {self._hash(step.output)}"
+
+    def run(self, step: Step) -> None:
+        if self.is_current(step):
+            return
+        key, record = self._key(step), self._record(step.output)
+        unfinished = self.work / "unfinished" / record.name
+        if not (unfinished / key).exists():
+            remove(unfinished)  # It was begun with other inputs.
+        self.discard(step.output)
+        for folder in (unfinished / key, step.output.parent, record.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        step.make(unfinished / key)
+        with atomic_output(record) as file:
+            file.write(f"{key} {self._hash(step.output)}".encode())
+        remove(unfinished)
+
+    def remember(
+        self, name: str, inputs: Sequence[Path], settings: object, find: Callable[[], Any]
+    ) -> Any:
+        """What `find` gives, as JSON, from the last time if nothing has changed since."""
+        output = self.work / "facts" / f"{name}.json"
+        self.run(Step(name, output, inputs, settings, lambda _: write_json(output, find())))
+        return json.loads(output.read_bytes())
+
+    def discard(self, output: Path) -> None:
+        remove(self._record(output))
+        remove(output)
+        self._hashes.pop(output, None)
+
+    def has_made(self, output: Path) -> bool:
+        return self._record(output).exists()
+
+    def _record(self, output: Path) -> Path:
+        return self.work / "done" / "-".join(output.relative_to(self.folder).parts)
+
+    def _key(self, step: Step) -> str:
+        facts = [__version__, step.settings, [self._hash(path) for path in step.inputs]]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+
+    def _hash(self, path: Path) -> str:
+        if path not in self._hashes:
+            try:
+                self._hashes[path] = content_hash(path)
+            except OSError as error:
+                cause = f"cannot be read: {error.strerror}"
+                raise InputError(cause, "Check the path", path=error.filename) from None
+        return self._hashes[path]
+
+
+def write_json(path: Path, value: object) -> None:
+    with atomic_output(path) as file:
+        file.write(json.dumps(value).encode())

@@ -1,0 +1,101 @@
+"""Lists as the prefix trees in which a translation model or a causal LM scores them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import torch
+from torch import Tensor
+
+from fairseq_ext.lm.tokenizer import LmTokenizer
+from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nn.trees.log_probabilities import TREE_NODES, Text, TextTree, text_trees
+from fairseq_ext.rerankers.network import ListLayout, TokenizedList
+from fairseq_ext.translation.tokenizer import TranslationTokenizer
+
+
+@dataclass(frozen=True)
+class TreeBatch:
+    trees: list[TextTree]
+    paths: Tensor  # [hypotheses], the text of each, counted through the trees
+    lengths: Tensor  # [hypotheses], how many of its tokens are scored
+
+
+class TreeLayout(ListLayout):
+    """A tokenized hypothesis is the number of its ids that are given, and then its ids."""
+
+    needs_source = gives_log_probabilities = True
+
+    def __init__(self, fingerprint: str) -> None:
+        self._fingerprint = fingerprint
+
+    @property
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
+    def __reduce__(self) -> tuple[type["TreeLayout"], tuple[str]]:
+        return TreeLayout, (self._fingerprint,)  # Data workers only collate.
+
+    def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:
+        raise NotImplementedError
+
+    def count_tokens(self, item: TokenizedList) -> int:
+        return sum(tree.size for tree in self._trees(item, None))
+
+    def collate(
+        self, items: Sequence[TokenizedList], max_hypotheses: int | None = None
+    ) -> TreeBatch:
+        trees: list[TextTree] = []
+        paths, lengths, count = [], [], 0
+        for item in items:
+            own = self._trees(item, max_hypotheses)
+            numbers = {t: i for i, t in enumerate(chain(*(tree.texts for tree in own)), count)}
+            paths += [numbers[text] for text in _texts(item)]
+            lengths += [max(len(ids) - given, 1) for ids, given in _texts(item)]
+            trees, count = trees + own, count + len(numbers)
+        return TreeBatch(trees, torch.tensor(paths), torch.tensor(lengths))
+
+    def _trees(self, item: TokenizedList, max_hypotheses: int | None) -> list[TextTree]:
+        texts = sorted(set(_texts(item)))
+        nodes = max([2 * TREE_NODES, *(4 * len(ids) for ids, _ in texts)])
+        step = max_hypotheses or len(texts) or 1
+        groups = (texts[first : first + step] for first in range(0, len(texts), step))
+        return [tree for group in groups for tree in text_trees(group, nodes, tuple(item.source))]
+
+
+def _texts(item: TokenizedList) -> list[Text]:
+    return [(tuple(ids), given) for given, *ids in item.hypotheses]
+
+
+class EncoderDecoderLayout(TreeLayout):
+    def __init__(self, fingerprint: str, tokenizer: TranslationTokenizer) -> None:
+        super().__init__(fingerprint)
+        self.tokenizer = tokenizer
+
+    def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:
+        tokenizer, items = self.tokenizer, []
+        opening = (1 + (tokenizer.forced_id is not None), tokenizer.start_id)
+        for nbest in lists:
+            sources = tokenizer.whole_rows([nbest.source or ""], as_target=False)
+            targets = tokenizer.whole_rows(nbest.texts, as_target=True) if nbest.texts else []
+            cut = sum(len(row) > tokenizer.max_length for row in sources + targets)
+            (source,) = tokenizer.cut(sources, None, as_target=False)
+            rows = [(*opening, *row) for row in tokenizer.cut(targets, None, as_target=True)]
+            items.append(TokenizedList(source, rows, cut))
+        return items
+
+
+class PromptLayout(TreeLayout):
+    """For a causal LM, which reads the source in its prompt, at `{text}`."""
+
+    def __init__(self, fingerprint: str, tokenizer: LmTokenizer, prompt: str, limit: int) -> None:
+        super().__init__(fingerprint)
+        self.tokenizer, self.prompt, self.limit = tokenizer, prompt, limit
+
+    def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:
+        items = []
+        for nbest in lists:
+            prompt = self.prompt.replace("{text}", nbest.source or "")
+            texts, cut = self.tokenizer.texts([(prompt, text) for text in nbest.texts], self.limit)
+            items.append(TokenizedList((), [(given, *ids) for ids, given in texts], sum(cut)))
+        return items

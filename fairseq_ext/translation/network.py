@@ -1,0 +1,185 @@
+"""A translation model as a reranker: a hypothesis scores the mean log-probability of its tokens."""
+
+import hashlib
+import json
+import logging
+import tempfile
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    GenerationConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.lm.lora import LoraSettings, add_lora
+from fairseq_ext.lm.network import CausalLM
+from fairseq_ext.lm.stored import load_stock_lm
+from fairseq_ext.lm.tokenizer import LmTokenizer
+from fairseq_ext.nn.batching import packed_batches
+from fairseq_ext.rerankers.network import RerankerNetwork
+from fairseq_ext.storage import pretrained
+from fairseq_ext.storage.checkpoint import Description
+from fairseq_ext.translation.huggingface import EncoderDecoder
+from fairseq_ext.translation.layout import EncoderDecoderLayout, PromptLayout, TreeBatch
+from fairseq_ext.translation.tokenizer import TranslationTokenizer
+
+logger = logging.getLogger(__name__)
+
+_GENERATION_FILE = "generation_config.json"
+
+
+@dataclass(frozen=True)
+class TranslatorSettings:
+    """With `chat_template`, the prompt is a user's message in the tokenizer's template."""
+
+    prompt: str | None = None
+    chat_template: bool = False
+    source_lang: str | None = None
+    target_lang: str | None = None
+    max_positions: int = 512
+
+
+class TranslationReranker(RerankerNetwork):
+    def __init__(
+        self,
+        name: str,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        raw_files: dict[str, str],
+        settings: TranslatorSettings,
+    ) -> None:
+        super().__init__()
+        self.raw_files = raw_files
+        head, embeddings = model.get_output_embeddings(), model.get_input_embeddings()
+        self.has_own_head = head is not None and head.weight is not embeddings.weight
+        self.lora: LoraSettings | None = None
+        self._peft_model: list = []  # In a list, so that the model is not registered twice.
+        self.translator: EncoderDecoder | CausalLM
+        if settings.chat_template:
+            settings = _as_chat(name, tokenizer, settings)
+        self.settings = settings
+        identity = json.dumps([asdict(settings), raw_files], sort_keys=True)
+        fingerprint = hashlib.sha256(identity.encode()).hexdigest()
+        prompt = settings.prompt and settings.prompt.replace("{source}", "{text}")
+        if model.config.is_encoder_decoder:
+            languages = settings.source_lang, settings.target_lang
+            reader = TranslationTokenizer(name, model, tokenizer, prompt, languages)
+            reader.max_length = min(reader.max_length, settings.max_positions)
+            self.translator = EncoderDecoder(model)
+            self.layout = EncoderDecoderLayout(fingerprint, reader)
+            return
+        if "{text}" not in (prompt or "") or settings.source_lang or settings.target_lang:
+            raise InputError(
+                "a causal LM learns its languages and its source from a prompt that holds {source}",
+                "Give one such as 'English: {source}\\nGerman: ', and no language codes",
+                path=name,
+            )
+        start, end = LmTokenizer.start_and_end(tokenizer)
+        start, prompt = _split_start(tokenizer, start, prompt or "")
+        files = {"tokenizer.json": tokenizer.backend_tokenizer.to_str()}
+        self.translator = CausalLM(model, files, start, end, None)
+        limit = min(settings.max_positions, self.translator.max_positions or settings.max_positions)
+        self.layout = PromptLayout(fingerprint, self.translator.tokenizer, prompt, limit)
+
+    @classmethod
+    def from_pretrained(
+        cls, name: str, settings: TranslatorSettings, dtype: torch.dtype = torch.float32
+    ) -> "TranslationReranker":
+        if pretrained.load_config(name).is_encoder_decoder:
+            model = pretrained.load_model(AutoModelForSeq2SeqLM, name, dtype=dtype)
+        else:
+            model = load_stock_lm(name, dtype).model
+        tokenizer = pretrained.load_tokenizer(name)
+        with tempfile.TemporaryDirectory() as folder:
+            tokenizer.save_pretrained(folder)
+            paths = sorted(filter(Path.is_file, Path(folder).iterdir()))
+            raw_files = {path.name: path.read_bytes().decode("latin-1") for path in paths}
+        raw_files["config.json"] = model.config.to_json_string()
+        raw_files[_GENERATION_FILE] = model.generation_config.to_json_string()
+        return cls(name, model, tokenizer, raw_files, settings)
+
+    @classmethod
+    def from_description(
+        cls, name: str, description: Description, settings: TranslatorSettings
+    ) -> "TranslationReranker":
+        """Without adapters, and with weights that are yet to be loaded."""
+        raw_files = description["raw_files"]
+        with tempfile.TemporaryDirectory() as folder:
+            write_raw_files(raw_files, Path(folder))
+            config, tokenizer = pretrained.load_config(folder), pretrained.load_tokenizer(folder)
+        auto_class = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+        model = pretrained.empty_model(auto_class.from_config, raw_files)
+        if description["has_own_head"]:  # The configuration of flan-t5 and mT5 says otherwise.
+            head = model.get_output_embeddings()
+            head.weight = nn.Parameter(torch.empty_like(head.weight))
+        model.generation_config = GenerationConfig.from_dict(
+            json.loads(raw_files[_GENERATION_FILE])
+        )
+        return cls(name, model, tokenizer, raw_files, settings)
+
+    def description(self) -> Description:
+        settings = {**asdict(self.settings), "lora": self.lora and asdict(self.lora)}
+        return Description(
+            settings=settings, files={}, raw_files=self.raw_files, has_own_head=self.has_own_head
+        )
+
+    def add_lora(self, settings: LoraSettings) -> None:
+        self.lora, self._peft_model = settings, [add_lora(self.translator.model, settings)]
+
+    def merge_lora(self) -> None:
+        if self.lora:
+            self.lora, self.translator.model = None, self._peft_model.pop().merge_and_unload()
+            for name, weight in self.named_parameters():  # Marian's positions stay sinusoids.
+                weight.requires_grad_("embed_positions" not in name)
+
+    def use_shortlist(self, ids: Tensor) -> None:
+        if isinstance(self.translator, EncoderDecoder) and self.translator.packed is not None:
+            self.translator.packed.shortlist = ids
+            logger.info("in training, the softmax runs over %d tokens", len(ids))
+        else:
+            logger.info("this model takes no shortlist, so its softmax runs over every token")
+
+    def forward(self, batch: TreeBatch) -> Tensor:
+        sizes = [tree.size for tree in batch.trees]
+        # Training keeps every pass's activations anyway, and is faster in one.
+        max_tokens = None if torch.is_grad_enabled() else 2 * self.translator.batch_tokens
+        passes = packed_batches(range(len(sizes)), sizes, max_tokens)
+        sums = torch.cat(
+            [self.translator.log_probabilities([batch.trees[i] for i in each]) for each in passes]
+        )
+        return sums[batch.paths.to(sums.device)] / batch.lengths.to(sums.device)
+
+
+def write_raw_files(raw_files: dict[str, str], folder: Path) -> None:
+    for name, content in raw_files.items():
+        (folder / Path(name).name).write_bytes(content.encode("latin-1"))
+
+
+def _as_chat(
+    name: str, tokenizer: PreTrainedTokenizerBase, settings: TranslatorSettings
+) -> TranslatorSettings:
+    """The template is filled in once, so that one that holds today's date cannot change scores."""
+    if not tokenizer.chat_template:
+        raise InputError("has no chat template", "Give a prompt alone", path=name)
+    message = settings.prompt or ""
+    if "{source}" not in message and "{text}" not in message:
+        message += "{source}"
+    messages = [{"role": "user", "content": message}]
+    prompt = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    return replace(settings, prompt=prompt, chat_template=False)
+
+
+def _split_start(tokenizer: PreTrainedTokenizerBase, start: int, prompt: str) -> tuple[int, str]:
+    """A prompt that opens with a special token, as a chat template does, gets no second one."""
+    first = tokenizer(prompt, add_special_tokens=False)["input_ids"][0]
+    token = tokenizer.added_tokens_decoder.get(first)
+    if token is not None and token.special and prompt.startswith(token.content):
+        return first, prompt.removeprefix(token.content)
+    return start, prompt
