@@ -1,10 +1,10 @@
-"""What each feature of the best recipe gives and costs: the tables and the plot of results.md.
+"""What each feature of `fit` gives and costs: the tables and the plot of results.md.
 
 python benchmarks/ablation.py quality OUT    # Each feature alone and left out: OUT/quality.json
 python benchmarks/ablation.py speed OUT      # Each feature against the decoder: OUT/speed.json
 python benchmarks/ablation.py plot SVG TITLE=OUT...
 
-OUT is what `examples/rerank/run.sh DATA OUT best` wrote, for DATA with a test split.
+OUT is what `fairseq-ext fit DATA OUT` wrote, for DATA with a test split.
 """
 
 import json
@@ -12,9 +12,11 @@ import sys
 import time
 from pathlib import Path
 
+from sacrebleu import BLEU, CHRF
+from sacrebleu.significance import PairedTest
+
 import fairseq_ext
 from fairseq_ext import Reranker, ScoringOptions, Weights, read_lists
-from fairseq_ext.rerank.evaluation import describe_p
 
 DECODER, PROMPT, BEAM = "google-t5/t5-small", "translate English to German: ", 16
 TIMED_LISTS, DECODED_AT_ONCE = 64, 8
@@ -23,36 +25,43 @@ TIMED_LISTS, DECODED_AT_ONCE = 64, 8
 def quality(out: str) -> None:
     valid, test = (list(read_lists(f"{out}/{split}.jsonl")) for split in ("valid", "test"))
     recipe = Weights.load(f"{out}/weights.json")
-    names = [spec.name for spec in recipe.features]
-    subsets = {"No feature": []}
-    subsets |= {f"`{name}` alone": [name] for name in names}
-    subsets |= {f"All but `{name}`": [n for n in names if n != name] for name in names}
-    subsets["All"] = names
+    columns = {spec.name: spec.columns for spec in recipe.features}
+    subsets = {"All": list(columns), "No feature": []}
+    subsets |= {f"`{name}` alone": [name] for name in columns}
+    subsets |= {f"All but `{name}`": [n for n in columns if n != name] for name in columns}
+    # The test lists lack the features that earned no weight.
+    unscored = valid[0].hypotheses[0].features.keys() - test[0].hypotheses[0].features.keys()
+
+    tuned = {}
+    for title, subset in subsets.items():
+        left_out = [column for name in columns if name not in subset for column in columns[name]]
+        metric = recipe.tuning["metric"]
+        tuned[title] = fairseq_ext.tune(valid, metric=metric, exclude=[*left_out, *unscored])
+    systems = [(title, Reranker(weights).rerank(test)) for title, weights in tuned.items()]
+    references = list(zip(*(nbest.references for nbest in test), strict=True))
+    metrics = {"BLEU": BLEU(references=references), "chrF": CHRF(references=references)}
+    _, results = PairedTest(systems, metrics, None, test_type="bs")()
+    decoder = metrics["BLEU"].corpus_score(Reranker().rerank(test), None).score
 
     rows = []
-    print("| | Validation BLEU | Test BLEU | chrF | TER | p, in that order |")
-    for title, subset in subsets.items():
-        left_out = [name for name in names if name not in subset]
-        weights = fairseq_ext.tune(valid, metric=recipe.tuning["metric"], exclude=left_out)
-        result = fairseq_ext.evaluate(test, Reranker(weights).rerank(test))
-        scores = [weights.tuning["side_effects"]["bleu"]["tuned"], *result.translations.values()]
-        p_values = [describe_p(c.p_value).lstrip("p =") for c in result.comparisons.values()]
-        print(f"| {title} | {' | '.join(f'{s:.2f}' for s in scores)} | {', '.join(p_values)} |")
-        used = [name for name in subset if weights.columns[name]]
-        rows.append({"title": title, "used": used, "gain": result.comparisons["bleu"].difference})
+    print("| | Validation, cross-validated | Test BLEU | p against all | chrF | p against all |")
+    for title, bleu, chrf in zip(*results.values(), strict=True):
+        cells = [f"{r.score:.2f} | {f'{r.p_value:.3f}' if r.p_value else ''}" for r in (bleu, chrf)]
+        print(f"| {title} | {tuned[title].tuning['cross_validated']:.2f} | {' | '.join(cells)} |")
+        used = [
+            name for name in subsets[title] if any(map(tuned[title].columns.get, columns[name]))
+        ]
+        rows.append({"title": title, "used": used, "gain": bleu.score - decoder})
     Path(out, "quality.json").write_text(json.dumps(rows, indent=2))
 
 
 def speed(out: str) -> None:
-    """Models are loaded beforehand, and run in the precision that the recipe gives them."""
-    import torch
-
-    from fairseq_ext.nn.precision import device_and_dtype, fast_precisions
+    """Models are loaded beforehand, and run in their default precision."""
+    from fairseq_ext.nn.precision import device_and_dtype
     from fairseq_ext.translation.huggingface import HfTranslationModel
     from fairseq_ext.translation.search import Search, generate
 
-    has_bf16 = "bf16" in fast_precisions(torch.device("cpu"))
-    options = ScoringOptions("cpu", "bf16" if has_bf16 else "auto")
+    options = ScoringOptions("cpu")
     test = list(read_lists(f"{out}/test.jsonl"))
     lists = test[:: max(1, len(test) // TIMED_LISTS)][:TIMED_LISTS]
 

@@ -3,7 +3,7 @@
 #
 #   benchmarks/small_reranker.sh DATA OUT [FAIRSEQ_TRAIN_FLAG...]
 #
-# DATA is laid out as for examples/rerank/run.sh. The model is tuned with the decoder's score and
+# DATA is laid out as for `fairseq-ext fit`. The model is tuned with the decoder's score and
 # the length on the valid split, and OUT/test.out holds its test translations.
 set -euo pipefail
 data=$1 out=$2

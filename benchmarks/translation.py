@@ -2,13 +2,14 @@
 
     python benchmarks/translation.py NBEST SOURCE [--model NAME] [--prompt TEXT] [--profile]
 
-The peer needs the `bench` extra.
+The peer needs the `bench` extra. On a CPU without VNNI, `--emulate-int8` gives int8's noise alone.
 """
 
 import argparse
 import logging
 import tempfile
 import time
+from unittest.mock import patch
 
 import ctranslate2
 import numpy as np
@@ -58,8 +59,23 @@ def centred(rows):
     return np.concatenate([row - row.mean() for row in rows])
 
 
+def noise(scores, exact):
+    """The error within lists, over the spread within lists."""
+    return np.linalg.norm(scores - exact) / np.linalg.norm(exact)
+
+
+def emulate_int8(args, lists):
+    """Float32 holds the integer sums all but exactly."""
+    exact = centred(ours(args, "fp32")(lists, None))
+    with (
+        patch("torch._int_mm", lambda left, right: (left.float() @ right.float()).int()),
+        patch("fairseq_ext.nn.lower_precision.fast_precisions", lambda _: ["int8", "fp32"]),
+    ):
+        print(f"Noise: {noise(centred(ours(args, 'auto')(lists, None)), exact):.1%}")
+
+
 def operations(score, lists):
-    """Of the matrix products in float32, where nothing hides them from torch's counter."""
+    """Of the dense products in float32, where nothing hides them from torch's counter."""
     with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
         score(lists, None)
     return counter.get_total_flops()
@@ -86,6 +102,7 @@ def main():
     parser.add_argument("--lists", type=int, default=24)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--profile", action="store_true", help="show where our time goes")
+    parser.add_argument("--emulate-int8", action="store_true")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     logging.basicConfig(format="%(message)s")
@@ -93,8 +110,12 @@ def main():
 
     everything = list(read_lists(args.nbest, args.source))
     lists = everything[:: max(1, len(everything) // args.lists)][: args.lists]
+    if args.emulate_int8:
+        emulate_int8(args, lists)
+        return
     native = fast_precisions(torch.device("cpu"))
-    contestants = {precision: ours(args, precision) for precision in ("auto", *native)}
+    precisions = ["auto"] * (len(native) > 1) + native
+    contestants = {precision: ours(args, precision) for precision in precisions}
     with tempfile.TemporaryDirectory() as folder:
         contestants[PEER] = peer(args, folder)
     seconds, scores = dict.fromkeys(contestants, np.inf), {}
@@ -108,13 +129,12 @@ def main():
     exact, work = scores["fp32"], operations(contestants["fp32"], lists)
     print(f"| | Hypotheses/s | × {PEER} | Noise | Of limit |")
     for name, time_taken in seconds.items():
-        noise = np.linalg.norm(scores[name] - exact) / np.linalg.norm(exact)
         share = f"{work / time_taken / operations_a_second(name):.0%}" if name in native else ""
         rate, ratio = len(exact) / time_taken, seconds[PEER] / time_taken
-        print(f"| {name} | {rate:.1f} | {ratio:.2f} | {noise:.1%} | {share} |")
+        print(f"| {name} | {rate:.1f} | {ratio:.2f} | {noise(scores[name], exact):.1%} | {share} |")
     if args.profile:
         with torch.profiler.profile() as profile:
-            contestants["auto"](lists, None)
+            contestants[precisions[0]](lists, None)
         print(profile.key_averages().table(sort_by="self_cpu_time_total", row_limit=15))
 
 

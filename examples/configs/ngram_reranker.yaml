@@ -1,4 +1,4 @@
-# The n-gram model of examples/rerank/run.sh. docs/cluster.md has the command.
+# The n-gram model of `fairseq-ext fit`. docs/cluster.md has the command.
 hydra:  # Paths are relative to where the command runs, and the log lies with the checkpoints.
   job:
     chdir: false

@@ -8,9 +8,7 @@ import numpy as np
 from fairseq_ext.errors import InputError
 from fairseq_ext.lm.network import CausalLM
 from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.nn.trees.log_probabilities import (
-    score_texts,
-)
+from fairseq_ext.nn.trees.log_probabilities import score_texts
 from fairseq_ext.rerank.scorer import Scorer
 
 logger = logging.getLogger(__name__)

@@ -130,9 +130,9 @@ class _Stages:
         def seconds() -> float:
             tokens = train.source_tokens + train.reference_tokens
             tokens += train.hypothesis_tokens * reads_lists
-            work = trainings.hardware.seconds(
-                self.facts["parameters"], tokens * epochs, learning=True
-            )
+            # On the lists, the shortlist leaves little of the head.
+            weights = self.facts["layers"] + self.facts["head"] / (10 if reads_lists else 3)
+            work = trainings.hardware.seconds(weights, tokens * epochs, learning=True)
             labels = train.hypotheses / LABELS_A_SECOND * reads_lists
             return 2 * START_SECONDS + labels + work / (trainings.hardware.gpus or 1)
 

@@ -1,7 +1,7 @@
 """What `fit` has to know of a model before it runs it."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairseq_ext.errors import InputError
 
@@ -9,12 +9,21 @@ _ENCODER_TYPES = ("bert", "roberta", "xlm-roberta")
 # What a checkpoint of fairseq's reads from its own folder.
 _VOCABULARIES = ("dict*.txt", "sentencepiece.bpe.model", "bpecodes", "code")
 _LARGEST_FULLY_TRAINED = 500_000_000
+_SHARE_OF_WORK_WITH_SPARSE_RELU = 0.7
 
 
-def count_parameters(name: str) -> tuple[int, float]:
-    """A model's weights, and how many of them a token meets, without loading them."""
+class Size(NamedTuple):
+    """A model's weights: all of them, those that a token meets in the layers, and the head's."""
+
+    total: int
+    layers: float
+    head: int = 0
+
+
+def measure_model(name: str) -> Size:
+    """Without loading its weights."""
     if Path(name).is_file():
-        return (size := Path(name).stat().st_size // 4), size / 3  # Adam's state is two thirds.
+        return Size(total := Path(name).stat().st_size // 4, total / 3)  # The rest is Adam's state.
     import torch
     from transformers import AutoModel
 
@@ -24,11 +33,13 @@ def count_parameters(name: str) -> tuple[int, float]:
         with loading(name, "model"), torch.device("meta"):
             model = AutoModel.from_config(load_config(name))
     except InputError:  # It may be an export without a configuration. If not, loading will say.
-        return 0, 0
-    total, words = model.num_parameters(), model.get_input_embeddings().weight.numel()
-    if model.config.is_encoder_decoder:  # A token is in the encoder or in the decoder.
-        return total, (total - words) / 2 + words
-    return total, total if model.config.model_type not in _ENCODER_TYPES else total - words
+        return Size(0, 0)
+    config, total = model.config, model.num_parameters()
+    words = model.get_input_embeddings().weight.numel()
+    layers = (total - words) / (2 if config.is_encoder_decoder else 1)  # A token is in one half.
+    if getattr(config, "feed_forward_proj", None) == "relu":
+        layers *= _SHARE_OF_WORK_WITH_SPARSE_RELU
+    return Size(total, layers, words * (config.model_type not in _ENCODER_TYPES))
 
 
 def model_identity(name: str) -> tuple[list[Path], str | None]:
@@ -56,11 +67,11 @@ def survey_model(name: str) -> dict[str, Any]:
 
     with open_model(name, stock=StoredModel).as_pretrained() as folder:
         is_encoder = pretrained.load_config(folder).model_type in _ENCODER_TYPES
-        (total, used), weight_size = count_parameters(folder), None
-        if not is_encoder and total <= _LARGEST_FULLY_TRAINED:
+        size, weight_size = measure_model(folder), None
+        if not is_encoder and size.total <= _LARGEST_FULLY_TRAINED:
             weights = pretrained.load_model(AutoModel, folder).parameters()
             sizes = [
                 weight.detach().square().mean().sqrt() for weight in weights if weight.ndim == 2
             ]
             weight_size = torch.stack(sizes).median().item()
-    return {"is_encoder": is_encoder, "parameters": used, "weight_size": weight_size}
+    return {"is_encoder": is_encoder, "weight_size": weight_size, **size._asdict()}

@@ -15,7 +15,7 @@ from fairseq_ext.nbest.formats.json_lines import to_json
 from fairseq_ext.nbest.reading import Shard
 from fairseq_ext.recipes.data import Split
 from fairseq_ext.recipes.hardware import Hardware
-from fairseq_ext.recipes.pretrained import count_parameters, model_identity
+from fairseq_ext.recipes.pretrained import measure_model, model_identity
 from fairseq_ext.recipes.steps import Step, Workspace
 from fairseq_ext.rerank.scorer import Progress
 
@@ -55,13 +55,10 @@ class Scorings:
             reading, model = 1 + split.hypotheses / _HYPOTHESES_A_SECOND, trained_from
             if not feature.is_model or model == "":
                 return reading
-            parameters = count_parameters(model or spec.value)[1]
+            size = measure_model(model or spec.value)
             tokens = split.source_tokens + split.hypothesis_tokens
-            return (
-                reading
-                + _LOADING_SECONDS
-                + self.hardware.seconds(parameters, tokens, learning=False)
-            )
+            work = self.hardware.seconds(size.layers + size.head, tokens, learning=False)
+            return reading + _LOADING_SECONDS + work
 
         def make(unfinished: Path) -> None:
             lists = split.files.lists

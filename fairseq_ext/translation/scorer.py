@@ -7,10 +7,7 @@ import numpy as np
 
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nn.batching import Ids
-from fairseq_ext.nn.trees.log_probabilities import (
-    TreeModel,
-    score_texts,
-)
+from fairseq_ext.nn.trees.log_probabilities import TreeModel, score_texts
 from fairseq_ext.rerank.scorer import Scorer
 
 
