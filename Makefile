@@ -1,9 +1,12 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.12
+DEVICE ?= cuda
+RESULTS ?= out/check-gpu.json
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test test-slow test-gpu lint bench bench-gpu
+.PHONY: install demo test test-oldest test-slow lint bench check-gpu test-gpu bench-gpu wheels
 
 install: .venv/installed
 
@@ -22,11 +25,17 @@ demo: install
 test: install
 	$(BIN)/python -m pytest -m "not slow and not gpu"
 
+# fairseq has a wheel for Python 3.12, so nothing is compiled.
+.venv-oldest/installed: pyproject.toml constraints-oldest.txt
+	$(OLDEST_PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install --constraint constraints-oldest.txt --editable . pytest
+	touch $@
+
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/python -m pytest -m "not gpu"
+
 test-slow: install
 	$(BIN)/python -m pytest -m "slow and not gpu"
-
-test-gpu: install
-	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -m gpu
 
 lint: install
 	$(BIN)/ruff check .
@@ -39,5 +48,15 @@ bench: install
 	$(PIP) --no-build-isolation --editable ".[bench]"
 	$(BIN)/python benchmarks/speed.py $(DATA)
 
-bench-gpu: install
-	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/gpu.py
+# A cluster's image brings its own torch, so these install nothing and take the `python3` there is.
+check-gpu:
+	$(PYTHON) -m benchmarks.check_gpu $(PARTS) --device $(DEVICE) --output $(RESULTS)
+
+test-gpu bench-gpu:
+	$(MAKE) check-gpu PARTS=$(@:-gpu=)
+
+# What an image with torch and transformers lacks. Build them under the image's version of Python.
+wheels:
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir wheels --constraint constraints.txt . \
+		fairseq-fixed omegaconf hydra-core antlr4-python3-runtime==4.9.3 bitarray cffi pycparser \
+		tabulate webencodings

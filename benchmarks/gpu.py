@@ -1,105 +1,251 @@
-"""Scoring, training and pre-training on a GPU, against transformers and fairseq's DrNMT example.
+"""Our models beside transformers on a GPU, in the same precision. check_gpu.py runs these.
 
-    python benchmarks/gpu.py [--lists N]
+    python benchmarks/gpu.py encoder|lists|translator|linear cuda|cpu FIGURES.jsonl
 
-It needs no network: the lists are the demo's, the tokenizer is learned from them, and the encoders
-have random weights in the shapes of MiniLM-L12 and BERT base.
+The lists are the demo's, the tokenizers are learned from them, and the models have random weights
+in real shapes. On the CPU they are tiny, which tests this script and measures nothing of use.
 """
 
-import argparse
+import copy
+import json
 import logging
-import subprocess
 import sys
 import tempfile
+import time
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import peers
 import speed
 import torch
-from transformers import BertConfig, BertForPreTraining, BertTokenizer
+import transformers
 
-from fairseq_ext import read_lists
-from fairseq_ext.nn.precision import DTYPES, fast_precisions, resolve_device
+from fairseq_ext import fuse_encoder, read_lists
+from fairseq_ext.features.base import Feature
+from fairseq_ext.lm.linearized.conversion import LinearSettings, linearize
+from fairseq_ext.nbest.text import in_chunks
+from fairseq_ext.nn.attention_kernels import without_cudnn_attention
+from fairseq_ext.nn.encoder.fused import encode_tokens
+from fairseq_ext.nn.encoder.input import EncoderInput
+from fairseq_ext.nn.packing import Packing
 from fairseq_ext.rerankers.encoder.network import EncoderReranker, EncoderSettings
+from fairseq_ext.rerankers.encoder.precision import set_precision
+from fairseq_ext.rerankers.scorer import RerankerScorer
+from fairseq_ext.translation.network import TranslationReranker, TranslatorSettings
 
 DEMO = Path(__file__).parent.parent / "examples" / "demo" / "data"
-SHAPES = {"MiniLM-L12": {"hidden_size": 384, "intermediate_size": 1536}, "BERT base": {}}
-PEER_BATCH_SIZES = (128, 512, 2048)  # Everyone is judged by their best round.
+LISTS = list(read_lists(DEMO / "train.nbest", DEMO / "train.src"))
+TEXTS = [text for nbest in LISTS for text in (nbest.source, *nbest.texts)]
+ENCODERS = {"MiniLM-L12": {"hidden_size": 384, "intermediate_size": 1536}, "BERT base": {}}
+T5_BASE = {"d_model": 768, "d_ff": 3072, "num_layers": 12, "num_heads": 12}
+SMOLLM2 = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}
+SMOLLM2 |= {"num_attention_heads": 9, "num_key_value_heads": 3, "vocab_size": 49152}
+TINY = {
+    "hidden_size": 32,
+    "intermediate_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
+TINY_T5 = {"d_model": 32, "d_ff": 32, "num_layers": 1, "num_heads": 2, "vocab_size": 4200}
+LEARNED_PIECES = 4000
 
 
-def scoring(network, tokenizer, lists, precisions):
-    device, encoder = network.head.dense.weight.device, network.encoder
-    contestants = {}
-    for precision in precisions:
-        upstream = peers.Upstream(encoder.config, tokenizer)
-        upstream.model.to(device, DTYPES[precision])
-        stock = peers.transformers_encoder(encoder, DTYPES[precision])
-        contestants |= {
-            ("upstream DrNMT", precision): upstream,
-            ("transformers", precision): peers.PairPeer(network, tokenizer, stock),
-            ("ours, pair", precision): speed.ours(network, "pair", precision),
-            ("ours, tree", precision): speed.ours(network, "tree", precision),
+@dataclass
+class Bench:
+    device: torch.device
+    figures: Path
+
+    @property
+    def is_real(self):
+        return self.device.type == "cuda"
+
+    @property
+    def precision(self):
+        return "bf16" if self.is_real and torch.cuda.is_bf16_supported(False) else "fp32"
+
+    @property
+    def dtype(self):
+        return torch.bfloat16 if self.precision == "bf16" else torch.float32
+
+    def size(self, real, tiny):
+        return real if self.is_real else tiny
+
+    def compare(self, title, ours, *theirs, target=None):
+        """The peer is judged by the best of its settings."""
+        own, peer = self._measure(ours), min(map(self._measure, theirs), key=lambda m: m["seconds"])
+        figure = {"what": title, "precision": self.precision, "ours": own, "transformers": peer}
+        figure |= {"ratio": round(peer["seconds"] / own["seconds"], 2), "target": target}
+        if not self.is_real:
+            figure |= {"what": f"a tiny stand-in for {title}", "target": None}
+        print(json.dumps(figure), flush=True)
+        with self.figures.open("a") as file:
+            print(json.dumps(figure), file=file)
+
+    def _measure(self, run):
+        """The best of several runs after a warm-up. Memory is the peak above what was held."""
+        self._seconds(run)
+        if not self.is_real:
+            return {"seconds": self._seconds(run)}
+        torch.cuda.reset_peak_memory_stats()
+        held, times = torch.cuda.memory_allocated(), []
+        while sum(times) < 3 and len(times) < 30:
+            times.append(self._seconds(run))
+        peak = (torch.cuda.max_memory_allocated() - held) / 2**30
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            self._seconds(run)
+        kernels = sum(event.self_device_time_total for event in profile.key_averages()) / 1e6
+        return {
+            "seconds": min(times),
+            "peak_gib": round(peak, 2),
+            "busy": round(kernels / min(times), 2),
         }
-    hypotheses = sum(len(nbest.hypotheses) for nbest in lists)
-    rates, scores = dict.fromkeys(contestants, 0.0), {}
-    for batch_size in PEER_BATCH_SIZES:
-        for key, score in contestants.items():
-            seconds, scores[key] = speed.best_time(score, lists, batch_size, seconds=0.5)
-            rates[key] = max(rates[key], hypotheses / seconds)
-    ours, stock = scores["ours, pair", "fp32"], scores["transformers", "fp32"]
-    np.testing.assert_allclose(ours, stock, atol=1e-3)
 
-    print("| | hypotheses/s | × upstream | × transformers, at the same precision |")
-    for (name, precision), rate in rates.items():
-        ratios = (rate / rates[peer, precision] for peer in ("upstream DrNMT", "transformers"))
-        print(f"| {name}, {precision} | {rate:.0f} |", " | ".join(f"{r:.2f}" for r in ratios), "|")
+    def _seconds(self, run):
+        start = time.perf_counter()
+        run()
+        if self.is_real:
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
 
 
-def pretraining(model, tokenizer, lists, precisions, flags):
-    """In a process of its own, because the plugin and the DrNMT example register the same names."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        model.save_pretrained(folder / "bert-base")
-        tokenizer.save_pretrained(folder / "bert-base")
-        documents = "\n\n".join("\n".join(nbest.texts) for nbest in lists)
-        (folder / "train.txt").write_text(documents, encoding="utf-8")
-        command = [sys.executable, Path(__file__).resolve().with_name("bert_training.py"), "."]
-        command += ["--model", "bert-base", "--precision", *(p for p in precisions if p != "fp16")]
-        subprocess.run([*command, *flags], cwd=folder, check=True)
+def training_step(model, loss):
+    optimizer = torch.optim.AdamW(model.train().parameters(), lr=1e-5, fused=True)
+
+    def step(*inputs):
+        loss(*inputs).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--device", default="cuda", choices=("cuda", "cpu"), help="cpu tests this")
-    parser.add_argument("--lists", type=int, default=256, help="to score; a step takes an eighth")
-    parser.add_argument("--layers", type=int, default=12)
-    args = parser.parse_args()
-    if args.device == "cuda" and not torch.cuda.is_available():
-        print("Skipped: torch finds no CUDA GPU. `fairseq-ext doctor` may say why.")
-        return
-    logging.disable(logging.WARNING)
-    device, step = resolve_device(args.device), max(1, args.lists // 8)
-    precisions = [name for name in reversed(fast_precisions(device)) if name in DTYPES]
-    print(torch.cuda.get_device_name() if args.device == "cuda" else "CPU", torch.__version__)
+def learned(tokenizer):
+    return tokenizer.train_new_from_iterator(TEXTS, LEARNED_PIECES, show_progress=False)
 
-    everything = list(read_lists(DEMO / "train.nbest", DEMO / "train.src"))
-    texts = [text for nbest in everything for text in (nbest.source, *nbest.texts)]
-    tokenizer = BertTokenizer().train_new_from_iterator(texts, 4000, show_progress=False)
-    lists = everything[: args.lists]
-    for name, shape in SHAPES.items():
-        torch.manual_seed(1)
-        model = BertForPreTraining(BertConfig(num_hidden_layers=args.layers, **shape))
-        network = EncoderReranker.from_encoder(model.bert, tokenizer, EncoderSettings("pair"))
-        network.to(device).eval()
-        print(f"\nScoring {len(lists)} lists in the shape of {name}, with {args.layers} layers")
-        scoring(network, tokenizer, lists, precisions)
-        print(f"\nTraining on {step} lists a step")
-        speed.training(network, tokenizer, lists[:step], [p for p in precisions if p != "fp16"])
-    print("\nPre-training", flush=True)
-    flags = f"--device {args.device} --batch-size {step} --rounds 5".split()
-    pretraining(model, tokenizer, everything, precisions, flags)
+
+def encoder(bench):
+    """Forward, backward and AdamW with dropout, on batches that wait in the device's memory."""
+    stock = transformers.BertModel(transformers.BertConfig(**bench.size({}, TINY)), False)
+    stock.to(bench.device, bench.dtype)
+    fused = fuse_encoder(copy.deepcopy(stock))
+    ours = training_step(fused, lambda inputs: encode_tokens(fused, inputs).float().square().mean())
+    theirs = training_step(stock, lambda *inputs: stock(*inputs)[0].float().square().mean())
+    pairs = peers.pairs_of(LISTS)[::16][: bench.size(512, 8)]
+    tokenizer = learned(transformers.BertTokenizer())
+    real = [len(ids) for ids in tokenizer(*zip(*pairs, strict=True))["input_ids"]]
+    for title, lengths, target in (("32 x 128", [128] * 32, None), ("real lengths", real, 2.1)):
+        is_token = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+        rows = torch.randint(1, LEARNED_PIECES, is_token.shape)
+        tokens, positions = rows[is_token], is_token.nonzero()[:, 1]
+        packed = EncoderInput(
+            tokens, positions, 0 * tokens, Packing.of_sequences(lengths).with_blocks()
+        )
+        padded = (rows.to(bench.device), is_token.long().to(bench.device))
+        steps = (partial(ours, packed.to(bench.device)), partial(theirs, *padded))
+        bench.compare(f"training BERT base, {title}", *steps, target=target)
+
+
+def scoring(scorer, lists):
+    chunks = in_chunks(lists, lambda nbest: len(nbest.hypotheses), Feature.chunk)
+    return np.concatenate([row for chunk in scorer.score_chunks(chunks) for row in chunk])
+
+
+def lists(bench):
+    """From texts to scores. The peer sorts by length and scores each distinct pair once."""
+    tokenizer = learned(transformers.BertTokenizer())
+    # Each copy gets other sources, or the peer would score it for nothing.
+    copies = [replace(n, source=f"{i} {n.source}") for i in range(8) for n in LISTS]
+    chosen = copies[: bench.size(None, 8)]
+    for name, shape in bench.size(ENCODERS, {"BERT base": TINY}).items():
+        model = transformers.BertModel(transformers.BertConfig(**shape))
+        network = EncoderReranker.from_encoder(model, tokenizer, EncoderSettings("pair"))
+        network.to(bench.device).eval()
+        peer = peers.PairPeer(network, tokenizer, peers.transformers_encoder(model, bench.dtype))
+        exact = peers.PairPeer(network, tokenizer, peers.transformers_encoder(model, torch.float32))
+        found = scoring(RerankerScorer(network), chosen[:8])
+        np.testing.assert_allclose(found, exact(chosen[:8], 128), atol=1e-3)
+        for encoding, target in (("tree", 5), ("pair", None)):
+            own = speed.variant(network, encoding).to(bench.device)
+            set_precision(own, bench.precision, fused=True)
+            bench.compare(
+                f"scoring {len(chosen)} lists with {name}, as {encoding}s",
+                partial(scoring, RerankerScorer(own), chosen),
+                *(partial(peer, chosen, size) for size in (512, 2048)),
+                target=target,
+            )
+
+
+def translator(bench):
+    """The peer takes the mean log-probability of each hypothesis, in padded rows."""
+    tokenizer = learned(transformers.T5Tokenizer())
+    config = transformers.T5Config(decoder_start_token_id=0, **bench.size(T5_BASE, TINY_T5))
+    stock = transformers.T5ForConditionalGeneration(config)
+    with tempfile.TemporaryDirectory() as folder:
+        stock.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        network = TranslationReranker.from_pretrained(folder, TranslatorSettings(prompt=""))
+
+    def stock_scores(pairs):
+        sources, texts = map(list, zip(*pairs, strict=True))
+        rows = tokenizer(sources, text_target=texts, padding=True, return_tensors="pt")
+        labels = rows.to(bench.device).pop("labels")
+        logits = stock(**rows, decoder_input_ids=stock._shift_right(labels), use_cache=False).logits
+        losses = torch.nn.functional.cross_entropy(
+            logits.mT.float(), labels, ignore_index=0, reduction="none"
+        )
+        return -losses.sum(1) / (labels != 0).sum(1)
+
+    @torch.inference_mode()
+    def peer(chosen, size):
+        pairs = sorted(set(peers.pairs_of(chosen)), key=lambda pair: len(pair[0]) + len(pair[1]))
+        batches = [
+            stock_scores(pairs[first : first + size]) for first in range(0, len(pairs), size)
+        ]
+        scores = dict(zip(pairs, torch.cat(batches).tolist(), strict=True))
+        return [scores[pair] for pair in peers.pairs_of(chosen)]
+
+    for model in (stock, network):
+        model.to(bench.device).eval()
+    found = scoring(RerankerScorer(network), LISTS[:4])
+    np.testing.assert_allclose(found, peer(LISTS[:4], 64), rtol=1e-3)
+    for model in (stock, network):
+        model.to(bench.dtype)
+    chosen, scorer = (
+        LISTS[: bench.size(None, 4)],
+        RerankerScorer(network, network.translator.batch_tokens),
+    )
+    bench.compare(
+        f"scoring {len(chosen)} lists with T5 base",
+        partial(scoring, scorer, chosen),
+        *(partial(peer, chosen, size) for size in (256, 1024)),
+    )
+    batch = network.layout.collate(network.layout.tokenize(chosen[:32]))
+    bench.compare(
+        f"training T5 base on {len(chosen[:32])} lists",
+        without_cudnn_attention()(training_step(network, lambda: -network(batch).mean())),
+        training_step(stock, lambda: -stock_scores(peers.pairs_of(chosen[:32])).mean()),
+    )
+
+
+def linear(bench):
+    """One pass over a sequence, with logits for its last token."""
+    config = transformers.LlamaConfig(max_position_embeddings=32768, **bench.size(SMOLLM2, TINY))
+    stock = transformers.LlamaForCausalLM(config)
+    linearize(linearized := copy.deepcopy(stock), LinearSettings())
+    models = [model.to(bench.device, bench.dtype).eval() for model in (linearized, stock)]
+    for length in bench.size([2**power for power in range(10, 16)], [128, 256]):
+        tokens = torch.randint(config.vocab_size, (1, length), device=bench.device)
+        runs = [partial(model, tokens, use_cache=False, logits_to_keep=1) for model in models]
+        with torch.inference_mode():
+            bench.compare(f"SmolLM2-135M, linearized, on {length} tokens", *runs)
 
 
 if __name__ == "__main__":
-    main()
+    name, device, figures = sys.argv[1:]
+    logging.disable(logging.WARNING)
+    transformers.logging.disable_progress_bar()
+    torch.manual_seed(1)
+    parts = {"encoder": encoder, "lists": lists, "translator": translator, "linear": linear}
+    parts[name](Bench(torch.device(device), Path(figures)))

@@ -9,9 +9,14 @@ from tests.support import WITHOUT_BERT, random_lists, save_tiny_encoder, write_s
 collect_ignore = ["bert"] * WITHOUT_BERT
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cuda", help="cpu runs tests/gpu without a GPU")
+
+
+def pytest_collection_modifyitems(config, items):
     for item in items:
-        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        stands_in = config.option.device == "cpu" and "launch" in item.fixturenames
+        if item.get_closest_marker("gpu") and not (stands_in or torch.cuda.is_available()):
             item.add_marker(pytest.mark.skip(reason="torch finds no CUDA GPU"))
 
 

@@ -19,7 +19,7 @@ ROOT = Path(__file__).parent.parent
 # On this checkout, on the CPU, with one thread. Ranks talk over the loopback interface.
 ENVIRONMENT = {
     "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
-    "PYTHONPATH": str(ROOT),
+    "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
     "OMP_NUM_THREADS": "1",
     "CUDA_VISIBLE_DEVICES": "",
     "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",

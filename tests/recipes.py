@@ -37,7 +37,6 @@ class Recipe:
     overrides: str = ""  # and what makes it fit this folder.
     feature: str | None = None  # The KIND of `--feature KIND=CHECKPOINT`, if it scores lists,
     files: tuple[str, ...] = ()  # and each OPTION=FILE that it takes for that and for an export.
-    runs_on_meta: bool = True  # Not if a training step reads the values of the device's tensors.
 
 
 def lists(folder):
@@ -137,7 +136,6 @@ RECIPES = [
         config="hf_causal_lm",
         overrides="model.hf_model=model +task.max_positions=32",
         feature="lm",
-        runs_on_meta=False,
     ),
     Recipe(
         "linearized",
@@ -150,7 +148,6 @@ RECIPES = [
         config="linearized_lm",
         overrides="model.hf_model=model +task.max_positions=32 +model.window_size=2",
         feature="lm",
-        runs_on_meta=False,
     ),
     Recipe(
         "student",
@@ -175,7 +172,6 @@ RECIPES = [
         config="translation_reranker",
         overrides="model.hf_model=model",
         feature="reranker",
-        runs_on_meta=False,
     ),
 ]
 # Someone may have removed a family and its row.

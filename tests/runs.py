@@ -76,22 +76,9 @@ class Runs:
         return self.finish(name, self.start(name, flags, **options), check)
 
     def train_ranks(self, name, flags="", size=2, **options):
-        """A run for each rank. They are started as torchrun does it, without its slow start."""
-        store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True)
-        torchrun = {
-            "TORCHELASTIC_RUN_ID": name,
-            "TORCHELASTIC_USE_AGENT_STORE": "True",
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": str(store.port),
-            "WORLD_SIZE": str(size),
-        }
-        with ExitStack() as stack:
-            ranks = []
-            for rank in map(str, range(size)):
-                environment = torchrun | {"RANK": rank, "LOCAL_RANK": rank}
-                ranks.append(self.start(name, flags, environment=environment, **options))
-                stack.callback(ranks[-1].kill)
-            return [self.finish(name, rank) for rank in ranks]
+        """A run for each rank."""
+        results = as_ranks(lambda own: self.start(name, flags, environment=own, **options), size)
+        return [Run(self.folder / name, result) for result in results]
 
     def validate(self, path, flags="", check=True):
         arguments = f"data --user-dir {USER_DIR} --task {self.recipe.task} --path {path} "
@@ -108,15 +95,33 @@ class Runs:
     def accumulated(self):
         return self.train("accumulated", "--update-freq 2")
 
-    def error(self, run):
-        """How far a run ends from the plain one, as a share of the way that that one went."""
-        expected, found = self.plain.weights, run.weights
+    def error(self, run, other=None):
+        """How far a run ends from another, or from the plain one, as a share of that one's way."""
         early = read_checkpoint(self.plain.folder / "checkpoint_1_1.pt")["model"]
-        return _distance(found, expected) / _distance(early, expected)
+        way = _distance(early, self.plain.weights)
+        return _distance(run.weights, (other or self.plain).weights) / way
 
 
 def _distance(first, second):
     return torch.cat([(first[name] - second[name]).flatten() for name in first]).norm().item()
+
+
+def as_ranks(start_rank, size, check=True):
+    """Each gets the variables that torchrun would give it, without torchrun's slow start."""
+    store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True)
+    torchrun = {
+        "TORCHELASTIC_RUN_ID": "test",
+        "TORCHELASTIC_USE_AGENT_STORE": "True",
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(store.port),
+        "WORLD_SIZE": str(size),
+    }
+    with ExitStack() as stack:
+        ranks = []
+        for rank in map(str, range(size)):
+            ranks.append(start_rank(torchrun | {"RANK": rank, "LOCAL_RANK": rank}))
+            stack.callback(ranks[-1].kill)
+        return [finish(rank, check) for rank in ranks]
 
 
 def under_torchrun(program, *arguments, **options):

@@ -3,9 +3,8 @@
 import json
 import os
 import random
+import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -102,6 +101,17 @@ def save_tiny_teacher(folder, family="bert", layers=4, **settings):
     return teacher
 
 
+def visibility(packing, sequence):
+    """[length, length]: whether the row's token sees the column's, by a plain loop."""
+    start, length = packing.starts[sequence], packing.lengths[sequence]
+    visible = torch.eye(length, dtype=torch.bool)
+    visible[:, : packing.stems[sequence]] = True
+    for token, parent in enumerate(packing.parents[start : start + length].tolist()):
+        if parent >= 0:
+            visible[token] |= visible[parent]
+    return visible
+
+
 def random_lists(count, seed=0, max_size=7):
     """Ragged lists with shared prefixes and duplicates, whose decoder scores mean nothing."""
     rng = random.Random(seed)
@@ -164,7 +174,7 @@ def export_model(checkpoint, folder, files=None, adapter=False):
 def start(program, *arguments, cwd=ROOT, environment=()):
     """Start an installed command on this checkout, on the CPU, with one thread."""
     return subprocess.Popen(
-        [Path(sys.executable).with_name(program), *map(str, arguments)],
+        [shutil.which(program, path=ENVIRONMENT["PATH"]) or program, *map(str, arguments)],
         cwd=cwd,
         env=os.environ | ENVIRONMENT | dict(environment),
         stdout=subprocess.PIPE,

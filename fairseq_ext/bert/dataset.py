@@ -90,7 +90,7 @@ class MaskedDataset(SizedDataset):
             join(sample.tokens for sample in samples),
             join(np.arange(length) for length in packing.lengths) + self.first_position,
             join(sample.segments for sample in samples),
-            packing,
+            packing.with_blocks(),
         )
         masked = join(s.masked + start for s, start in zip(samples, packing.starts, strict=True))
         return {

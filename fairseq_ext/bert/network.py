@@ -20,6 +20,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.nn.encoder.fused import check_encoder_config, encode_tokens, first_position
 from fairseq_ext.nn.encoder.input import EncoderInput, PairTemplate
+from fairseq_ext.nn.transfer import on_device
 from fairseq_ext.storage import pretrained
 from fairseq_ext.storage.checkpoint import Description, load_weights, network_weights
 from fairseq_ext.storage.export import MODEL_FILE, save_weights, writing_export
@@ -130,7 +131,7 @@ class MaskedLM(nn.Module):
         """Logits: [masked, vocabulary] for the tokens that `masked` indexes, and [sequences, 2]."""
         encoder = self.model.base_model
         states = encode_tokens(encoder, inputs)  # [tokens, width]
-        firsts = states.index_select(0, torch.from_numpy(inputs.packing.starts).to(states.device))
+        firsts = states.index_select(0, on_device(inputs.packing.starts, states.device))
         token_head, sentence_head = self._heads()
         pooled = encoder.pooler(firsts[:, None])
         return token_head(states.index_select(0, masked)), sentence_head(pooled)

@@ -109,7 +109,9 @@ def open_shard(args: argparse.Namespace, *, allow_gaps: bool = False) -> Lists:
     if args.num_shards is None:
         return open_lists(args, allow_gaps=allow_gaps)
     check_range("--shard-id", args.shard_id, 0, args.num_shards - 1)
-    return Shard(open_lists(args, allow_gaps=allow_gaps), args.shard_id, args.num_shards)
+    lists = open_lists(args, allow_gaps=allow_gaps)
+    start, stop = (len(lists) * (args.shard_id + end) // args.num_shards for end in (0, 1))
+    return Shard(lists, start, stop)
 
 
 def add_tokenizer(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--adapter", action="store_true", help="write a causal LM's LoRA weights alone, for peft"
     )
-    group = parser.add_argument_group("for a checkpoint of --arch discriminative_nmt_reranker")
+    group = parser.add_argument_group("for a checkpoint that needs other files")
     for option, content in RERANKER.options.items():
         group.add_argument(f"--{option}", dest=option, metavar="FILE", help=content)
 

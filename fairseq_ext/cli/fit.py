@@ -21,7 +21,7 @@ from fairseq_ext.weights import Weights
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LINES = 60
+_SECONDS_BETWEEN_LINES, _SECONDS_OF_A_PAUSE = 60, 0.01
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -128,9 +128,12 @@ def _progress(items: Iterable[Any], unit: str, total: int) -> Iterable[Any]:
 
 
 def _logged_progress(items: Iterable[Any], unit: str, total: int) -> Iterator[Any]:
-    start = last = time.monotonic()
-    for done, item in enumerate(items, 1):
-        yield item
-        if (now := time.monotonic()) - last >= _SECONDS_BETWEEN_LINES and done < total:
-            left, last = describe_time((now - start) * (total - done) / done), now
+    """Lists come in bursts, so a line is written after one, when the next item is slow to come."""
+    start = last = before = time.monotonic()
+    for done, item in enumerate(items):
+        now = time.monotonic()
+        if done and now - last >= _SECONDS_BETWEEN_LINES and now - before >= _SECONDS_OF_A_PAUSE:
+            left, last = describe_time((before - start) * (total - done) / done), now
             logger.info(f"  {done:,} of {total:,} {unit}, {left} to go")
+        before = now
+        yield item

@@ -9,7 +9,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.formats.json_lines import to_json
 from fairseq_ext.nbest.spool import SentenceFile
 from fairseq_ext.rerank.scorer import ScoringOptions
-from fairseq_ext.translation.generation import HYPOTHESES_IN_A_BATCH, generate_lists
+from fairseq_ext.translation.generation import HYPOTHESES_ON_A_CPU, generate_lists
 
 # The flags that `generate_lists` takes under the same names.
 _SETTINGS = "prompt source_lang target_lang beam sampling temperature top_p epsilon max_length seed"
@@ -41,7 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--batch-size",
         type=arguments.positive,
         metavar="N",
-        help=f"sources at once (default: those of {HYPOTHESES_IN_A_BATCH} hypotheses)",
+        help=f"sources at once (default: those of {HYPOTHESES_ON_A_CPU} hypotheses on a CPU, "
+        "and on a GPU as its memory allows)",
     )
     arguments.add_model_options(group)
 

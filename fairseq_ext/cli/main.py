@@ -26,6 +26,7 @@ COMMANDS = {
     "user-dir": "print the path that fairseq's --user-dir takes",
     "doctor": "show versions and devices, and name the remedy for a known bad combination",
 }
+_SCORING_COMMANDS = ("score", "tune", "rerank", "fit")  # Under torchrun, these share their work.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -47,7 +48,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str]) -> int:
     try:
         args = _parser(argv).parse_args(argv)
-        args.run(args)
+        if argv[0] in _SCORING_COMMANDS and not getattr(args, "num_shards", None):
+            from fairseq_ext.features.ranks import run_on_first_rank
+
+            run_on_first_rank(lambda: args.run(args))
+        else:
+            args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python would complain again when it flushes stdout at exit.

@@ -17,7 +17,7 @@ RERANKER = Feature(
     {
         "sentencepiece-model": "for DrNMT: the model that split the training data",
         "dictionary": "for DrNMT: the dict.txt of the training data",
-        "pretrained-model": "for DrNMT: the model.pt that training started from, if it has moved",
+        "pretrained-model": "for DrNMT or LoRA: what training started from, if it has moved",
     },
     options_are_files=True,
 )

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features import FEATURES
 from fairseq_ext.features.base import Feature
+from fairseq_ext.features.ranks import spread
 from fairseq_ext.features.spec import FeatureSpec, load_feature
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nbest.text import in_chunks
+from fairseq_ext.parallel import copies_of
 from fairseq_ext.rerank.columns import ScoredList, not_finite
 from fairseq_ext.rerank.scorer import Lists, Progress, Scorer, ScoringOptions, no_progress
 
@@ -22,34 +26,48 @@ class LoadedFeatures:
         self, specs: list[FeatureSpec], scoring: ScoringOptions | None, reuse_scores: bool = False
     ) -> None:
         self.specs = specs
-        self._scorers = [
-            _StoredColumns(spec)
-            if reuse_scores and not FEATURES[spec.kind].belongs_to_lists
-            else load_feature(spec, scoring)
-            for spec in specs
-        ]
+        self._scorers: list[Scorer] = []
+        for spec in specs:
+            if FEATURES[spec.kind].belongs_to_lists:
+                self._scorers.append(load_feature(spec, scoring))
+            elif reuse_scores:
+                self._scorers.append(_StoredColumns(spec))
+            else:
+                self._scorers.append(spread(load_feature(spec, scoring), spec, scoring))
 
     def run(self, lists: Lists, progress: Progress = no_progress) -> Iterator[ScoredList]:
+        description = ", ".join(spec.name for spec in self.specs) or "lists"
+        return iter(progress(chain.from_iterable(self.chunks(lists)), description, len(lists)))
+
+    def chunks(self, lists: Lists) -> Iterator[list[ScoredList]]:
+        """A pass that starts where a chunk ended cuts the same chunks from there on."""
         scorers = [scorer.begin(lists) for scorer in self._scorers]
         size = min((FEATURES[spec.kind].chunk for spec in self.specs), default=Feature.chunk)
-        chunks = in_chunks(lists, lambda nbest: len(nbest.hypotheses) or 1, size)
-        scored = (item for chunk in chunks for item in self._score(chunk, scorers))
-        description = ", ".join(spec.name for spec in self.specs) or "lists"
-        return iter(progress(scored, description, len(lists)))
+        cut = in_chunks(lists, lambda nbest: len(nbest.hypotheses) or 1, size)
+        chunks, *copies = copies_of(cut, 1 + len(scorers))
+        streams = [
+            scorer.score_chunks(map(partial(_as_scored, spec, scorer), copy))
+            for spec, scorer, copy in zip(self.specs, scorers, copies, strict=True)
+        ]
+        return (self._join(chunk, scores) for chunk, *scores in zip(chunks, *streams, strict=True))
 
-    def _score(self, chunk: list[NBestList], scorers: list[Scorer]) -> list[ScoredList]:
+    def _join(self, chunk: list[NBestList], by_feature: list[list[np.ndarray]]) -> list[ScoredList]:
         scored = [ScoredList(nbest, {}) for nbest in chunk]
-        blind = [replace(nbest, references=[]) for nbest in chunk] if scorers else []
-        for spec, scorer in zip(self.specs, scorers, strict=True):
-            if scorer.needs_source and any(n.source is None and n.hypotheses for n in chunk):
-                raise InputError(f"the feature {spec} needs the source sentences", "Give --source")
+        for spec, rows in zip(self.specs, by_feature, strict=True):
             names = spec.columns
-            for item, scores in zip(scored, scorer.score(blind), strict=True):
+            for item, scores in zip(scored, rows, strict=True):
                 columns = np.asarray(scores, dtype=float).reshape(-1, len(names))
                 if not np.isfinite(columns).all():
                     raise not_finite(spec.name, item.nbest)
                 item.computed.update(zip(names, columns.T, strict=True))
         return scored
+
+
+def _as_scored(spec: FeatureSpec, scorer: Scorer, chunk: list[NBestList]) -> list[NBestList]:
+    """Without the references."""
+    if scorer.needs_source and any(n.source is None and n.hypotheses for n in chunk):
+        raise InputError(f"the feature {spec} needs the source sentences", "Give --source")
+    return [replace(nbest, references=[]) for nbest in chunk]
 
 
 @dataclass

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairseq_ext.lm.documents import Documents
 from fairseq_ext.nn.batching import largest_first, padded, padded_batches
-from fairseq_ext.nn.trees.rows import IGNORED
+from fairseq_ext.nn.trees.rows import IGNORED, labelled_places
 from fairseq_ext.training.cache import Columns
 from fairseq_ext.training.dataset import SizedDataset
 from fairseq_ext.training.task import Sample
@@ -49,17 +50,18 @@ class LmDataset(SizedDataset):
         if not samples:  # fairseq then feeds this rank a dummy batch.
             return {}
         tokens, targets, positions = zip(*samples, strict=True)
-        inputs = {"tokens": padded(tokens), "targets": padded(targets, IGNORED)}
+        inputs: Sample = {"tokens": padded(tokens), "targets": padded(targets, IGNORED)}
+        inputs["labelled"] = labelled_places(inputs["targets"])
         is_token = padded([np.ones_like(row) for row in tokens]).bool()
         if self.isolate:  # Padding goes on counting, as if the last document had more tokens.
             beyond = (~is_token).cumsum(1)
             lasts = padded([row[-1:] for row in positions])
-            inputs["positions"] = padded(positions).where(is_token, lasts + beyond)
+            inputs["documents"] = Documents.of(padded(positions).where(is_token, lasts + beyond))
         return {
             "net_input": inputs,
             "is_token": is_token,
             "ntokens": int(is_token.sum()),
-            "nlabels": int((inputs["targets"] != IGNORED).sum()),
+            "nlabels": len(inputs["labelled"]),
         }
 
     def ordered_indices(self) -> np.ndarray:

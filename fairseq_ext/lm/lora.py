@@ -1,6 +1,6 @@
 """Low-rank adapters, through peft."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from torch import Tensor, nn
@@ -8,6 +8,9 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.lm.linearized.conversion import SUBMODULE
+from fairseq_ext.storage.base_model import BaseModel
+from fairseq_ext.storage.checkpoint import Description, NamedTensors
 
 _BASE = ".base_layer."  # peft moves an adapted layer's own weights here.
 
@@ -46,9 +49,53 @@ def add_lora(model: PreTrainedModel, settings: LoraSettings) -> Any:
     return peft.get_peft_model(model, config)
 
 
+class Adaptable(nn.Module):
+    """A network that can take adapters. With a `base_model`, its state dict holds only what
+    training can change, and the rest is that model's.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lora: LoraSettings | None = None
+        self.base_model: BaseModel | None = None
+        self.peft_model: list[Any] = []  # In a list, so that the model is not registered twice.
+        self.register_state_dict_post_hook(_leave_base_out)
+        self.register_load_state_dict_post_hook(_expect_no_base)
+
+    def adapt(self, model: PreTrainedModel, settings: LoraSettings) -> None:
+        self.lora, self.peft_model = settings, [add_lora(model, settings)]
+
+    def merge_lora(self) -> None:
+        """In place. Every weight learns again, but for sinusoids of positions."""
+        if self.lora:
+            self.peft_model.pop().merge_and_unload()
+            self.lora = self.base_model = None
+            for module in self.modules():
+                for weight in module.parameters(recurse=False):
+                    weight.requires_grad_("Sinusoidal" not in type(module).__name__)
+
+    def describe_base(self) -> Description:
+        return {"base_model": asdict(self.base_model)} if self.base_model else {}
+
+
+def _is_trained(name: str) -> bool:
+    return ".lora_" in name or f".{SUBMODULE}." in name
+
+
+def _leave_base_out(network: Adaptable, weights: NamedTensors, prefix: str, _: object) -> None:
+    if network.base_model:
+        for name in [n for n in weights if n.startswith(prefix) and not _is_trained(n)]:
+            del weights[name]
+
+
+def _expect_no_base(network: Adaptable, keys: Any) -> None:
+    if network.base_model:
+        keys.missing_keys[:] = filter(_is_trained, keys.missing_keys)
+
+
 def with_new_adapters(weights: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
     """Weights that were stored without adapters, as `model` names them and with its adapters."""
-    if any(_BASE in name for name in weights):
+    if any(".lora_" in name for name in weights):
         return weights
     own = model.state_dict()
     names = {name.replace(_BASE, "."): name for name in own}

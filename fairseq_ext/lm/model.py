@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Optional
 import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.models import register_model
+from omegaconf import II
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -26,7 +27,11 @@ SMALL_BATCH_TOKENS = 1024  # Up to here, activations take less room than the wei
 
 
 @dataclass
-class LoraConfig(FairseqDataclass):
+class FineTuningConfig(FairseqDataclass):
+    fp16: bool = II("common.fp16")
+    bf16: bool = II("common.bf16")
+    gradient_checkpointing: bool = flag(False, "compute each layer twice, to save memory")
+    dropout: Optional[float] = flag(None, "replaces the model's own dropout rates")
     lora_rank: int = flag(0, "train low-rank adapters only; 0 trains every weight")
     lora_alpha: float = flag(16.0, "adapters are scaled by this / rank")
     lora_dropout: float = flag(0.0, "dropout before each adapter")
@@ -36,28 +41,26 @@ class LoraConfig(FairseqDataclass):
 
 
 @dataclass
-class HfCausalLmConfig(LoraConfig):
+class HfCausalLmConfig(FineTuningConfig):
     hf_model: Optional[str] = flag(None, "a causal LM: a hub name, a folder or a checkpoint")
-    gradient_checkpointing: bool = flag(False, "compute each layer twice, to save memory")
     keep_activations: bool = flag(False, "with LoRA, compute no MLP twice: faster, in more memory")
     explicit_mask: bool = flag(False, "pass a lower-triangular mask in place of the model's own")
-    dropout: Optional[float] = flag(None, "replaces the model's own dropout rates")
 
 
 @register_model("hf_causal_lm", dataclass=HfCausalLmConfig)
 class HfCausalLmModel(NetworkModel):
     @classmethod
     def build_network(cls, cfg: HfCausalLmConfig, stored: Description | None) -> "CausalLM":
-        from fairseq_ext.lm.stored import empty_network, open_lm
+        from fairseq_ext.lm.stored import described_network, starting_network
         from fairseq_ext.nn.onednn_layers import use_onednn
 
         lora = lora_settings(cfg)
         if stored is not None:
-            network = empty_network(stored)
+            network = described_network(stored, loading_dtype(cfg), cfg.hf_model)
             if not stored["settings"]["lora"]:  # Its weights are no longer those of its base.
                 network.base = None
         elif cfg.hf_model:
-            network = open_lm(cfg.hf_model).load()
+            network = starting_network(cfg.hf_model, loading_dtype(cfg), stays_frozen=bool(lora))
         else:
             raise InputError(f"{cfg._name} needs a model", "Give --hf-model NAME_OR_FOLDER")
 
@@ -68,6 +71,7 @@ class HfCausalLmModel(NetworkModel):
             network.add_lora(lora)
         if cfg.gradient_checkpointing:
             recompute_layers(network.model)
+            network.recomputes = True
         elif cfg.lora_rank and not cfg.keep_activations:
             _recompute_mlps(network.model)
         use_onednn(network)
@@ -84,13 +88,18 @@ class HfCausalLmModel(NetworkModel):
         add_new_adapters(state_dict, self)
 
 
-def lora_settings(cfg: LoraConfig) -> "LoraSettings | None":
+def lora_settings(cfg: FineTuningConfig) -> "LoraSettings | None":
     from fairseq_ext.lm.lora import LoraSettings
 
     check_range("--lora-rank", cfg.lora_rank, 0)
     check_range("--lora-dropout", cfg.lora_dropout, 0, 1)
     settings = LoraSettings(cfg.lora_rank, cfg.lora_alpha, cfg.lora_dropout, cfg.lora_targets)
     return settings if cfg.lora_rank else None
+
+
+def loading_dtype(cfg: FineTuningConfig) -> torch.dtype:
+    """fairseq would halve a float32 model only after every rank has held all of it."""
+    return torch.float16 if cfg.fp16 else torch.bfloat16 if cfg.bf16 else torch.float32
 
 
 def add_new_adapters(state_dict: dict[str, Tensor], model: nn.Module) -> None:
@@ -109,7 +118,9 @@ def recompute_layers(model: "PreTrainedModel") -> None:
             f"a {model.config.model_type} model cannot compute its layers twice",
             "Leave out --gradient-checkpointing",
         )
-    model.activation_checkpointing_enable({"use_reentrant": False})
+    # Newer releases of transformers have renamed it, and warn of the old name.
+    enable = getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)
+    enable({"use_reentrant": False})
     model.disable_input_require_grads()  # Only the reentrant kind needs that.
 
 

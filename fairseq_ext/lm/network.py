@@ -5,7 +5,6 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,31 +12,25 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.lm.documents import Documents
 from fairseq_ext.lm.linearized.conversion import LinearSettings, linearize
-from fairseq_ext.lm.lora import LoraSettings, add_lora
+from fairseq_ext.lm.lora import Adaptable, LoraSettings
 from fairseq_ext.lm.tokenizer import LmTokenizer
+from fairseq_ext.lm.unpadded import knowing_no_padding
 from fairseq_ext.nn.cross_entropy import cross_entropy
-from fairseq_ext.nn.trees.log_probabilities import (
-    TREE_NODES,
-    Text,
-    TextTree,
-    in_padded_batches,
-    sum_paths,
-    tree_rows,
-)
+from fairseq_ext.nn.memory import size_for
+from fairseq_ext.nn.trees.log_probabilities import TREE_NODES, Text, TextTree
+from fairseq_ext.nn.trees.padded import PaddedPass, PaddedTrees
 from fairseq_ext.nn.trees.probing import agree, probe_tokens, probing, takes_trees
-from fairseq_ext.nn.trees.rows import IGNORED, Rows, additive_mask
+from fairseq_ext.nn.trees.rows import Rows, additive_mask, labelled_places
 from fairseq_ext.storage.checkpoint import Description
 
 logger = logging.getLogger(__name__)
 
-# How many tokens have logits at a time. Fewer would spend their time on reading the weights.
-_CPU_CHUNK, _GPU_CHUNK = 256, 1024
-_CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 1024, 16_384
 _GRADIENT_SCALE = 128  # Keeps small probabilities from vanishing in fp16.
 
 
-class CausalLM(nn.Module):
+class CausalLM(Adaptable):
     def __init__(
         self, model: PreTrainedModel, files: dict[str, str], start: int, end: int, base: str | None
     ) -> None:
@@ -47,28 +40,24 @@ class CausalLM(nn.Module):
         self.config = model.config.get_text_config()
         self.tokenizer = LmTokenizer(files["tokenizer.json"], start, end)
         self.max_positions: int | None = getattr(self.config, "max_position_embeddings", None)
-        self.lora: LoraSettings | None = None
         self.linear: LinearSettings | None = None
-        self.explicit_mask = False
-        self.peft_model: list[Any] = []  # In a list, so that the model is not registered twice.
+        self.explicit_mask = self.recomputes = False
 
     def description(self) -> Description:
         changes = {"lora": self.lora, "linear": self.linear}
-        settings = {name: change and asdict(change) for name, change in changes.items()}
+        settings: dict[str, object] = {
+            name: change and asdict(change) for name, change in changes.items()
+        }
         ends = {"start": self.tokenizer.start, "end": self.tokenizer.end}
-        return {"settings": {**ends, "base": self.base, **settings}, "files": self.files}
+        settings = {**ends, "base": self.base, **settings}
+        return self.describe_base() | {"settings": settings, "files": self.files}
 
     def linearize(self, settings: LinearSettings) -> None:
         linearize(self.model, settings)
         self.linear = settings
 
     def add_lora(self, settings: LoraSettings) -> None:
-        self.lora, self.peft_model = settings, [add_lora(self.model, settings)]
-
-    def merge_lora(self) -> None:
-        if self.lora:
-            self.lora, self.model = None, self.peft_model.pop().merge_and_unload()
-            self.model.requires_grad_(True)
+        self.adapt(self.model, settings)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "CausalLM":
         """Rotary frequencies stay in float32: rounded, they turn late positions to wrong angles."""
@@ -84,14 +73,19 @@ class CausalLM(nn.Module):
         return self
 
     def forward(
-        self, tokens: Tensor, targets: Tensor, positions: Tensor | None = None
+        self,
+        tokens: Tensor,
+        targets: Tensor,
+        documents: Documents | None = None,
+        labelled: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The summed loss in nats and the number of right predictions. All are [rows, length].
+        """The summed loss in nats and the number of right predictions, for [rows, length].
 
-        With `positions`, a row holds documents that do not see each other.
+        With `documents`, a row holds several that do not see each other. `labelled` has the flat
+        places of the targets that count; finding them here makes the host wait for the device.
         """
-        states = self.document_states(tokens, positions).flatten(0, 1)
-        labelled = (targets.flatten() != IGNORED).nonzero()[:, 0]
+        states = self.document_states(tokens, documents).flatten(0, 1)
+        labelled = labelled_places(targets) if labelled is None else labelled
         chunks = zip(
             states.index_select(0, labelled).split(self.chunk_tokens),
             targets.flatten()[labelled].split(self.chunk_tokens),
@@ -102,21 +96,22 @@ class CausalLM(nn.Module):
         )
         return torch.stack(losses).sum(), torch.stack(correct).sum()
 
-    def document_states(self, tokens: Tensor, positions: Tensor | None) -> Tensor:
+    def document_states(self, tokens: Tensor, documents: Documents | None) -> Tensor:
         length = tokens.shape[1]
         if self.explicit_mask and not self.takes_masks(length):
             raise InputError(
                 f"this model cannot take a mask over {length} tokens in place of its own",
                 "Leave out --explicit-mask",
             )
-        if positions is None:
+        if documents is None:
             if not self.explicit_mask:
                 return self.states(Rows(tokens))
             positions = torch.arange(length, device=tokens.device).expand_as(tokens)
-        if self.takes_masks(length):
             return self.states(Rows.of_documents(tokens, positions))
-        rows, slots = document_rows(tokens, positions)
-        return self.states(Rows(rows))[slots]
+        documents = documents.to(tokens.device)
+        if self.takes_masks(length):
+            return self.states(Rows.of_documents(tokens, documents.positions))
+        return self.states(Rows(documents.apart(tokens)))[documents.slots]
 
     def states(self, rows: Rows, **options: object) -> Tensor:
         """[rows, length, width], which `logits` turns into predictions."""
@@ -127,7 +122,8 @@ class CausalLM(nn.Module):
             options["attention_mask"] = additive_mask(rows.visible, self.model.dtype)
             options["position_ids"] = rows.positions
         if not self._head_is_separable:
-            return self.model(rows.tokens, use_cache=False, **options).logits
+            with knowing_no_padding(self.model):
+                return self.model(rows.tokens, use_cache=False, **options).logits
 
         captured: list[Tensor] = []
 
@@ -135,7 +131,8 @@ class CausalLM(nn.Module):
             captured.append(inputs[0])
             return inputs[0][:, :0]
 
-        with self.model.get_output_embeddings().register_forward_pre_hook(capture):
+        head = self.model.get_output_embeddings()
+        with head.register_forward_pre_hook(capture), knowing_no_padding(self.model):
             self.model(rows.tokens, use_cache=False, **options)
         return captured.pop()
 
@@ -146,25 +143,33 @@ class CausalLM(nn.Module):
         return finish_logits(self.config, self.model.get_output_embeddings()(states))
 
     @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    @property
     def chunk_tokens(self) -> int:
-        return _CPU_CHUNK if self.model.device.type == "cpu" else _GPU_CHUNK
+        """How many tokens have logits at a time. Fewer would spend their time on the weights."""
+        words = self.config.vocab_size
+        return max(256, size_for(self.device, on_cpu=0, for_each_gib=1 << 23) // words)
 
     @property
     def batch_tokens(self) -> int:
-        return _CPU_BATCH_TOKENS if self.model.device.type == "cpu" else _GPU_BATCH_TOKENS
+        return size_for(self.device, on_cpu=1024, for_each_gib=512)
 
     def tree_nodes(self, texts: Sequence[Text]) -> int:
         lengths = [len(ids) - 1 for ids, _ in texts]
         nodes = max(TREE_NODES, 4 * statistics.median_low(lengths))  # For long prompts.
         return nodes if self.takes_masks(max(lengths)) else 0
 
-    def log_probabilities(self, trees: Sequence[TextTree]) -> Tensor:
-        def run(batch: list[TextTree]) -> Tensor:
-            states = self.states(tree_rows(batch).to(self.model.device))
-            return sum_paths(states, batch, self.logits, self.chunk_tokens)
-
+    def lay_out(self, trees: Sequence[TextTree]) -> PaddedTrees:
         as_trees = self.takes_masks(max(max(item.tree.depths) for item in trees) + 1)
-        return in_padded_batches(run, trees, self.batch_tokens, as_trees=as_trees)
+        return PaddedTrees.of(trees, self.batch_tokens, as_trees=as_trees)
+
+    def log_probabilities(self, batch: PaddedTrees) -> Tensor:
+        def run(each: PaddedPass) -> Tensor:
+            return each.sum_paths(self.states(each.rows), self.logits, self.chunk_tokens)
+
+        return batch.log_probabilities(run, self.device)
 
     def takes_masks(self, length: int) -> bool:
         """Whether our mask can replace the model's own, for sequences of up to `length` tokens."""
@@ -198,14 +203,6 @@ class CausalLM(nn.Module):
         if not (separable := head_is_separable(self.model)):
             logger.warning("this model changes its own logits, so those of a batch exist at once")
         return separable
-
-
-def document_rows(tokens: Tensor, positions: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-    """A padded row for each document, and the index of the given tokens in those rows."""
-    documents = (positions.flatten() == 0).cumsum(0).view_as(positions) - 1
-    rows = tokens.new_zeros(int(documents[-1, -1]) + 1, int(positions.max()) + 1)
-    rows[documents, positions] = tokens
-    return rows, (documents, positions)
 
 
 def finish_logits(config: PreTrainedConfig, logits: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ from fairseq_ext.nn.onednn_layers import use_onednn
 from fairseq_ext.nn.precision import device_and_dtype
 from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
 from fairseq_ext.storage import pretrained
+from fairseq_ext.storage.base_model import BaseModel
 from fairseq_ext.storage.checkpoint import Description, describe, load_weights, network_weights
 from fairseq_ext.storage.export import read_description, reading_export, writing_export
 from fairseq_ext.storage.stored_model import StoredModel, open_model
@@ -38,7 +39,7 @@ class StoredLm(StoredModel):
     def load(self, dtype: torch.dtype = torch.float32) -> CausalLM:
         """On the CPU, in evaluation mode, with any adapter merged."""
         if self.checkpoint is not None or Path(self.name, LINEARIZED_FILE).exists():
-            network = self._as_trained()
+            network = self._as_trained(dtype)
             network.merge_lora()
             network.base = None
         elif Path(self.name, _ADAPTER_FILE).exists():
@@ -75,17 +76,23 @@ class StoredLm(StoredModel):
                 "Face model, and has softmax attention",
                 "Export it without --adapter",
             )
-        base = str(Path(network.base).resolve()) if Path(network.base).is_dir() else network.base
-        network.peft_model[0].active_peft_config.base_model_name_or_path = base
+        base = network.base
+        config, known = network.peft_model[0].active_peft_config, network.base_model
+        if known:
+            base, config.revision = known.find(self.options.get("pretrained-model"))
+        config.base_model_name_or_path = str(Path(base).resolve()) if Path(base).is_dir() else base
+        network.base_model = None  # The adapter's own configuration names it.
         description = describe("hf_causal_lm", network.description())
         description["files"] = {k: v for k, v in network.files.items() if k != "config.json"}
         with writing_export(folder, description) as draft:
             network.peft_model[0].save_pretrained(draft, save_embedding_layers=False)
             (draft / "README.md").unlink(missing_ok=True)  # A form with nothing filled in.
 
-    def _as_trained(self) -> CausalLM:
+    def _as_trained(self, dtype: torch.dtype = torch.float32) -> CausalLM:
         description = self.description or read_description(self.name, "linearized_lm")
-        network, settings = empty_network(description), description["settings"]
+        settings = description["settings"]
+        dtype = torch.float32 if settings["lora"] else dtype  # A merge in 16 bits rounds twice.
+        network = described_network(description, dtype, self.options.get("pretrained-model"))
         if settings["linear"]:
             network.linearize(LinearSettings(**settings["linear"]))
         if settings["lora"]:
@@ -107,15 +114,37 @@ def load_causal_lm(path: StrPath) -> PreTrainedModel:
     return open_lm(path).load().model
 
 
-def empty_network(description: Description) -> CausalLM:
-    """The stock model, with weights that are yet to be loaded."""
+def described_network(
+    description: Description, dtype: torch.dtype, moved_to: str | None
+) -> CausalLM:
+    """Without adapters. Its weights are yet to be loaded, but for those of a base model."""
     settings, files = description["settings"], description["files"]
-    model = pretrained.empty_model(AutoModelForCausalLM.from_config, files)
+    base = BaseModel(**description["base_model"]) if "base_model" in description else None
+    if base is None:
+        model = pretrained.empty_model(AutoModelForCausalLM.from_config, files, dtype)
+    else:
+        name, revision = base.find(moved_to)
+        if Path(name, LINEARIZED_FILE).exists():
+            model = open_lm(name).load(dtype).model
+        else:
+            model = pretrained.load_model(
+                AutoModelForCausalLM, name, dtype=dtype, revision=revision
+            )
     model.generation_config = GenerationConfig.from_dict(json.loads(files[_GENERATION_FILE]))
-    return CausalLM(model, files, settings["start"], settings["end"], settings["base"])
+    network = CausalLM(model, files, settings["start"], settings["end"], settings["base"])
+    network.base_model = base
+    return network
 
 
-def load_stock_lm(name: str, dtype: torch.dtype) -> CausalLM:
+def starting_network(name: str, dtype: torch.dtype, *, stays_frozen: bool) -> CausalLM:
+    """For --hf-model."""
+    network = open_lm(name).load(dtype)
+    if stays_frozen and not Path(name, _ADAPTER_FILE).exists():
+        network.base_model = BaseModel.of(name)
+    return network
+
+
+def load_stock_lm(name: str, dtype: torch.dtype, revision: str | None = None) -> CausalLM:
     config = pretrained.load_config(name)
     is_encoder = config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
     if config.is_encoder_decoder or (is_encoder and not getattr(config, "is_decoder", False)):
@@ -126,7 +155,7 @@ def load_stock_lm(name: str, dtype: torch.dtype) -> CausalLM:
         )
     tokenizer = pretrained.load_tokenizer(name)
     start, end = LmTokenizer.start_and_end(tokenizer)
-    model = pretrained.load_model(AutoModelForCausalLM, name, dtype=dtype)
+    model = pretrained.load_model(AutoModelForCausalLM, name, dtype=dtype, revision=revision)
     if len(tokenizer) > (known := len(model.get_input_embeddings().weight)):
         raise InputError(
             f"the tokenizer has {len(tokenizer)} tokens and the model {known}",
@@ -142,8 +171,8 @@ def _from_adapter(folder: str) -> CausalLM:
     import peft
 
     with pretrained.loading(folder, "adapter"):
-        base = peft.PeftConfig.from_pretrained(folder).base_model_name_or_path
-    network = load_stock_lm(str(base), torch.float32)
+        config = peft.PeftConfig.from_pretrained(folder)
+    network = load_stock_lm(str(config.base_model_name_or_path), torch.float32, config.revision)
     with pretrained.loading(folder, "adapter"):
         network.model = peft.PeftModel.from_pretrained(network.model, folder).merge_and_unload()
     network.base = None

@@ -230,11 +230,10 @@ def subword_scheme(text: str) -> str | None:
 
 
 class Shard:
-    """Shards are consecutive, so that `cat` joins their outputs in source order."""
+    """Consecutive lists, so that `cat` joins the outputs of shards in source order."""
 
-    def __init__(self, whole: NBestFile, number: int, count: int) -> None:
-        self.whole = whole
-        self.start, self.stop = (len(whole) * bound // count for bound in (number, number + 1))
+    def __init__(self, whole: NBestFile, start: int, stop: int) -> None:
+        self.whole, self.start, self.stop = whole, start, stop
 
     def __iter__(self) -> Iterator[NBestList]:
         return islice(self.whole, self.start, self.stop)

@@ -1,18 +1,17 @@
 """Cutting items into batches, and laying rows of token ids side by side."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.nn.transfer import on_device
 
 logger = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
 Ids = tuple[int, ...]
 Integers = Sequence[int] | np.ndarray
 
@@ -51,36 +50,13 @@ def padded_batches(
     return batches
 
 
-def score_in_batches(
-    score: Callable[[list[Item]], Iterable[np.ndarray]],
-    items: Sequence[Item],
-    sizes: Integers,
-    max_tokens: int,
-    *,
-    order: Integers | None = None,
-) -> list[np.ndarray]:
-    """The array that `score` gives for each item of a batch, in the order of all the items.
-
-    Batches are packed in the given `order`. Without one they are padded, and the largest go first.
-    """
-    if order is None:
-        batches = padded_batches(largest_first(sizes), sizes, max_tokens)
-    else:
-        batches = packed_batches(order, sizes, max_tokens)
-    results = [np.zeros(0)] * len(items)
-    for batch in batches:
-        for index, values in zip(batch, score([items[i] for i in batch]), strict=True):
-            if not np.isfinite(values).all():
-                raise InputError(
-                    "the model gave a score that is not a finite number",
-                    "Try --precision fp32; if that fails too, its training diverged",
-                )
-            results[index] = values
-    return results
-
-
 def largest_first(sizes: Integers) -> np.ndarray:
     return np.argsort(np.negative(sizes), kind="stable")
+
+
+def joined(rows: Iterable[Iterable[int]]) -> np.ndarray:
+    """The rows end to end."""
+    return np.fromiter(chain.from_iterable(rows), dtype=np.int64)
 
 
 def padded(rows: Sequence[Integers], value: int = 0) -> Tensor:
@@ -95,8 +71,8 @@ def padded_with_mask(
     rows: Sequence[Ids], value: int, device: torch.device, *, left: bool = False
 ) -> tuple[Tensor, Tensor]:
     """[rows, longest] of ids, and the same of whether each is a token."""
-    ids = padded([row[::-1] for row in rows] if left else rows, value).to(device)
-    is_token = padded([[1] * len(row) for row in rows]).bool().to(device)
+    ids = on_device(padded([row[::-1] for row in rows] if left else rows, value), device)
+    is_token = on_device(padded([[1] * len(row) for row in rows]).bool(), device)
     return (ids.flip(1), is_token.flip(1)) if left else (ids, is_token)
 
 

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 
+from fairseq_ext.features.ranks import release_models
 from fairseq_ext.rerank.scorer import ScoringOptions
 
 _SHARE_OF_PEAK = 0.7  # What a model reaches of the rate of plain matrix products, on a CPU.
@@ -37,7 +38,8 @@ class Hardware:
         return is_native and self.options.precision != "fp32"
 
     def hand_over(self) -> dict[str, str]:
-        """Free this process's GPU memory, and give the variables that show fairseq our device."""
+        """Free every rank's GPU memory, and give the variables that show fairseq our device."""
+        release_models()
         if not self.gpus:
             return {}
         import torch

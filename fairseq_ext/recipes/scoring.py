@@ -1,6 +1,6 @@
 """The steps that compute a feature's columns for a split, and that store them with its lists."""
 
-import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fairseq_ext.features import FEATURES
+from fairseq_ext.features.ranks import release_models
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.files import atomic_output
@@ -20,8 +21,6 @@ from fairseq_ext.recipes.steps import Step, Workspace
 from fairseq_ext.rerank.scorer import Progress
 
 SPLIT = "{split}"
-# A kill costs at most one part. The parts depend on the data alone, and so do the batches.
-_LISTS_IN_A_PART, _MOST_PARTS = 256, 32
 _HYPOTHESES_A_SECOND, _LOADING_SECONDS = 10_000, 10
 
 
@@ -61,23 +60,21 @@ class Scorings:
             return reading + _LOADING_SECONDS + work
 
         def make(unfinished: Path) -> None:
-            lists = split.files.lists
-            count = min(math.ceil(len(lists) / _LISTS_IN_A_PART), _MOST_PARTS)
-            parts = {unfinished / f"{i}.npy": Shard(lists, i, count) for i in range(count)}
-            to_do = {path: shard for path, shard in parts.items() if not path.exists()}
+            """Each chunk is saved under the number of the list after it, so a kill costs one."""
+            ends = sorted(int(path.stem) for path in unfinished.glob("[0-9]*.npy"))
+            rest = Shard(split.files.lists, max(ends, default=0), len(split.files.lists))
+            release_models()
             loaded = LoadedFeatures([spec], self.hardware.options)
 
-            def scored_lists() -> Iterator[None]:
-                for path, shard in to_do.items():
-                    rows = []
-                    for scored in loaded.run(shard):
-                        rows.append(scored.matrix(spec.columns))
-                        yield
-                    _save(path, np.concatenate(rows))
+            def scored_lists() -> Iterator[object]:
+                for chunk in loaded.chunks(rest):
+                    ends.append(max(ends[-1:], default=0) + len(chunk))
+                    rows = [scored.matrix(spec.columns) for scored in chunk]
+                    _save(unfinished / f"{ends[-1]}.npy", np.concatenate(rows))
+                    yield from chunk
 
-            for _ in self.progress(scored_lists(), "lists", sum(map(len, to_do.values()))):
-                pass
-            _save(output, np.concatenate([np.load(path) for path in parts]))
+            deque(self.progress(scored_lists(), "lists", len(rest)), maxlen=0)
+            _save(output, np.concatenate([np.load(unfinished / f"{end}.npy") for end in ends]))
 
         return Step(f"Score {split.name} with {spec.name}", output, inputs, settings, make, seconds)
 

@@ -31,10 +31,15 @@ class Scorer(ABC):
     """A loaded feature. It never sees a reference."""
 
     needs_source = False
+    workers = 1  # How many processes prepare its chunks.
 
     @abstractmethod
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
         """One array for each list, with a row for each hypothesis; higher is better."""
+
+    def score_chunks(self, chunks: Iterable[Sequence[NBestList]]) -> Iterator[list[np.ndarray]]:
+        """`score` for each chunk in turn. It may read ahead, to keep a device busy."""
+        return map(self.score, chunks)
 
     def begin(self, lists: Lists) -> "Scorer":
         """The scorer for one pass over these lists, which it gets in order, a few at a time."""

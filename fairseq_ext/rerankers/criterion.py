@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from fairseq.criterions import register_criterion
 from fairseq.dataclass import ChoiceEnum, FairseqDataclass
@@ -12,6 +13,7 @@ from fairseq.tasks import FairseqTask
 from torch import Tensor, nn
 
 from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.nn.transfer import on_device
 from fairseq_ext.rerankers.loss import kl_reranking_loss
 from fairseq_ext.training import flag
 from fairseq_ext.training.criterion import SummingCriterion, total
@@ -62,9 +64,12 @@ class KLRerankingCriterion(SummingCriterion):
         scores, sizes = model(**sample["net_input"]), sample["sizes"]
         terms = {}
         if self.reference_weight:  # Then each list ends with its reference.
-            rows = scores.split([size + 1 for size in sizes])
-            scores = torch.cat([row[:-1] for row in rows])
-            terms["reference_loss"] = -torch.stack([row[-1] for row in rows]).sum()
+            ends = np.cumsum(np.add(sizes, 1)) - 1
+            order = on_device(
+                np.append(np.delete(np.arange(len(scores)), ends), ends), scores.device
+            )
+            scores, references = scores.index_select(0, order).split([sum(sizes), len(sizes)])
+            terms["reference_loss"] = -references.sum()
         if self.kl_weight:
             terms["kl_loss"] = kl_reranking_loss(
                 self.score_scale * scores,

@@ -12,9 +12,10 @@ import sacrebleu
 import torch
 
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.parallel import parallel_map, usable_cores
 from fairseq_ext.rerank.metrics.base import Metric
 from fairseq_ext.rerankers.network import ListLayout, TokenizedList
-from fairseq_ext.rerankers.split import NBestSplit, parallel_map
+from fairseq_ext.rerankers.split import NBestSplit
 from fairseq_ext.training.cache import Chunk, Columns, cached_columns
 from fairseq_ext.training.dataset import SizedDataset
 from fairseq_ext.training.task import Sample
@@ -107,9 +108,11 @@ class NBestDataset(ListDataset):
 def label_split(split: NBestSplit, metric: Metric, cache_dir: str | None) -> Columns:
     """Metric statistics, which every model trained on these files shares."""
     key = ("labels", *split.key, metric.name, metric.signature(), sacrebleu.__version__)
-    return cached_columns(
-        cache_dir, key, lambda: parallel_map(partial(_label, metric), split.chunks("labelling"))
-    )
+
+    def build() -> Iterator[Chunk]:
+        return parallel_map(partial(_label, metric), split.chunks("labelling"), usable_cores())
+
+    return cached_columns(cache_dir, key, build)
 
 
 def tokenize_split(split: NBestSplit, layout: ListLayout, cache_dir: str | None) -> Columns:

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+
+from fairseq_ext.nn.transfer import on_device
 
 
 def kl_reranking_loss(
@@ -14,11 +16,13 @@ def kl_reranking_loss(
 
     `scores` and `quality` are [hypotheses], list after list; higher is better in both.
     """
+    is_hypothesis = np.arange(max(sizes)) < np.array(sizes)[:, None]
+    is_padding = on_device(~is_hypothesis, scores.device)
+    slots = on_device((is_hypothesis.cumsum() - 1).clip(min=0), scores.device)
 
     def rows(values: Tensor) -> Tensor:  # [lists, longest list]
-        return pad_sequence(list(values.split(list(sizes))), batch_first=True)
+        return values.index_select(0, slots).view_as(is_padding)
 
-    is_padding = ~rows(torch.ones_like(scores, dtype=torch.bool))
     quality = rows(quality.float())
     if minmax:
         low = quality.masked_fill(is_padding, torch.inf).amin(dim=1, keepdim=True)

@@ -4,49 +4,49 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.nn.batching import score_in_batches
-from fairseq_ext.rerank.scorer import Scorer
-from fairseq_ext.rerankers.network import RerankerNetwork, TokenizedList
+from fairseq_ext.nn.batching import packed_batches
+from fairseq_ext.nn.device_scorer import DeviceScorer, Work
+from fairseq_ext.nn.memory import size_for
+from fairseq_ext.nn.transfer import TensorBatch
+from fairseq_ext.rerankers.network import RerankerNetwork
 
 logger = logging.getLogger(__name__)
 
-# A CPU is fastest while a layer's activations stay in its cache; a GPU needs work to fill it.
 CPU_BATCH_TOKENS = 1024
-GPU_BATCH_TOKENS = 32_768
 
 
-class RerankerScorer(Scorer):
+class RerankerScorer(DeviceScorer):
     """For a network that already has its device and precision."""
 
     def __init__(self, network: RerankerNetwork, batch_tokens: int | None = None) -> None:
+        device = next(network.parameters()).device
+        usual = size_for(device, on_cpu=CPU_BATCH_TOKENS, for_each_gib=2048)
+        super().__init__(device, batch_tokens or usual)
         self.network = network.eval()
         self.needs_source = network.layout.needs_source
-        on_cpu = next(network.parameters()).device.type == "cpu"
-        self.batch_tokens = batch_tokens or (CPU_BATCH_TOKENS if on_cpu else GPU_BATCH_TOKENS)
 
-    @torch.inference_mode()
-    def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
+    def prepare(self, lists: Sequence[NBestList], batch_tokens: int) -> Work:
         layout = self.network.layout
         for nbest in lists:
             if self.needs_source and nbest.hypotheses and nbest.source is None:
                 raise InputError(
                     f"the reranker reads the source, and list {nbest.id} has none", "Give --source"
                 )
-        items = layout.tokenize(lists)
+        items = layout.tokenize([nbest for nbest in lists if nbest.hypotheses])
         if truncated := sum(item.truncated for item in items):
             logger.warning(
                 "%d texts are too long for the reranker, which reads their start", truncated
             )
 
-        sizes = [layout.count_tokens(item) for item in items]
-        filled = [i for i, item in enumerate(items) if item.hypotheses]
-        order = sorted(filled, key=lambda i: len(items[i].source) + len(items[i].hypotheses[0]))
-        return score_in_batches(self._score, items, sizes, self.batch_tokens, order=order)
+        order = np.argsort([len(i.source) + len(i.hypotheses[0]) for i in items], kind="stable")
+        groups = packed_batches(order, [layout.count_tokens(item) for item in items], batch_tokens)
+        owners = order.repeat([len(items[index].hypotheses) for index in order])
+        batches = [layout.collate([items[index] for index in group]) for group in groups]
+        return Work(batches, np.argsort(owners, kind="stable"))
 
-    def _score(self, items: list[TokenizedList]) -> list[np.ndarray]:
-        scores = self.network(self.network.layout.collate(items)).cpu().double()
-        return [row.numpy() for row in scores.split([len(item.hypotheses) for item in items])]
+    def run(self, batch: TensorBatch) -> Tensor:
+        return self.network(batch)

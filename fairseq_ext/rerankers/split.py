@@ -1,16 +1,10 @@
 """The files of one split of a DATA folder."""
 
-import multiprocessing
-import os
-import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, islice, takewhile
 from pathlib import Path
-from typing import TypeVar
 
 from tqdm import tqdm
 
@@ -124,37 +118,3 @@ class NBestSplit:
 
     def _require(self, extension: str, content: str) -> Path:
         return require_file(Path(f"{self.stem}.{extension}"), content)
-
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    # Only Linux forks safely, and a spawned worker would spend seconds importing fairseq.
-    workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-    items = iter(items)
-    first = list(islice(items, workers))
-    if len(first) < 2:
-        yield from map(function, first)
-        yield from map(function, items)
-        return
-    context = multiprocessing.get_context("fork")
-    with ProcessPoolExecutor(len(first), context, initializer=_end_with_parent) as pool:
-        pending: deque[Future[Result]] = deque(pool.submit(function, item) for item in first)
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
-
-
-def _end_with_parent() -> None:
-    """After a kill, a worker would wait for ever, holding the cache's lock that it inherited."""
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

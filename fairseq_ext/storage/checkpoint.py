@@ -19,6 +19,7 @@ from fairseq_ext.files import StrPath
 # The key in a checkpoint's task state under which a model describes itself.
 DESCRIPTION_KEY = "fairseq_ext"
 FORMAT_VERSION = 1
+ADAPTERS_ONLY_VERSION = 2  # Of a checkpoint that names its `base_model`. Exports stay whole.
 
 Checkpoint = dict[str, Any]  # All that fairseq stores.
 NamedTensors = dict[str, torch.Tensor]
@@ -33,6 +34,7 @@ class Description(TypedDict, total=False):
     files: dict[str, str]  # The text of each file by its name.
     raw_files: dict[str, str]  # In a checkpoint, files that need not be text, read as Latin-1.
     has_own_head: bool  # Whether the output layer is not the input embedding.
+    base_model: dict[str, Any]  # A `BaseModel`, if its weights are left out.
     frozen_segments: bool  # Only DrNMT's model has this.
 
 
@@ -92,7 +94,8 @@ def read_checkpoint(path: StrPath) -> Checkpoint:
 
 def describe(kind: str, description: Description) -> Description:
     """A model's description as checkpoints and exports hold it."""
-    return {"format_version": FORMAT_VERSION, "kind": kind, **description}
+    version = ADAPTERS_ONLY_VERSION if "base_model" in description else FORMAT_VERSION
+    return {"format_version": version, "kind": kind, **description}
 
 
 def checkpoint_description(state: Checkpoint, path: StrPath, *kinds: str) -> Description:
@@ -106,9 +109,9 @@ def checkpoint_description(state: Checkpoint, path: StrPath, *kinds: str) -> Des
 
 def check_description(description: Description, path: StrPath, *kinds: str) -> Description:
     version = description.get("format_version") if isinstance(description, dict) else None
-    if version != FORMAT_VERSION:
+    if version not in (FORMAT_VERSION, ADAPTERS_ONLY_VERSION):
         raise InputError(
-            f"has format version {version}, and this release reads version {FORMAT_VERSION}",
+            f"has format version {version!r}, and this release reads up to {ADAPTERS_ONLY_VERSION}",
             "Upgrade fairseq_ext",
             path=path,
         )

@@ -64,12 +64,15 @@ def model_files(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase) ->
 
 
 def empty_model(
-    build: Callable[..., PreTrainedModel], files: dict[str, str], **options: object
+    build: Callable[..., PreTrainedModel],
+    files: dict[str, str],
+    dtype: torch.dtype = torch.float32,
+    **options: object,
 ) -> PreTrainedModel:
     """The model that `model_files` describes, with weights that are yet to be loaded."""
     config = AutoConfig.for_model(**json.loads(files["config.json"]))
     with no_init_weights():
-        model = build(config, dtype=torch.float32, **options)
+        model = build(config, dtype=dtype, **options)
     model.tie_weights()  # That is skipped along with the initialisation.
     return model
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Optional
 
@@ -16,6 +17,7 @@ from fairseq.utils import split_paths
 from omegaconf import II, MISSING, DictConfig
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.nn.attention_kernels import without_cudnn_attention
 from fairseq_ext.storage import KINDS, checkpoint
 from fairseq_ext.training import flag
 from fairseq_ext.training.early_stopping import EarlyStopping
@@ -25,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 Sample = dict[str, Any]  # A batch, as a dataset's `collater` makes it.
 Log = dict[str, Any]  # The numbers that a criterion logs for a batch.
+_SHARDING = "--ddp-backend fully_sharded joins all weights into one, so it takes no frozen weights"
+_NO_SHARDING = "Use --ddp-backend c10d; --lora-rank and --gradient-checkpointing save memory"
 
 
 @dataclass
@@ -37,6 +41,7 @@ class RestoringTaskConfig(FairseqDataclass):
     finetune_from_model: Optional[str] = II("checkpoint.finetune_from_model")
     best_checkpoint_metric: str = II("checkpoint.best_checkpoint_metric")
     maximize_best_checkpoint_metric: bool = II("checkpoint.maximize_best_checkpoint_metric")
+    ddp_backend: Any = II("distributed_training.ddp_backend")
     train_subset: str = II("dataset.train_subset")
     early_stop_metric: Optional[str] = flag(
         None, "a key of the validation log (default: --best-checkpoint-metric)"
@@ -70,11 +75,33 @@ class SelfContainedTask(FairseqTask):
     early_stopping: EarlyStopping | None = None
     criteria: tuple[str, ...] = ()  # Those that suit it, if only some do.
 
+    def __init__(self, cfg: RestoringTaskConfig) -> None:
+        super().__init__(cfg)
+        self._is_sharded = str(cfg.ddp_backend) == "fully_sharded"
+        if self._is_sharded and find_spec("fairscale") is None:
+            raise InputError(
+                f"{_SHARDING}. It also needs fairscale, which is missing", _NO_SHARDING
+            )
+
     def build_model(self, cfg: DictConfig, from_checkpoint: bool = False) -> BaseFairseqModel:
         known = [arch for arch, kind in KINDS.items() if isinstance(self, TASK_REGISTRY[kind.task])]
         _check_suits("--arch", cfg._name, known)
         self.model = super().build_model(cfg, from_checkpoint)
+        if not from_checkpoint:
+            self.check_sharding(is_frozen=not all(p.requires_grad for p in self.model.parameters()))
         return self.model
+
+    def check_sharding(self, *, is_frozen: bool) -> None:
+        if self._is_sharded and is_frozen:
+            raise InputError(f"{_SHARDING}, and this model has some", _NO_SHARDING)
+
+    def train_step(self, *args: Any, **kwargs: Any) -> Any:
+        with without_cudnn_attention():
+            return super().train_step(*args, **kwargs)
+
+    def valid_step(self, *args: Any, **kwargs: Any) -> Any:
+        with without_cudnn_attention():
+            return super().valid_step(*args, **kwargs)
 
     def build_criterion(self, cfg: DictConfig, from_checkpoint: bool = False) -> FairseqCriterion:
         _check_suits("--criterion", cfg._name, self.criteria or [cfg._name])

@@ -16,6 +16,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.nn.batching import Ids, padded_with_mask, truncate
 from fairseq_ext.nn.precision import float_device_and_dtype
 from fairseq_ext.nn.trees.log_probabilities import Text, TextTree
+from fairseq_ext.nn.trees.padded import PaddedTrees
 from fairseq_ext.rerank.scorer import ScoringOptions
 from fairseq_ext.storage.checkpoint import Checkpoint, read_checkpoint, stored_flags
 from fairseq_ext.translation.padded import padded_batch_tokens, padded_log_probabilities
@@ -81,8 +82,11 @@ class FairseqTranslationModel:
     def tree_nodes(self, texts: Sequence[Text]) -> int:
         return 0  # fairseq's decoders make their own positions and masks.
 
-    def log_probabilities(self, trees: Sequence[TextTree]) -> Tensor:
-        return padded_log_probabilities(self._logits, trees, self.device, self.vocabulary_size)
+    def lay_out(self, trees: Sequence[TextTree]) -> PaddedTrees:
+        return PaddedTrees.of(trees, self.batch_tokens, as_trees=False)
+
+    def log_probabilities(self, batch: PaddedTrees) -> Tensor:
+        return padded_log_probabilities(self._logits, batch, self.device)
 
     def _logits(self, sources: list[Ids], owners: Tensor, tokens: Tensor) -> Tensor:
         padding = self._dictionaries[0].pad()

@@ -7,6 +7,7 @@ import math
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -18,7 +19,7 @@ from fairseq_ext.rerank.scorer import Progress, ScoringOptions, no_progress
 
 logger = logging.getLogger(__name__)
 
-HYPOTHESES_IN_A_BATCH = 128
+HYPOTHESES_ON_A_CPU, HYPOTHESES_FOR_EACH_GIB = 128, 32
 
 
 def generate_lists(
@@ -44,7 +45,8 @@ def generate_lists(
 
     The file `journal` keeps finished lists, so that the same call goes on where it stopped.
     """
-    from fairseq_ext.nn.precision import float_device_and_dtype  # `generate --help` needs no torch.
+    from fairseq_ext.nn.memory import BatchLimit, size_for  # `generate --help` needs no torch.
+    from fairseq_ext.nn.precision import float_device_and_dtype
     from fairseq_ext.translation.huggingface import HfTranslationModel
     from fairseq_ext.translation.search import Search, generate
 
@@ -63,7 +65,11 @@ def generate_lists(
         hardware = float_device_and_dtype(options or ScoringOptions())
         languages = (source_lang, target_lang)
         translator = HfTranslationModel(str(model), *hardware, prompt=prompt, languages=languages)
-        size = batch_size or max(1, HYPOTHESES_IN_A_BATCH // beam)
+        at_once = size_for(
+            translator.device, on_cpu=HYPOTHESES_ON_A_CPU, for_each_gib=HYPOTHESES_FOR_EACH_GIB
+        )
+        size = batch_size or max(1, at_once // beam)
+        limit = BatchLimit(size, "sources", smallest=1)
         # The longest come first, so that a lack of memory shows at once.
         order = sorted(range(len(sources)), key=lambda index: -len(sources[index].strip()))
         filled = [index for index in order if sources[index].strip()]
@@ -71,15 +77,20 @@ def generate_lists(
         to_do = [batch for batch in batches if not all(index in done for index in batch)]
         cut_off = 0
 
+        def search_from(waiting: list[int], count: int) -> tuple[list[list[Hypothesis]], int]:
+            ids = translator.encode([sources[index] for index in waiting[:count]], as_target=False)
+            # A seed for each batch makes a resumed run draw what an unbroken one would.
+            return generate(translator, ids, search, hash((seed, waiting[0])))
+
         def translate() -> Iterator[NBestList]:
             nonlocal cut_off
-            for batch in to_do:
-                ids = translator.encode([sources[index] for index in batch], as_target=False)
-                # A seed for each batch makes a resumed run draw what an unbroken one would.
-                lists, count = generate(translator, ids, search, hash((seed, batch[0])))
-                cut_off += count
-                for index, hypotheses in zip(batch, lists, strict=True):
-                    yield NBestList(index, hypotheses, sources[index])
+            for waiting in to_do:
+                while waiting:
+                    lists, count = limit.attempt(partial(search_from, waiting))
+                    cut_off += count
+                    for index, hypotheses in zip(waiting, lists, strict=False):
+                        yield NBestList(index, hypotheses, sources[index])
+                    waiting = waiting[len(lists) :]
 
         for nbest in progress(translate(), "generate", sum(map(len, to_do))):
             done.add(nbest)

@@ -11,18 +11,20 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nn.batching import Ids, padded_with_mask
+from fairseq_ext.nn.memory import size_for
 from fairseq_ext.nn.onednn_layers import use_onednn
 from fairseq_ext.nn.trees.log_probabilities import Text, TextTree, text_trees
+from fairseq_ext.nn.trees.padded import PaddedTrees
 from fairseq_ext.nn.trees.probing import agree, probing
 from fairseq_ext.storage.pretrained import load_config, load_model, load_tokenizer
 from fairseq_ext.translation.packed import PACKED_FAMILIES, PackedTranslator
+from fairseq_ext.translation.packed_trees import PackedTrees
 from fairseq_ext.translation.padded import padded_batch_tokens, padded_log_probabilities
 from fairseq_ext.translation.tokenizer import TranslationTokenizer
 
 logger = logging.getLogger(__name__)
 
 _TREE_NODES = 1024  # Finding which nodes see which grows with the square of this.
-_CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 2048, 32_768
 
 
 class EncoderDecoder(nn.Module):
@@ -34,18 +36,32 @@ class EncoderDecoder(nn.Module):
         self.vocabulary_size = model.config.get_text_config(decoder=True).vocab_size
 
     @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    @property
     def batch_tokens(self) -> int:
         if self.packed is None:
-            return padded_batch_tokens(self.model.device, self.vocabulary_size)
-        return _CPU_BATCH_TOKENS if self.model.device.type == "cpu" else _GPU_BATCH_TOKENS
+            return padded_batch_tokens(self.device, self.vocabulary_size)
+        return size_for(self.device, on_cpu=2048, for_each_gib=1024)
 
     def tree_nodes(self, texts: Sequence[Text]) -> int:
         return 0 if self.packed is None else _TREE_NODES
 
-    def log_probabilities(self, trees: Sequence[TextTree]) -> Tensor:
-        if self.packed is None or any(map(self._skips_padding, trees)):
-            return self._stock_log_probabilities(trees)
-        return self.packed(trees, self.model.device, self.training, self.recomputes)
+    def lay_out(self, trees: Sequence[TextTree]) -> PackedTrees | PaddedTrees:
+        return PackedTrees.of(trees) if self.can_pack(trees) else self._padded(trees)
+
+    def can_pack(self, trees: Sequence[TextTree]) -> bool:
+        if self.packed is None or self.model.config.model_type != "m2m_100":
+            return self.packed is not None
+        padding = self.model.config.pad_token_id  # M2M100 gives it no position, wherever it stands.
+        return not any(padding in item.source or padding in item.tree.tokens for item in trees)
+
+    def log_probabilities(self, batch: PackedTrees | PaddedTrees) -> Tensor:
+        if isinstance(batch, PaddedTrees):
+            return padded_log_probabilities(self._logits, batch, self.device)
+        assert self.packed is not None
+        return self.packed(batch.to(self.device), self.training, self.recomputes)
 
     def scoring_layers(self) -> nn.Module | None:
         """What `lower_precision` may change. The model is not to be trained or saved afterwards."""
@@ -63,25 +79,16 @@ class EncoderDecoder(nn.Module):
         trees = [*text_trees(texts, _TREE_NODES, (5, 6, 7, 4)), *text_trees(texts[1:], 0, (6, 4))]
         with probing(self.model):
             packed = PackedTranslator(self.model)
-            found = packed(trees, self.model.device, False, False)
-            expected = self._stock_log_probabilities(trees)
+            found = packed(PackedTrees.of(trees).to(self.device), False, False)
+            expected = self.log_probabilities(self._padded(trees))
             if agree(found, expected.to(head.weight.dtype)):  # That sets the tolerance.
                 return packed
         logger.warning("This model differs from its family's usual layers, so it runs more slowly.")
         return None
 
-    def _skips_padding(self, item: TextTree) -> bool:
-        """M2M100 gives a padding token no position, wherever it stands."""
-        config = self.model.config
-        return config.model_type == "m2m_100" and config.pad_token_id in (
-            *item.source,
-            *item.tree.tokens,
-        )
-
-    def _stock_log_probabilities(self, trees: Sequence[TextTree]) -> Tensor:
-        return padded_log_probabilities(
-            self._logits, trees, self.model.device, self.vocabulary_size
-        )
+    def _padded(self, trees: Sequence[TextTree]) -> PaddedTrees:
+        max_tokens = padded_batch_tokens(self.device, self.vocabulary_size)
+        return PaddedTrees.of(trees, max_tokens, as_trees=False)
 
     def _logits(self, sources: list[Ids], owners: Tensor, tokens: Tensor) -> Tensor:
         padding = self.model.config.get_text_config(decoder=True).pad_token_id or 0

@@ -9,14 +9,17 @@ from torch import Tensor
 
 from fairseq_ext.lm.tokenizer import LmTokenizer
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nn.transfer import TensorBatch
 from fairseq_ext.nn.trees.log_probabilities import TREE_NODES, Text, TextTree, text_trees
 from fairseq_ext.rerankers.network import ListLayout, TokenizedList
+from fairseq_ext.translation.packed_trees import PackedTrees
 from fairseq_ext.translation.tokenizer import TranslationTokenizer
 
 
 @dataclass(frozen=True)
-class TreeBatch:
+class TreeBatch(TensorBatch):
     trees: list[TextTree]
+    packed: PackedTrees | None  # The same trees, for a model that is likely to read them so.
     paths: Tensor  # [hypotheses], the text of each, counted through the trees
     lengths: Tensor  # [hypotheses], how many of its tokens are scored
 
@@ -26,15 +29,15 @@ class TreeLayout(ListLayout):
 
     needs_source = gives_log_probabilities = True
 
-    def __init__(self, fingerprint: str) -> None:
-        self._fingerprint = fingerprint
+    def __init__(self, fingerprint: str, packs: bool = False) -> None:
+        self._fingerprint, self.packs = fingerprint, packs
 
     @property
     def fingerprint(self) -> str:
         return self._fingerprint
 
-    def __reduce__(self) -> tuple[type["TreeLayout"], tuple[str]]:
-        return TreeLayout, (self._fingerprint,)  # Data workers only collate.
+    def __reduce__(self) -> tuple[type["TreeLayout"], tuple[str, bool]]:
+        return TreeLayout, (self._fingerprint, self.packs)  # Data workers only collate.
 
     def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:
         raise NotImplementedError
@@ -50,10 +53,13 @@ class TreeLayout(ListLayout):
         for item in items:
             own = self._trees(item, max_hypotheses)
             numbers = {t: i for i, t in enumerate(chain(*(tree.texts for tree in own)), count)}
-            paths += [numbers[text] for text in _texts(item)]
-            lengths += [max(len(ids) - given, 1) for ids, given in _texts(item)]
-            trees, count = trees + own, count + len(numbers)
-        return TreeBatch(trees, torch.tensor(paths), torch.tensor(lengths))
+            texts = _texts(item)
+            paths += [numbers[text] for text in texts]
+            lengths += [max(len(ids) - given, 1) for ids, given in texts]
+            trees += own
+            count += len(numbers)
+        packed = PackedTrees.of(trees) if self.packs else None
+        return TreeBatch(trees, packed, torch.tensor(paths), torch.tensor(lengths))
 
     def _trees(self, item: TokenizedList, max_hypotheses: int | None) -> list[TextTree]:
         texts = sorted(set(_texts(item)))
@@ -68,8 +74,8 @@ def _texts(item: TokenizedList) -> list[Text]:
 
 
 class EncoderDecoderLayout(TreeLayout):
-    def __init__(self, fingerprint: str, tokenizer: TranslationTokenizer) -> None:
-        super().__init__(fingerprint)
+    def __init__(self, fingerprint: str, tokenizer: TranslationTokenizer, *, packs: bool) -> None:
+        super().__init__(fingerprint, packs)
         self.tokenizer = tokenizer
 
     def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:

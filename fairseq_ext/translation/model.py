@@ -7,7 +7,13 @@ from fairseq.models import register_model
 from torch import Tensor, nn
 
 from fairseq_ext.errors import InputError, check_range
-from fairseq_ext.lm.model import LoraConfig, add_new_adapters, lora_settings, recompute_layers
+from fairseq_ext.lm.model import (
+    FineTuningConfig,
+    add_new_adapters,
+    loading_dtype,
+    lora_settings,
+    recompute_layers,
+)
 from fairseq_ext.storage.checkpoint import Description
 from fairseq_ext.storage.stored_model import open_model
 from fairseq_ext.training import flag
@@ -15,7 +21,7 @@ from fairseq_ext.training.model import NetworkModel, set_dropout
 
 
 @dataclass
-class TranslationRerankerConfig(LoraConfig):
+class TranslationRerankerConfig(FineTuningConfig):
     """A prompt or a language that is left out is as in the reranker that training starts from."""
 
     hf_model: Optional[str] = flag(
@@ -27,8 +33,6 @@ class TranslationRerankerConfig(LoraConfig):
     target_lang: Optional[str] = flag(None, "the same for the hypotheses")
     max_positions: Optional[int] = flag(None, "the most tokens of a text (default: 512)")
     freeze_embeddings: bool = flag(False, "keep the embeddings and the output layer as they are")
-    gradient_checkpointing: bool = flag(False, "compute each layer twice, to save memory")
-    dropout: Optional[float] = flag(None, "replaces the model's own dropout rates")
 
 
 @register_model("translation_reranker", dataclass=TranslationRerankerConfig)
@@ -36,6 +40,7 @@ class TranslationRerankerModel(NetworkModel):
     @classmethod
     def build_network(cls, cfg: TranslationRerankerConfig, stored: Description | None) -> nn.Module:
         from fairseq_ext.nn.onednn_layers import use_onednn
+        from fairseq_ext.storage.base_model import BaseModel
         from fairseq_ext.translation.huggingface import EncoderDecoder
         from fairseq_ext.translation.network import TranslationReranker
         from fairseq_ext.translation.stored import StoredTranslator, stored_settings
@@ -53,10 +58,14 @@ class TranslationRerankerModel(NetworkModel):
             raise InputError("--chat-template has no message", "Give --prompt too")
         if stored is not None:
             settings = stored_settings(stored, **changes)
-            network = TranslationReranker.from_description("the checkpoint", stored, settings)
+            network = TranslationReranker.from_description(
+                "the checkpoint", stored, settings, loading_dtype(cfg), cfg.hf_model
+            )
         elif cfg.hf_model:
             start = open_model(cfg.hf_model, "translator", stock=StoredTranslator)
-            network = cast(StoredTranslator, start).load(**changes)
+            network = cast(StoredTranslator, start).load(loading_dtype(cfg), **changes)
+            if lora:
+                network.base_model = BaseModel.of(cfg.hf_model)
         else:
             raise InputError("translation_reranker needs a model", "Give --hf-model NAME_OR_FOLDER")
 

@@ -18,16 +18,19 @@ from transformers import (
 )
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.lm.lora import LoraSettings, add_lora
+from fairseq_ext.lm.lora import Adaptable, LoraSettings
 from fairseq_ext.lm.network import CausalLM
 from fairseq_ext.lm.stored import load_stock_lm
 from fairseq_ext.lm.tokenizer import LmTokenizer
 from fairseq_ext.nn.batching import packed_batches
+from fairseq_ext.nn.trees.log_probabilities import TreeModel
 from fairseq_ext.rerankers.network import RerankerNetwork
 from fairseq_ext.storage import pretrained
+from fairseq_ext.storage.base_model import BaseModel
 from fairseq_ext.storage.checkpoint import Description
 from fairseq_ext.translation.huggingface import EncoderDecoder
 from fairseq_ext.translation.layout import EncoderDecoderLayout, PromptLayout, TreeBatch
+from fairseq_ext.translation.packed import PACKED_FAMILIES
 from fairseq_ext.translation.tokenizer import TranslationTokenizer
 
 logger = logging.getLogger(__name__)
@@ -46,7 +49,7 @@ class TranslatorSettings:
     max_positions: int = 512
 
 
-class TranslationReranker(RerankerNetwork):
+class TranslationReranker(Adaptable, RerankerNetwork):
     def __init__(
         self,
         name: str,
@@ -59,8 +62,6 @@ class TranslationReranker(RerankerNetwork):
         self.raw_files = raw_files
         head, embeddings = model.get_output_embeddings(), model.get_input_embeddings()
         self.has_own_head = head is not None and head.weight is not embeddings.weight
-        self.lora: LoraSettings | None = None
-        self._peft_model: list = []  # In a list, so that the model is not registered twice.
         self.translator: EncoderDecoder | CausalLM
         if settings.chat_template:
             settings = _as_chat(name, tokenizer, settings)
@@ -73,7 +74,8 @@ class TranslationReranker(RerankerNetwork):
             reader = TranslationTokenizer(name, model, tokenizer, prompt, languages)
             reader.max_length = min(reader.max_length, settings.max_positions)
             self.translator = EncoderDecoder(model)
-            self.layout = EncoderDecoderLayout(fingerprint, reader)
+            packs = model.config.model_type in PACKED_FAMILIES
+            self.layout = EncoderDecoderLayout(fingerprint, reader, packs=packs)
             return
         if "{text}" not in (prompt or "") or settings.source_lang or settings.target_lang:
             raise InputError(
@@ -107,37 +109,43 @@ class TranslationReranker(RerankerNetwork):
 
     @classmethod
     def from_description(
-        cls, name: str, description: Description, settings: TranslatorSettings
+        cls,
+        name: str,
+        description: Description,
+        settings: TranslatorSettings,
+        dtype: torch.dtype = torch.float32,
+        moved_to: str | None = None,
     ) -> "TranslationReranker":
-        """Without adapters, and with weights that are yet to be loaded."""
+        """Without adapters. Its weights are yet to be loaded, but for those of a base model."""
         raw_files = description["raw_files"]
         with tempfile.TemporaryDirectory() as folder:
             write_raw_files(raw_files, Path(folder))
             config, tokenizer = pretrained.load_config(folder), pretrained.load_tokenizer(folder)
         auto_class = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
-        model = pretrained.empty_model(auto_class.from_config, raw_files)
-        if description["has_own_head"]:  # The configuration of flan-t5 and mT5 says otherwise.
-            head = model.get_output_embeddings()
-            head.weight = nn.Parameter(torch.empty_like(head.weight))
+        base = BaseModel(**description["base_model"]) if "base_model" in description else None
+        if base:
+            place, revision = base.find(moved_to)
+            model = pretrained.load_model(auto_class, place, dtype=dtype, revision=revision)
+        else:
+            model = pretrained.empty_model(auto_class.from_config, raw_files, dtype)
+            if description["has_own_head"]:  # The configuration of flan-t5 and mT5 says otherwise.
+                head = model.get_output_embeddings()
+                head.weight = nn.Parameter(torch.empty_like(head.weight))
         model.generation_config = GenerationConfig.from_dict(
             json.loads(raw_files[_GENERATION_FILE])
         )
-        return cls(name, model, tokenizer, raw_files, settings)
+        network = cls(name, model, tokenizer, raw_files, settings)
+        network.base_model = base
+        return network
 
     def description(self) -> Description:
         settings = {**asdict(self.settings), "lora": self.lora and asdict(self.lora)}
-        return Description(
+        return self.describe_base() | Description(
             settings=settings, files={}, raw_files=self.raw_files, has_own_head=self.has_own_head
         )
 
     def add_lora(self, settings: LoraSettings) -> None:
-        self.lora, self._peft_model = settings, [add_lora(self.translator.model, settings)]
-
-    def merge_lora(self) -> None:
-        if self.lora:
-            self.lora, self.translator.model = None, self._peft_model.pop().merge_and_unload()
-            for name, weight in self.named_parameters():  # Marian's positions stay sinusoids.
-                weight.requires_grad_("embed_positions" not in name)
+        self.adapt(self.translator.model, settings)
 
     def use_shortlist(self, ids: Tensor) -> None:
         if isinstance(self.translator, EncoderDecoder) and self.translator.packed is not None:
@@ -147,14 +155,18 @@ class TranslationReranker(RerankerNetwork):
             logger.info("this model takes no shortlist, so its softmax runs over every token")
 
     def forward(self, batch: TreeBatch) -> Tensor:
-        sizes = [tree.size for tree in batch.trees]
+        model: TreeModel = self.translator
+        batch, sizes = batch.to(model.device), [tree.size for tree in batch.trees]
         # Training keeps every pass's activations anyway, and is faster in one.
-        max_tokens = None if torch.is_grad_enabled() else 2 * self.translator.batch_tokens
-        passes = packed_batches(range(len(sizes)), sizes, max_tokens)
-        sums = torch.cat(
-            [self.translator.log_probabilities([batch.trees[i] for i in each]) for each in passes]
-        )
-        return sums[batch.paths.to(sums.device)] / batch.lengths.to(sums.device)
+        max_tokens = None if torch.is_grad_enabled() else 2 * model.batch_tokens
+        groups = packed_batches(range(len(sizes)), sizes, max_tokens)
+        can_pack = isinstance(model, EncoderDecoder) and model.can_pack(batch.trees)
+        if can_pack and len(groups) == 1:
+            passes = [batch.packed]
+        else:
+            passes = [model.lay_out([batch.trees[i] for i in group]) for group in groups]
+        sums = torch.cat([model.log_probabilities(each) for each in passes])
+        return sums[batch.paths] / batch.lengths
 
 
 def write_raw_files(raw_files: dict[str, str], folder: Path) -> None:
@@ -178,8 +190,8 @@ def _as_chat(
 
 def _split_start(tokenizer: PreTrainedTokenizerBase, start: int, prompt: str) -> tuple[int, str]:
     """A prompt that opens with a special token, as a chat template does, gets no second one."""
-    first = tokenizer(prompt, add_special_tokens=False)["input_ids"][0]
-    token = tokenizer.added_tokens_decoder.get(first)
-    if token is not None and token.special and prompt.startswith(token.content):
-        return first, prompt.removeprefix(token.content)
+    for first in tokenizer(prompt, add_special_tokens=False)["input_ids"][:1]:
+        token = tokenizer.added_tokens_decoder.get(first)
+        if token is not None and token.special and prompt.startswith(token.content):
+            return first, prompt.removeprefix(token.content)
     return start, prompt

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -19,9 +18,10 @@ from transformers import PreTrainedModel
 from fairseq_ext.nn.encoder.layer import dropout_mask
 from fairseq_ext.nn.lower_precision import SideBySide
 from fairseq_ext.nn.output_layer import OutputLayer
-from fairseq_ext.nn.packing import Blocks, Packing, round_up_rows, take
+from fairseq_ext.nn.packing import Blocks, round_up_rows, take
 from fairseq_ext.nn.sparse_relu import Active, contract_active
-from fairseq_ext.nn.trees.log_probabilities import Predictions, TextTree
+from fairseq_ext.nn.transfer import on_device
+from fairseq_ext.translation.packed_trees import PackedTrees, Side
 
 _T5_FAMILIES = ("t5", "mt5")
 _NORMALIZES_FIRST = {"bart": False, "marian": False, "mbart": True, "m2m_100": True}
@@ -130,16 +130,14 @@ class _Stack(nn.Module):
         self.is_t5 = self.family in _T5_FAMILIES
         self.layers = nn.ModuleList(_t5_layers(stock) if self.is_t5 else _bart_layers(stock))
 
-    def forward(
-        self, tokens: Tensor, positions: Tensor, context: _Context, *, recompute: bool
-    ) -> Tensor:
-        """[tokens] -> [tokens and a few rows of padding, width]"""
-        (stock,) = self._stock
+    def forward(self, side: Side, context: _Context, *, recompute: bool) -> Tensor:
+        """[tokens and a few rows of padding, width]"""
+        (stock,), tokens = self._stock, side.tokens
         parts = dict(stock.named_children())
         rate = stock.dropout.p if self.is_t5 else stock.dropout
         states = stock.embed_tokens(tokens).float() * vars(stock).get("embed_scale", 1.0)
         if not self.is_t5:
-            states = states + self._position_embeddings(positions)
+            states = states + self._position_embeddings(side.positions)
         if "layernorm_embedding" in parts:
             states = _normalize(parts["layernorm_embedding"], states)
         states = round_up_rows(context.dropout(states, rate), always=True)
@@ -159,8 +157,9 @@ class _Stack(nn.Module):
             states = _normalize(norm, states)
         return context.dropout(states, rate) if self.is_t5 else states
 
-    def mask(self, blocks: Blocks, positions: Tensor, longest: int) -> Tensor:
+    def mask(self, side: Side) -> Tensor:
         """[blocks, heads or 1, Q or 1, K], with T5's bias for the distance between two tokens."""
+        blocks, positions, longest = side.blocks, side.positions, side.longest
         mask = _additive(blocks)
         if not self.is_t5:
             return mask
@@ -200,43 +199,22 @@ class PackedTranslator(nn.Module):
             if isinstance(block, _FeedForward) and isinstance(block.activation, nn.ReLU):
                 block.contract.weight.data = block.contract.weight.data.T.contiguous().T
 
-    def forward(
-        self, trees: Sequence[TextTree], device: torch.device, is_training: bool, recompute: bool
-    ) -> Tensor:
+    def forward(self, batch: PackedTrees, is_training: bool, recompute: bool) -> Tensor:
         """The log-probability of each text, tree after tree."""
-
-        def tensor(rows: Sequence[Sequence[int]]) -> Tensor:
-            return torch.from_numpy(np.fromiter(chain(*rows), dtype=np.int64)).to(device)
-
-        numbers: dict[tuple[int, ...], int] = {}
-        owners = [numbers.setdefault(item.source, len(numbers)) for item in trees]
-        sources, source_lengths = list(numbers), np.array([len(source) for source in numbers])
-        source_rows = _rows(source_lengths)
-        blocks, positions = source_rows.to(device), tensor([range(n) for n in source_lengths])
-        mask = self.encoder.mask(blocks, positions, int(source_lengths.max()))
-        context = _Context(is_training, blocks, mask)
-        source = self.encoder(tensor(sources), positions, context, recompute=recompute)
-
-        lengths, depths = np.array([len(t.tree) for t in trees]), [t.tree.depths for t in trees]
-        parents = np.concatenate([item.tree.parents for item in trees])
-        packing = Packing(lengths, np.zeros_like(lengths), parents)
-        blocks, positions = packing.blocks().to(device), tensor(depths)
-        assert source_rows.keys is not None and source_rows.visible is not None
-        keys = source_rows.keys.view(len(sources), -1)[owners].flatten()
-        to_source = replace(_rows(lengths), keys=keys, visible=source_rows.visible[owners]).to(
-            device
+        context = _Context(is_training, batch.source.blocks, self.encoder.mask(batch.source))
+        source = self.encoder(batch.source, context, recompute=recompute)
+        target, to_source, predictions = batch.target, batch.to_source, batch.predictions
+        mask = self.decoder.mask(target)
+        context = _Context(
+            is_training, target.blocks, mask, source, to_source, _additive(to_source)
         )
-        mask = self.decoder.mask(blocks, positions, max(map(max, depths)) + 1)
-        context = _Context(is_training, blocks, mask, source, to_source, _additive(to_source))
-        tokens = tensor([item.tree.tokens for item in trees])
-        states = self.decoder(tokens, positions, context, recompute=recompute)
+        states = self.decoder(target, context, recompute=recompute)
 
-        predictions = Predictions.of(trees, packing.starts, device)
-        shortlist = (
-            self.shortlist.to(device) if is_training and self.shortlist is not None else None
-        )
+        if self.shortlist is not None:
+            self.shortlist = on_device(self.shortlist, states.device)
+        shortlist = self.shortlist if is_training else None
         values = self.output(states * self.scale, predictions.nodes, predictions.targets, shortlist)
-        return predictions.sum(values, trees)
+        return predictions.sum(values)
 
 
 def _t5_layers(stock: PreTrainedModel) -> list[_Residual]:
@@ -266,12 +244,6 @@ def _bart_layers(stock: PreTrainedModel) -> list[_Residual]:
         body = _FeedForward([layer.fc1], layer.activation_fn, layer.fc2, layer.activation_dropout)
         layers.append(_Residual(body, layer.final_layer_norm, is_first, layer.dropout))
     return layers
-
-
-def _rows(lengths: np.ndarray) -> Blocks:
-    """One block for each sequence, in which every token sees the whole sequence."""
-    is_token = torch.from_numpy(np.arange(lengths.max()) < lengths[:, None])
-    return Blocks.of_rows(is_token, is_token[:, None, None])
 
 
 def _additive(blocks: Blocks) -> Tensor:

@@ -1,15 +1,14 @@
 """Scoring with a translation model's own forward pass, one padded row for each target."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from fairseq_ext.nn.batching import Ids, padded
-from fairseq_ext.nn.trees.log_probabilities import TextTree, in_padded_batches, sum_paths
+from fairseq_ext.nn.batching import Ids
+from fairseq_ext.nn.memory import size_for
+from fairseq_ext.nn.trees.padded import PaddedPass, PaddedTrees
 
-# The logits of a batch are its largest tensor, so the vocabulary decides how many tokens fit.
-_CPU_BATCH_LOGITS, _GPU_BATCH_LOGITS = 1 << 26, 1 << 29
 _FEWEST_BATCH_TOKENS, _MOST_BATCH_TOKENS = 1024, 16_384
 
 # (sources, the source of each row, [rows, length] of tokens) -> [rows, length, vocabulary]
@@ -18,20 +17,15 @@ Logits = Callable[[list[Ids], Tensor, Tensor], Tensor]
 
 def padded_batch_tokens(device: torch.device, vocabulary_size: int) -> int:
     """Of sources and targets together."""
-    logits = _CPU_BATCH_LOGITS if device.type == "cpu" else _GPU_BATCH_LOGITS
+    # The logits of a batch are its largest tensor, so the vocabulary decides how many tokens fit.
+    logits = size_for(device, on_cpu=1 << 26, for_each_gib=1 << 24)
     return min(max(logits // vocabulary_size, _FEWEST_BATCH_TOKENS), _MOST_BATCH_TOKENS)
 
 
-def padded_log_probabilities(
-    logits: Logits, trees: Sequence[TextTree], device: torch.device, vocabulary_size: int
-) -> Tensor:
-    """A source is encoded once in a batch."""
+def padded_log_probabilities(logits: Logits, batch: PaddedTrees, device: torch.device) -> Tensor:
+    """A source is encoded once in a pass."""
 
-    def run(batch: list[TextTree]) -> Tensor:
-        numbers: dict[Ids, int] = {}
-        owners = torch.tensor([numbers.setdefault(item.source, len(numbers)) for item in batch])
-        tokens = padded([item.tree.tokens for item in batch])
-        return sum_paths(logits(list(numbers), owners.to(device), tokens.to(device)), batch)
+    def run(each: PaddedPass) -> Tensor:
+        return each.sum_paths(logits(each.sources, each.owners, each.rows.tokens))
 
-    max_tokens = padded_batch_tokens(device, vocabulary_size)
-    return in_padded_batches(run, trees, max_tokens, as_trees=False)
+    return batch.log_probabilities(run, device)

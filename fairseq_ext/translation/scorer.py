@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
+import torch
 
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nn.batching import Ids
-from fairseq_ext.nn.trees.log_probabilities import TreeModel, score_texts
-from fairseq_ext.rerank.scorer import Scorer
+from fairseq_ext.nn.trees.log_probabilities import Text, TreeModel, TreeScorer, tree_work
 
 
 class TranslationModel(Protocol):
@@ -22,31 +22,37 @@ class TranslationModel(Protocol):
         """Token ids, with the end of the sentence."""
 
 
-class TranslationScorer(Scorer):
+class TranslationScorer(TreeScorer):
     """log P(hypothesis | source), or with `reverse` log P(source | hypothesis), in nats."""
 
     needs_source = True
 
     def __init__(self, model: TranslationModel, *, reverse: bool = False) -> None:
+        super().__init__(model.network)
         self.model, self.reverse = model, reverse
 
-    def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
+    def texts(self, lists: Sequence[NBestList]) -> list[tuple[Ids, Text]]:
         step = -1 if self.reverse else 1
-        pairs = [[(nbest.source or "", text)[::step] for text in nbest.texts] for nbest in lists]
-        distinct = list(dict.fromkeys(pair for group in pairs for pair in group))
-        sources = self._encode([pair[0] for pair in distinct], as_target=False)
-        targets = self._encode([pair[1] for pair in distinct], as_target=True)
-        scores = dict(zip(distinct, score_pairs(self.model, sources, targets), strict=True))
-        return [np.array([scores[pair] for pair in group]) for group in pairs]
+        pairs = [(nbest.source or "", text)[::step] for nbest in lists for text in nbest.texts]
+        sources = self._encode([source for source, _ in pairs], as_target=False)
+        targets = self._encode([target for _, target in pairs], as_target=True)
+        return _as_texts(self.model, sources, targets)
 
     def _encode(self, texts: list[str], *, as_target: bool) -> list[Ids]:
         distinct = list(dict.fromkeys(texts))
-        encoded = self.model.encode(distinct, as_target=as_target) if texts else []
-        ids = dict(zip(distinct, encoded, strict=True))
+        ids = dict(zip(distinct, self.model.encode(distinct, as_target=as_target), strict=True))
         return [ids[text] for text in texts]
 
 
 def score_pairs(model: TranslationModel, sources: list[Ids], targets: list[Ids]) -> np.ndarray:
+    network = model.network
+    work = tree_work(network, _as_texts(model, sources, targets), network.batch_tokens)
+    sums = torch.cat([network.log_probabilities(batch) for batch in work.batches])
+    return sums.cpu().double().numpy()[work.places]
+
+
+def _as_texts(
+    model: TranslationModel, sources: list[Ids], targets: list[Ids]
+) -> list[tuple[Ids, Text]]:
     given = 1 + (model.forced_id is not None)
-    texts = [((model.start_id, *target), given) for target in targets]
-    return score_texts(model.network, list(zip(sources, texts, strict=True)))
+    return list(zip(sources, [((model.start_id, *ids), given) for ids in targets], strict=True))

@@ -7,6 +7,7 @@ import torch
 from transformers import GenerationConfig
 
 from fairseq_ext.nbest.lists import Hypothesis
+from fairseq_ext.nn.attention_kernels import without_cudnn_attention
 from fairseq_ext.nn.batching import Ids, padded_with_mask
 from fairseq_ext.translation.huggingface import HfTranslationModel
 from fairseq_ext.translation.scorer import score_pairs
@@ -25,6 +26,7 @@ class Search:
 
 
 @torch.inference_mode()
+@without_cudnn_attention()
 def generate(
     translator: HfTranslationModel, sources: list[Ids], search: Search, seed: int
 ) -> tuple[list[list[Hypothesis]], int]:

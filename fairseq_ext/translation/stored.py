@@ -37,7 +37,9 @@ class StoredTranslator(StoredModel):
         settings = stored_settings(self.description, **changes)
         if self.checkpoint is None:
             return TranslationReranker.from_pretrained(self.name, settings, dtype).eval()
-        network = TranslationReranker.from_description(self.name, self.description, settings)
+        network = TranslationReranker.from_description(
+            self.name, self.description, settings, moved_to=self.options.get("pretrained-model")
+        )
         if lora := self.description["settings"]["lora"]:
             network.add_lora(LoraSettings(**lora))
         load_weights(network, network_weights(self.checkpoint), self.name)

@@ -59,6 +59,10 @@ TESTS = {
         processes.test_several_cpu_ranks_without_torchrun_name_it,
         "Traceback",
     ),
+    "start_ranks_in_sbatch_without_srun": (
+        processes.test_a_batch_script_without_srun_spawns_a_rank_for_each_gpu,
+        "NoneType",
+    ),
     "join_ranks_that_hydra_left_apart": (
         programs.test_hydra_joins_the_ranks_that_torchrun_started,
         "3.0 == 2",

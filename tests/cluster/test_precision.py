@@ -1,4 +1,4 @@
-"""Every recipe under fairseq's 16-bit machinery, on the CPU."""
+"""fairseq's 16-bit machinery on the CPU. gpu/test_training.py runs every recipe under it."""
 
 import math
 
@@ -9,11 +9,8 @@ from tests.runs import PRECISIONS, assert_follows_float32, assert_one_line
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_16_bits_follow_float32(runs, precision):
-    run = runs.train(precision, PRECISIONS[precision])
-    assert_follows_float32(run, runs, precision)
-    if (runs.recipe.name, precision) != ("ngram", "amp"):  # It has no product to cast.
-        assert runs.error(run) > 0
+def test_16_bits_follow_float32(ngram, precision):
+    assert_follows_float32(ngram.train(precision, PRECISIONS[precision]), ngram, precision)
 
 
 def test_an_fp16_overflow_lowers_the_scale_and_training_goes_on(runs):

@@ -1,8 +1,13 @@
 """Every recipe on two CPU ranks."""
 
-import pytest
+import resource
 
+import pytest
+import torch
+
+from tests.recipes import BY_NAME
 from tests.runs import PRECISIONS, assert_one_line, assert_same_run, under_torchrun
+from tests.support import random_lists, write_split
 
 pytestmark = pytest.mark.slow
 
@@ -59,3 +64,42 @@ def test_two_ranks_stop_early_together(ngram):
     flags = "--max-epoch 9 --early-stop-min-delta 5 --early-stop-patience 2"
     master, _ = ngram.train_ranks("early", flags)  # A rank that went on alone would fail.
     assert master.updates[-1]["epoch"] == 3
+
+
+def two_gpus_that_only_say_what_they_would_run():
+    def spawn(fn, args, nprocs, join):
+        print(f"{nprocs} ranks meet at {args[1].distributed_training.distributed_init_method}")
+
+    torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 2
+    torch.multiprocessing.spawn = spawn
+
+
+def test_a_batch_script_without_srun_spawns_a_rank_for_each_gpu(ngram):
+    (programs := ngram.folder / "slurm").mkdir()
+    (programs / "scontrol").write_text("#!/bin/sh\necho node1\n")
+    (programs / "scontrol").chmod(0o755)
+    job = {"SLURM_JOB_NODELIST": "node1", "SLURM_NNODES": "1", "SLURM_JOB_ID": "7"}
+    run = ngram.train(
+        "sbatch",
+        "--distributed-world-size 2",
+        environment=job | {"PATH": str(programs)},
+        prepare=two_gpus_that_only_say_what_they_would_run,
+    )
+    assert "2 ranks meet at tcp://localhost:" in run.result.stdout
+
+
+def few_open_files():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+
+
+def test_pairs_train_with_workers_and_few_open_files(runs_of):
+    runs = runs_of(BY_NAME["neural"])
+    write_split(runs.folder / "data", "many", random_lists(600, max_size=16))
+    flags = "--encoding pair --forward-batch-size 8 --train-subset many --batch-size 32"
+    run = runs.train("files", f"{flags} --num-workers 2 --max-update 4", prepare=few_open_files)
+    assert len(run.updates) == 4
+
+
+def test_sharding_is_refused_for_frozen_weights(runs_of):
+    run = runs_of(BY_NAME["lm"]).train("sharded", "--ddp-backend fully_sharded", check=False)
+    assert_one_line(run, "takes no frozen weights")

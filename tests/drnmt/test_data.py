@@ -3,6 +3,7 @@
 import math
 import multiprocessing
 import shutil
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -194,6 +195,8 @@ def test_the_workers_of_an_epoch_end_with_it(build):
         load(task, "train"), max_sentences=18, num_workers=1, data_buffer_size=10
     )
     assert sum(len(sample["sizes"]) for sample in iterator.next_epoch_itr()) == len(TRAIN)
-    for worker in set(multiprocessing.active_children()) - before:
-        worker.join(timeout=20)
+    # Not `join`: the loader's own thread waits for the worker too, and only one of two is told.
+    deadline = time.monotonic() + 60
+    while set(multiprocessing.active_children()) - before and time.monotonic() < deadline:
+        time.sleep(0.05)
     assert set(multiprocessing.active_children()) <= before

@@ -5,9 +5,9 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoModel, AutoTokenizer
 
-from fairseq_ext import Hypothesis, InputError, NBestList, Reranker, ScoringOptions
+from fairseq_ext import Hypothesis, InputError, NBestList, Reranker, ScoringOptions, score_lists
 from fairseq_ext.features.similarity.embeddings import EmbeddingScorer
-from tests.support import random_lists, save_tiny_encoder
+from tests.support import finish, random_lists, save_tiny_encoder, start, write_split
 
 POOLINGS = {
     "mean_tokens": lambda hidden: hidden.mean(0),
@@ -62,3 +62,27 @@ def test_an_unknown_pooling_is_refused(tmp_path):
     add_modules(save_tiny_encoder(tmp_path), "lasttoken", torch.nn.Linear(32, 8))
     with pytest.raises(InputError, match="pooling 'lasttoken' is not supported"):
         Reranker(features=[f"similarity={tmp_path}"])
+
+
+@pytest.mark.slow
+def test_offline_a_cached_model_pools_as_its_files_say_or_is_refused(tmp_path):
+    (cached := tmp_path / "models--group--tiny/refs").mkdir(parents=True)
+    (cached / "main").write_text(commit := "a" * 40)
+    folder = save_tiny_encoder(cached.parent / "snapshots" / commit)
+    write_split(tmp_path, "test", lists := random_lists(3))
+
+    def score_offline():
+        command = "score --nbest test.nbest --source test.src --feature similarity=group/tiny"
+        offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+        process = start("fairseq-ext", *command.split(), cwd=tmp_path, environment=offline)
+        return finish(process, check=False)
+
+    assert "the cache lacks modules.json" in score_offline().stderr
+    add_modules(folder, "cls_token", torch.nn.Linear(32, 8))
+    (folder / "sentence_bert_config.json").write_text("{}")
+    found = [json.loads(line)["hypotheses"] for line in score_offline().stdout.splitlines()]
+    found = [h["features"]["similarity"] for hypotheses in found for h in hypotheses]
+    expected = score_lists(lists, [f"similarity={folder}"])
+    assert found == pytest.approx(
+        [h.features["similarity"] for n in expected for h in n.hypotheses]
+    )

@@ -77,7 +77,7 @@ def test_only_a_completion_has_labels_and_it_keeps_the_end_of_its_prompt(dataset
 
 def test_padding_starts_no_document(dataset):
     data = dataset("w0 w1 w2\nw0\nw0", length=6, pack="lines", isolate=True)
-    positions = data.collater(list(data))["net_input"]["positions"]
+    positions = data.collater(list(data))["net_input"]["documents"].positions
     assert positions.tolist() == [[0, 1, 2, 3, 0, 1], [0, 1, 2, 3, 4, 5]]
 
 

@@ -14,7 +14,7 @@ from fairseq_ext.nn.precision import fast_precisions, resolve_device
 from fairseq_ext.rerankers.encoder import precision as reranker_precision
 from fairseq_ext.rerankers.encoder.precision import set_precision
 from fairseq_ext.rerankers.scorer import RerankerScorer
-from tests.support import DEVICES, random_lists, tiny_reranker
+from tests.support import DEVICES, random_lists, tiny_reranker, visibility
 
 LISTS = random_lists(30, max_size=20)
 needs_int8 = pytest.mark.skipif(
@@ -115,7 +115,7 @@ def test_the_attention_kernel_equals_torch(encoding, kernels):
         return tensor.permute(1, 3, 0, 2, 4).reshape(8, len(packing), 8)
 
     sequences = range(len(packing.lengths))
-    visible = torch.block_diag(*(torch.from_numpy(packing.visibility(i)) for i in sequences))
+    visible = torch.block_diag(*(visibility(packing, i) for i in sequences))
     expected = torch.nn.functional.scaled_dot_product_attention(
         *map(by_head, qkv.unbind(1)), visible, scale=np.log(2)
     )

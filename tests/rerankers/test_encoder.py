@@ -149,7 +149,7 @@ def test_freezing_leaves_segments_and_upper_layers_to_learn():
 @pytest.mark.parametrize("seed", range(20))
 def test_trees_spell_their_sequences_with_each_prefix_once(seed):
     rng = random.Random(seed)
-    sequences = [tuple(rng.choices(range(3), k=rng.randint(1, 6))) for _ in range(20)]
+    sequences = sorted(tuple(rng.choices(range(3), k=rng.randint(1, 6))) for _ in range(20))
     max_nodes, max_sequences = rng.randint(6, 60), rng.randint(1, 25)
     spelled = []
     for tree in build_trees(sequences, max_nodes, max_sequences):

@@ -16,6 +16,7 @@ from tests.support import (
     save_tiny_encoder,
     save_tiny_teacher,
     train,
+    visibility,
     write_split,
 )
 
@@ -26,7 +27,7 @@ def projections(network, inputs, sequence):
     """Each layer's queries, keys and values for one sequence, from the stock layers."""
     packing = inputs.packing
     span = slice(packing.starts[sequence], packing.starts[sequence] + packing.lengths[sequence])
-    visible = torch.from_numpy(packing.visibility(sequence))
+    visible = visibility(packing, sequence)
     states = network.encoder(
         inputs.tokens[None, span],
         attention_mask=visible[None, None],

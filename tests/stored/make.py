@@ -4,7 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
-from fairseq_ext.nn.checkpoint import FORMAT_VERSION
+import torch
+
+from fairseq_ext.storage.checkpoint import checkpoint_description, read_checkpoint
 from tests.runs import LAST, USER_DIR, Runs
 from tests.support import finish, fork, random_lists, write_split
 
@@ -36,6 +38,12 @@ def make(recipe, work):
     shutil.copytree(work / "data", sample / "data")
     for file in (trained.folder / LAST, *(work / f.partition("=")[2] for f in recipe.files)):
         shutil.copy(file, sample)
+    description = checkpoint_description(state := read_checkpoint(sample / LAST), LAST)
+    if "base_model" in description:
+        shutil.copytree(work / "model", sample / "model")
+        description["base_model"]["folder"] = "/moved/model"
+        torch.save(state, sample / "renamed.pt")
+        (sample / "renamed.pt").replace(sample / LAST)
     (sample / "validation.json").write_text(json.dumps(trained.validation, indent=2) + "\n")
     run(export_command(recipe, "export"))
     if recipe.feature:
@@ -43,4 +51,4 @@ def make(recipe, work):
         run(f"score {LISTS} {feature(recipe, LAST)} {EXACT} --output scored.jsonl")
         run(f"tune {LISTS} --reference lists.ref {feature(recipe, 'export')} {EXACT}")
         run(f"rerank {LISTS} --weights weights.json {EXACT} --output reranked.txt")
-    shutil.copytree(sample, SAMPLES / f"v{FORMAT_VERSION}" / recipe.name)
+    shutil.copytree(sample, SAMPLES / f"v{description['format_version']}" / recipe.name)

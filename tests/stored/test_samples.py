@@ -10,23 +10,24 @@ from safetensors.torch import load_file
 
 from fairseq_ext import read_lists
 from fairseq_ext.cli.main import main
-from fairseq_ext.nn.checkpoint import FORMAT_VERSION
 from tests.recipes import ROWS
 from tests.runs import LAST, Runs
 from tests.stored.make import EXACT, LISTS, SAMPLES, TRAINING, export_command, feature
 
-pytestmark = [
-    pytest.mark.parametrize("recipe", ROWS),
-    pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1)),
-]
+pytestmark = pytest.mark.parametrize(
+    ("version", "recipe"),
+    [
+        pytest.param(version, *row.values, id=f"{version}-{row.id}", marks=row.marks)
+        for row in ROWS
+        for version in sorted({"v1", *(p.parent.name for p in SAMPLES.glob(f"v*/{row.id}"))})
+    ],
+)
 
 
 @pytest.fixture
 def runs(recipe, version, tmp_path, monkeypatch):
-    """In a copy of the sample, which lacks the pretrained model that it was trained from."""
-    sample = SAMPLES / f"v{version}" / recipe.name
-    if not sample.exists() and version < FORMAT_VERSION:
-        pytest.skip("this recipe is newer than this version")
+    """In a copy of the sample. Only adapters have the model that they were trained from."""
+    sample = SAMPLES / version / recipe.name
     monkeypatch.chdir(shutil.copytree(sample, tmp_path / "sample"))
     return Runs(recipe, Path.cwd())
 

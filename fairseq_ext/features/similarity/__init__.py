@@ -1,12 +1,13 @@
 """Sentence similarity, without its blind spot."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from fairseq_ext.features.base import Feature, Options
 from fairseq_ext.features.guards import is_copy
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.parallel import copies_of
 from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
 
 _MARGIN = 0.01
@@ -18,10 +19,17 @@ class Similarity(Scorer):
     needs_source = True
 
     def __init__(self, cosines: Scorer) -> None:
-        self.cosines = cosines
+        self.cosines, self.workers = cosines, cosines.workers
 
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
-        scores = self.cosines.score(lists)
+        return self._demote_copies(lists, self.cosines.score(lists))
+
+    def score_chunks(self, chunks: Iterable[Sequence[NBestList]]) -> Iterator[list[np.ndarray]]:
+        own, passed_on = copies_of(chunks, 2)
+        return map(self._demote_copies, own, self.cosines.score_chunks(passed_on))
+
+    @staticmethod
+    def _demote_copies(lists: Sequence[NBestList], scores: list[np.ndarray]) -> list[np.ndarray]:
         for nbest, cosines in zip(lists, scores, strict=True):
             copies = np.array([is_copy(text, nbest.source or "") for text in nbest.texts], bool)
             if not copies.all():

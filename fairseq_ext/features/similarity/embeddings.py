@@ -1,37 +1,42 @@
 """The cosine between the sentence embeddings of a source and its hypotheses."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import AutoModel
-from transformers.utils import cached_file
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.nn.batching import Ids, padded_with_mask, score_in_batches, truncate
+from fairseq_ext.nn.batching import Ids, packed_batches, padded_with_mask, truncate
+from fairseq_ext.nn.device_scorer import DeviceScorer, Work
 from fairseq_ext.nn.encoder.fused import ENCODER_TYPES, fuse_encoder
+from fairseq_ext.nn.memory import size_for
 from fairseq_ext.nn.precision import float_device_and_dtype
-from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
+from fairseq_ext.nn.transfer import fetch_later, on_device
+from fairseq_ext.rerank.scorer import ScoringOptions
 from fairseq_ext.storage.pretrained import load_config, load_model, load_tokenizer
 
-_CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 2048, 32_768
 _POOLING_FLAGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
 _ACTIVATIONS = {"Tanh": nn.Tanh, "Identity": nn.Identity}
 
 
-class EmbeddingScorer(Scorer):
+class EmbeddingScorer(DeviceScorer):
     """Pools as a sentence-transformers model's own files say, and by the mean without them."""
 
     needs_source = True
 
     def __init__(self, name: str, scoring: ScoringOptions, *, prompt: str = "") -> None:
         device, dtype = float_device_and_dtype(scoring)
+        super().__init__(device, size_for(device, on_cpu=2048, for_each_gib=1024))
         config = load_config(name)
         if config.is_encoder_decoder:
             raise InputError(
@@ -53,28 +58,26 @@ class EmbeddingScorer(Scorer):
         ]
         self.max_length = min(filter(None, limits))
 
-    @torch.inference_mode()
-    def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
-        groups = [[nbest.source or "", *nbest.texts] for nbest in lists]
-        texts = list(dict.fromkeys(text for group in groups for text in group))
-        vectors = self._embed(texts)
-        return [np.array([vectors[t] @ vectors[source] for t in rest]) for source, *rest in groups]
-
-    def _embed(self, texts: list[str]) -> dict[str, np.ndarray]:
-        if not texts:
-            return {}
+    def prepare(self, lists: Sequence[NBestList], batch_tokens: int) -> Work:
+        """Its places are [hypotheses, 2]: those of the source's vector and the hypothesis's."""
+        pairs = [(nbest.source or "", text) for nbest in lists for text in nbest.texts]
+        texts = list(dict.fromkeys(chain.from_iterable(pairs)))
         encoded = self.tokenizer([self.prompt + text for text in texts], verbose=False)
         rows = truncate(encoded["input_ids"], self.max_length, self.name)
         sizes = [len(row) for row in rows]
-        budget = _CPU_BATCH_TOKENS if self.device.type == "cpu" else _GPU_BATCH_TOKENS
-        vectors = score_in_batches(self._unit_vectors, rows, sizes, budget, order=np.argsort(sizes))
-        return dict(zip(texts, vectors, strict=True))
+        order = np.argsort(sizes, kind="stable")
+        places = {texts[index]: place for place, index in enumerate(order)}
+        batches = [[rows[i] for i in batch] for batch in packed_batches(order, sizes, batch_tokens)]
+        return Work(batches, np.array([(places[a], places[b]) for a, b in pairs]))
 
-    def _unit_vectors(self, rows: list[Ids]) -> np.ndarray:
+    def run(self, rows: list[Ids]) -> Tensor:
         ids, is_token = padded_with_mask(rows, self.tokenizer.pad_token_id or 0, self.device)
         hidden = self.model(input_ids=ids, attention_mask=is_token.long()).last_hidden_state
-        pooled = self.head(self._pool(hidden.float(), is_token[..., None]))
-        return nn.functional.normalize(pooled).cpu().double().numpy()
+        return nn.functional.normalize(self.head(self._pool(hidden.float(), is_token[..., None])))
+
+    def gather(self, outputs: Tensor, places: np.ndarray) -> Callable[[], np.ndarray]:
+        sources, hypotheses = outputs[on_device(places, self.device)].unbind(1)
+        return fetch_later((sources * hypotheses).sum(1))
 
     def _pool(self, hidden: Tensor, is_token: Tensor) -> Tensor:
         """[batch, length, width] -> [batch, width]"""
@@ -140,12 +143,21 @@ def _unsupported(name: str, part: str) -> InputError:
 
 
 def _find(name: str, file: str) -> str | None:
-    return cached_file(
-        name,
-        file,
-        _raise_exceptions_for_missing_entries=False,
-        _raise_exceptions_for_connection_errors=False,
-    )
+    """None only if the model is known to lack the file, and not if it cannot be fetched."""
+    if Path(name).is_dir():
+        return str(Path(name, file)) if Path(name, file).is_file() else None
+    try:
+        return hf_hub_download(name, file)
+    except LocalEntryNotFoundError:
+        if try_to_load_from_cache(name, file) is not None:  # It has noted that there is none.
+            return None
+        raise InputError(
+            f"the hub is out of reach, and the cache lacks {file}, which may say how it pools",
+            "Use this feature once with a network, or give a folder that holds the whole model",
+            path=name,
+        ) from None
+    except EntryNotFoundError:
+        return None
 
 
 def _read_json(name: str, file: str) -> Any:

@@ -8,6 +8,7 @@ z = Σ φ(k) run over the tokens that have left the window.
 
 import math
 from dataclasses import dataclass
+from itertools import accumulate
 
 import torch
 import torch.nn.functional as F
@@ -168,10 +169,12 @@ def _causal_sums(
     if query.shape[2:4] == (1, 1):  # One token, as in generation.
         added = added if sums is None else added + sums[:, :, None]
         return query @ added, added[:, :, 0]
-    running = [torch.zeros_like(added[:, :, 0]) if sums is None else sums]
-    for part in added.unbind(2):  # On a CPU, cumsum along this axis is several times slower.
-        running.append(running[-1] + part)
-    return query @ torch.stack(running[:-1], 2) + (query @ key.mT).tril() @ value, running[-1]
+    first = torch.zeros_like(added[:, :, 0]) if sums is None else sums
+    if added.is_cpu:  # There, cumsum along this axis is several times slower.
+        running = torch.stack(list(accumulate(added.unbind(2), initial=first)), 2)
+    else:
+        running = torch.cat([first[:, :, None], added], 2).cumsum(2)
+    return query @ running[:, :, :-1] + (query @ key.mT).tril() @ value, running[:, :, -1].clone()
 
 
 def _window_softmax(scores: Tensor, visible: Tensor) -> tuple[Tensor, Tensor]:

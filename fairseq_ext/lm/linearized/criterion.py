@@ -24,6 +24,7 @@ class LinearAttentionCriterion(AttentionDistillationCriterion):
                 "a linearized model is its own teacher, and has no lists to score",
                 "Leave out --teacher and --score-factor",
             )
+        self.task.check_sharding(is_frozen=True)
         return model.prepare_transfer()
 
     def compare(self, model: nn.Module, sample: Sample) -> tuple[LayerErrors, NamedTensors, Log]:

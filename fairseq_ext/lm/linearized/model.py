@@ -114,7 +114,7 @@ class LinearizedLmModel(HfCausalLmModel):
         return transfer_errors(
             self.network,
             inputs["tokens"],
-            positions=inputs.get("positions"),
-            save_memory=self.network.model.is_activation_checkpointing,
+            documents=inputs.get("documents"),
+            save_memory=self.network.recomputes,
             **transfer,
         )

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from fairseq_ext.lm.documents import Documents
 from fairseq_ext.lm.linearized.attention import LinearAttention
 from fairseq_ext.lm.linearized.conversion import SUBMODULE
-from fairseq_ext.lm.network import CausalLM, document_rows
+from fairseq_ext.lm.network import CausalLM
 from fairseq_ext.nn.trees.rows import Rows
 from fairseq_ext.training.distillation import LayerErrors
 
@@ -20,15 +21,15 @@ def transfer_errors(
     network: CausalLM,
     tokens: Tensor,
     is_token: Tensor,
-    positions: Tensor | None = None,
+    documents: Documents | None = None,
     *,
     with_weights: bool,
     save_memory: bool = False,
 ) -> LayerErrors:
-    """Every layer reads the teacher's states, so each learns by itself. All are [rows, length]."""
-    if positions is not None:
-        is_token = document_rows(is_token, positions)[0]
-        tokens = document_rows(tokens, positions)[0]
+    """Every layer reads the teacher's states, so each learns by itself. Both are [rows, length]."""
+    if documents is not None:
+        documents = documents.to(tokens.device)
+        is_token, tokens = documents.apart(is_token), documents.apart(tokens)
     errors = LayerErrors()
     compare = partial(checkpoint, _compare, use_reentrant=False) if save_memory else _compare
 

@@ -54,7 +54,7 @@ class FusedEncoder(PackedLayers):
     def forward_packed(self, hidden: Tensor, blocks: Blocks) -> Tensor:
         """[tokens, width] -> [tokens, width]"""
         tokens = len(hidden)
-        if blocks.slots is not None:
+        if blocks.slots is not None and hidden.is_cpu:
             hidden = round_up_rows(hidden)
             blocks = replace(blocks, slots=F.pad(blocks.slots, (0, len(hidden) - tokens)))
         for layer in self.layer:
@@ -84,6 +84,10 @@ class FusedEncoder(PackedLayers):
             is_token = is_key.clone()
             is_token[:, 0] = True  # Poolers read the first position even where it is padding.
             blocks = Blocks.of_rows(is_token, is_key[:, None, None])
+            if torch.equal(is_token, is_key):
+                lengths = is_token.sum(1)
+                offsets = F.pad(lengths.cumsum(0), (1, 0)).int()
+                blocks = replace(blocks, offsets=offsets, longest=is_token.shape[1])
             packed = self.forward_packed(take(rows, blocks.slots), blocks)
             output = packed.new_zeros(rows.shape).index_put((is_token.flatten(),), packed)
         return BaseModelOutputWithPastAndCrossAttentions(output.view(hidden_states.shape))
@@ -121,11 +125,11 @@ def first_position(config: PreTrainedConfig) -> int:
 
 def encode_tokens(encoder: PreTrainedModel, inputs: EncoderInput) -> Tensor:
     """Run a whole encoder, embeddings included: [tokens, width]"""
-    device = encoder.embeddings.word_embeddings.weight.device
+    inputs = inputs.to(encoder.embeddings.word_embeddings.weight.device)
     embedded = encoder.embeddings(
-        input_ids=inputs.tokens.to(device)[None],
-        token_type_ids=inputs.segments.to(device)[None],
-        position_ids=inputs.positions.to(device)[None],
+        input_ids=inputs.tokens[None],
+        token_type_ids=inputs.segments[None],
+        position_ids=inputs.positions[None],
     )
     return encode_packed(encoder.encoder, embedded[0], inputs.packing)
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nn.packing import Packing
+from fairseq_ext.nn.transfer import TensorBatch
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -41,10 +42,21 @@ class PairTemplate:
 
 
 @dataclass(frozen=True)
-class EncoderInput:
+class EncoderInput(TensorBatch):
     """The packed tokens of one pass through the encoder."""
 
     tokens: Tensor
     positions: Tensor
     segments: Tensor
     packing: Packing
+
+    def split(self, sequences: int) -> list["EncoderInput"]:
+        """Into passes of so many plain sequences each."""
+        lengths, parts = self.packing.lengths, []
+        for first in range(0, len(lengths), sequences):
+            packing = Packing.of_sequences(lengths[first : first + sequences])
+            span = slice(start := self.packing.starts[first], start + len(packing))
+            parts.append(
+                EncoderInput(self.tokens[span], self.positions[span], self.segments[span], packing)
+            )
+        return parts

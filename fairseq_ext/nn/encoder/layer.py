@@ -7,6 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers.models.bert.modeling_bert import BertLayer, BertOutput, BertSelfAttention
 
+from fairseq_ext.nn.attention_kernels import (
+    has_unpadded_kernel,
+    unpadded_attention,
+    without_cudnn_attention,
+)
 from fairseq_ext.nn.onednn_product import linear
 from fairseq_ext.nn.packing import Blocks, take
 
@@ -26,6 +31,9 @@ def attend(qkv: Tensor, blocks: Blocks, heads: int, dropout: float) -> Tensor:
     """[tokens, 3 * width] -> [tokens, width]"""
     width = qkv.shape[1] // 3
     size = width // heads
+    if blocks.offsets is not None and has_unpadded_kernel(qkv, size):
+        by_head = qkv.view(-1, 3, heads, size)
+        return unpadded_attention(by_head, blocks.offsets, blocks.longest, dropout).flatten(1)
     query, key_value = qkv.split([width, 2 * width], dim=1)
     # Each becomes [blocks, heads, Q or K, size].
     query = take(query, blocks.queries).view(blocks.count, -1, heads, size).transpose(1, 2)
@@ -43,7 +51,8 @@ def attend(qkv: Tensor, blocks: Blocks, heads: int, dropout: float) -> Tensor:
         context = weights @ value.contiguous()
     else:
         mask = None if blocks.visible is None else _additive(blocks.visible, qkv.dtype)
-        context = F.scaled_dot_product_attention(query, key, value, mask, dropout)
+        with without_cudnn_attention():
+            context = F.scaled_dot_product_attention(query, key, value, mask, dropout)
     return take(context.transpose(1, 2).reshape(-1, width), blocks.slots)
 
 

@@ -6,28 +6,31 @@ from dataclasses import dataclass, field
 
 @dataclass
 class PrefixTree:
-    """Nodes in order of creation, so a parent comes before its children. A root's parent is -1."""
+    """Nodes in depth-first order, so a node's descendants follow it. A root's parent is -1."""
 
     tokens: list[int] = field(default_factory=list)
     parents: list[int] = field(default_factory=list)
     depths: list[int] = field(default_factory=list)
     paths: list[list[int]] = field(default_factory=list)  # The nodes of each added sequence.
-    _children: dict[tuple[int, int], int] = field(default_factory=dict)
+    _last: Sequence[int] = ()
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def add(self, sequence: Sequence[int]) -> None:
-        path, parent = [], -1
-        for depth, token in enumerate(sequence):
-            node = self._children.setdefault((parent, token), len(self.tokens))
-            if node == len(self.tokens):
-                self.tokens.append(token)
-                self.parents.append(parent)
-                self.depths.append(depth)
-            path.append(node)
-            parent = node
+        """It shares nodes with the one before. In sorted order, no earlier one shares more."""
+        shared = 0
+        for token, earlier in zip(sequence, self._last, strict=False):
+            if token != earlier:
+                break
+            shared += 1
+        path = self.paths[-1][:shared] if shared else []
+        path += range(len(self.tokens), len(self.tokens) + len(sequence) - shared)
+        self.tokens += sequence[shared:]
+        self.parents += [-1, *path][shared : len(path)]
+        self.depths += range(shared, len(path))
         self.paths.append(path)
+        self._last = sequence
 
 
 def build_trees(
@@ -42,7 +45,7 @@ def build_trees(
         if (
             not trees
             or len(trees[-1].paths) == max_sequences
-            or len(trees[-1]) + len(sequence) > max_nodes
+            or len(trees[-1].tokens) + len(sequence) > max_nodes
         ):
             trees.append(PrefixTree())
         trees[-1].add(sequence)

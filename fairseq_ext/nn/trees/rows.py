@@ -9,13 +9,14 @@ from torch import Tensor
 
 from fairseq_ext.nn.batching import padded
 from fairseq_ext.nn.packing import Packing
+from fairseq_ext.nn.transfer import TensorBatch
 from fairseq_ext.nn.trees.prefix_tree import PrefixTree
 
 IGNORED = -100  # The target of a token that predicts nothing, as in transformers.
 
 
 @dataclass(frozen=True)
-class Rows:
+class Rows(TensorBatch):
     """Without `positions`, each row is one sequence. No token sees padding, which comes last."""
 
     tokens: Tensor  # [rows, length]
@@ -39,9 +40,9 @@ class Rows:
             Packing(lengths, np.zeros_like(lengths), parents).padded().visible,
         )
 
-    def to(self, device: torch.device) -> "Rows":
-        optional = (t if t is None else t.to(device) for t in (self.positions, self.visible))
-        return Rows(self.tokens.to(device), *optional)
+
+def labelled_places(targets: Tensor) -> Tensor:
+    return (targets.flatten() != IGNORED).nonzero()[:, 0]
 
 
 def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:

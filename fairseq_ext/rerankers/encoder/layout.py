@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, count
 
@@ -12,9 +12,11 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nn.batching import joined
 from fairseq_ext.nn.encoder.input import EncoderInput, PairTemplate
 from fairseq_ext.nn.packing import Packing
 from fairseq_ext.nn.plain_tokenizer import plain_tokenizer
+from fairseq_ext.nn.transfer import TensorBatch
 from fairseq_ext.nn.trees.prefix_tree import build_trees
 from fairseq_ext.rerankers.network import ListLayout, TokenizedList
 
@@ -22,15 +24,24 @@ MAX_TREE_NODES = 1024
 
 
 @dataclass(frozen=True)
-class EncoderBatch:
-    """Equal hypotheses of a list share one path. Tokens are counted through all the passes."""
+class EncoderBatch(TensorBatch):
+    """Equal hypotheses of a list share one path."""
 
-    passes: list[EncoderInput]
+    inputs: EncoderInput
     path_tokens: Tensor  # [path tokens], the tokens of each path, its end included
     path_owners: Tensor  # [path tokens], the path that each of those belongs to
     heads: Tensor  # [paths], the token that stands for the whole path
     paths: Tensor  # [hypotheses], the path of each
-    sizes: list[int]  # [lists]
+    sizes: list[int]  # [lists], their hypotheses
+    list_tokens: np.ndarray  # [lists]
+    pairs_in_a_pass: int | None = None
+
+    @property
+    def passes(self) -> list[EncoderInput]:
+        """A CPU is fastest on a few pairs of like length, and a GPU on all of them at once."""
+        if self.pairs_in_a_pass and self.inputs.tokens.is_cpu:
+            return self.inputs.split(self.pairs_in_a_pass)
+        return [self.inputs]
 
 
 @dataclass
@@ -39,8 +50,8 @@ class EncoderSequence:
 
     stem: list[int]
     tokens: Sequence[int]
-    depths: Sequence[int]
     paths: Sequence[Sequence[int]]
+    depths: Sequence[int] = ()
     parents: Sequence[int] = ()
 
     def __len__(self) -> int:
@@ -94,29 +105,34 @@ class EncoderLayout(ListLayout):
     ) -> EncoderBatch:
         sequences: list[EncoderSequence] = []
         paths: list[int] = []
-        path_numbers = count()
+        path_numbers, list_tokens = count(), []
         for item in items:
             distinct = self._distinct(item)
-            numbers = {hypothesis: next(path_numbers) for hypothesis in distinct}
+            numbers = dict(zip(distinct, path_numbers, strict=False))
             paths += [numbers[tuple(hypothesis)] for hypothesis in item.hypotheses]
-            sequences += self._sequences(item, distinct, max_hypotheses)
+            own = self._sequences(item, distinct, max_hypotheses)
+            sequences += own
+            list_tokens.append(sum(map(len, own)))
 
-        path_tokens, heads, start = [], [], 0
-        for sequence in sequences:
-            for path in sequence.paths:
-                path_tokens.append(np.add(path, start + len(sequence.stem)))
-                # In a tree, the first token never sees a hypothesis.
-                heads.append(path_tokens[-1][-1] if self.tree else start)
-            start += len(sequence)
-
-        step = len(sequences) if self.tree or not max_hypotheses else max_hypotheses
+        inputs = self._pack(sequences)
+        rows = [path for sequence in sequences for path in sequence.paths]
+        counts, lengths = [len(s.paths) for s in sequences], [len(path) for path in rows]
+        starts = inputs.packing.starts.repeat(counts)
+        after_stems = starts + np.repeat([len(s.stem) for s in sequences], counts)
+        path_tokens = joined(rows) + after_stems.repeat(lengths)
+        # In a tree, the first token never sees a hypothesis.
+        heads = path_tokens[np.cumsum(lengths) - 1] if self.tree else starts
+        columns = (path_tokens, np.arange(len(rows)).repeat(lengths), heads, np.array(paths))
+        tokens, owners, head_tokens, hypothesis_paths = map(torch.from_numpy, columns)
         return EncoderBatch(
-            passes=[self._pack(sequences[i : i + step]) for i in range(0, len(sequences), step)],
-            path_tokens=torch.from_numpy(np.concatenate(path_tokens)),
-            path_owners=torch.repeat_interleave(torch.tensor([len(p) for p in path_tokens])),
-            heads=torch.tensor(heads),
-            paths=torch.tensor(paths),
+            replace(inputs, packing=inputs.packing.with_blocks()),
+            tokens,
+            owners,
+            head_tokens,
+            hypothesis_paths,
             sizes=[len(item.hypotheses) for item in items],
+            list_tokens=np.array(list_tokens),
+            pairs_in_a_pass=None if self.tree else max_hypotheses,
         )
 
     def _distinct(self, item: TokenizedList) -> list[tuple[int, ...]]:
@@ -130,30 +146,25 @@ class EncoderLayout(ListLayout):
         stem = [*self.template.before, *item.source, *self.template.between]
         ended = [(*hypothesis, *self.template.after) for hypothesis in distinct]
         if not self.tree:
-            return [EncoderSequence(stem, e, range(len(e)), [range(len(e))]) for e in ended]
+            return [EncoderSequence(stem, e, [range(len(e))]) for e in ended]
         return [
-            EncoderSequence(stem, tree.tokens, tree.depths, tree.paths, tree.parents)
+            EncoderSequence(stem, tree.tokens, tree.paths, tree.depths, tree.parents)
             for tree in build_trees(ended, MAX_TREE_NODES, max_hypotheses)
         ]
 
     def _pack(self, sequences: list[EncoderSequence]) -> EncoderInput:
-        tokens: list[int] = []
-        positions: list[int] = []
-        segments: list[int] = []
-        parents: list[int] = []
-        segment = 1 if self.tree else self.template.segment
-        for sequence in sequences:
-            stem = len(sequence.stem)
-            tokens += chain(sequence.stem, sequence.tokens)
-            positions += chain(range(stem), (stem + depth for depth in sequence.depths))
-            segments += [0] * stem + [segment] * len(sequence.tokens)
-            parents += [-1] * stem + [p if p < 0 else stem + p for p in sequence.parents]
-
-        lengths = [len(sequence) for sequence in sequences]
+        lengths = np.array([len(sequence) for sequence in sequences])
+        stems = np.array([len(sequence.stem) for sequence in sequences])
+        tokens = joined([part for s in sequences for part in (s.stem, s.tokens)])
+        positions = np.arange(len(tokens)) - (lengths.cumsum() - lengths).repeat(lengths)
+        in_hypothesis = positions >= stems.repeat(lengths)
+        packing = Packing.of_sequences(lengths)
         if self.tree:
-            stems = [len(sequence.stem) for sequence in sequences]
-            packing = Packing(np.array(lengths), np.array(stems), np.array(parents))
-        else:
-            packing = Packing.of_sequences(lengths)
-        columns = torch.from_numpy(np.array([tokens, positions, segments], dtype=np.int64))
-        return EncoderInput(columns[0], columns[1] + self.first_position, columns[2], packing)
+            stem_of_node = stems.repeat(lengths - stems)
+            positions[in_hypothesis] = stem_of_node + joined([s.depths for s in sequences])
+            parents = joined([sequence.parents for sequence in sequences])
+            packing.parents[in_hypothesis] = np.where(parents < 0, -1, stem_of_node + parents)
+            packing = replace(packing, stems=stems)
+        segments = in_hypothesis * (1 if self.tree else self.template.segment)
+        columns = torch.from_numpy(np.stack([tokens, positions + self.first_position, segments]))
+        return EncoderInput(columns[0], columns[1], columns[2], packing)

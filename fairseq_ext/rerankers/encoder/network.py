@@ -137,10 +137,13 @@ class EncoderReranker(RerankerNetwork):
         self.encoder.encoder.layer[:layers].requires_grad_(False)
 
     def forward(self, batch: EncoderBatch) -> Tensor:
+        batch = batch.to(self.head.dense.weight.device)
         states = torch.cat([self.encode(inputs) for inputs in batch.passes])  # [tokens, width]
         tokens, owners, heads, paths = (
-            index.to(states.device)
-            for index in (batch.path_tokens, batch.path_owners, batch.heads, batch.paths)
+            batch.path_tokens,
+            batch.path_owners,
+            batch.heads,
+            batch.paths,
         )
 
         def pool(values: Tensor, reduce: str) -> Tensor:  # [tokens, n] -> [paths, n]

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from fairseq_ext.errors import InputError
 from fairseq_ext.nn.encoder.fused import FusedEncoder, first_position
 from fairseq_ext.nn.packing import Blocks, take
+from fairseq_ext.nn.transfer import on_device
 from fairseq_ext.rerankers.encoder.layout import EncoderBatch
 from fairseq_ext.rerankers.encoder.network import EncoderReranker
 from fairseq_ext.rerankers.encoder.stored import StoredEncoder
@@ -68,16 +69,18 @@ class Teacher:
         own = self.network.head.dense.weight
         if (own.device, own.dtype) != (weight.device, weight.dtype):
             self.network.to(weight)
-        passes = [replace(each, positions=each.positions + self._shift) for each in batch.passes]
+        batch = batch.to(weight.device)
+        shifted = replace(batch.inputs, positions=batch.inputs.positions + self._shift)
         with torch.no_grad(), _record(self.network, {self.layers[i] for i in layers}) as expected:
-            teacher_scores = self.network(replace(batch, passes=passes))
+            teacher_scores = self.network(replace(batch, inputs=shifted))
         with _record(self.student, layers) as found:
             scores = run_student(batch)
 
-        errors = LayerErrors()
-        shares = _token_shares(batch).to(weight.device).split([len(p.tokens) for p in passes])
+        errors, passes = LayerErrors(), batch.passes
+        of_list = (1 / batch.list_tokens).astype("float32").repeat(batch.list_tokens)
+        shares = on_device(of_list, weight.device).split([len(each.tokens) for each in passes])
         with torch.autocast("cpu" if weight.is_cpu else "cuda", enabled=False):
-            for number, inputs in enumerate(batch.passes if layers else []):
+            for number, inputs in enumerate(passes if layers else []):
                 blocks = inputs.packing.blocks().to(weight.device)
                 for layer in layers:
                     ours, theirs = (
@@ -119,14 +122,6 @@ class _Attention:
     def per_token(self, values: Tensor) -> Tensor:
         """[blocks, heads, Q] -> [tokens], the mean over heads"""
         return take(values.mean(1).flatten(), self.blocks.slots)
-
-
-def _token_shares(batch: EncoderBatch) -> Tensor:
-    """[tokens]: 1 over the number of tokens of each one's list, which ends with its last path."""
-    lasts = batch.heads.scatter_reduce(0, batch.path_owners, batch.path_tokens, "amax")
-    ends = torch.stack([each.max() + 1 for each in lasts[batch.paths].split(batch.sizes)])
-    counts = ends.diff(prepend=ends.new_zeros(1))
-    return (1 / counts).repeat_interleave(counts)
 
 
 def _weight_error(ours: _Attention, theirs: _Attention) -> Tensor:

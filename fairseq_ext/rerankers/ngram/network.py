@@ -4,12 +4,13 @@ import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from itertools import chain
 
 import torch
 from torch import Tensor, nn
 
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nn.batching import joined
+from fairseq_ext.nn.transfer import TensorBatch
 from fairseq_ext.rerankers.network import ListLayout, RerankerNetwork, TokenizedList
 from fairseq_ext.rerankers.stored import StoredReranker
 from fairseq_ext.storage.checkpoint import Description
@@ -31,7 +32,7 @@ class NgramSettings:
 
 
 @dataclass(frozen=True)
-class NgramBatch:
+class NgramBatch(TensorBatch):
     ngrams: Tensor  # [n-grams], their buckets
     owners: Tensor  # [n-grams], their hypotheses
     hypotheses: int
@@ -68,7 +69,7 @@ class NgramLayout(ListLayout):
     ) -> NgramBatch:
         hypotheses = [ngrams for item in items for ngrams in item.hypotheses]
         owners = torch.repeat_interleave(torch.tensor([len(ngrams) for ngrams in hypotheses]))
-        return NgramBatch(torch.tensor(list(chain(*hypotheses))), owners, len(hypotheses))
+        return NgramBatch(torch.from_numpy(joined(hypotheses)), owners, len(hypotheses))
 
 
 class NgramReranker(RerankerNetwork):
@@ -82,9 +83,9 @@ class NgramReranker(RerankerNetwork):
         return {"settings": asdict(self.settings), "files": {}}
 
     def forward(self, batch: NgramBatch) -> Tensor:
-        device = self.weight.device
-        weights = self.weight.float().index_select(0, batch.ngrams.to(device))
-        return weights.new_zeros(batch.hypotheses).index_add(0, batch.owners.to(device), weights)
+        batch = batch.to(self.weight.device)
+        weights = self.weight.float().index_select(0, batch.ngrams)
+        return weights.new_zeros(batch.hypotheses).index_add(0, batch.owners, weights)
 
 
 class StoredNgram(StoredReranker):

@@ -15,6 +15,7 @@ PATCHES = [
     precision.allow_amp_on_a_cpu,
     precision.unscale_amp_gradients_once,
     processes.start_ranks_on_any_device,
+    processes.start_ranks_in_sbatch_without_srun,
     processes.join_ranks_that_hydra_left_apart,
     processes.allow_c10d_on_cpus,
     processes.count_real_batches_beside_a_dummy,

@@ -42,6 +42,25 @@ def start_ranks_on_any_device() -> None:
         return original(cfg, main, **kwargs)
 
 
+def start_ranks_in_sbatch_without_srun() -> None:
+    """In any SLURM job, fairseq takes itself for one of srun's tasks, and reads how many there
+    are. A command in the batch script itself is alone, and has to spawn a process for each GPU.
+    """
+
+    @around(distributed_utils, "_infer_slurm_init")
+    def infer(original: Function, ranks: DictConfig, *args: Any) -> bool:
+        if "SLURM_JOB_NODELIST" not in os.environ or "SLURM_STEP_NODELIST" in os.environ:
+            return original(ranks, *args)
+        if ranks.distributed_world_size > (gpus := torch.cuda.device_count()):
+            raise InputError(
+                f"--distributed-world-size is {ranks.distributed_world_size}, but this node has "
+                f"{gpus} GPUs",
+                "Start the command with srun, or lower it",
+            )
+        distributed_utils._infer_single_node_init(ranks)
+        return True
+
+
 def join_ranks_that_hydra_left_apart() -> None:
     """fairseq-hydra-train imports a plugin only after `call_main`."""
 

@@ -1,0 +1,51 @@
+"""Batch sizes that follow a device's memory."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+
+from fairseq_ext.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+_USUAL_GIB = 16  # For a device that does not tell.
+
+
+def size_for(device: torch.device, *, on_cpu: int, for_each_gib: int) -> int:
+    """A CPU is fastest while a layer's activations stay in its cache; a GPU needs work to fill it.
+
+    The GPU's memory is taken down to a power of two, so that like cards cut the same batches.
+    """
+    if device.type == "cpu":
+        return on_cpu
+    is_cuda = device.type == "cuda"
+    gib = torch.cuda.get_device_properties(device).total_memory / 2**30 if is_cuda else _USUAL_GIB
+    return for_each_gib * 2 ** int(math.log2(max(gib, 1)))
+
+
+@dataclass
+class BatchLimit:
+    """It is halved whenever the device runs out of memory, and stays so."""
+
+    size: int
+    unit: str = "tokens"
+    smallest: int = 64
+
+    def attempt(self, run: Callable[[int], Result]) -> Result:
+        """`run` gets the size, and may be called again with a smaller one."""
+        while True:
+            try:
+                return run(self.size)
+            except torch.OutOfMemoryError:
+                if self.size <= self.smallest:
+                    raise InputError(
+                        "the device ran out of memory, even with the smallest batch",
+                        "Try --precision bf16, a device with more free memory, or --device cpu",
+                    ) from None
+            self.size //= 2
+            logger.info("Memory ran out, so a batch now has %d %s.", self.size, self.unit)
