@@ -2,8 +2,8 @@
 
     python -m benchmarks.check_gpu [PART ...] [--device cpu] [--output FILE]
 
-A PART is a name such as bench-lists, or the start of some, such as test or bench. It needs no network
-and no pretrained weights. It goes on after a failure, and keeps the results of earlier calls.
+A PART is a name such as bench-lists, or the start of some, such as test or bench. The check needs
+no network and no pretrained weights. It goes on after a failure, and keeps earlier calls' results.
 """
 
 import argparse

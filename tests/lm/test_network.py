@@ -11,7 +11,7 @@ from tests.lm.models import FAMILIES, log_probability, save_tiny_lm, set_up, sto
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(network, "_CPU_CHUNK", 16)
+    monkeypatch.setattr(network.CausalLM, "chunk_tokens", 16)
     monkeypatch.setattr(model, "SMALL_BATCH_TOKENS", 16)
 
 

@@ -36,9 +36,9 @@ def one_by_one(folder, prompt=""):
 @pytest.mark.parametrize("family", [*FAMILIES, "gemma2", "bloom", "mamba"])
 @pytest.mark.parametrize("prompt", ["", "{source} :\n: "])
 def test_scores_equal_one_by_one_scoring(lm_folder, monkeypatch, family, prompt, device):
-    monkeypatch.setattr(network, "_CPU_CHUNK", 7)
+    monkeypatch.setattr(network.CausalLM, "chunk_tokens", 7)
     monkeypatch.setattr(network, "TREE_NODES", 40)
-    monkeypatch.setattr(network, "_CPU_BATCH_TOKENS", 200)
+    monkeypatch.setattr(network.CausalLM, "batch_tokens", 200)
     feature = load(lm_folder(family), prompt.replace("\n", "\\n"), device=device)
     scores = feature.score(LISTS)
     assert [len(row) for row in scores] == [len(nbest.hypotheses) for nbest in LISTS]

@@ -34,7 +34,7 @@ def stock(folder, languages):
 @pytest.mark.parametrize("kind", ["forward", "channel"])
 @pytest.mark.parametrize("family", LANGUAGES)
 def test_scores_equal_the_stock_model_on_each_pair_alone(folders, monkeypatch, family, kind):
-    monkeypatch.setattr(huggingface, "_CPU_BATCH_TOKENS", 70)
+    monkeypatch.setattr(huggingface.EncoderDecoder, "batch_tokens", 70)
     step = 1 if kind == "forward" else -1
     model, tokenizer = stock(folders[family], LANGUAGES[family][::step])
     options = dict(zip(("source-lang", "target-lang"), LANGUAGES[family], strict=True))
