@@ -59,4 +59,4 @@ test-gpu bench-gpu:
 wheels:
 	$(PYTHON) -m pip wheel --no-deps --wheel-dir wheels --constraint constraints.txt . \
 		fairseq-fixed omegaconf hydra-core antlr4-python3-runtime==4.9.3 bitarray cffi pycparser \
-		tabulate webencodings
+		py3langid tabulate webencodings

@@ -40,7 +40,7 @@ def quality(out: str) -> None:
     systems = [(title, Reranker(weights).rerank(test)) for title, weights in tuned.items()]
     references = list(zip(*(nbest.references for nbest in test), strict=True))
     metrics = {"BLEU": BLEU(references=references), "chrF": CHRF(references=references)}
-    _, results = PairedTest(systems, metrics, None, test_type="bs")()
+    _, results = PairedTest(systems, metrics, None, test_type="ar")()
     decoder = metrics["BLEU"].corpus_score(Reranker().rerank(test), None).score
 
     rows = []

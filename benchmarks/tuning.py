@@ -20,8 +20,8 @@ from fairseq_ext import NBestList, Reranker, ScoringOptions, read_lists, tune
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.features.spec import name_features
 from fairseq_ext.rerank.metrics import get_metric
-from fairseq_ext.rerank.optimizer import TuningSet
-from fairseq_ext.rerank.tuning import choose_columns, fit_weights, tuning_set
+from fairseq_ext.rerank.tuning import Tuner, choose_columns
+from fairseq_ext.rerank.tuning_set import TuningSet, tuning_set
 
 BLEU = get_metric("bleu")
 SEEDS = 10
@@ -52,7 +52,9 @@ def noise(valid_split: str, test_split: str) -> None:
     features = ["mbr=chrf", "mbr=bleu", "guards"]
     (valid, names), (test, _) = prepare(valid_split, features), prepare(test_split, features)
     tuners = {
-        "tune": lambda data, names, seed: fit_weights(data, names, BLEU, seed=seed).weights,
+        "tune": lambda data, names, seed: np.array(
+            [*Tuner(names, BLEU, seed).fit(data).weights.values()]
+        ),
         "MERT": lambda data, names, seed: mert(data, BLEU, seed=seed),
     }
     print(f"decoder {score(test, np.eye(len(names))[0]):.2f}; means of {SEEDS} seeds:")
@@ -61,7 +63,9 @@ def noise(valid_split: str, test_split: str) -> None:
         for seed in range(SEEDS):
             generator = np.random.default_rng(seed)
             clean.append(score(test, tuner(valid, names, seed)))
-            weights = tuner(with_noise(valid, generator), names + ["noise"] * 5, seed)
+            weights = tuner(
+                with_noise(valid, generator), names + [f"noise{i}" for i in range(5)], seed
+            )
             noisy.append(score(with_noise(test, generator), weights))
         costs = np.subtract(clean, noisy)
         print(
@@ -96,13 +100,21 @@ def speed(split: str) -> None:
     rows = np.concatenate([data.starts[i] + np.arange(data.sizes[i]) for i in chosen])
     truth = BLEU.sentence_scores(data.statistics[rows])[:, None]
     hints = truth + generator.normal(scale=50, size=(len(rows), 10))
+    by_row = np.hstack([data.values[rows, :2], hints]), data.statistics[rows]
+    lines = np.arange(len(chosen))
     big = TuningSet(
-        np.hstack([data.values[rows, :2], hints]), data.statistics[rows], data.sizes[chosen]
+        *by_row,
+        data.sizes[chosen],
+        data.places[rows],
+        data.systems[rows],
+        lines,
+        lines,
+        data.domains[chosen],
     )
     print(f"{len(rows):,} hypotheses, the decoder's score, the length and 10 features")
 
     start = time.perf_counter()
-    fit = fit_weights(big, ["decoder_score", "length", *["hint"] * 10], BLEU)
+    fit = Tuner(["decoder_score", "length", *(f"hint{i}" for i in range(10))], BLEU).fit(big)
     print(f"tune, with cross-validation: {time.perf_counter() - start:.1f} s, BLEU {fit.tuned:.2f}")
     start = time.perf_counter()
     weights = mert(big, BLEU)

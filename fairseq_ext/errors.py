@@ -1,7 +1,11 @@
 """The one error that means: the user can fix this."""
 
 import os
+import re
 from collections.abc import Collection
+
+# A terminal takes these for commands. The last two ranges reverse the text that follows them.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class InputError(ValueError):
@@ -18,7 +22,17 @@ class InputError(ValueError):
         self.cause, self.remedy, self.path, self.line = cause, remedy, path, line
         place = ":".join(str(part) for part in (path, line) if part is not None)
         message = " ".join(_sentence(part) for part in (cause, remedy) if part)
-        super().__init__(f"{place}: {message}" if place else message)
+        super().__init__(escape_controls(f"{place}: {message}" if place else message))
+
+
+def escape_controls(message: str) -> str:
+    """A message may quote a user's file."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], message)
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """`1 list`, `2,000 lists`"""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def _sentence(text: str) -> str:
@@ -34,3 +48,14 @@ def check_range(flag: str, value: float, low: float, high: float = float("inf"))
 def check_known(what: str, name: str, known: Collection[str]) -> None:
     if name not in known:
         raise InputError(f"unknown {what} {name!r}", f"Choose from {', '.join(known)}")
+
+
+def check_version(found: object, newest: int, path: str | os.PathLike[str] | None = None) -> None:
+    """A stored format's version must be one that this release reads."""
+    if type(found) is not int or found < 1:
+        shown = "missing" if found is None else f"{found!r:.40}"
+        remedy = f"Write a whole number from 1 to {newest}, without quotes"
+        raise InputError(f"the format's version is {shown}", remedy, path=path)
+    if found > newest:
+        cause = f"this has format version {found}, and this release reads up to {newest}"
+        raise InputError(cause, "Upgrade fairseq-ext", path=path)

@@ -16,9 +16,39 @@ from fairseq_ext.errors import InputError
 StrPath = str | os.PathLike[str]
 
 
+def real_path(path: StrPath) -> Path:
+    """With all links followed. It need not exist."""
+    try:
+        Path(path).stat()
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise InputError("this is a loop of links", "Give another path", path=path) from None
+    return Path(path).resolve()
+
+
+def is_stream(path: StrPath) -> bool:
+    """A pipe, a device or an open descriptor is written to; only a regular file is replaced."""
+    file = Path(path)
+    is_special = file.exists() and not file.is_file() and not file.is_dir()
+    return is_special or _descriptor(file) is not None
+
+
+def _descriptor(path: Path) -> int | None:
+    """The number of the open file that a path such as /dev/stdout names, through any links."""
+    real_path(path)
+    folders = {real_path(name) for name in ("/dev/fd", "/proc/self/fd", "/proc/thread-self/fd")}
+    while not (path.name.isdecimal() and real_path(path.parent) in folders):
+        if not path.is_symlink():
+            return None
+        path = path.parent / path.readlink()
+    return int(path.name)
+
+
 def check_writable(path: StrPath) -> None:
     """Fail before the work that a file is to hold, not after it."""
-    target = Path(path).resolve()
+    if is_stream(path):
+        return
+    target = real_path(path)
     if target.is_dir():
         raise InputError("this is a folder", "Give a file name for the output", path=path)
     try:
@@ -78,8 +108,15 @@ def remove(path: Path) -> None:
 def atomic_output(path: StrPath) -> Iterator[BinaryIO]:
     """Open a draft of the file. A symbolic link is written through, and not replaced."""
     check_writable(path)
-    with needing_room(path), drafted(Path(path).resolve()) as draft, draft.open("xb") as file:
-        yield file
+    with needing_room(path):
+        if not is_stream(path):
+            with drafted(real_path(path)) as draft, draft.open("xb") as file:
+                yield file
+            return
+        # Opened anew, a descriptor would not share its place in the file with the shell.
+        number = _descriptor(Path(path))
+        with Path(path).open("ab") if number is None else os.fdopen(os.dup(number), "wb") as stream:
+            yield stream
 
 
 def content_hash(path: StrPath, *, ignore: Callable[[Path], bool] = lambda _: False) -> str:
@@ -93,3 +130,7 @@ def content_hash(path: StrPath, *, ignore: Callable[[Path], bool] = lambda _: Fa
         if not any(part.startswith(".") for part in name.parts) and not ignore(root / name):
             digest.update(os.fsencode(f"{name.as_posix()}\0{content_hash(root / name)}\0"))
     return digest.hexdigest()
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "fairseq_ext"

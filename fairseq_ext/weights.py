@@ -8,15 +8,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fairseq_ext.errors import InputError
-from fairseq_ext.features import FEATURES
-from fairseq_ext.features.spec import FeatureSpec, name_features
-from fairseq_ext.files import StrPath, atomic_output, content_hash
-from fairseq_ext.nbest.text import MAX_LINE_CHARACTERS, read_lines
+from fairseq_ext.errors import InputError, check_version
+from fairseq_ext.features.base import ensemble_members
+from fairseq_ext.features.spec import FeatureSpec, model_of, models_of, name_features, with_model
+from fairseq_ext.files import StrPath, atomic_output, content_hash, real_path
+from fairseq_ext.nbest.text import parse_json, read_lines
 
 FORMAT = "fairseq-ext weights"
 VERSION = 1
 FILE_NAME = "weights.json"
+MAX_CHARACTERS = 1_000_000
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Weights:
 
     def save(self, path: StrPath) -> None:
         with atomic_output(path) as file:
-            file.write(self.to_json(Path(path).resolve().parent).encode())
+            file.write(self.to_json(real_path(path).parent).encode())
 
     def to_json(self, folder: Path) -> str:
         """The text of a weights file that is to lie in `folder`."""
@@ -47,11 +48,13 @@ class Weights:
         return json.dumps(record, indent=2, ensure_ascii=False) + "\n"
 
     def _feature_record(self, spec: FeatureSpec, folder: Path) -> dict[str, Any]:
+        places = _places(model_of(spec), folder) if spec.name in self.hashes else None
+        spec = with_model(spec, places[0]) if places else spec
         record: dict[str, Any] = {"name": spec.name, "kind": spec.kind, "value": spec.value}
         if spec.options:
             record["options"] = dict(spec.options)
-        if spec.name in self.hashes:
-            record["value"], record["absolute_path"] = _places(spec.value, folder)
+        if places:
+            record["absolute_path"] = places[1]
             for option, path in spec.files.items():
                 record["options"][option], absolute = _places(path, folder)
                 record.setdefault("absolute_options", {})[option] = absolute
@@ -64,23 +67,21 @@ class Weights:
         remedy = "Give a file that `fairseq-ext tune` wrote, or a folder that `fit` wrote"
         path = Path(path, FILE_NAME) if Path(path).is_dir() else path
         try:
-            record = json.loads("\n".join(read_lines(path, limit=MAX_LINE_CHARACTERS)))
+            record = parse_json(_read_whole(path))
         except json.JSONDecodeError as error:
             cause = f"this is not valid JSON ({error.msg})"
             raise InputError(cause, remedy, path=path, line=error.lineno) from None
+        except InputError as error:
+            raise InputError(error.cause, error.remedy, path=path, line=error.line) from None
         if not isinstance(record, dict) or not {"version", "weights"} <= record.keys():
             raise InputError("this is not a weights file", remedy, path=path)
-        if record["version"] != VERSION:
-            cause = (
-                f"the weights have version {record['version']}, and this release reads {VERSION}"
-            )
-            raise InputError(cause, "Upgrade fairseq-ext", path=path)
+        check_version(record["version"], VERSION, path)
         try:
-            return cls._from_record(record, Path(path).resolve().parent)
+            return cls._from_record(record, real_path(path).parent)
         except InputError as error:
             raise InputError(error.cause, error.remedy, path=path) from None
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            cause = f"the weights are damaged ({type(error).__name__}: {error})"
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+            cause = f"the weights are damaged ({type(error).__name__}: {error!s:.200})"
             raise InputError(cause, remedy, path=path) from None
 
     @classmethod
@@ -97,31 +98,47 @@ class Weights:
                 weights.hashes[spec.name] = entry["sha256"]
                 for option, path in spec.files.items():
                     absolute = entry.get("absolute_options", {}).get(option)
-                    options[option] = _find(folder / path, absolute)
-                value = _find(folder / value, entry.get("absolute_path"))
-                spec = replace(spec, value=value, options=options)
+                    options[option] = _find(folder, path, absolute)
+                model = _find(folder, model_of(spec), entry.get("absolute_path"))
+                spec = with_model(replace(spec, options=options), model)
             weights.features.append(spec)
         return weights
 
 
-def _places(path: str, folder: Path) -> tuple[str, str]:
+def _read_whole(path: StrPath) -> str:
+    lines, size = [], 0
+    for line in read_lines(path, limit=MAX_CHARACTERS):
+        lines.append(line)
+        if (size := size + len(line) + 1) > MAX_CHARACTERS:
+            cause = f"this is longer than the limit of {MAX_CHARACTERS:,} characters for weights"
+            raise InputError(cause, "Check that this is the right file")
+    return "\n".join(lines)
+
+
+def _places(value: str, folder: Path) -> tuple[str, str]:
     """The first survives moving the whole folder, the second moving the weights alone."""
-    absolute = Path(path).parent.resolve() / Path(path).name
-    return Path(os.path.relpath(absolute, folder)).as_posix(), str(absolute)
+    paths = [real_path(Path(p).parent) / Path(p).name for p in ensemble_members(value)]
+    relative = (Path(os.path.relpath(path, folder)).as_posix() for path in paths)
+    return ":".join(relative), ":".join(map(str, paths))
 
 
-def _find(nearby: Path, absolute: str | None) -> str:
-    place = os.path.normpath(nearby)
-    return absolute if absolute and Path(absolute).exists() and not Path(place).exists() else place
+def _find(folder: Path, relative: str, absolute: str | None) -> str:
+    nearby = ":".join(os.path.normpath(folder / path) for path in ensemble_members(relative))
+    return absolute if absolute and _exists(absolute) and not _exists(nearby) else nearby
+
+
+def _exists(value: str) -> bool:
+    return all(Path(path).exists() for path in ensemble_members(value))
 
 
 def model_hash(spec: FeatureSpec) -> str | None:
     """The hash of a feature's model and files, if the model is a path and not a hub name."""
-    if not FEATURES[spec.kind].is_model or not Path(spec.value).exists():
+    if not models_of(spec) or not _exists(model_of(spec)):
         return None
     try:
-        digest = content_hash(spec.value, ignore=_is_weights_file)
-        for _, path in sorted(spec.files.items()):
+        first, *others = models_of(spec)
+        digest = content_hash(first, ignore=is_weights_file)
+        for path in others + [path for _, path in sorted(spec.files.items())]:
             if Path(path).is_file():  # A missing one is reported by whoever needs it.
                 digest = hashlib.sha256(f"{digest} {content_hash(path)}".encode()).hexdigest()
         return digest
@@ -130,7 +147,7 @@ def model_hash(spec: FeatureSpec) -> str | None:
         raise InputError(cause, "Check its permissions", path=error.filename) from None
 
 
-def _is_weights_file(path: Path) -> bool:
+def is_weights_file(path: Path) -> bool:
     """Weights saved inside a model's folder do not change the model."""
     with path.open("rb") as file:
         return f'"{FORMAT}"'.encode() in file.read(64)

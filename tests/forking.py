@@ -91,7 +91,7 @@ def _run(argv, cwd, environment, writers, prepare):
         else:
             package = "fairseq-ext" if program == "fairseq-ext" else "fairseq-fixed"
             sys.exit(distribution(package).entry_points[program].load()())
-    except Exception:
+    except (Exception, KeyboardInterrupt):
         sys.excepthook(*sys.exc_info())  # As Python would at its top level.
         sys.exit(1)
 

@@ -6,15 +6,16 @@ from collections.abc import Iterable
 
 from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.features import FEATURES
-from fairseq_ext.features.spec import USAGES, FeatureSpec, parse_feature
+from fairseq_ext.features.spec import USAGES, FeatureSpec, models_of, parse_feature
 from fairseq_ext.nbest import FORMATS
 from fairseq_ext.nbest.reading import NBestFile, Shard
-from fairseq_ext.rerank.inspection import warn_of_unsplit_references
 from fairseq_ext.rerank.metrics import METRICS
 from fairseq_ext.rerank.metrics.from_file import with_target_scores
 from fairseq_ext.rerank.scorer import PRECISIONS, Lists, ScoringOptions
 
 logger = logging.getLogger(__name__)
+
+DOCUMENTS_HELP = "`domain<tab>document` for each source; folds and tests then go by document"
 
 
 def positive(text: str) -> int:
@@ -34,10 +35,14 @@ def add_input(parser: argparse.ArgumentParser, *, references: bool = True) -> No
     lists = group.add_mutually_exclusive_group(required=True)
     lists.add_argument("--nbest", metavar="FILE", help="a decoder's n-best lists")
     lists.add_argument(
-        "--systems", nargs="+", action="extend", metavar="FILE", help="one output for each system"
+        "--systems",
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="one output for each system, which is named after its file or as NAME=FILE",
     )
     group.add_argument("--source", metavar="FILE", help="the source sentences")
-    parser.set_defaults(reference=[], target_scores=None, feature=[])
+    parser.set_defaults(reference=[], target_scores=None, feature=[], documents=None)
     if references:
         group.add_argument(
             "--reference",
@@ -46,6 +51,7 @@ def add_input(parser: argparse.ArgumentParser, *, references: bool = True) -> No
             metavar="FILE",
             help="reference translations; several files are several references",
         )
+        group.add_argument("--documents", metavar="FILE", help=DOCUMENTS_HELP)
     add_reading(group)
 
 
@@ -64,10 +70,15 @@ def add_reading(group: argparse._ArgumentGroup) -> None:
         nargs="?",
         const="subword_nmt",
         metavar="SCHEME",
-        help="join subwords as fairseq does: subword_nmt (@@, if no value), sentencepiece, ...",
+        help="join subwords: subword_nmt (@@, if no value), sentencepiece, opennmt, ...",
     )
     group.add_argument(
         "--unescape", action="store_true", help="undo Moses escapes such as &quot; in the lists"
+    )
+    group.add_argument(
+        "--text-key",
+        metavar="KEY",
+        help="where JSON lines of systems, sources or references have their text",
     )
 
 
@@ -80,6 +91,8 @@ def open_lists(args: argparse.Namespace, *, allow_gaps: bool = False) -> NBestFi
         beam=args.beam,
         remove_bpe=args.remove_bpe,
         unescape=args.unescape,
+        text_key=args.text_key,
+        documents=args.documents,
         allow_gaps=allow_gaps,
     )
     has_numbers = args.target_scores or any(
@@ -90,8 +103,6 @@ def open_lists(args: argparse.Namespace, *, allow_gaps: bool = False) -> NBestFi
             f"{lists.name} is not in source order, but a file of numbers is taken to be: "
             "line for line as `fairseq-ext convert --to plain` writes the hypotheses."
         )
-    if "metric" in args and args.metric in (None, "bleu", "bleu+chrf") and not args.metric_tokenize:
-        warn_of_unsplit_references(lists)
     return lists
 
 
@@ -130,15 +141,37 @@ def add_metric(parser: argparse.ArgumentParser, purpose: str) -> None:
     group.add_argument(
         "--target-scores",
         metavar="FILE",
-        help="one score for each hypothesis, higher is better, as the metric `file`",
+        help="the metric `file`, higher is better: a score on each line for each hypothesis, or a "
+        "table of system, line and score, which may lack some",
+    )
+    add_metric_options(group)
+
+
+def add_metric_options(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        "--metric-model", metavar="MODEL", help="for comet or metricx: a hub name or a folder"
     )
     add_tokenizer(group)
+    group.add_argument(
+        "--baseline", metavar="SYSTEM", help="the system to beat in a pool (default: the best one)"
+    )
+
+
+def add_other_metrics(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
+    parser.add_argument(
+        "--metrics",
+        nargs="*",
+        metavar="NAME",
+        help="to show beside the one that judges, as NAME or NAME=MODEL (default: bleu chrf ter)",
+    )
 
 
 def metric_name(args: argparse.Namespace) -> str:
+    """With its model, if one is named."""
     if args.target_scores and args.metric not in (None, "file"):
         raise InputError(f"--target-scores takes the place of --metric {args.metric}", "Give one")
-    return args.metric or ("file" if args.target_scores else "bleu")
+    name = args.metric or ("file" if args.target_scores else "bleu")
+    return f"{name}={args.metric_model}" if args.metric_model else name
 
 
 def with_targets(lists: NBestFile, args: argparse.Namespace) -> Lists:
@@ -187,10 +220,12 @@ def features(args: argparse.Namespace) -> list[FeatureSpec]:
 
 
 def scoring_options(args: argparse.Namespace, specs: Iterable[FeatureSpec]) -> ScoringOptions:
-    """Also applies --threads, if any of the features is a model."""
-    if any(FEATURES[spec.kind].is_model for spec in specs):
+    """Also applies --threads, if any feature or metric is a model."""
+    metrics = [getattr(args, "metric", None) or "bleu", *(getattr(args, "metrics", None) or ())]
+    learned = (name for name, metric in METRICS.items() if metric.is_learned)
+    if any(map(models_of, specs)) or any(m.startswith(name) for name in learned for m in metrics):
         set_threads(args)
-    return ScoringOptions(args.device, args.precision, fused=not args.no_fused_encoder)
+    return ScoringOptions(args.device, args.precision, not getattr(args, "no_fused_encoder", False))
 
 
 def set_threads(args: argparse.Namespace) -> None:

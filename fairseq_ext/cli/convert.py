@@ -4,7 +4,7 @@ import argparse
 
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import output, progress
-from fairseq_ext.nbest.writing import WRITERS
+from fairseq_ext.nbest.writing import WRITERS, as_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,5 +22,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     with output(args.output) as file:
         lists = arguments.open_lists(args, allow_gaps=True)
-        for position, nbest in enumerate(progress(lists, "lists", len(lists))):
-            file.writelines(f"{line}\n" for line in WRITERS[args.to](nbest, position))
+        file.writelines(as_lines(progress(lists, "lists", len(lists)), WRITERS[args.to]))

@@ -2,101 +2,109 @@
 
 import argparse
 import json
+from collections.abc import Mapping
 from dataclasses import asdict
 
-from fairseq_ext import api
+from fairseq_ext.api.judging import evaluate_several
 from fairseq_ext.cli import arguments
-from fairseq_ext.cli.terminal import is_stream, output, printable, progress, table
+from fairseq_ext.cli.results import describe, describe_several, evenly_spaced
+from fairseq_ext.cli.terminal import output, progress
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import check_writable
-from fairseq_ext.nbest.spool import SentenceFile
-from fairseq_ext.rerank.evaluation import Change, Evaluation, describe_p, format_score
+from fairseq_ext.nbest.reading import NBestFile
+from fairseq_ext.nbest.sentences import OUTPUT_KEYS, SentenceFile
+from fairseq_ext.rerank.evaluation import Evaluation
+from fairseq_ext.rerank.metrics import METRICS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_input(parser)
     arguments.add_metric(parser, "what picks the oracle and gives the verdict")
-    parser.add_argument(
-        "--translations", required=True, metavar="FILE", help="one line for each list"
+    arguments.add_other_metrics(parser)
+    add = parser.add_argument
+    add(
+        "--translations",
+        required=True,
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="one line for each list, as text or JSON; several files are each compared",
     )
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    parser.add_argument("--html", metavar="REPORT", help="also write a self-contained page")
-    parser.add_argument(
+    add(
+        "--weights",
+        metavar="PATH",
+        help="that picked them; they tell the baseline and the metrics used",
+    )
+    add(
+        "--picked-by",
+        nargs="*",
+        choices=METRICS,
+        metavar="METRIC",
+        help="the metrics that took part in picking them, if no weights tell",
+    )
+    add("--json", action="store_true", help="print the result as JSON")
+    add("--html", metavar="REPORT", help="also write a self-contained page")
+    add(
         "--examples",
         type=arguments.natural,
         default=0,
         metavar="N",
         help="show N changed translations, evenly spaced from the biggest win to the biggest loss",
     )
-    parser.add_argument(
-        "--seed", type=arguments.natural, default=1, help="for the bootstrap (default: 1)"
-    )
+    add("--seed", type=arguments.natural, default=1, help="for the test (default: 1)")
+    arguments.add_model_options(parser.add_argument_group("for a learned metric"))
 
 
 def run(args: argparse.Namespace) -> None:
     metric = arguments.metric_name(args)
-    if args.html and not is_stream(args.html):
+    if args.html and args.html != "-":
         check_writable(args.html)
-    lists, translations = arguments.open_lists(args), SentenceFile(args.translations)
-    if not translations.fits(len(lists)):
-        raise InputError(
-            f"has {len(translations):,} lines, but {lists.name} has {len(lists):,} lists",
-            "Give the output of `rerank` for the same lists",
-            path=translations.name,
-        )
-    result = api.evaluate(
+    lists = arguments.open_lists(args)
+    outputs = dict(_read_translations(path, lists, args.text_key) for path in args.translations)
+    evaluations = evaluate_several(
         arguments.with_targets(lists, args),
-        [translations[index] for index in range(len(lists))],
+        list(outputs.values()),
         metric=metric,
+        metrics=args.metrics,
         tokenize=args.metric_tokenize,
+        baseline=args.baseline,
+        weights=args.weights,
+        picked_by=args.picked_by,
         seed=args.seed,
+        options=arguments.scoring_options(args, []),
         progress=progress,
     )
+    results = dict(zip(outputs, evaluations, strict=True))
     if args.html:
-        from fairseq_ext.rerank.report import render_report
+        from fairseq_ext.rerank.report import render_reports
 
         with output(args.html) as file:
-            file.write(render_report(result, translations.name, lists.name))
+            file.write(render_reports(results, "the pool" if args.systems else lists.name))
     if args.json:
-        examples = _evenly_spaced(result.changes, args.examples)
-        extra = {"examples": [asdict(change) for change in examples]} if args.examples else {}
-        print(json.dumps(result.to_dict() | extra, indent=2, ensure_ascii=False))
+        print(_as_json(results, args.examples))
+    elif len(results) == 1:
+        print(describe(evaluations[0], args.examples))
     else:
-        print(describe(result, args.examples))
+        print(describe_several(results, args.examples))
 
 
-def describe(result: Evaluation, examples: int) -> str:
-    shown = [_example(change, result) for change in _evenly_spaced(result.changes, examples)]
-    return "\n\n".join([*shown, _summary(result)])
+def _read_translations(path: str, lists: NBestFile, text_key: str | None) -> tuple[str, list[str]]:
+    # `rerank` calls the pick "text", whatever other keys it passes through.
+    file = SentenceFile(path, ("text", *OUTPUT_KEYS), text_key)
+    if not file.fits(len(lists)):
+        raise InputError(
+            f"has {len(file):,} lines, but {lists.name} has {len(lists):,} lists",
+            "Give the output of `rerank` for the same lists",
+            path=file.name,
+        )
+    return file.name, [file[index] for index in range(len(lists))]
 
 
-def _evenly_spaced(changes: list[Change], count: int) -> list[Change]:
-    """The middle of each of `count` equal parts: a fair sample, where the best would flatter."""
-    count = min(count, len(changes))
-    return [changes[(2 * part + 1) * len(changes) // (2 * count)] for part in range(count)]
-
-
-def _example(change: Change, result: Evaluation) -> str:
-    texts = {
-        "source": change.source,
-        "reference": change.reference,
-        "decoder": change.decoder,
-        "translation": change.translation,
-    }
-    lines = [f"  {name:<12} {printable(text)}" for name, text in texts.items() if text is not None]
-    return "\n".join([f"Line {change.line}: {result.describe_gain(change)}", *lines])
-
-
-def _summary(result: Evaluation) -> str:
-    names, comparisons = list(result.labels), result.comparisons
-    rows = [[f"{result.sentences:,} sentences", *result.labels.values()]]
-    for row in ("decoder", "translations", "oracle"):
-        rows.append([row, *(format_score(getattr(result, row)[name], name) for name in names)])
-    rows.append(["difference", *(format_score(comparisons[n].difference, n, "+") for n in names)])
-    rows.append(["", *(describe_p(comparisons[name].p_value) for name in names)])
-    signatures = [f"{result.labels[name]}: {result.signatures[name]}" for name in names]
-    facts = [f"{len(result.changes):,} translations differ from the decoder's."]
-    if outside := result.ranks.get(0):
-        facts.append(f"{outside:,} are not in their list.")
-    facts.append(result.describe_gap())
-    return "\n\n".join([table(rows), "\n".join(signatures), f"{' '.join(facts)}\n{result.verdict}"])
+def _as_json(results: Mapping[str, Evaluation], examples: int) -> str:
+    """One object, or for several files an object of them by name."""
+    records = {name: result.to_dict() for name, result in results.items()}
+    for name, result in results.items() if examples else ():
+        records[name]["examples"] = [asdict(c) for c in evenly_spaced(result.changes, examples)]
+    return json.dumps(
+        records if len(records) > 1 else records.popitem()[1], indent=2, ensure_ascii=False
+    )

@@ -10,17 +10,22 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from fairseq_ext.cli import arguments, evaluate, terminal, tune
+from fairseq_ext.cli import arguments, results, terminal, tune
 from fairseq_ext.errors import InputError
+from fairseq_ext.features import FEATURES
 from fairseq_ext.recipes.fitting import describe_time, fit
 from fairseq_ext.recipes.neural import MODEL_OPTIONS
-from fairseq_ext.rerank.evaluation import format_score
-from fairseq_ext.rerank.metrics import METRICS
+from fairseq_ext.rerank.metrics import METRICS, format_score
 from fairseq_ext.rerank.scorer import ScoringOptions
 from fairseq_ext.weights import Weights
 
 logger = logging.getLogger(__name__)
 
+# The flags that `fit` takes under the same names.
+_SETTINGS = (
+    "translator_updates metrics target_scores documents baseline keep_length seed format beam "
+    "remove_bpe unescape text_key"
+).split()
 _SECONDS_BETWEEN_LINES, _SECONDS_OF_A_PAUSE = 60, 0.01
 
 
@@ -29,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "data",
         metavar="DATA",
-        help="a folder with valid.nbest, valid.src and valid.ref. The same for train adds trained "
-        "rerankers, and for test a verdict",
+        help="a folder with valid.nbest, valid.src and valid.ref, or a pool in valid/. The same "
+        "for train adds trained rerankers, and for test a verdict",
     )
     add("out", metavar="OUT", help="the folder for the weights, the models and the logs")
     options = "; ".join(f"{name}= {text}" for name, text in MODEL_OPTIONS.items())
@@ -50,9 +55,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="train a small translation model from scratch (default: 3000 with 10,000 training "
         "pairs and no --model, or else 0)",
     )
-    metrics = [name for name, metric in METRICS.items() if metric.needs_references]
-    add("--metric", choices=metrics, default="bleu+chrf", help="to tune for (default: bleu+chrf)")
-    arguments.add_tokenizer(parser)
+    group = parser.add_argument_group("metric (in a file's name, {split} is valid or test)")
+    group.add_argument(
+        "--metric",
+        choices=METRICS,
+        help="to train and tune for, and to judge by (default: the target scores, or bleu+chrf)",
+    )
+    group.add_argument("--target-scores", metavar="FILE", help="(default: a pool's human.tsv)")
+    group.add_argument("--documents", metavar="FILE", help=arguments.DOCUMENTS_HELP)
+    arguments.add_metric_options(group)
+    arguments.add_other_metrics(group)
     add("--keep-length", action="store_true", help="keep the output as long as the decoder's")
     add(
         "--examples",
@@ -78,28 +90,34 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(cause, "Put DATA and OUT first, and quotes around a value with spaces")
     if args.threads:  # For fairseq-train, and for torch here, which is yet to be imported.
         os.environ["OMP_NUM_THREADS"] = str(args.threads)
-    same_names = "translator_updates metric keep_length seed format beam remove_bpe unescape"
     result = fit(
         args.data,
         args.out,
         model,
         arguments.features(args),
         model_options=dict(word.split("=", 1) for word in words),
+        metric=arguments.metric_name(args) if args.metric or args.metric_model else None,
         tokenize=args.metric_tokenize,
         options=ScoringOptions(args.device, args.precision, fused=not args.no_fused_encoder),
         progress=_progress,
-        **{name: getattr(args, name) for name in same_names.split()},
+        **{name: getattr(args, name) for name in _SETTINGS},
     )
     for warning in result.weights.tuning["warnings"]:
         logger.warning(warning)
     print(f"\n{_features(result.weights)}")
-    out = shlex.quote(args.out)
-    print(f"Rerank with: fairseq-ext rerank --nbest FILE --source FILE --weights {out}")
+    print(f"Rerank with: {_rerank_command(result.weights, args.out)}")
     if result.evaluation:
         print(f"The report is {Path(args.out, 'report.html')}.\n")
-        print(evaluate.describe(result.evaluation, args.examples))
+        print(results.describe(result.evaluation, args.examples))
     else:
         print(f"\n{tune.score_table(result.weights)}\n\n{_verdict_without_a_test(result.weights)}")
+
+
+def _rerank_command(weights: Weights, out: str) -> str:
+    lists = "--systems FILE..." if weights.tuning["baseline"] else "--nbest FILE"
+    own = (spec.name for spec in weights.features if FEATURES[spec.kind].belongs_to_lists)
+    columns = "".join(f" --feature column=FILE name={name}" for name in own)
+    return f"fairseq-ext rerank {lists} --source FILE --weights {shlex.quote(out)}{columns}"
 
 
 def _features(weights: Weights) -> str:
@@ -115,7 +133,7 @@ def _verdict_without_a_test(weights: Weights) -> str:
     if record["cross_validated"] is None:
         return f"There are too few lists to tell whether the gain will hold. {advice}"
     metric = METRICS[record["metric"]]()
-    gain = metric.sign * (record["cross_validated"] - record["decoder"])
+    gain = metric.sign * record["cross_validated_gain"]
     amount = f"{format_score(abs(gain), metric.name)} {metric.label}"
     return f"On held-out lists, the weights {'gain' if gain >= 0 else 'lose'} {amount}. {advice}"
 

@@ -4,23 +4,36 @@ import argparse
 from pathlib import Path
 
 from fairseq_ext.cli import arguments
-from fairseq_ext.cli.terminal import is_stream, output, progress
+from fairseq_ext.cli.terminal import is_file, output, progress
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.formats.json_lines import to_json
-from fairseq_ext.nbest.spool import SentenceFile
+from fairseq_ext.nbest.sentences import SOURCE_KEYS, SentenceFile
 from fairseq_ext.rerank.scorer import ScoringOptions
 from fairseq_ext.translation.generation import HYPOTHESES_ON_A_CPU, generate_lists
 
 # The flags that `generate_lists` takes under the same names.
-_SETTINGS = "prompt source_lang target_lang beam sampling temperature top_p epsilon max_length seed"
+_SETTINGS = (
+    "prompt chat_template source_lang target_lang beam sampling temperature top_p epsilon "
+    "max_length seed"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--hf-model", required=True, metavar="NAME", help="a hub name or a folder")
-    add("--source", required=True, metavar="FILE", help="one sentence on each line; - is stdin")
+    add("--hf-model", required=True, metavar="NAME", help="a translation model or a causal LM")
+    add(
+        "--source",
+        required=True,
+        metavar="FILE",
+        help="a text on each line, or JSON lines; - is stdin",
+    )
     add("--output", metavar="FILE", help="JSON Lines; with a file, an interrupted run resumes")
-    add("--prompt", metavar="TEXT", help="goes before each source, or around it at {text}")
+    add("--prompt", metavar="TEXT", help="goes before each source, or around it at {source}")
+    add(
+        "--chat-template",
+        action="store_true",
+        help="make the prompt a user's message to a chat model",
+    )
     add("--source-lang", metavar="CODE", help="for NLLB, mBART and M2M100")
     add("--target-lang", metavar="CODE")
     add = parser.add_argument_group("search").add_argument
@@ -48,10 +61,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    sources = SentenceFile(args.source)
+    sources = SentenceFile(args.source, SOURCE_KEYS)
     if not sources.filled:
         raise InputError("holds no sentences", "Give one on each line", path=sources.name)
-    journal = None if is_stream(args.output or "-") else Path(f"{args.output}.partial")
+    journal = Path(f"{args.output}.partial") if is_file(args.output) else None
     arguments.set_threads(args)
     with output(args.output) as file:
         lists = generate_lists(

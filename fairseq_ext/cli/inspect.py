@@ -6,10 +6,10 @@ from dataclasses import asdict
 
 from fairseq_ext.api import inspect_lists
 from fairseq_ext.cli import arguments
+from fairseq_ext.cli.results import system_table
 from fairseq_ext.cli.terminal import printable, progress, table
-from fairseq_ext.rerank.evaluation import format_score
 from fairseq_ext.rerank.inspection import Inspection
-from fairseq_ext.rerank.metrics import get_metric
+from fairseq_ext.rerank.metrics import format_score, get_metric
 from fairseq_ext.rerank.metrics.base import Metric
 
 _SHOWN_COLUMNS = 20
@@ -19,13 +19,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_input(parser)
     arguments.add_metric(parser, "what measures the headroom")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    arguments.add_model_options(parser.add_argument_group("for a learned metric"))
 
 
 def run(args: argparse.Namespace) -> None:
-    metric = arguments.metric_name(args) if args.metric or args.target_scores else None
+    metric = (
+        arguments.metric_name(args)
+        if args.metric or args.target_scores or args.metric_model
+        else None
+    )
     file = arguments.open_lists(args, allow_gaps=True)
     lists = arguments.with_targets(file, args)
-    result = inspect_lists(lists, metric=metric, tokenize=args.metric_tokenize, progress=progress)
+    result = inspect_lists(
+        lists,
+        metric=metric,
+        tokenize=args.metric_tokenize,
+        baseline=args.baseline,
+        options=arguments.scoring_options(args, []),
+        progress=progress,
+    )
     if args.json:
         about = {"format": file.format, "missing_ids": file.missing_ids}
         print(json.dumps(about | asdict(result), indent=2))
@@ -34,8 +46,16 @@ def run(args: argparse.Namespace) -> None:
     if file.missing_ids:
         facts["missing ids"] = f"{file.missing_ids:,}"
     print(table(list(facts.items()), align="left"), end="\n\n")
-    advice = "Give --reference to see the headroom."
-    print(_headroom(result, get_metric(result.metric)) if result.metric else advice)
+    if result.metric is None:
+        print("Give --reference or --target-scores to see the headroom.")
+    else:
+        if result.systems:
+            print(system_table(result.systems, result.metric, "the oracle's pick"), end="\n\n")
+        print(_headroom(result, get_metric(result.metric)))
+    has_compared = result.length_ratio is not None or result.systems
+    fine = ["Nothing suggests that the files are out of line."] * bool(has_compared)
+    for line in result.misalignment or fine:
+        print(printable(line))
 
 
 def _facts(result: Inspection) -> dict[str, str]:
@@ -48,23 +68,28 @@ def _facts(result: Inspection) -> dict[str, str]:
     columns = printable(", ".join(result.columns[:_SHOWN_COLUMNS])) or "none"
     if len(result.columns) > _SHOWN_COLUMNS:
         columns += f" and {len(result.columns) - _SHOWN_COLUMNS:,} more"
-    return {
+    facts = {
         "lists": f"{result.lists:,}",
         "hypotheses": f"{result.hypotheses:,}",
         "list size": sizes,
         "duplicates": f"{result.duplicates:,} ({result.duplicates / (result.hypotheses or 1):.1%})",
         "empty hypotheses": f"{result.empty_hypotheses:,}",
-        "decoder scores": scores,
-        "columns": columns,
     }
+    if not result.systems:
+        facts["decoder scores"] = scores
+    elif result.metric is None:  # Otherwise they get a table.
+        facts["systems"] = printable(", ".join(result.systems))
+    return facts | {"columns": columns}
 
 
 def _headroom(result: Inspection, metric: Metric) -> str:
     decoder, oracle = result.oracle_curve[1], result.oracle_curve[max(result.oracle_curve)]
     rows = [["list size", f"oracle {metric.label}", ""]]
+    baseline = printable(result.baseline or "decoder")
     for size, score in result.oracle_curve.items():
-        gain = format_score(score - decoder, metric.name, "+") if size > 1 else "decoder"
-        rows.append([f"{size:,}", format_score(score, metric.name), gain])
+        gain = format_score(score - decoder, metric.name, "+") if size > 1 else baseline
+        if not result.systems or size in (1, max(result.oracle_curve)):  # Systems have no order.
+            rows.append([f"{size:,}", format_score(score, metric.name), gain])
     gap = f"{format_score(abs(oracle - decoder), metric.name)} {metric.label}"
     notes = [
         f"A perfect reranker would gain {gap}; a real one gets a part of that."
@@ -74,8 +99,7 @@ def _headroom(result: Inspection, metric: Metric) -> str:
     if result.length_ratio is not None:
         change = result.length_ratio - 1
         notes.append(
-            f"The decoder's output is {abs(change):.1%} {'longer' if change > 0 else 'shorter'} "
-            "than the references."
+            f"The {'baseline' if result.baseline else 'decoder'}'s output is {abs(change):.1%} "
+            f"{'longer' if change > 0 else 'shorter'} than the references."
         )
-        notes += result.misalignment or ["Nothing suggests that the references are out of line."]
     return "\n".join([table(rows), "", *notes])

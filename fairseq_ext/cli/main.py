@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from fairseq_ext import __version__
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, escape_controls
 
 # Each is a module here with `add_arguments(parser)` and `run(args)`, imported only when chosen.
 COMMANDS = {
@@ -21,7 +21,7 @@ COMMANDS = {
     "evaluate": "compare translations with the decoder's and the oracle's picks",
     "score": "store feature columns with the lists, so that slow features run once",
     "convert": "write n-best lists in another format",
-    "generate": "make n-best lists with a Hugging Face translation model",
+    "generate": "make n-best lists or samples with a translation model or an LLM",
     "export": "write a checkpoint as safetensors, config and tokenizer",
     "user-dir": "print the path that fairseq's --user-dir takes",
     "doctor": "show versions and devices, and name the remedy for a known bad combination",
@@ -48,6 +48,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str]) -> int:
     try:
         args = _parser(argv).parse_args(argv)
+        if vars(args).keys() & {"output", "html"}:
+            from fairseq_ext.cli.overwriting import refuse_to_overwrite_inputs
+
+            refuse_to_overwrite_inputs(args)
         if argv[0] in _SCORING_COMMANDS and not getattr(args, "num_shards", None):
             from fairseq_ext.features.ranks import run_on_first_rank
 
@@ -93,4 +97,4 @@ class _Messages(logging.Handler):
         from tqdm import tqdm  # It keeps a progress bar below the message.
 
         kind = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(f"fairseq-ext: {kind}{record.getMessage()}", file=sys.stderr)
+        tqdm.write(f"fairseq-ext: {kind}{escape_controls(record.getMessage())}", file=sys.stderr)

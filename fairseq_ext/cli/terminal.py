@@ -5,10 +5,9 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
 from typing import IO, Any, Literal
 
-from fairseq_ext.files import atomic_output, check_writable, needing_room
+from fairseq_ext.files import atomic_output, check_writable, is_stream, needing_room
 
 
 @contextmanager
@@ -18,7 +17,7 @@ def output(path: str | None) -> Iterator[IO[str]]:
     The text is held back until the block ends, so an error or a kill leaves nothing behind.
     """
     path = path or "-"
-    if not is_stream(path):
+    if path != "-":
         check_writable(path)
     with needing_room(), tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n") as spool:
         with redirect_stdout(sys.stderr):  # What a library prints is not output.
@@ -34,9 +33,6 @@ def output(path: str | None) -> Iterator[IO[str]]:
 def _destination(path: str) -> Iterator[IO[bytes] | gzip.GzipFile]:
     if path == "-":
         yield sys.stdout.buffer
-    elif is_stream(path):
-        with Path(path).open("ab") as file:
-            yield file
     elif path.endswith(".gz"):
         with atomic_output(path) as raw, gzip.GzipFile("", "wb", 6, raw, 0) as packed:
             yield packed
@@ -45,11 +41,9 @@ def _destination(path: str) -> Iterator[IO[bytes] | gzip.GzipFile]:
             yield raw
 
 
-def is_stream(path: str) -> bool:
-    """A pipe or a device is written to; only a regular file can be replaced."""
-    file = Path(path)
-    is_special = file.exists() and not file.is_file() and not file.is_dir()
-    return is_special or path == "-" or path.startswith(("/dev/std", "/dev/fd/"))
+def is_file(path: str | None) -> bool:
+    """Whether an output goes to a regular file, beside which others may lie."""
+    return path not in (None, "-") and not is_stream(str(path))
 
 
 def progress(

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from fairseq_ext import api
 from fairseq_ext.cli import arguments
-from fairseq_ext.cli.terminal import is_stream, output, printable, progress, table
-from fairseq_ext.rerank.evaluation import format_score
-from fairseq_ext.rerank.metrics import get_metric
+from fairseq_ext.cli.terminal import is_file, output, printable, progress, table
+from fairseq_ext.errors import counted
+from fairseq_ext.rerank.metrics import METRICS, format_score
 from fairseq_ext.weights import Weights
 
 logger = logging.getLogger(__name__)
@@ -49,12 +49,13 @@ def run(args: argparse.Namespace) -> None:
             tokenize=args.metric_tokenize,
             keep_length=args.keep_length,
             exclude=args.exclude,
+            baseline=args.baseline,
             seed=args.seed,
             reuse_scores=args.reuse_scores,
             options=arguments.scoring_options(args, specs),
             progress=progress,
         )
-        to_stream = is_stream(args.output)
+        to_stream = not is_file(args.output)
         file.write(weights.to_json(Path.cwd() if to_stream else Path(args.output).resolve().parent))
     print(_summary(weights), file=sys.stderr if to_stream else sys.stdout, flush=True)
     for warning in weights.tuning["warnings"]:
@@ -65,25 +66,39 @@ def score_table(weights: Weights) -> str:
     record = weights.tuning
     metric, decoder = record["metric"], record["decoder"]
 
-    def row(name: str, score: float) -> list[str]:
-        return [name, format_score(score, metric), format_score(score - decoder, metric, "+")]
+    def gain(difference: float) -> str:
+        return format_score(difference, metric, "+")
 
-    label = get_metric(metric).label
-    scores = [[f"{record['lists']:,} lists", label, ""], [*row("decoder", decoder)[:2], ""]]
-    scores.append(row("tuned", record["tuned"]))
+    baseline = printable(record["baseline"] or "decoder")
+    rows = [[counted(record["lists"], "list"), METRICS[metric].label, "", ""]]
+    rows.append([baseline, format_score(decoder, metric), "", ""])
+    rows.append(
+        ["tuned", format_score(record["tuned"], metric), gain(record["tuned"] - decoder), ""]
+    )
     if record["cross_validated"] is not None:
-        scores.append(row("cross-validated", record["cross_validated"]))
-    return table(scores)
+        low, high = map(gain, record["cross_validated_interval"])
+        score, held_out = (
+            format_score(record["cross_validated"], metric),
+            record["cross_validated_gain"],
+        )
+        rows.append(["cross-validated", score, gain(held_out), f"95%: {low} to {high}"])
+        for domain, own in record["domains"].items():
+            rows.append(
+                [f"- {printable(domain)}", "", gain(own["gain"]), counted(own["lists"], "list")]
+            )
+        if abs(record["cross_validated"] - held_out - decoder) > 1e-6:
+            note = "The cross-validated gain is over the system that the other folds found best."
+            return f"{table(rows)}\n\n{note}"
+    return table(rows)
 
 
 def _summary(weights: Weights) -> str:
     record = weights.tuning
-    metric = record["metric"]
-    label = get_metric(metric).label
-    columns = [["column", "weight", f"adds ({label}, held out)" if record["adds"] else ""]]
+    metric, adds = record["metric"], record["adds"]
+    columns = [["column", "weight", f"adds ({METRICS[metric].label}, held out)" if adds else ""]]
     for name, weight in weights.columns.items():
-        adds = format_score(record["adds"][name], metric, "+") if record["adds"] else ""
-        columns.append([printable(name), f"{weight:.4g}" if weight else "unused", adds])
+        gain = format_score(adds[name], metric, "+") if name in adds and weight else ""
+        columns.append([printable(name), f"{weight:.4g}" if weight else "unused", gain])
     effects = ", ".join(_effect(name, **pair) for name, pair in record["side_effects"].items())
     return f"{score_table(weights)}\n\n{table(columns)}\n\nSide effects: {effects}."
 
@@ -91,4 +106,4 @@ def _summary(weights: Weights) -> str:
 def _effect(name: str, decoder: float, tuned: float) -> str:
     if name == "words":
         return f"length {tuned / max(decoder, 1) - 1:+.1%}"
-    return f"{get_metric(name).label} {decoder:.2f} to {tuned:.2f}"
+    return f"{METRICS[name].label} {decoder:.2f} to {tuned:.2f}"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from fairseq_ext.drnmt.vocabulary import BOS, EOS, PAD, Vocabulary
+from fairseq_ext.drnmt.vocabulary import BOS, EOS, PAD, UNK, Vocabulary
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nn.encoder.input import EncoderInput, PairTemplate
 from fairseq_ext.rerankers.encoder.layout import EncoderLayout, EncoderSequence
@@ -31,6 +31,10 @@ class DrnmtLayout(EncoderLayout):
         )
         self.vocabulary, self.needs_source = vocabulary, include_src
         self.max_side_tokens = position_rows - FIRST_POSITION - 2  # Less <s> and </s>.
+
+    @property
+    def unknown_id(self) -> int:
+        return UNK
 
     def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:
         items = []

@@ -3,6 +3,7 @@
 from fairseq_ext.features import (
     column,
     guards,
+    learned,
     lm,
     mbr,
     normalized,
@@ -14,6 +15,7 @@ from fairseq_ext.features import (
 FEATURES = {
     "reranker": reranker.RERANKER,
     "mbr": mbr.MBR,
+    "qe": learned.QE,
     "forward": translation.FORWARD,
     "channel": translation.CHANNEL,
     "lm": lm.LM,

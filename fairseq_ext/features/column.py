@@ -6,9 +6,10 @@ from itertools import islice
 
 import numpy as np
 
+from fairseq_ext.errors import InputError, counted
 from fairseq_ext.features.base import Feature
 from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.nbest.numbers import check_count, read_numbers
+from fairseq_ext.nbest.numbers import read_numbers
 from fairseq_ext.nbest.reading import Shard
 from fairseq_ext.rerank.scorer import Lists, Scorer
 
@@ -20,8 +21,15 @@ class _ColumnFile(Scorer):
 
     def begin(self, lists: Lists) -> Scorer:
         whole, start = (lists.whole, lists.start) if isinstance(lists, Shard) else (lists, 0)
-        numbers = read_numbers(self.path)
-        check_count(self.path, len(numbers), sum(len(nbest.hypotheses) for nbest in whole))
+        numbers = read_numbers(self.path, whole)
+        if len(gaps := np.flatnonzero(np.isnan(numbers))):
+            places = ((line, h.system) for line, n in enumerate(whole, 1) for h in n.hypotheses)
+            line, system = next(islice(places, gaps[0], None))
+            raise InputError(
+                f"lacks {counted(len(gaps), 'score')}, the first for {system} on line {line}",
+                "A feature needs one for every hypothesis; only target scores may be sparse",
+                path=self.path,
+            )
         skipped = sum(len(nbest.hypotheses) for nbest in islice(whole, start))
         return _ColumnFile(self.path, numbers[skipped:])
 
@@ -32,7 +40,7 @@ class _ColumnFile(Scorer):
 
 COLUMN = Feature(
     "FILE",
-    "a number for each hypothesis, one on each line",
+    "a number on each line for each hypothesis, or a table of system, line and score",
     lambda path, options, scoring: _ColumnFile(path, np.zeros(0)),
     belongs_to_lists=True,
 )

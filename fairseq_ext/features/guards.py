@@ -5,31 +5,33 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
-from fairseq_ext.features.base import Feature
+from fairseq_ext.errors import check_known
+from fairseq_ext.features import llm_faults
+from fairseq_ext.features.base import Feature, Options
 from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.rerank.scorer import Scorer
-from fairseq_ext.rerank.words import split_words
+from fairseq_ext.nbest.words import LETTERS, split_words
+from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
 
 _COPIED_SHARE = 0.9
 _FAIR_LENGTH_RATIO = 1.5
 _SLACK = 10  # Added to both lengths, because short sentences vary more.
-_LETTERS = re.compile(r"[^\W\d_]+")
 _NUMBER = re.compile(r"\d+(?:[ \u00a0\u202f'](?=\d{3}\b)\d+|[.,:]\d+)*")
 
 
 def is_copy(text: str, source: str) -> bool:
     """Whether nearly all the words are the source's. A translation shares only its names."""
-    words, source_words = _LETTERS.findall(text.casefold()), _vocabulary(source)
+    words, source_words = LETTERS.findall(text.casefold()), _vocabulary(source)
     return bool(words) and sum(word in source_words for word in words) >= _COPIED_SHARE * len(words)
 
 
 @lru_cache(maxsize=8)
 def _vocabulary(source: str) -> frozenset[str]:
-    return frozenset(_LETTERS.findall(source.casefold()))
+    return frozenset(LETTERS.findall(source.casefold()))
 
 
 def _emptiness(text: str, source: str) -> bool:
@@ -75,25 +77,41 @@ GUARDS = {
     "repetition": _repetition,
     "numbers": _changed_numbers,
     "length_ratio": _length_excess,
+    "preamble": llm_faults.has_preamble,
+    "note": llm_faults.has_note,
+    "thinking": llm_faults.has_thinking,
+    "refusal": llm_faults.is_refusal,
 }
+PARTS = (*GUARDS, "language")
 
 
+@dataclass
 class Guards(Scorer):
+    language: str | None = None
     needs_source = True
 
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
-        """[hypotheses, guards] for each list."""
-        return [
-            np.array(
-                [
-                    [0.0 - fault(text, nbest.source or "") for fault in GUARDS.values()]
-                    for text in nbest.texts
-                ]
-            )
-            for nbest in lists
-        ]
+        """[hypotheses, parts] for each list."""
+        return [0.0 - self._faults(nbest.texts, nbest.source or "") for nbest in lists]
+
+    def _faults(self, texts: list[str], source: str) -> np.ndarray:
+        wrong = llm_faults.in_wrong_language(texts, source, self.language)
+        columns = [[fault(text, source) for text in texts] for fault in GUARDS.values()]
+        return np.array([*columns, wrong], dtype=float).T
+
+
+def _load(value: str, options: Options, scoring: ScoringOptions) -> Scorer:
+    if language := options.get("language"):
+        check_known("language", language, sorted(llm_faults.language_identifier().labels))
+    return Guards(language or None)
 
 
 GUARD_COLUMNS = Feature(
-    "", "penalties for copies, loops and other gross faults", lambda *_: Guards(), parts=(*GUARDS,)
+    "",
+    "penalties for copies, loops, an LLM's chatter, the wrong language and other gross faults",
+    _load,
+    {"language": "the right one's code, such as de (default: the commonest in each list)"},
+    parts=PARTS,
+    later_parts=PARTS[5:],
+    is_penalty=True,
 )

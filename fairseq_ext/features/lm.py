@@ -14,6 +14,9 @@ LM = Feature(
     "MODEL",
     "the log-probability under a causal language model",
     _load,
-    {"prompt": "goes before each hypothesis, and may hold {source}"},
+    {
+        "prompt": "goes before each hypothesis, and may hold {source}",
+        "chat-template": "yes makes the prompt a user's message in the model's template",
+    },
     chunk=1024,
 )

@@ -8,7 +8,10 @@ import numpy as np
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.base import Feature, Options
+from fairseq_ext.features.learned import load_learned_mbr
+from fairseq_ext.learned_metrics import DEFAULT_MODELS
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.rerank.checks import find_unsplit_text
 from fairseq_ext.rerank.metrics.overlap import Bleu, Chrf
 from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
 
@@ -78,10 +81,15 @@ class Mbr(Scorer):
 
     def __init__(self, utility: str, *, aggregate: bool = False, tokenize: str | None = None):
         if utility not in ("chrf", "bleu"):
-            raise InputError(f"there is no mbr={utility}", "Use mbr=chrf or mbr=bleu")
+            raise InputError(f"there is no mbr={utility}", "Use mbr=chrf, bleu, comet or metricx")
         self.metric = Chrf() if utility == "chrf" else Bleu(tokenize)
         self.orders = 6 if utility == "chrf" else 4
         self.aggregate = aggregate
+
+    def faults(self, sample: Sequence[NBestList]) -> list[str]:
+        texts = (text for nbest in sample for text in nbest.texts)
+        unsplit = find_unsplit_text(texts, [self.metric.name], self.metric.tokenize, "tokenize=")
+        return [f"the hypotheses have {unsplit}"] if unsplit else []
 
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
         return [self._score(nbest) if nbest.hypotheses else np.zeros(0) for nbest in lists]
@@ -141,14 +149,27 @@ def _load(utility: str, options: Options, scoring: ScoringOptions) -> Scorer:
     aggregate = options.get("aggregate", "no")
     if aggregate not in ("yes", "no"):
         raise InputError(f"aggregate is {aggregate!r}", "Write aggregate=yes or aggregate=no")
+    if utility in DEFAULT_MODELS:
+        model = options.get("model") or DEFAULT_MODELS[utility]
+        return load_learned_mbr(
+            utility, model, scoring, aggregate=aggregate == "yes", most=MAX_EXACT_HYPOTHESES
+        )
+    if "model" in options:
+        raise InputError(f"mbr={utility} takes no model=", "Use mbr=comet or mbr=metricx")
     return Mbr(utility, aggregate=aggregate == "yes", tokenize=options.get("tokenize"))
 
 
 MBR = Feature(
-    "chrf|bleu",
+    "chrf|bleu|comet|metricx",
     "the agreement with the rest of the list",
     _load,
-    {"aggregate": "yes takes linear time", "tokenize": "sacrebleu's tokenizer, for BLEU"},
+    {
+        "aggregate": "yes takes linear time",
+        "tokenize": "sacrebleu's tokenizer, for BLEU",
+        "model": "for comet or metricx: a hub name or a folder",
+    },
+    default_models=DEFAULT_MODELS,
+    metric=lambda utility: utility,
     is_named_by_value=True,
     tokenized_values=("bleu",),
 )

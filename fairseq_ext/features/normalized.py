@@ -7,7 +7,7 @@ import numpy as np
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.base import Feature
-from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nbest.lists import MINUS_INFINITY, NBestList
 from fairseq_ext.rerank.scorer import Scorer
 
 
@@ -32,7 +32,7 @@ class NormalizedScore(Scorer):
                 f"list {nbest.id} has no decoder scores to normalize", "Use a format that has them"
             )
         words = np.array([len(text.split()) or 1 for text in nbest.texts], dtype=float)
-        return np.array(scores) / words**self.lenpen
+        return np.array(scores, dtype=float).clip(min=MINUS_INFINITY) / words**self.lenpen
 
 
 NORMALIZED = Feature(

@@ -84,6 +84,9 @@ class _Dealer(Scorer):
     def begin(self, lists: Lists) -> Scorer:
         return replace(self, own=self.own.begin(lists))
 
+    def faults(self, sample: Chunk) -> list[str]:
+        return self.own.faults(sample)
+
     def score(self, lists: Chunk) -> list[np.ndarray]:
         return self.own.score(lists)
 

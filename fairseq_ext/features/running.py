@@ -1,9 +1,10 @@
 """Running named features over lists, a chunk at a time."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
@@ -18,6 +19,10 @@ from fairseq_ext.parallel import copies_of
 from fairseq_ext.rerank.columns import ScoredList, not_finite
 from fairseq_ext.rerank.scorer import Lists, Progress, Scorer, ScoringOptions, no_progress
 
+logger = logging.getLogger(__name__)
+
+_SAMPLE_LISTS, _SAMPLE_HYPOTHESES = 200, 4
+
 
 class LoadedFeatures:
     """With `reuse_scores` nothing is loaded that `score` can have stored with the lists."""
@@ -27,6 +32,7 @@ class LoadedFeatures:
     ) -> None:
         self.specs = specs
         self._scorers: list[Scorer] = []
+        self._warned: set[str] = set()
         for spec in specs:
             if FEATURES[spec.kind].belongs_to_lists:
                 self._scorers.append(load_feature(spec, scoring))
@@ -42,6 +48,7 @@ class LoadedFeatures:
     def chunks(self, lists: Lists) -> Iterator[list[ScoredList]]:
         """A pass that starts where a chunk ended cuts the same chunks from there on."""
         scorers = [scorer.begin(lists) for scorer in self._scorers]
+        self._warn_of_faults(lists)
         size = min((FEATURES[spec.kind].chunk for spec in self.specs), default=Feature.chunk)
         cut = in_chunks(lists, lambda nbest: len(nbest.hypotheses) or 1, size)
         chunks, *copies = copies_of(cut, 1 + len(scorers))
@@ -50,6 +57,24 @@ class LoadedFeatures:
             for spec, scorer, copy in zip(self.specs, scorers, copies, strict=True)
         ]
         return (self._join(chunk, scores) for chunk, *scores in zip(chunks, *streams, strict=True))
+
+    def _warn_of_faults(self, lists: Lists) -> None:
+        """Once for each feature, however many passes a program makes."""
+        able = [
+            pair
+            for pair in zip(self.specs, self._scorers, strict=True)
+            if pair[0].name not in self._warned and type(pair[1]).faults is not Scorer.faults
+        ]
+        step = -(-len(lists) // _SAMPLE_LISTS) or 1
+        sample = [
+            replace(nbest, hypotheses=nbest.hypotheses[:_SAMPLE_HYPOTHESES])
+            for nbest in islice(lists if able else (), 0, None, step)
+            if nbest.hypotheses
+        ]
+        for spec, scorer in able if sample else ():
+            for fault in scorer.faults(_as_scored(spec, scorer, sample)):
+                self._warned.add(spec.name)
+                logger.warning(f"{spec}: {fault}")
 
     def _join(self, chunk: list[NBestList], by_feature: list[list[np.ndarray]]) -> list[ScoredList]:
         scored = [ScoredList(nbest, {}) for nbest in chunk]
@@ -78,8 +103,11 @@ class _StoredColumns(Scorer):
         return [self._stored(nbest) for nbest in lists]
 
     def _stored(self, nbest: NBestList) -> np.ndarray:
+        columns = self.spec.columns
+        later = {f"{self.spec.name}_{part}": 0.0 for part in FEATURES[self.spec.kind].later_parts}
         try:
-            return np.array([[h.features[n] for n in self.spec.columns] for h in nbest.hypotheses])
+            rows = (later | hypothesis.features for hypothesis in nbest.hypotheses)
+            return np.array([[row[name] for name in columns] for row in rows])
         except KeyError as error:
             raise InputError(
                 f"list {nbest.id} has no stored column {error.args[0]}",

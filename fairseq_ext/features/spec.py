@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features import FEATURES
-from fairseq_ext.features.base import Feature
+from fairseq_ext.features.base import Feature, ensemble_members
 from fairseq_ext.rerank.columns import BUILT_IN
 from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
 
@@ -59,6 +59,26 @@ class FeatureSpec:
     @property
     def columns(self) -> list[str]:
         return [f"{self.name}_{part}" for part in self._feature.parts] or [self.name]
+
+
+def model_of(spec: FeatureSpec) -> str:
+    """The path or hub name of what the feature runs, or nothing."""
+    feature = FEATURES[spec.kind]
+    if feature.is_model:
+        return spec.value
+    default = feature.default_models.get(spec.value, "")
+    return default and (spec.options.get("model") or default)
+
+
+def models_of(spec: FeatureSpec) -> list[str]:
+    """Several, for an ensemble."""
+    return ensemble_members(model_of(spec)) if model_of(spec) else []
+
+
+def with_model(spec: FeatureSpec, model: str) -> FeatureSpec:
+    if FEATURES[spec.kind].is_model:
+        return replace(spec, value=model)
+    return replace(spec, options={**spec.options, "model": model})
 
 
 def parse_feature(words: Sequence[str]) -> FeatureSpec:

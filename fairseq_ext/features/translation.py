@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.features.base import Feature, Options
+from fairseq_ext.features.base import Feature, Options, ensemble_members
 from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
 
 logger = logging.getLogger(__name__)
@@ -14,26 +14,28 @@ logger = logging.getLogger(__name__)
 def _load(name: str, options: Options, scoring: ScoringOptions, *, reverse: bool) -> Scorer:
     from fairseq_ext.translation.scorer import TranslationScorer
 
-    is_checkpoint = Path(name).is_file() or name.endswith(".pt")
-    for option in options:
-        if (option == "tokenizer") != is_checkpoint:
-            family = "fairseq" if is_checkpoint else "Hugging Face"
-            raise InputError(f"a {family} model takes no {option}=", "Leave it out", path=name)
+    members = ensemble_members(name)
+    is_checkpoint = Path(members[0]).is_file() or members[0].endswith(".pt")
+    if (option := "prompt" if is_checkpoint else "tokenizer") in options:
+        family = "fairseq" if is_checkpoint else "Hugging Face"
+        raise InputError(f"a {family} model takes no {option}=", "Leave it out", path=name)
+    source, target = options.get("source-lang"), options.get("target-lang")
+    languages = (target, source) if reverse else (source, target)
     if is_checkpoint:
         from fairseq_ext.training import import_fairseq
 
         import_fairseq()
         from fairseq_ext.translation.fairseq_checkpoint import FairseqTranslationModel
 
-        checkpoint = FairseqTranslationModel(name, scoring, tokenizer=options.get("tokenizer"))
+        checkpoint = FairseqTranslationModel(
+            members, scoring, tokenizer=options.get("tokenizer"), languages=languages
+        )
         return TranslationScorer(checkpoint, reverse=reverse)
 
     from fairseq_ext.nn.lower_precision import lower_precision
     from fairseq_ext.nn.precision import device_and_dtype
     from fairseq_ext.translation.huggingface import HfTranslationModel
 
-    source, target = options.get("source-lang"), options.get("target-lang")
-    languages = (target, source) if reverse else (source, target)
     model = HfTranslationModel(
         name, *device_and_dtype(scoring), prompt=options.get("prompt"), languages=languages
     )
@@ -45,7 +47,7 @@ def _load(name: str, options: Options, scoring: ScoringOptions, *, reverse: bool
 
 _OPTIONS = {
     "prompt": "goes before the input, or around it at {text}",
-    "source-lang": "a language code, for NLLB, mBART and M2M100",
+    "source-lang": "a language code, for NLLB, mBART, M2M100, Marian or a fairseq dictionary",
     "target-lang": "the same for the hypotheses",
     "tokenizer": "moses, for a fairseq checkpoint that was trained on such tokens",
 }

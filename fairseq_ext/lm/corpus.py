@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.lm.tokenizer import LmTokenizer
-from fairseq_ext.nbest.text import MAX_LINE_CHARACTERS, excerpt, in_chunks, read_lines
+from fairseq_ext.nbest.text import MAX_LINE_CHARACTERS, excerpt, in_chunks, parse_json, read_lines
 from fairseq_ext.training.cache import Chunk, Columns, cached_columns
 from fairseq_ext.training.split_files import file_key, find_file, require_file
 
@@ -39,7 +39,7 @@ def find_split(folder: str, split: str) -> Path:
 def tokenize_documents(
     path: Path, tokenizer: LmTokenizer, cache_dir: str | None, *, join_lines: bool
 ) -> Columns:
-    """The columns `ids`, `is_label` (false in a prompt) and `document_offsets`.
+    """The columns `ids`, `is_label` (false in a prompt), `document_offsets` and `starts`.
 
     A document is a JSON record, a line, or with `join_lines` the lines up to a blank one.
     """
@@ -62,18 +62,20 @@ def _tokenize(pieces: Iterator[_Piece], tokenizer: LmTokenizer) -> Iterator[Chun
     open_document = 0  # How many tokens it has so far.
     chunks = in_chunks(pieces, lambda p: len(p.prompt) + len(p.text) + 1, CHUNK_CHARACTERS)
     for chunk in chain(chunks, [[]]):  # An empty file gets its columns too.
-        rows, labels, sizes = [], [], []
+        rows, labels, sizes, starts = [], [], [], []
         encoded = tokenizer.encode([(piece.prompt, piece.text) for piece in chunk])
-        for piece, (ids, given) in zip(chunk, encoded, strict=True):
+        for piece, ((start, *ids), given) in zip(chunk, encoded, strict=True):
             rows.append(ids + [tokenizer.end] * piece.is_last)
-            labels.append([False] * given + [True] * (len(rows[-1]) - given))
+            labels.append([False] * (given - 1) + [True] * (len(rows[-1]) - given + 1))
             open_document += len(rows[-1])
             if piece.is_last:
                 sizes.append(open_document)
+                starts.append(start if open_document == len(rows[-1]) else tokenizer.start)
                 open_document = 0
         yield {
             "ids": np.fromiter(chain.from_iterable(rows), dtype=np.int32),
             "is_label": np.fromiter(chain.from_iterable(labels), dtype=bool),
+            "starts": np.array(starts, dtype=np.int32),
             "document_sizes": np.array(sizes, dtype=np.int64),
         }
 
@@ -106,8 +108,8 @@ def _records(lines: Iterator[str], path: Path) -> Iterator[_Piece]:
 
 def _record(line: str) -> _Piece:
     try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
+        record = parse_json(line)
+    except json.JSONDecodeError:
         raise InputError("this is not valid JSON") from None
     if not isinstance(record, dict):
         raise InputError("this is not a JSON object")

@@ -19,14 +19,14 @@ class Stretch(NamedTuple):
 
 
 class LmDataset(SizedDataset):
-    """A document's first token is predicted from `start`, and its end token is no input."""
+    """A document's first token is predicted from its start token, and its end token is no input."""
 
     cut_batches = staticmethod(padded_batches)
 
     def __init__(
-        self, corpus: Columns, start: int, length: int, *, pack: bool, isolate: bool, shuffle: bool
+        self, corpus: Columns, length: int, *, pack: bool, isolate: bool, shuffle: bool
     ) -> None:
-        self.corpus, self.start, self.isolate, self.shuffle = corpus, start, isolate, shuffle
+        self.corpus, self.isolate, self.shuffle = corpus, isolate, shuffle
         offsets = corpus["document_offsets"]
         starts = np.arange(0, offsets[-1], length) if pack else _cut_documents(offsets, length)
         ends = np.append(starts[1:], offsets[-1])
@@ -39,9 +39,10 @@ class LmDataset(SizedDataset):
     def __getitem__(self, index: int) -> Stretch:
         ids, offsets = self.corpus["ids"], self.corpus["document_offsets"]
         slots = self.starts[index] + np.arange(self.sizes[index])
-        firsts = offsets[np.searchsorted(offsets, slots, side="right") - 1]
+        documents = np.searchsorted(offsets, slots, side="right") - 1
+        firsts = offsets[documents]
         return Stretch(
-            np.where(slots == firsts, self.start, ids[slots - 1]),
+            np.where(slots == firsts, self.corpus["starts"][documents], ids[slots - 1]),
             np.where(self.corpus["is_label"][slots], ids[slots], IGNORED),
             slots - np.maximum(firsts, slots[0]),
         )

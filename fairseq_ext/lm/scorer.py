@@ -8,6 +8,7 @@ from fairseq_ext.lm.network import CausalLM
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nn.batching import Ids
 from fairseq_ext.nn.trees.log_probabilities import Text, TreeScorer
+from fairseq_ext.nn.unknown_tokens import unknown_token_faults
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +23,13 @@ class LmScorer(TreeScorer):
     def __init__(self, network: CausalLM, prompt: str = "") -> None:
         super().__init__(network.eval())
         self.prompt, self.needs_source = prompt, SOURCE in prompt
+
+    def faults(self, sample: Sequence[NBestList]) -> list[str]:
+        tokenizer = self.network.tokenizer
+        sources = [("", nbest.source or "") for nbest in sample if self.needs_source]
+        sides = sources, [("", text) for nbest in sample for text in nbest.texts]
+        rows = ([ids[1:] for ids, _ in tokenizer.encode(side)] for side in sides)
+        return unknown_token_faults(next(rows), next(rows), tokenizer.unknown_id)
 
     def texts(self, lists: Sequence[NBestList]) -> list[tuple[Ids, Text]]:
         pairs = [(self._prompt(nbest), text) for nbest in lists for text in nbest.texts]

@@ -11,8 +11,9 @@ from safetensors.torch import load_model, save_model
 from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedModel
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.files import StrPath
+from fairseq_ext.lm.chat import as_chat, stock_tokenizer
 from fairseq_ext.lm.linearized.conversion import LinearSettings
 from fairseq_ext.lm.lora import LoraSettings
 from fairseq_ext.lm.network import CausalLM
@@ -53,7 +54,13 @@ class StoredLm(StoredModel):
         network = self.load(dtype).to(device)
         use_onednn(network)
         # A shell makes it hard to type a line break.
-        scorer = LmScorer(network, self.options.get("prompt", "").replace("\\n", "\n"))
+        prompt = self.options.get("prompt", "").replace("\\n", "\n")
+        check_known(
+            "value of chat-template", chat := self.options.get("chat-template", "no"), ("yes", "no")
+        )
+        if chat == "yes":
+            prompt = as_chat(self.name, stock_tokenizer(network.files), prompt)
+        scorer = LmScorer(network, prompt)
         precision = lower_precision(network.model, scoring.precision, scorer.score)
         logger.info("%s: scoring in %s on %s", self.name, precision, device)
         return scorer
@@ -107,6 +114,12 @@ class StoredLm(StoredModel):
 
 def open_lm(name: StrPath, options: Mapping[str, str] | None = None) -> StoredLm:
     return cast(StoredLm, open_model(name, "lm", options, stock=StoredLm))
+
+
+def is_causal(name: str) -> bool:
+    """Whether `open_lm` is the way to load it. Only a folder or a hub name can be anything else."""
+    is_ours = Path(name).is_file() or Path(name, _ADAPTER_FILE).exists()
+    return is_ours or not pretrained.load_config(name).is_encoder_decoder
 
 
 def load_causal_lm(path: StrPath) -> PreTrainedModel:

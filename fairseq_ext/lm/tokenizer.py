@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 from fairseq_ext.errors import InputError
 from fairseq_ext.nn.plain_tokenizer import plain_tokenizer
 from fairseq_ext.nn.trees.log_probabilities import Text
+from fairseq_ext.nn.unknown_tokens import unknown_id
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -43,17 +44,33 @@ class LmTokenizer:
     def _backend(self) -> Tokenizer:
         return plain_tokenizer(self.tokenizer_json)
 
-    def encode(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[list[int], int]]:
-        """For each prompt and its completion, their ids and how many of those are the prompt's.
+    @property
+    def unknown_id(self) -> int | None:
+        return unknown_id(self._backend)
 
-        The two are tokenized as one text, so a space that ends the prompt joins the next word.
+    @cached_property
+    def _special_ids(self) -> set[int]:
+        added = self._backend.get_added_tokens_decoder()
+        return {index for index, token in added.items() if token.special} - {self.unknown_id}
+
+    def encode(self, pairs: Sequence[tuple[str, str]]) -> list[Text]:
+        """For each prompt and its completion, their ids and how many of those are given.
+
+        The two are tokenized as one text. A space that ends the prompt is scored, whether it joins
+        the next word or stands alone, as it does before a digit. The first id is the start token.
+        Text that opens with a special token, as a chat template does, gets no second one.
         """
         texts = [prompt + completion for prompt, completion in pairs]
         encodings = self._backend.encode_batch(texts, add_special_tokens=False)
-        return [
-            (each.ids, sum(end <= len(prompt) for _, end in each.offsets) if prompt else 0)
-            for (prompt, _), each in zip(pairs, encodings, strict=True)
-        ]
+        encoded = []
+        for (prompt, _), each in zip(pairs, encodings, strict=True):
+            ids, length = each.ids, len(prompt.rstrip(" \t\xa0"))
+            given = sum(end <= length for _, end in each.offsets) if length else 0
+            has_start = ids and (ids[0] == self.start or (given and ids[0] in self._special_ids))
+            encoded.append(
+                (tuple(ids), given or 1) if has_start else ((self.start, *ids), 1 + given)
+            )
+        return encoded
 
     def texts(
         self, pairs: Sequence[tuple[str, str]], limit: int | None
@@ -64,9 +81,9 @@ class LmTokenizer:
         """
         texts, truncated = [], []
         for ids, given in self.encode(pairs):
-            truncated.append(bool(limit and len(ids) >= limit))
+            truncated.append(bool(limit and len(ids) > limit))
             if limit and truncated[-1]:
-                cut = max(0, given - limit // 2)
-                ids, given = ids[cut : cut + limit - 1], given - cut
-            texts.append(((self.start, *ids, self.end), 1 + given))
+                cut = max(0, given - 1 - limit // 2)
+                ids, given = (ids[0], *ids[1 + cut : cut + limit]), given - cut
+            texts.append(((*ids, self.end), given))
         return texts, truncated

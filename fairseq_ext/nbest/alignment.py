@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.nbest.spool import SentenceFile
+from fairseq_ext.nbest.sentences import SentenceFile
 
 logger = logging.getLogger(__name__)
 NO_LIST = -1

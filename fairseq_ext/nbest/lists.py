@@ -1,25 +1,44 @@
 """An n-best list in memory."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+# Decoders give a blocked or empty hypothesis -inf, or some number that no real score comes near.
+HIGHEST_BLOCKED_SCORE = -1e6
+MINUS_INFINITY = -1e20  # It stands for -inf, which JSON cannot hold and sums cannot take.
+FINISH_REASON = "finish_reason"
+_UNFINISHED = ("length", "content_filter", "refusal", "abort", "error")
+SAMPLED = {"search": "sampling"}  # The `extra` of a list that is known to hold samples.
 
 
 @dataclass(slots=True)
 class Hypothesis:
-    """One candidate translation. `score` is the decoder's: a natural log, higher is better."""
+    """One candidate translation. `score` is the decoder's: a natural log, higher is better.
+
+    `system` names who wrote it, in a pool. `extra` has the JSON keys that are passed through.
+    """
 
     text: str
     score: float | None = None
     features: dict[str, float] = field(default_factory=dict)
+    system: str | None = None
+    extra: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
 class NBestList:
-    """The hypotheses for one source sentence, in the decoder's order."""
+    """The hypotheses for one source sentence, in the decoder's order.
+
+    The lists of one `document` stay together in cross-validation and in tests of significance.
+    """
 
     id: int | str
     hypotheses: list[Hypothesis]
     source: str | None = None
     references: list[str] = field(default_factory=list)
+    document: str | None = None
+    domain: str | None = None
+    extra: dict[str, Any] = field(default_factory=dict)
 
     @property
     def texts(self) -> list[str]:
@@ -28,7 +47,41 @@ class NBestList:
     @property
     def decoder_pick(self) -> int:
         """The index of the best score, the earlier on a tie; 0 without scores or hypotheses."""
-        scores = [h.score for h in self.hypotheses if h.score is not None]
-        if not scores or len(scores) < len(self.hypotheses):
-            return 0
-        return scores.index(max(scores))
+        return decoder_order(self)[0] if self.hypotheses else 0
+
+
+def is_blocked(hypothesis: Hypothesis) -> bool:
+    return hypothesis.score is not None and hypothesis.score <= HIGHEST_BLOCKED_SCORE
+
+
+def is_unfinished(hypothesis: Hypothesis) -> bool:
+    """Whether an LLM stopped before its answer did, as at the token limit."""
+    return bool(hypothesis.extra) and hypothesis.extra.get(FINISH_REASON) in _UNFINISHED
+
+
+def decoder_order(nbest: NBestList) -> list[int]:
+    """Indices from the decoder's best to its worst."""
+    hypotheses = nbest.hypotheses
+    has_scores = all(h.score is not None for h in hypotheses)
+    keys = [(is_blocked(h), is_unfinished(h), -(h.score or 0) * has_scores) for h in hypotheses]
+    return sorted(range(len(keys)), key=keys.__getitem__)
+
+
+def eligible(nbest: NBestList) -> list[int]:
+    """The indices of the hypotheses that may be picked, in the order that breaks ties.
+
+    A blocked or unfinished one counts only if all are. Systems go by name, whatever their order.
+    """
+    hypotheses = nbest.hypotheses
+    faults = [(is_blocked(h), is_unfinished(h)) for h in hypotheses]
+    least = min(faults, default=None)
+    indices = [index for index, fault in enumerate(faults) if fault == least]
+    return sorted(indices, key=lambda index: hypotheses[index].system or "")
+
+
+def with_filled_references(nbest: NBestList) -> NBestList | None:
+    """Without its blank references, from which nothing can be learned. None if that is all."""
+    filled = [reference for reference in nbest.references if reference.strip()]
+    if len(filled) == len(nbest.references):
+        return nbest
+    return replace(nbest, references=filled) if filled else None

@@ -1,25 +1,28 @@
 """From files to checked lists in source order."""
 
 import logging
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from os import PathLike
 
 from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.files import StrPath, needing_room
 from fairseq_ext.nbest.alignment import NO_LIST, Ids
+from fairseq_ext.nbest.cleaning import Cleaner
 from fairseq_ext.nbest.formats import FORMATS, READERS, detect
 from fairseq_ext.nbest.formats.base import MAX_HYPOTHESES, Lines, Located
+from fairseq_ext.nbest.leftovers import Leftovers, check_for_tabs
 from fairseq_ext.nbest.lists import Hypothesis, NBestList
-from fairseq_ext.nbest.spool import SentenceFile, Spool
-from fairseq_ext.nbest.text import MAX_SENTENCE_CHARACTERS
+from fairseq_ext.nbest.sentences import REFERENCE_KEYS, SOURCE_KEYS, SentenceFile, check_same_ids
+from fairseq_ext.nbest.spool import Spool
+from fairseq_ext.nbest.systems import Systems, combine_systems, name_systems, read_system
+from fairseq_ext.nbest.text import excerpt
 
 logger = logging.getLogger(__name__)
 
 
 def read_lists(
-    nbest: StrPath | Sequence[StrPath],
+    nbest: StrPath | Systems,
     source: StrPath | None = None,
     references: StrPath | Sequence[StrPath] = (),
     *,
@@ -27,17 +30,22 @@ def read_lists(
     beam: int | None = None,
     remove_bpe: str | None = None,
     unescape: bool = False,
+    documents: StrPath | None = None,
+    text_key: str | None = None,
 ) -> Iterator[NBestList]:
     """The lists of an n-best file, one for each source line and in that order.
 
-    `nbest` is a file in any of `FORMATS`, or a sequence of files with one system's output each.
-    `beam` is the list size of a format without ids. `remove_bpe` takes fairseq's values, and
-    `unescape` undoes Moses escapes; neither touches the source and reference files.
+    `nbest` is a file in any of `FORMATS`, or files with one system's output each, which a mapping
+    may name. `beam` is the list size of a format without ids. `remove_bpe` takes fairseq's values,
+    and `unescape` undoes Moses escapes; neither touches the source and reference files.
+    `documents` has `domain<tab>document` for each source. `text_key` says where a system's JSON
+    lines have their text.
 
     Everything is checked before this returns, and little is kept in memory. A source that the
     decoder skipped gets a list with no hypotheses, and a warning is logged.
     """
-    return iter(NBestFile(nbest, source, references, format, beam, remove_bpe, unescape))
+    options = format, beam, remove_bpe, unescape
+    return iter(NBestFile(nbest, source, references, *options, text_key, documents=documents))
 
 
 class NBestFile:
@@ -49,36 +57,49 @@ class NBestFile:
     @needing_room()
     def __init__(
         self,
-        nbest: StrPath | Sequence[StrPath],
+        nbest: StrPath | Systems,
         source: StrPath | None = None,
         references: StrPath | Sequence[StrPath] = (),
         format: str | None = None,
         beam: int | None = None,
         remove_bpe: str | None = None,
         unescape: bool = False,
+        text_key: str | None = None,
+        *,
+        documents: StrPath | None = None,
         allow_gaps: bool = False,
     ) -> None:
-        _check_arguments([*_paths(nbest), source, *_paths(references)], format, beam)
-        self._source = None if source is None else SentenceFile(source)
-        self._references = [SentenceFile(path) for path in _paths(references)]
-        self._remove_bpe, self._unescape = remove_bpe, unescape
-        self._lists = Spool()
-        aligned = [file for file in (self._source, *self._references) if file is not None]
+        check_arguments([*_paths(nbest), source, *_paths(references), documents], format, beam)
+        self._source = None if source is None else SentenceFile(source, SOURCE_KEYS, text_key)
+        self._references = [SentenceFile(p, REFERENCE_KEYS, text_key) for p in _paths(references)]
+        self._documents = None if documents is None else _read_documents(documents)
+        texts = [file for file in (self._source, *self._references) if file is not None]
+        aligned = texts + ([] if self._documents is None else [self._documents])
         expected = max((file.filled for file in aligned), default=0)
 
+        self._lists, self._has_tabs = Spool(), False
         if isinstance(nbest, str | PathLike):
-            lines = Lines(nbest, beam=beam, expected=expected)
+            lines = Lines(nbest, beam=beam, expected=expected, is_forced=format is not None)
             self.name, self.format = lines.name, format or detect(lines.sample)
-            reader = READERS[self.format]
-            first_id = reader.first_id
+            first_id, systems = READERS[self.format].first_id, {}
             try:
-                ids = self._store(reader.read(lines))
+                ids = self._store(self._read(lines), Cleaner(self.name, remove_bpe, unescape))
             except InputError as error:
                 raise lines.locate(error) from None
         else:
-            systems = [SentenceFile(path) for path in nbest]
-            self.name, self.format, first_id = systems[0].name, "systems", 0
-            ids = self._store(_combine_systems(systems, expected))
+            systems = {
+                name: read_system(path, text_key, is_plain=format == "plain")
+                for name, path in name_systems(nbest).items()
+            }
+            if not systems:
+                raise InputError("there are no systems", "Give a file for each")
+            self.name, self.format, first_id = next(iter(systems.values())).name, "systems", 0
+            cleaner = Cleaner(self.name, remove_bpe, unescape)
+            ids = self._store(combine_systems(systems, expected), cleaner)
+        check_same_ids([*systems.values(), *texts])
+        for file in texts:
+            are_references = file is not self._source and not self._has_tabs
+            check_for_tabs(file.name, file.filled, file.with_tabs, are_references=are_references)
         self._positions, self._first_id = ids.arrange(
             aligned, first_id=first_id, allow_gaps=allow_gaps
         )
@@ -100,57 +121,41 @@ class NBestFile:
             if position == NO_LIST:
                 nbest = NBestList(index + self._first_id - shift, [])
             else:
-                list_id, rows, source, references = self._lists[position]
+                list_id, rows, *rest = self._lists[position]
                 list_id = list_id - shift if shift else list_id
-                nbest = NBestList(list_id, [Hypothesis(*row) for row in rows], source, references)
+                nbest = NBestList(list_id, [Hypothesis(*row) for row in rows], *rest)
             if self._source is not None:
                 nbest.source = self._source[index]
             if self._references:
                 nbest.references = [file[index] for file in self._references]
+            if self._documents is not None:
+                domain, _, nbest.document = self._documents[index].strip().rpartition("\t")
+                nbest.domain = domain or None
             yield nbest
 
-    def _store(self, lists: Iterator[Located]) -> Ids:
-        ids = Ids(self.name)
-        self._empty = 0
-        marked: dict[str | None, int] = {}
+    def _read(self, lines: Lines) -> Iterator[Located]:
+        reader, leftovers = READERS[self.format], Leftovers(self.name)
+        for line, nbest in reader.read(lines):
+            lines.list_characters = 0
+            leftovers.add(nbest.texts[: reader.texts_at_a_line_start])
+            yield line, nbest
+        self._has_tabs = 2 * leftovers.with_fields > leftovers.texts
+        if reader.has_separators:
+            leftovers.check(self.format, is_forced=lines.is_forced)
+
+    def _store(self, lists: Iterator[Located], cleaner: Cleaner) -> Ids:
+        ids, self._empty = Ids(self.name), 0
         for line, nbest in lists:
             ids.add(nbest.id, line)
-            if max(map(len, nbest.texts), default=0) > MAX_SENTENCE_CHARACTERS:
-                raise InputError(
-                    f"a hypothesis is longer than the limit of {MAX_SENTENCE_CHARACTERS:,} "
-                    "characters",
-                    "Split the text into sentences",
-                    line=line,
-                )
-            if self._remove_bpe or self._unescape:
-                self._clean(nbest)
-            marked.setdefault(subword_scheme("\n".join(nbest.texts)), line)
+            cleaner.clean(nbest, line)
             self._empty += not nbest.hypotheses
-            rows = [(h.text, h.score, h.features) for h in nbest.hypotheses]
-            self._lists.append((nbest.id, rows, nbest.source, nbest.references))
+            rows = [(h.text, h.score, h.features, h.system, h.extra) for h in nbest.hypotheses]
+            about = nbest.source, nbest.references, nbest.document, nbest.domain, nbest.extra
+            self._lists.append((nbest.id, rows, *about))
         if not len(self._lists):
             raise InputError("holds no hypotheses", "Check that decoding worked", path=self.name)
-        for scheme, line in marked.items():
-            if scheme and self._remove_bpe != "none":
-                logger.warning(
-                    f"{self.name}:{line}: subword marks are left in the hypotheses, which "
-                    f"distorts metrics and models. Remove them with --remove-bpe {scheme}."
-                )
+        cleaner.warn()
         return ids
-
-    def _clean(self, nbest: NBestList) -> None:
-        def clean(texts: list[str]) -> list[str]:
-            # Joining the pieces of text that is already whole would only remove its spaces.
-            is_whole = self._remove_bpe == "sentencepiece" and not any("▁" in t for t in texts)
-            if self._remove_bpe and not is_whole:
-                texts = [join_subwords(text, self._remove_bpe) for text in texts]
-            return [unescape_moses(text) for text in texts] if self._unescape else texts
-
-        for hypothesis, text in zip(nbest.hypotheses, clean(nbest.texts), strict=True):
-            hypothesis.text = text
-        nbest.references = clean(nbest.references)
-        if nbest.source is not None:
-            [nbest.source] = clean([nbest.source])
 
     def _warn_of_empty_lists(self) -> None:
         missing = (self._positions == NO_LIST).nonzero()[0]
@@ -162,71 +167,28 @@ class NBestFile:
             )
 
 
-def _paths(paths: StrPath | Sequence[StrPath]) -> Sequence[StrPath]:
+def _paths(paths: StrPath | Systems) -> Sequence[StrPath]:
+    if isinstance(paths, Mapping):
+        return list(paths.values())
     return [paths] if isinstance(paths, str | PathLike) else paths
 
 
-def _check_arguments(paths: list[StrPath | None], format: str | None, beam: int | None) -> None:
+def _read_documents(path: StrPath) -> SentenceFile:
+    file = SentenceFile(path)
+    for index in range(file.filled):
+        if not (line := file[index].strip()) or line.count("\t") > 1:
+            cause = f"expected `domain<tab>document` or a document's name, found {excerpt(line)}"
+            raise InputError(cause, "Fix the line", path=file.name, line=index + 1)
+    return file
+
+
+def check_arguments(paths: list[StrPath | None], format: str | None, beam: int | None) -> None:
     if paths.count("-") > 1:
         raise InputError("stdin (-) is given for more than one input", "Use files for the others")
     if format is not None:
         check_known("format", format, FORMATS)
     if beam is not None and not 1 <= beam <= MAX_HYPOTHESES:
         raise InputError(f"--beam is {beam}", f"Give a list size from 1 to {MAX_HYPOTHESES:,}")
-
-
-def _combine_systems(systems: list[SentenceFile], expected: int) -> Iterator[Located]:
-    longest = max(systems, key=lambda system: system.filled)
-    count = max(longest.filled, min(expected, *map(len, systems)))
-    for system in systems:
-        if not system.fits(count):
-            raise InputError(
-                f"has {len(system):,} lines, but {longest.name} has {count:,}",
-                "Give each system one line for each source",
-                path=system.name,
-            )
-    for index in range(count):
-        # A column for each system lets tuning learn how far to trust it.
-        hypotheses = [
-            Hypothesis(system[index], features={f"system{number}": 1.0})
-            for number, system in enumerate(systems, 1)
-        ]
-        yield index + 1, NBestList(index, hypotheses)
-
-
-_ESCAPES = {
-    "&amp;": "&",
-    "&#124;": "|",
-    "&lt;": "<",
-    "&gt;": ">",
-    "&apos;": "'",
-    "&quot;": '"',
-    "&#91;": "[",
-    "&#93;": "]",
-}
-_ESCAPE = re.compile("|".join(_ESCAPES))
-_WORD_START_MARKS = {"sentencepiece": "▁", "wordpiece": "_", "letter": "|", "_EOW": "_EOW"}
-_CONTINUATION_MARKS = {"subword_nmt": "@@ ", "@@": "@@ "}
-
-
-def unescape_moses(text: str) -> str:
-    return _ESCAPE.sub(lambda match: _ESCAPES[match[0]], text)
-
-
-def join_subwords(text: str, scheme: str) -> str:
-    """`scheme` is a value of fairseq's `--remove-bpe`: a name, or the continuation mark itself."""
-    if scheme == "none":
-        return text
-    if mark := _WORD_START_MARKS.get(scheme):
-        return text.replace(" ", "").replace(mark, " ").strip()
-    return f"{text} ".replace(_CONTINUATION_MARKS.get(scheme, scheme), "").rstrip()
-
-
-def subword_scheme(text: str) -> str | None:
-    """The scheme whose marks are in the text."""
-    if "▁" in text:
-        return "sentencepiece"
-    return "subword_nmt" if "@@ " in text else None
 
 
 class Shard:

@@ -6,9 +6,6 @@ from array import array
 from contextlib import suppress
 from typing import Any
 
-from fairseq_ext.files import StrPath
-from fairseq_ext.nbest.text import display_name, read_lines
-
 _IN_MEMORY_BYTES = 1 << 22
 
 
@@ -33,23 +30,3 @@ class Spool:
     def __del__(self) -> None:
         with suppress(OSError):  # On a full disk, what is left to write is of no use.
             self._file.close()
-
-
-class SentenceFile(Spool):
-    """A file with one line for each list: sources, references or one system's output.
-
-    A blank last line may be an empty sentence or an editor's leftover, so the file fits any
-    count from `filled`, the number of its last line with text, to its length.
-    """
-
-    def __init__(self, path: StrPath) -> None:
-        super().__init__()
-        self.name = display_name(path)
-        self.filled = 0
-        for line in read_lines(path):
-            self.append(line)
-            if line.strip():
-                self.filled = len(self)
-
-    def fits(self, count: int) -> bool:
-        return self.filled <= count <= len(self)

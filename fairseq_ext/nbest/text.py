@@ -2,22 +2,28 @@
 
 import gzip
 import io
-import math
+import json
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 import webencodings
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
+from fairseq_ext.nbest.lists import MINUS_INFINITY
 
 # A JSON line holds a whole list, so the limit leaves room for thousands of long hypotheses.
 MAX_LINE_CHARACTERS = 20_000_000
 MAX_SENTENCE_CHARACTERS = 100_000
+MAX_BLANK_RUN = 1_000_000  # In characters, line ends included.
+MAX_JSON_DEPTH = 100
+LARGEST_NUMBER = 1e300
+_NOT_JSON_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 _CHUNK_BYTES = 1 << 18
 Item = TypeVar("Item")
 _BOM = "\ufeff"
@@ -47,19 +53,44 @@ def in_chunks(
         yield chunk
 
 
-def parse_number(text: str, what: str = "score") -> float:
+def parse_number(text: str, what: str = "score", *, is_cost: bool = False) -> float:
+    """A cost is negated, so that higher is better."""
     try:
         number = float(text)
     except ValueError:
         raise InputError(
             f"expected a number as the {what}, found {excerpt(text.strip())}", "Fix the line"
         ) from None
-    if not math.isfinite(number):
+    number = -number if is_cost else number
+    if number < -LARGEST_NUMBER:
+        return MINUS_INFINITY
+    if not number <= LARGEST_NUMBER:
         raise InputError(
-            f"the {what} is {text.strip()}, which cannot be ranked",
+            f"the {what} is {text.strip():.40}, which cannot be ranked",
             "Remove the hypothesis or give it a finite number",
         )
     return number
+
+
+def parse_json(text: str) -> Any:
+    """Raises `json.JSONDecodeError`, which callers explain."""
+    if text.count("[") + text.count("{") > MAX_JSON_DEPTH and _depth(text) > MAX_JSON_DEPTH:
+        cause = f"this JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels"
+        raise InputError(cause, "Check that this is the right file")
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError:
+        raise
+    except ValueError:  # Python reads no whole number of more than 4,300 digits.
+        raise InputError("a number has too many digits", "Fix the line") from None
+
+
+def _depth(text: str) -> int:
+    unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_JSON_MARKS), dtype=np.uint8)
+    brackets = marks[~np.logical_xor.accumulate(marks == ord('"')) & (marks != ord('"'))]
+    opens = (brackets == ord("[")) | (brackets == ord("{"))
+    return int((2 * opens.view(np.int8) - 1).cumsum(dtype=np.int32).max(initial=0))
 
 
 def read_lines(path: StrPath, *, limit: int = MAX_SENTENCE_CHARACTERS) -> Iterator[str]:
@@ -68,7 +99,7 @@ def read_lines(path: StrPath, *, limit: int = MAX_SENTENCE_CHARACTERS) -> Iterat
     Only `\\n` and `\\r\\n` end a line; `str.splitlines` would also split inside sentences.
     """
     name = display_name(path)
-    count, rest = 0, ""
+    count, blank_run, rest = 0, 0, ""
     try:
         for chunk in _decoded_chunks(path):
             *lines, rest = (rest + chunk).split("\n")
@@ -77,7 +108,12 @@ def read_lines(path: StrPath, *, limit: int = MAX_SENTENCE_CHARACTERS) -> Iterat
                 if len(line) > limit or "\0" in line:
                     raise _unreadable(line, limit, name, count)
                 # `cat` leaves the BOMs of the files that it joins at the starts of lines.
-                yield line.removesuffix("\r").removeprefix(_BOM)
+                line = line.removesuffix("\r").removeprefix(_BOM)
+                blank_run = blank_run + len(line) + 1 if not line or line.isspace() else 0
+                if blank_run > MAX_BLANK_RUN:
+                    cause = f"a run of blank lines passes the limit of {MAX_BLANK_RUN:,} characters"
+                    raise InputError(cause, "Remove them", path=name, line=count)
+                yield line
             if len(rest) > limit or "\0" in rest:
                 raise _unreadable(rest, limit, name, count + 1)
     except UnicodeDecodeError as error:
@@ -104,6 +140,10 @@ def _unreadable(line: str, limit: int, name: str, number: int) -> InputError:
     if "\0" in line:
         cause = "found a NUL character, so this is binary data or UTF-16 without a BOM"
         return InputError(cause, "Give UTF-8 text, plain or gzipped", path=name, line=number)
+    return too_long(limit, name, number)
+
+
+def too_long(limit: int, name: str, number: int) -> InputError:
     cause = f"the line is longer than the limit of {limit:,} characters"
     return InputError(cause, "Check that lines end in \\n or \\r\\n", path=name, line=number)
 
@@ -112,10 +152,10 @@ def _decoded_chunks(path: StrPath) -> Iterator[str]:
     decoder = webencodings.IncrementalDecoder("utf-8", errors="strict")  # It heeds a BOM.
     with ExitStack() as stack:
         source = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
-        file = buffered = io.BufferedReader(source)  # type: ignore[type-var]
+        file = buffered = io.BufferedReader(getattr(source, "raw", source))
         stack.callback(buffered.detach)  # Otherwise it would close stdin.
         if buffered.peek(2).startswith(b"\x1f\x8b"):
             file = stack.enter_context(gzip.open(buffered))  # type: ignore[arg-type]
-        while data := file.read(_CHUNK_BYTES):
+        while data := file.read1(_CHUNK_BYTES):  # It does not wait for a pipe to fill.
             yield decoder.decode(data)
     yield decoder.decode(b"", final=True)

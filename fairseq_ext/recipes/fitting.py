@@ -10,17 +10,16 @@ from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.features import FEATURES
 from fairseq_ext.features.mbr import MAX_EXACT_HYPOTHESES
 from fairseq_ext.features.spec import FeatureSpec, name_features
-from fairseq_ext.files import StrPath
-from fairseq_ext.recipes.data import Split, find_split
+from fairseq_ext.files import StrPath, real_path
+from fairseq_ext.recipes.data import SPLIT, Data, Split, warn_of_faults
 from fairseq_ext.recipes.hardware import Hardware
 from fairseq_ext.recipes.judging import TEST_FILES, Judging
 from fairseq_ext.recipes.neural import neural_reranker
-from fairseq_ext.recipes.scoring import SPLIT, Scorings, for_split
+from fairseq_ext.recipes.scoring import Scorings, for_split
 from fairseq_ext.recipes.steps import Step, Workspace
+from fairseq_ext.recipes.target import Target
 from fairseq_ext.recipes.trainings import Trainings
 from fairseq_ext.rerank.evaluation import Evaluation
-from fairseq_ext.rerank.inspection import warn_of_unsplit_references
-from fairseq_ext.rerank.metrics import get_metric
 from fairseq_ext.rerank.scorer import Progress, ScoringOptions, no_progress
 from fairseq_ext.rerankers.split import ReadingOptions
 from fairseq_ext.weights import Weights
@@ -44,70 +43,63 @@ def fit(
     *,
     model_options: Mapping[str, str] | None = None,
     translator_updates: int | None = None,
-    metric: str = "bleu+chrf",
+    metric: str | None = None,
+    metrics: Sequence[str] | None = None,
     tokenize: str | None = None,
+    target_scores: StrPath | None = None,
+    documents: StrPath | None = None,
+    baseline: str | None = None,
     keep_length: bool = False,
     seed: int = 1,
     format: str | None = None,
     beam: int | None = None,
     remove_bpe: str | None = None,
     unescape: bool = False,
+    text_key: str | None = None,
     options: ScoringOptions | None = None,
     progress: Progress = no_progress,
 ) -> Fitted:
     """Train on the split `train` of the folder `data`, tune on `valid` and judge on `test`.
 
-    The weights are `out`/weights.json. What an earlier call left in `out` is reused if it is up
-    to date, and an interrupted call goes on where it stopped.
+    The metric is by default the target scores, if there are any, or else `bleu+chrf`. The weights
+    are `out`/weights.json. What an earlier call left in `out` is reused if it is up to date, and
+    an interrupted call goes on where it stopped.
     """
-    folder, space = Path(data), Workspace(Path(out))
-    if not get_metric(metric, tokenize).needs_references:
-        raise InputError(f"fit cannot tune for the metric {metric}", "Use `fairseq-ext tune`")
-    if not folder.is_dir():
-        raise InputError("no such folder", "Give the folder that holds valid.nbest", path=data)
+    reading, space = (
+        ReadingOptions(format, beam, remove_bpe, unescape, text_key),
+        Workspace(Path(out)),
+    )
+    folder = Data(Path(data), reading, *(path and str(path) for path in (target_scores, documents)))
     if model_options and model is None:
         raise InputError("there are options for a model, but no model", "Give one")
     check_range("--translator-updates", translator_updates or 0, 0)
     given, hardware = name_features(features, tokenize), Hardware(options or ScoringOptions())
-    reading = ReadingOptions(format, beam, remove_bpe, unescape)
+    metric = metric or ("file" if folder.has_scores else "bleu+chrf")
+    target = Target(metric, tokenize, hardware.options)
+    judging = Judging(space, target, metrics, baseline, seed, progress)
     with space.locked():
         valid, test, train = (
-            find_split(folder, n, reading, space) for n in ("valid", "test", "train")
+            folder.split(n, target.metric, space) for n in ("valid", "test", "train")
         )
         assert valid is not None
-        if tokenize is None and metric != "chrf":
-            warn_of_unsplit_references(valid.files.lists)
-        untrained = _with_defaults(given, valid, test)
+        for split in filter(None, (train, valid, test)):
+            shown = judging.shown_metrics if split is test else [target.metric.name]
+            warn_of_faults(split, shown, tokenize, space)
+        untrained = _with_defaults(given, folder, [valid, test] if test else [valid])
 
         trained = []
         if train:
             trainings = Trainings(
-                folder, train, valid, space, hardware, metric, tokenize, seed, progress
+                folder.folder, train, valid, space, hardware, target, seed, progress
             )
-            if (
-                translator_updates is None
-                and model is None
-                and train.has_sources
-                and valid.has_sources
-            ):
-                translator_updates = _TRANSLATOR_UPDATES * (train.lists >= _PAIRS_FOR_A_TRANSLATOR)
-            if train.has_lists:
-                trained.append((*trainings.ngram(), ""))
-            if translator_updates:
-                trained.append((*trainings.translator(translator_updates), ""))
-            if model is not None:
-                model_options = {name: str(v) for name, v in (model_options or {}).items()}
-                trained.append((*neural_reranker(trainings, str(model), model_options), str(model)))
+            trained = _trained(trainings, model, model_options or {}, translator_updates)
         elif model is not None or translator_updates:
             remedy = "Put train.nbest, train.src and train.ref there, or give it as --feature"
             raise InputError("has no split to train a model on", remedy, path=data)
         specs = name_features([*(spec for _, spec, _ in trained), *untrained])
         origins = {spec.name: origin for _, spec, origin in trained}
 
-        scorings, judging = (
-            Scorings(space, hardware, progress),
-            Judging(space, metric, tokenize, seed),
-        )
+        scorings = Scorings(space, hardware, progress)
         # The user's own features come first, so that a mistake in one shows before any training.
         steps = [scorings.feature(valid, spec, None) for spec in untrained]
         for training, spec, origin in trained:
@@ -137,11 +129,28 @@ def fit(
         return Fitted(Weights.load(judging.weights), judging.evaluation() if test else None)
 
 
-def _with_defaults(given: list[FeatureSpec], valid: Split, test: Split | None) -> list[FeatureSpec]:
-    """The user's features, and the two that cost almost nothing."""
-    splits = [valid, test] if test else [valid]
+def _trained(
+    trainings: Trainings, model: StrPath | None, options: Mapping[str, str], updates: int | None
+) -> list[tuple[list[Step], FeatureSpec, str]]:
+    """For each model to train: its steps, its feature, and any model that it starts from."""
+    train, trained = trainings.train, []
+    has_pairs = train.has_sources and trainings.valid.has_sources and train.reference_tokens
+    if updates is None and model is None and has_pairs:
+        updates = _TRANSLATOR_UPDATES * (train.lists >= _PAIRS_FOR_A_TRANSLATOR)
+    if train.has_lists:
+        trained.append((*trainings.ngram(), ""))
+    if updates:
+        trained.append((*trainings.translator(updates), ""))
+    if model is not None:
+        options = {name: str(value) for name, value in options.items()}
+        trained.append((*neural_reranker(trainings, str(model), options), str(model)))
+    return trained
+
+
+def _with_defaults(given: list[FeatureSpec], data: Data, splits: list[Split]) -> list[FeatureSpec]:
+    """The user's features, the two that cost almost nothing, and a pool's tables."""
     for spec in given:
-        if test and FEATURES[spec.kind].belongs_to_lists and SPLIT not in spec.value:
+        if len(splits) > 1 and FEATURES[spec.kind].belongs_to_lists and SPLIT not in spec.value:
             raise InputError(
                 f"the feature {spec} fits one split, and there are two",
                 f"Write {SPLIT} in its name where valid and test stand",
@@ -149,7 +158,12 @@ def _with_defaults(given: list[FeatureSpec], valid: Split, test: Split | None) -
     is_large = max(split.largest_list for split in splits) > MAX_EXACT_HYPOTHESES
     defaults = [FeatureSpec("mbr", "chrf", options={"aggregate": "yes"} if is_large else {})]
     defaults += [FeatureSpec("guards")] * all(split.has_sources for split in splits)
-    return name_features([*given, *(d for d in defaults if str(d) not in map(str, given))])
+    taken = {str(spec) for spec in given} | {spec.name for spec in given}
+    files = {real_path(for_split(spec, "valid").value) for spec in given if spec.kind == "column"}
+    defaults += [
+        s for s in data.tables(splits) if real_path(for_split(s, "valid").value) not in files
+    ]
+    return name_features([*given, *(d for d in defaults if not {str(d), d.name} & taken)])
 
 
 def _announce(plan: list[Step], to_do: list[Step]) -> None:

@@ -106,7 +106,7 @@ class _Stages:
         reads_lists = "--kl-weight" not in flags
         batch = _BATCH_LISTS if reads_lists else _BATCH_PAIRS
         updates = math.ceil(epochs * train.lists / batch)
-        flags = [*trainings.list_flags(trainings.metric), *_COMMON.split(), *flags]
+        flags = [*trainings.list_flags(trainings.target.metric.name), *_COMMON.split(), *flags]
         flags += schedule(updates)
 
         def make(unfinished: Path) -> None:
@@ -137,7 +137,7 @@ class _Stages:
             return 2 * START_SECONDS + labels + work / (trainings.hardware.gpus or 1)
 
         title = f"Train {self.model} on the {'lists' if reads_lists else 'references'}"
-        inputs = [*train.files.paths, *([start] if start else self.files)]
+        inputs = [*train.files.paths, *([start] if start else self.files), *trainings.target.files]
         settings = [self.revision, flags, batch, trainings.forbids_bf16]
         return Step(title, output, inputs, settings, make, seconds)
 

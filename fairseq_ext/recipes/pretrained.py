@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.features.base import ensemble_members
+from fairseq_ext.translation import VOCABULARY_FILES
 
 _ENCODER_TYPES = ("bert", "roberta", "xlm-roberta")
-# What a checkpoint of fairseq's reads from its own folder.
-_VOCABULARIES = ("dict*.txt", "sentencepiece.bpe.model", "bpecodes", "code")
 _LARGEST_FULLY_TRAINED = 500_000_000
 _SHARE_OF_WORK_WITH_SPARSE_RELU = 0.7
 
@@ -44,9 +44,12 @@ def measure_model(name: str) -> Size:
 
 def model_identity(name: str) -> tuple[list[Path], str | None]:
     """A step's inputs and settings for a model: its files, or else its name and revision."""
-    path = Path(name)
-    if path.is_file():
-        return [path, *sorted(f for each in _VOCABULARIES for f in path.parent.glob(each))], None
+    members = [Path(member) for member in ensemble_members(name)]
+    if (path := members[0]).is_file():
+        return [
+            *members,
+            *sorted(f for each in VOCABULARY_FILES for f in path.parent.glob(each)),
+        ], None
     if path.exists():
         return [path], None
     from huggingface_hub import hf_hub_download

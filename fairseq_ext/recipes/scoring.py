@@ -10,17 +10,16 @@ import numpy as np
 from fairseq_ext.features import FEATURES
 from fairseq_ext.features.ranks import release_models
 from fairseq_ext.features.running import LoadedFeatures
-from fairseq_ext.features.spec import FeatureSpec
+from fairseq_ext.features.spec import FeatureSpec, models_of
 from fairseq_ext.files import atomic_output
 from fairseq_ext.nbest.formats.json_lines import to_json
 from fairseq_ext.nbest.reading import Shard
-from fairseq_ext.recipes.data import Split
+from fairseq_ext.recipes.data import SPLIT, Split
 from fairseq_ext.recipes.hardware import Hardware
 from fairseq_ext.recipes.pretrained import measure_model, model_identity
 from fairseq_ext.recipes.steps import Step, Workspace
 from fairseq_ext.rerank.scorer import Progress
 
-SPLIT = "{split}"
 _HYPOTHESES_A_SECOND, _LOADING_SECONDS = 10_000, 10
 
 
@@ -38,23 +37,32 @@ class Scorings:
     def feature(self, split: Split, spec: FeatureSpec, trained_from: str | None) -> Step:
         """`trained_from` is set for a model of this run: to its pretrained model, or to nothing."""
         spec, output = for_split(spec, split.name), self._columns(split, spec)
-        feature, value = FEATURES[spec.kind], Path(spec.value)
+        feature, value, models = FEATURES[spec.kind], Path(spec.value), models_of(spec)
         if trained_from is not None:
             files, identity = [value.parent if value.suffix == ".pt" else value], None
-        elif feature.is_model:
-            files, identity = model_identity(spec.value)
+        elif models:
+            files, identity = model_identity(":".join(models))
         else:
             files, identity = ([value], None) if feature.belongs_to_lists else ([], spec.value)
-        options = {name: None if name in spec.files else v for name, v in spec.options.items()}
-        precision = self.hardware.options.precision if feature.is_model else None
-        settings = [spec.kind, identity, options, precision, vars(split.files.options)]
+        options = {
+            name: None if name in [*spec.files, "model"] else v for name, v in spec.options.items()
+        }
+        precision = self.hardware.options.precision if models else None
+        settings = [
+            spec.kind,
+            "" if feature.is_model else feature.metric(spec.value),
+            identity,
+            options,
+            precision,
+            split.files.settings,
+        ]
         inputs = [*split.files.paths, *files, *map(Path, spec.files.values())]
 
         def seconds() -> float:
             reading, model = 1 + split.hypotheses / _HYPOTHESES_A_SECOND, trained_from
-            if not feature.is_model or model == "":
+            if not models or model == "":
                 return reading
-            size = measure_model(model or spec.value)
+            size = measure_model(model or models[0])
             tokens = split.source_tokens + split.hypothesis_tokens
             work = self.hardware.seconds(size.layers + size.head, tokens, learning=False)
             return reading + _LOADING_SECONDS + work
@@ -86,12 +94,12 @@ class Scorings:
         def make(unfinished: Path) -> None:
             rows = iter(np.hstack([np.zeros((split.hypotheses, 0)), *map(np.load, paths)]))
             with atomic_output(output) as file:
-                for nbest in split.files.lists:
+                for nbest in split.files.with_scores(split.files.lists):
                     for hypothesis in nbest.hypotheses:
                         hypothesis.features.update(zip(names, next(rows).tolist(), strict=True))
                     file.write(f"{to_json(nbest)}\n".encode())
 
-        settings = [names, vars(split.files.options)]
+        settings = [names, split.files.settings]
         return Step("", output, [*split.files.paths, *paths], settings, make)
 
     def _columns(self, split: Split, spec: FeatureSpec) -> Path:

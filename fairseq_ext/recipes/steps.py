@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from fairseq_ext import __version__
 from fairseq_ext.errors import InputError
-from fairseq_ext.files import atomic_output, content_hash, remove
+from fairseq_ext.files import atomic_output, content_hash, real_path, remove
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Workspace:
     def protect(self, inputs: Iterable[Path], steps: Sequence[Step]) -> None:
         """Refuse a plan that would replace one of the user's files."""
         for path in inputs:
-            if any(path.resolve().is_relative_to(step.output.resolve()) for step in steps):
+            if any(real_path(path).is_relative_to(real_path(step.output)) for step in steps):
                 remedy = "Copy it elsewhere, or give another OUT"
                 raise InputError("is an input, and would be overwritten", remedy, path=path)
 

@@ -8,11 +8,13 @@ from pathlib import Path
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.files import drafted
+from fairseq_ext.nbest.lists import with_filled_references
 from fairseq_ext.recipes import scratch_translator
 from fairseq_ext.recipes.data import Split
 from fairseq_ext.recipes.fairseq_train import run_fairseq_train
 from fairseq_ext.recipes.hardware import Hardware
 from fairseq_ext.recipes.steps import Step, Workspace
+from fairseq_ext.recipes.target import Target
 from fairseq_ext.rerank.scorer import Progress
 
 _KL = "--task nbest_reranking --criterion kl_divergence_reranking --target-dist-norm minmax"
@@ -32,15 +34,15 @@ class Trainings:
     valid: Split
     space: Workspace
     hardware: Hardware
-    metric: str
-    tokenize: str | None
+    target: Target
     seed: int
     progress: Progress
 
     def ngram(self) -> Trained:
-        metric = "bleu" if self.metric == "bleu+chrf" else self.metric  # Its labels are cheaper.
+        name = self.target.metric.name
+        metric = "bleu" if name == "bleu+chrf" else name  # Its labels are cheaper.
         flags = self.list_flags(metric) + _NGRAM.split() + ["--best-checkpoint-metric", metric]
-        flags += ["--maximize-best-checkpoint-metric"] * (metric != "ter")
+        flags += ["--maximize-best-checkpoint-metric"] * self.target.metric.higher_is_better
         output, updates = self.space.models / "ngram", 5 * math.ceil(self.train.lists / 64)
 
         def make(unfinished: Path) -> None:
@@ -48,7 +50,7 @@ class Trainings:
             saved = self.run(output, self.data, flags, hardware, updates, unfinished)
             export(saved / "checkpoint_best.pt", output)
 
-        inputs = self.train.files.paths + self.valid.files.paths
+        inputs = self.train.files.paths + self.valid.files.paths + self.target.files
         seconds = START_SECONDS + self.train.hypotheses / LABELS_A_SECOND
         step = Step("Train the n-gram reranker", output, inputs, flags, make, lambda: seconds)
         return [step], FeatureSpec("reranker", str(output), name="ngram")
@@ -70,7 +72,9 @@ class Trainings:
         def make(unfinished: Path) -> None:
             pairs = {
                 split.name: [
-                    (n.source or "", n.references[0]) for n in split.files.lists if n.references
+                    (n.source or "", n.references[0])
+                    for n in map(with_filled_references, split.files.lists)
+                    if n and n.references
                 ]
                 for split in (self.train, self.valid)
             }
@@ -116,7 +120,11 @@ class Trainings:
 
     def list_flags(self, metric: str) -> list[str]:
         flags = [*_KL.split(), "--target-metric", metric, "--seed", str(self.seed)]
-        given = {"metric_tokenize": self.tokenize, **vars(self.valid.files.options)}
+        given = {
+            "metric_tokenize": self.target.tokenize,
+            "metric_model": self.target.spec.partition("=")[2],
+            **vars(self.valid.files.options),
+        }
         for name, value in given.items():
             if value:
                 flags.append(f"--{name}".replace("_", "-") + f"={value}" * (value is not True))

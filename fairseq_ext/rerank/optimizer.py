@@ -4,76 +4,60 @@ A softmax over each list turns the weighted sums into probabilities, and the met
 the expected statistics. Unlike the metric of the single best picks, that is smooth. A penalty on
 the weights keeps the softmax soft, and columns that carry no evidence are left out beforehand,
 because any optimiser would give noise some weight.
+
+One wild value would hide a column's evidence and dwarf its scale. So all of that is done with
+outliers pulled in, and only the last steps see them as they are, as reranking will.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from fairseq_ext.rerank.columns import weighted_sums
 from fairseq_ext.rerank.metrics.base import Metric
+from fairseq_ext.rerank.tuning_set import TuningSet
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 # Both were chosen on held-out training lists of Multi30k and WMT news.
 _PENALTY = 1e-3
 _STANDARD_ERRORS = 2.0
 _RESAMPLES = 32
+_SMALLEST = 1e-300
+_FARTHEST = 1e6  # In spreads. A softmax cannot tell more.
 _MAX_STEPS = 60
 _LEAST_SLOPE, _LEAST_RELATIVE_GAIN = 1e-4, 1e-5
 
 
-@dataclass
-class TuningSet:
-    """All hypotheses end to end. No list is empty."""
-
-    values: np.ndarray  # [hypotheses, columns]
-    statistics: np.ndarray  # [hypotheses, metric.width]
-    sizes: np.ndarray  # [lists]
-
-    @cached_property
-    def starts(self) -> np.ndarray:
-        return self.sizes.cumsum() - self.sizes
-
-    def select(self, lists: np.ndarray) -> "TuningSet":
-        """The lists where a mask is true."""
-        rows = lists.repeat(self.sizes)
-        return TuningSet(self.values[rows], self.statistics[rows], self.sizes[lists])
-
-    def best_rows(self, scores: np.ndarray) -> np.ndarray:
-        """The row of each list's highest score, the earlier on a tie."""
-        best = np.flatnonzero(scores == self.per_list(np.maximum, scores))
-        return best[np.searchsorted(best, self.starts)]
-
-    def picks(self, weights: np.ndarray) -> np.ndarray:
-        return self.best_rows(weighted_sums(self.values, weights))
-
-    def per_list(self, reduction: np.ufunc, rows: np.ndarray) -> np.ndarray:
-        """Reduce over each list, and give the result to each of its rows."""
-        return reduction.reduceat(rows, self.starts).repeat(self.sizes, axis=0)
-
-    def centred(self, rows: np.ndarray) -> np.ndarray:
-        """Only differences within a list matter. Those of a constant come out as exactly 0."""
-        rows = rows - rows[self.starts].repeat(self.sizes, axis=0)
-        return rows - (self.per_list(np.add, rows).T / self.sizes.repeat(self.sizes)).T
-
-
 class Optimizer:
-    """Column 0 is the decoder's. If `length_column` is given, its weight is not free: it holds
-    the total length of the picks at the decoder's."""
+    """Column 0 is the baseline's. If `length_column` is given, its weight is not free: it holds
+    the total length of the picks at the baseline's. `penalties` get no negative weight."""
+
+    standard_errors = _STANDARD_ERRORS
 
     def __init__(
-        self, data: TuningSet, metric: Metric, *, seed: int = 1, length_column: int | None = None
+        self,
+        data: TuningSet,
+        metric: Metric,
+        *,
+        seed: int = 1,
+        length_column: int | None = None,
+        penalties: np.ndarray | None = None,
     ) -> None:
         self._data, self._metric, self._length_column = data, metric, length_column
-        centred = data.centred(data.values)
+        self._penalties = np.zeros(data.values.shape[1], bool) if penalties is None else penalties
+        tamed = data.without_outliers()
+        centred = data.centred(tamed)
         differences = data.centred(metric.sentence_scores(data.statistics))
         # In these units no choice depends on the scale of a feature or of the metric.
-        self._spread = np.sqrt((centred**2).mean(0))
+        largest = np.abs(centred).max(0).clip(min=_SMALLEST)  # Or the squares could overflow.
+        self._spread = largest * np.sqrt(((centred / largest) ** 2).mean(0)) * (largest > _SMALLEST)
         self._scale = np.divide(1, self._spread, where=self._spread > 0, out=0 * self._spread)
         self._unit = metric.sign * (float(differences.std()) or 1.0)
-        self._values = np.ascontiguousarray((centred * self._scale).T)
+        self._tamed = self._values = np.ascontiguousarray((centred * self._scale).T)
+        if tamed is not data.values:
+            with np.errstate(over="ignore"):
+                excess = ((data.values - tamed) * self._scale).clip(-_FARTHEST, _FARTHEST)
+            self._values = np.ascontiguousarray(self._tamed + excess.T)
         self._statistics = np.ascontiguousarray(data.statistics.T)
         self._variations = _variations(data, seed)
 
@@ -81,34 +65,57 @@ class Optimizer:
         """Which columns predict what a hypothesis does to the corpus score, beyond chance.
 
         The least significant column of a linear regression is dropped until the rest pass.
-        Errors are summed by list, because the hypotheses of one list are not independent.
         """
-        sizes = self._data.sizes
-        gains = self._expected_score(np.zeros(sizes.sum()))[1] * sizes.repeat(sizes)
-        gains /= gains.std() or 1.0
-        used = self._spread > 0
+        used = self._candidates()
         while (used & ~always).any():
-            values = self._values[used]
-            inverse = np.linalg.pinv(values @ values.T, rcond=1e-10, hermitian=True)
-            slopes = inverse @ (values @ gains)
-            errors = np.add.reduceat(values * (gains - slopes @ values), self._data.starts, 1)
-            deviations = np.linalg.norm(inverse @ errors, axis=1)
-            evidence = np.where(always[used], np.inf, np.abs(slopes) / (deviations + 1e-9))
-            if evidence.min() >= _STANDARD_ERRORS:
+            slopes, deviations = self._regression(used)
+            evidence = np.where(self._penalties[used], slopes, np.abs(slopes))
+            evidence = np.where(
+                always[used], np.inf, evidence / (np.linalg.norm(deviations, axis=1) + 1e-9)
+            )
+            if evidence.min() >= self.standard_errors:
                 break
             used[np.flatnonzero(used)[evidence.argmin()]] = False
         return used
 
+    def _candidates(self) -> np.ndarray:
+        return self._spread > 0
+
+    @cached_property
+    def _gains(self) -> np.ndarray:
+        """What each hypothesis would do to the corpus score, in standard deviations."""
+        sizes = self._data.sizes
+        gains = self._expected_score(np.zeros(sizes.sum()))[1] * sizes.repeat(sizes)
+        return gains / (gains.std() or 1.0)
+
+    def _regression(self, used: np.ndarray, ridge: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """The slopes, and [columns, documents] of how far each document has moved them by chance.
+
+        The hypotheses of one list are not independent, and neither are the lists of one document.
+        """
+        values, gains, data = self._tamed[used], self._gains, self._data
+        products = values @ values.T + ridge * np.eye(len(values))
+        inverse = np.linalg.pinv(products, rcond=1e-10, hermitian=True)
+        slopes = inverse @ (values @ gains)
+        errors = np.add.reduceat(values * (gains - slopes @ values), data.starts, 1)
+        return slopes, inverse @ np.array([np.bincount(data.units, row) for row in errors])
+
     def fit(self, used: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
         """Weights for the columns where `used` is true, and 0 for the rest."""
-        values = self._values[used]
 
-        def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        def objective(values: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
             score, slopes = self._expected_score(weights @ values)
             return score - _PENALTY * weights @ weights / 2, values @ slopes - _PENALTY * weights
 
         weights = np.zeros(len(used)) if start is None else start * self._spread * used
-        weights[used] = _maximise(objective, weights[used])
+        for values in [self._tamed] + [self._values] * (self._values is not self._tamed):
+            weights[used] = _maximise(
+                partial(objective, values[used]), weights[used], self._penalties[used]
+            )
+        return self._finished(weights, used)
+
+    def _finished(self, weights: np.ndarray, used: np.ndarray) -> np.ndarray:
+        """From the units in here to those of the columns."""
         if self._length_column is not None and used[self._length_column]:
             weights[self._length_column] = self._neutral_length_weight(weights, self._length_column)
         return weights * self._scale
@@ -157,7 +164,7 @@ def _variations(data: TuningSet, seed: int) -> np.ndarray:
     return shares @ means / means.mean(0)
 
 
-def _maximise(objective: Objective, start: np.ndarray) -> np.ndarray:
+def _maximise(objective: Objective, start: np.ndarray, not_negative: np.ndarray) -> np.ndarray:
     from scipy.optimize import minimize  # Only tuning has to wait for this import.
 
     def negated(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -167,4 +174,5 @@ def _maximise(objective: Objective, start: np.ndarray) -> np.ndarray:
     if not len(start):
         return start
     options = {"maxiter": _MAX_STEPS, "gtol": _LEAST_SLOPE, "ftol": _LEAST_RELATIVE_GAIN}
-    return minimize(negated, start, jac=True, method="L-BFGS-B", options=options).x
+    bounds = [(0 if is_bound else None, None) for is_bound in not_negative]
+    return minimize(negated, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x

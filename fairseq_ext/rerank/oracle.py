@@ -2,15 +2,10 @@
 
 import numpy as np
 
-from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nbest.lists import NBestList, decoder_order
 from fairseq_ext.rerank.metrics.base import Metric
 
 _SIZES = 2 ** np.arange(20)
-
-
-def decoder_order(nbest: NBestList) -> np.ndarray:
-    """Indices from the decoder's best to its worst. An empty list has its empty translation."""
-    return np.argsort([-(h.score or 0.0) for h in nbest.hypotheses] or [0], kind="stable")
 
 
 class OracleCurve:
@@ -21,7 +16,7 @@ class OracleCurve:
 
     def add(self, nbest: NBestList, statistics: np.ndarray) -> int:
         """Count one list, and return the oracle's pick from all of it."""
-        order = decoder_order(nbest)
+        order = np.array(decoder_order(nbest) or [0])  # An empty list has its empty translation.
         scores = self._metric.sign * self._metric.sentence_scores(statistics)[order]
         best_so_far = np.maximum.accumulate(scores)
         reached = best_so_far[np.minimum(_SIZES, len(order)) - 1]

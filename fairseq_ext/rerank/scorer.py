@@ -41,6 +41,10 @@ class Scorer(ABC):
         """`score` for each chunk in turn. It may read ahead, to keep a device busy."""
         return map(self.score, chunks)
 
+    def faults(self, sample: Sequence[NBestList]) -> list[str]:
+        """Why its scores for lists like these would mislead. Each ends a warning."""
+        return []
+
     def begin(self, lists: Lists) -> "Scorer":
         """The scorer for one pass over these lists, which it gets in order, a few at a time."""
         return self

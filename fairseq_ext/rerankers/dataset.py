@@ -13,6 +13,7 @@ import torch
 
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.parallel import parallel_map, usable_cores
+from fairseq_ext.rerank.checks import find_faults
 from fairseq_ext.rerank.metrics.base import Metric
 from fairseq_ext.rerankers.network import ListLayout, TokenizedList
 from fairseq_ext.rerankers.split import NBestSplit
@@ -84,16 +85,14 @@ class NBestDataset(ListDataset):
         return batch and batch | {"sizes": [size - self.adds_reference for size in batch["sizes"]]}
 
     def __getitem__(self, index: int) -> UnlabelledList:
-        first, last = self.tokens["list_offsets"][index : index + 2]
-        bounds = self.tokens["text_offsets"][first : last + 1].tolist()
-        source, *hypotheses = (self.tokens["ids"][a:b].tolist() for a, b in pairwise(bounds))
+        tokens = _tokenized_list(self.tokens, index)
         if self.labels is None:
-            return UnlabelledList(index, TokenizedList(source, hypotheses))
+            return UnlabelledList(index, tokens)
         start, end = self.labels["list_offsets"][index : index + 2]
         statistics = self.labels["statistics"][start:end].astype(float)
         return LabelledList(
             index,
-            TokenizedList(source, hypotheses),
+            tokens,
             statistics,
             self.metric.sentence_scores(statistics),
             int(self.labels["decoder_picks"][index]),
@@ -109,10 +108,23 @@ def label_split(split: NBestSplit, metric: Metric, cache_dir: str | None) -> Col
     """Metric statistics, which every model trained on these files shares."""
     key = ("labels", *split.key, metric.name, metric.signature(), sacrebleu.__version__)
 
-    def build() -> Iterator[Chunk]:
-        return parallel_map(partial(_label, metric), split.chunks("labelling"), usable_cores())
+    workers = 1 if metric.is_learned else usable_cores()  # A model uses the cores itself.
 
-    return cached_columns(cache_dir, key, build)
+    def build() -> Iterator[Chunk]:
+        faults = (
+            find_faults(split.lists, [metric.name], metric.tokenize)
+            if metric.needs_references
+            else []
+        )
+        yield {"faults": np.frombuffer("\n".join(faults).encode(), dtype=np.uint8)}
+        yield from parallel_map(partial(_label, metric), split.chunks("labelling"), workers)
+
+    columns = cached_columns(cache_dir, key, build)
+    for fault in (
+        columns["faults"].tobytes().decode().splitlines()
+    ):  # Stored, to be said every time.
+        logger.warning("%s: %s", split.nbest, fault)
+    return columns
 
 
 def tokenize_split(split: NBestSplit, layout: ListLayout, cache_dir: str | None) -> Columns:
@@ -132,7 +144,18 @@ def tokenize_split(split: NBestSplit, layout: ListLayout, cache_dir: str | None)
     columns = cached_columns(cache_dir, ("tokens", *split.key, layout.fingerprint, *texts), build)
     if truncated := columns["truncated"].sum():
         logger.warning("%s: %d texts are too long and were truncated", split.nbest, truncated)
+    count = len(columns["counts"])
+    sample = [_tokenized_list(columns, index) for index in range(0, count, count // 200 + 1)]
+    for fault in layout.faults(sample):
+        logger.warning("%s: %s", split.nbest, fault)
     return columns
+
+
+def _tokenized_list(tokens: Columns, index: int) -> TokenizedList:
+    first, last = tokens["list_offsets"][index : index + 2]
+    bounds = tokens["text_offsets"][first : last + 1].tolist()
+    source, *hypotheses = (tokens["ids"][a:b].tolist() for a, b in pairwise(bounds))
+    return TokenizedList(source, hypotheses)
 
 
 def target_ids(tokens: Columns) -> torch.Tensor:
@@ -144,6 +167,7 @@ def target_ids(tokens: Columns) -> torch.Tensor:
 
 
 def _label(metric: Metric, lists: list[NBestList]) -> Chunk:
+    metric.prepare(lists)
     return {
         "statistics": np.concatenate([metric.statistics(n) for n in lists], dtype=np.float32),
         "list_sizes": np.array([len(nbest.hypotheses) for nbest in lists]),

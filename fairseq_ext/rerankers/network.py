@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.nn.unknown_tokens import unknown_token_faults
 from fairseq_ext.storage.checkpoint import Description
 
 
@@ -32,6 +33,16 @@ class ListLayout(ABC):
 
     @abstractmethod
     def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]: ...
+
+    @property
+    def unknown_id(self) -> int | None:
+        """The token for what the vocabulary lacks, if there is one."""
+        return None
+
+    def faults(self, items: Sequence[TokenizedList]) -> list[str]:
+        """As `Scorer.faults`, for lists that have been tokenized."""
+        hypotheses = (ids for item in items for ids in item.hypotheses)
+        return unknown_token_faults((item.source for item in items), hypotheses, self.unknown_id)
 
     @abstractmethod
     def count_tokens(self, item: TokenizedList) -> int:

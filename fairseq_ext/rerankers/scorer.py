@@ -29,6 +29,9 @@ class RerankerScorer(DeviceScorer):
         self.network = network.eval()
         self.needs_source = network.layout.needs_source
 
+    def faults(self, sample: Sequence[NBestList]) -> list[str]:
+        return self.network.layout.faults(self.network.layout.tokenize(sample))
+
     def prepare(self, lists: Sequence[NBestList], batch_tokens: int) -> Work:
         layout = self.network.layout
         for nbest in lists:

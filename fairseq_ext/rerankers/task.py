@@ -15,6 +15,7 @@ from omegaconf import DictConfig
 from torch import Tensor
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.learned_metrics import load_metric
 from fairseq_ext.nbest import FORMATS
 from fairseq_ext.rerank.metrics import METRICS, get_metric
 from fairseq_ext.rerank.metrics.base import Metric
@@ -93,6 +94,7 @@ class NBestRerankingConfig(SelfContainedTaskConfig):
     target_metric: MetricChoice = flag(
         "bleu", "what makes a hypothesis good; `file` reads SPLIT.scores"
     )
+    metric_model: Optional[str] = flag(None, "for comet or metricx: a hub name or a folder")
     metric_tokenize: Optional[str] = flag(
         None, "a sacrebleu tokenizer, such as zh, ja-mecab or char"
     )
@@ -106,6 +108,7 @@ class NBestRerankingConfig(SelfContainedTaskConfig):
         metadata={"help": "join the subwords of hypotheses", "argparse_const": "subword_nmt"},
     )
     unescape: bool = flag(False, "undo Moses escapes in hypotheses")
+    text_key: Optional[str] = flag(None, "where a pool's JSON lines have their text")
     shortlist: bool = flag(
         False, "train a translation model's softmax over only the tokens of the training targets"
     )
@@ -131,11 +134,17 @@ class NBestRerankingTask(RerankingTask):
 
     def load_dataset(self, split: str, combine: bool = False, epoch: int = 1, **_: object) -> None:
         cfg, is_training = self.cfg, split == self.cfg.train_subset
+        # A learned metric's model is let go once the labels are made.
+        model = f"={cfg.metric_model}" if cfg.metric_model else ""
+        judge = load_metric(self.metric.name + model, cfg.metric_tokenize)
         files = NBestSplit(
             self.data_folder(split, epoch),
             split,
-            ReadingOptions(cfg.format, cfg.beam or None, cfg.remove_bpe, cfg.unescape),
-            needs_references=self.metric.needs_references,
+            ReadingOptions(
+                cfg.format, cfg.beam or None, cfg.remove_bpe, cfg.unescape, cfg.text_key
+            ),
+            needs_references=judge.needs_references,
+            uses_scores=self.metric.is_given,
             # A student learns from its teacher, and needs labels only to be chosen by the metric.
             needs_labels=not self.has_teacher
             or (not is_training and cfg.best_checkpoint_metric == self.metric.name),
@@ -144,7 +153,7 @@ class NBestRerankingTask(RerankingTask):
         )
         is_labelled = not self.has_teacher or (not is_training and files.has_labels)
         labels = (
-            label_split(files, self.metric, cfg.cache_dir)
+            label_split(files, judge, cfg.cache_dir)
             if is_labelled and self.reads_hypotheses
             else None
         )

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from omegaconf import DictConfig, ListConfig, base, nodes
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, check_version
 from fairseq_ext.files import StrPath
 
 # The key in a checkpoint's task state under which a model describes itself.
@@ -72,12 +72,20 @@ SAFE_GLOBALS: list[Any] = [
 def read_checkpoint(path: StrPath) -> Checkpoint:
     """Any fairseq checkpoint. Its tensors are read from the disk only when they are used."""
     remedy = "Give a checkpoint that fairseq-train wrote"
+    state = load_safely(path, remedy, _OLD_METERS)
+    if not isinstance(state, dict) or not isinstance(state.get("model"), dict):
+        raise InputError("this is not a fairseq checkpoint", remedy, path=path)
+    return state
+
+
+def load_safely(path: StrPath, remedy: str, stand_ins: list[Any]) -> Any:
+    """`stand_ins` has pairs of a harmless class and the name in the file that it stands for."""
     if not Path(path).is_file():
         raise InputError("no such file", remedy, path=path)
     torch.serialization.add_safe_globals(SAFE_GLOBALS)
     try:
-        with torch.serialization.safe_globals(_OLD_METERS):
-            state = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        with torch.serialization.safe_globals(stand_ins):
+            return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except PermissionError as error:
         raise InputError(f"cannot be read: {error.strerror}", path=path) from None
     except Exception as error:  # A damaged pickle can raise anything.
@@ -87,9 +95,6 @@ def read_checkpoint(path: StrPath) -> Checkpoint:
         else:
             cause = "this is not a checkpoint, or it is cut off"
         raise InputError(cause, remedy, path=path) from error
-    if not isinstance(state, dict) or not isinstance(state.get("model"), dict):
-        raise InputError("this is not a fairseq checkpoint", remedy, path=path)
-    return state
 
 
 def describe(kind: str, description: Description) -> Description:
@@ -109,12 +114,7 @@ def checkpoint_description(state: Checkpoint, path: StrPath, *kinds: str) -> Des
 
 def check_description(description: Description, path: StrPath, *kinds: str) -> Description:
     version = description.get("format_version") if isinstance(description, dict) else None
-    if version not in (FORMAT_VERSION, ADAPTERS_ONLY_VERSION):
-        raise InputError(
-            f"has format version {version!r}, and this release reads up to {ADAPTERS_ONLY_VERSION}",
-            "Upgrade fairseq_ext",
-            path=path,
-        )
+    check_version(version, ADAPTERS_ONLY_VERSION, path)
     if kinds and description.get("kind") not in kinds:
         raise InputError(
             f"holds a model of the kind {description.get('kind')}",

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.files import StrPath, drafted
+from fairseq_ext.files import StrPath, drafted, real_path
 from fairseq_ext.storage.checkpoint import Description, NamedTensors, check_description
 
 DESCRIPTION_FILE = "fairseq_ext.json"
@@ -52,7 +52,7 @@ def reading_export(folder: StrPath) -> Iterator[None]:
 @contextmanager
 def writing_export(folder: StrPath, description: Description) -> Iterator[Path]:
     """A draft of the folder, for the weights. The description and its files are added to it."""
-    target = Path(folder).resolve()
+    target = real_path(folder)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError("exists already", "Give a new or empty folder", path=folder)
     summary = json.dumps({**description, "files": sorted(description["files"])}, indent=2)

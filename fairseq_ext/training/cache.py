@@ -3,21 +3,21 @@
 import hashlib
 import json
 import logging
-import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock, Timeout
+from tqdm import tqdm
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.files import drafted, remove
+from fairseq_ext.files import cache_folder, drafted, remove
 
 logger = logging.getLogger(__name__)
 
 # Part of every key. Raise it when the same input must give other arrays.
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 _INDEX = "columns.json"
 
 Chunk = dict[str, np.ndarray]
@@ -50,8 +50,7 @@ def cached_columns(
     `build` yields them a chunk of rows at a time. A column NAME_sizes is stored as NAME_offsets,
     its running total from 0, so that row i of a ragged column is offsets[i]:offsets[i + 1].
     """
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-    root = Path(cache_dir or caches / "fairseq_ext")
+    root = Path(cache_dir or cache_folder())
     folder = root / hashlib.sha256(repr((CACHE_VERSION, *key)).encode()).hexdigest()[:32]
     try:
         if columns := _open(folder):
@@ -65,6 +64,10 @@ def cached_columns(
             "Give a --cache-dir that is writable and has room",
             path=root,
         ) from error
+    except BaseException:
+        for bar in list(vars(tqdm)["_instances"]):  # Or the message would be glued to its line.
+            bar.close()
+        raise
 
 
 def _acquire(lock: FileLock) -> AbstractContextManager[object]:

@@ -5,17 +5,22 @@ import json
 import logging
 import math
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.files import StrPath, content_hash
-from fairseq_ext.nbest.formats.json_lines import to_json
-from fairseq_ext.nbest.lists import Hypothesis, NBestList
+from fairseq_ext.nbest.formats.json_lines import from_record, to_json
+from fairseq_ext.nbest.lists import SAMPLED, Hypothesis, NBestList
 from fairseq_ext.rerank.scorer import Progress, ScoringOptions, no_progress
+
+if TYPE_CHECKING:
+    import torch
+
+    from fairseq_ext.translation.search import Search
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +32,7 @@ def generate_lists(
     sources: Sequence[str],
     *,
     prompt: str | None = None,
+    chat_template: bool = False,
     source_lang: str | None = None,
     target_lang: str | None = None,
     beam: int = 16,
@@ -41,14 +47,13 @@ def generate_lists(
     options: ScoringOptions | None = None,
     progress: Progress = no_progress,
 ) -> Iterator[NBestList]:
-    """A list for each source from a Hugging Face translation model, in the sources' order.
+    """A list for each source from a translation model or a causal LM, in the sources' order.
 
     The file `journal` keeps finished lists, so that the same call goes on where it stopped.
     """
     from fairseq_ext.nn.memory import BatchLimit, size_for  # `generate --help` needs no torch.
     from fairseq_ext.nn.precision import float_device_and_dtype
-    from fairseq_ext.translation.huggingface import HfTranslationModel
-    from fairseq_ext.translation.search import Search, generate
+    from fairseq_ext.translation.search import Search
 
     check_range("--beam", beam, 1)
     search = Search(beam, sampling, *_sampling(sampling, temperature, top_p, epsilon), max_length)
@@ -59,15 +64,14 @@ def generate_lists(
         **{"prompt": prompt, "source_lang": source_lang, "target_lang": target_lang, "seed": seed},
         **{"beam" if name == "size" else name: value for name, value in vars(search).items()},
     }
+    settings |= {"chat_template": True} if chat_template else {}
     with _open_journal(journal, settings) as done:
         if len(done):
             logger.info(f"Resuming: {len(done):,} of {len(sources):,} lists are done.")
-        hardware = float_device_and_dtype(options or ScoringOptions())
+        device, dtype = float_device_and_dtype(options or ScoringOptions())
         languages = (source_lang, target_lang)
-        translator = HfTranslationModel(str(model), *hardware, prompt=prompt, languages=languages)
-        at_once = size_for(
-            translator.device, on_cpu=HYPOTHESES_ON_A_CPU, for_each_gib=HYPOTHESES_FOR_EACH_GIB
-        )
+        generate = _load(str(model), device, dtype, prompt, chat_template, languages, sources)
+        at_once = size_for(device, on_cpu=HYPOTHESES_ON_A_CPU, for_each_gib=HYPOTHESES_FOR_EACH_GIB)
         size = batch_size or max(1, at_once // beam)
         limit = BatchLimit(size, "sources", smallest=1)
         # The longest come first, so that a lack of memory shows at once.
@@ -78,9 +82,9 @@ def generate_lists(
         cut_off = 0
 
         def search_from(waiting: list[int], count: int) -> tuple[list[list[Hypothesis]], int]:
-            ids = translator.encode([sources[index] for index in waiting[:count]], as_target=False)
+            texts = [sources[index] for index in waiting[:count]]
             # A seed for each batch makes a resumed run draw what an unbroken one would.
-            return generate(translator, ids, search, hash((seed, waiting[0])))
+            return generate(texts, search, hash((seed, waiting[0])))
 
         def translate() -> Iterator[NBestList]:
             nonlocal cut_off
@@ -89,7 +93,9 @@ def generate_lists(
                     lists, count = limit.attempt(partial(search_from, waiting))
                     cut_off += count
                     for index, hypotheses in zip(waiting, lists, strict=False):
-                        yield NBestList(index, hypotheses, sources[index])
+                        yield NBestList(
+                            index, hypotheses, sources[index], extra=SAMPLED if sampling else {}
+                        )
                     waiting = waiting[len(lists) :]
 
         for nbest in progress(translate(), "generate", sum(map(len, to_do))):
@@ -99,6 +105,39 @@ def generate_lists(
         if cut_off:
             logger.warning(f"{cut_off:,} hypotheses ran into the length limit. See --max-length.")
         yield from map(done.read, range(len(sources)))
+
+
+def _load(
+    name: str,
+    device: "torch.device",
+    dtype: "torch.dtype",
+    prompt: str | None,
+    is_chat: bool,
+    languages: tuple[str | None, str | None],
+    sources: Sequence[str],
+) -> Callable[[list[str], "Search", int], tuple[list[list[Hypothesis]], int]]:
+    from fairseq_ext.lm.stored import is_causal
+    from fairseq_ext.translation.huggingface import HfTranslationModel
+    from fairseq_ext.translation.prompted import PromptedLm
+    from fairseq_ext.translation.search import generate
+
+    if is_causal(name):
+        if any(languages):
+            raise InputError(
+                "a causal LM takes no language codes", "Name them in --prompt", path=name
+            )
+        breaks = any("\n" in source for source in sources)
+        return PromptedLm(
+            name, device, dtype, prompt=prompt, is_chat=is_chat, has_line_breaks=breaks
+        ).generate
+    if is_chat:
+        raise InputError("an encoder-decoder has no chat template", "Leave it out", path=name)
+    model = HfTranslationModel(name, device, dtype, prompt=prompt, languages=languages)
+    for fault in model.faults([s for s in sources[:200] if s.strip()] or [""], [""], reverse=False):
+        logger.warning(f"{name}: {fault}")
+    return lambda texts, search, seed: generate(
+        model, model.encode(texts, as_target=False), search, seed
+    )
 
 
 def _sampling(is_on: bool, *given: float | None) -> tuple[float, float, float]:
@@ -158,8 +197,7 @@ class Journal:
 
     def read(self, list_id: int) -> NBestList:
         self._file.seek(self._offsets[list_id])
-        record = json.loads(self._file.readline())
-        return NBestList(list_id, [Hypothesis(**h) for h in record["hypotheses"]], record["source"])
+        return from_record(json.loads(self._file.readline()), 0)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from fairseq_ext.lm.tokenizer import LmTokenizer
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nn.transfer import TensorBatch
 from fairseq_ext.nn.trees.log_probabilities import TREE_NODES, Text, TextTree, text_trees
+from fairseq_ext.nn.unknown_tokens import unknown_token_faults
 from fairseq_ext.rerankers.network import ListLayout, TokenizedList
 from fairseq_ext.translation.packed_trees import PackedTrees
 from fairseq_ext.translation.tokenizer import TranslationTokenizer
@@ -41,6 +42,11 @@ class TreeLayout(ListLayout):
 
     def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:
         raise NotImplementedError
+
+    def faults(self, items: Sequence[TokenizedList]) -> list[str]:
+        texts = [text for item in items for text in _texts(item)]
+        sources = chain((item.source for item in items), (ids[1:given] for ids, given in texts))
+        return unknown_token_faults(sources, (ids[given:] for ids, given in texts), self.unknown_id)
 
     def count_tokens(self, item: TokenizedList) -> int:
         return sum(tree.size for tree in self._trees(item, None))
@@ -78,6 +84,13 @@ class EncoderDecoderLayout(TreeLayout):
         super().__init__(fingerprint, packs)
         self.tokenizer = tokenizer
 
+    @property
+    def unknown_id(self) -> int | None:
+        return self.tokenizer.tokenizer.unk_token_id
+
+    def faults(self, items: Sequence[TokenizedList]) -> list[str]:
+        return super().faults(items) + self.tokenizer.language_faults([i.source for i in items])
+
     def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:
         tokenizer, items = self.tokenizer, []
         opening = (1 + (tokenizer.forced_id is not None), tokenizer.start_id)
@@ -97,6 +110,10 @@ class PromptLayout(TreeLayout):
     def __init__(self, fingerprint: str, tokenizer: LmTokenizer, prompt: str, limit: int) -> None:
         super().__init__(fingerprint)
         self.tokenizer, self.prompt, self.limit = tokenizer, prompt, limit
+
+    @property
+    def unknown_id(self) -> int | None:
+        return self.tokenizer.unknown_id
 
     def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:
         items = []

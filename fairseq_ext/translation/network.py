@@ -18,6 +18,7 @@ from transformers import (
 )
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.lm.chat import as_chat
 from fairseq_ext.lm.lora import Adaptable, LoraSettings
 from fairseq_ext.lm.network import CausalLM
 from fairseq_ext.lm.stored import load_stock_lm
@@ -63,8 +64,9 @@ class TranslationReranker(Adaptable, RerankerNetwork):
         head, embeddings = model.get_output_embeddings(), model.get_input_embeddings()
         self.has_own_head = head is not None and head.weight is not embeddings.weight
         self.translator: EncoderDecoder | CausalLM
-        if settings.chat_template:
-            settings = _as_chat(name, tokenizer, settings)
+        if settings.chat_template:  # Filled in once, or today's date in it could change the scores.
+            chat = as_chat(name, tokenizer, settings.prompt or "")
+            settings = replace(settings, prompt=chat, chat_template=False)
         self.settings = settings
         identity = json.dumps([asdict(settings), raw_files], sort_keys=True)
         fingerprint = hashlib.sha256(identity.encode()).hexdigest()
@@ -84,11 +86,10 @@ class TranslationReranker(Adaptable, RerankerNetwork):
                 path=name,
             )
         start, end = LmTokenizer.start_and_end(tokenizer)
-        start, prompt = _split_start(tokenizer, start, prompt or "")
         files = {"tokenizer.json": tokenizer.backend_tokenizer.to_str()}
         self.translator = CausalLM(model, files, start, end, None)
         limit = min(settings.max_positions, self.translator.max_positions or settings.max_positions)
-        self.layout = PromptLayout(fingerprint, self.translator.tokenizer, prompt, limit)
+        self.layout = PromptLayout(fingerprint, self.translator.tokenizer, prompt or "", limit)
 
     @classmethod
     def from_pretrained(
@@ -172,26 +173,3 @@ class TranslationReranker(Adaptable, RerankerNetwork):
 def write_raw_files(raw_files: dict[str, str], folder: Path) -> None:
     for name, content in raw_files.items():
         (folder / Path(name).name).write_bytes(content.encode("latin-1"))
-
-
-def _as_chat(
-    name: str, tokenizer: PreTrainedTokenizerBase, settings: TranslatorSettings
-) -> TranslatorSettings:
-    """The template is filled in once, so that one that holds today's date cannot change scores."""
-    if not tokenizer.chat_template:
-        raise InputError("has no chat template", "Give a prompt alone", path=name)
-    message = settings.prompt or ""
-    if "{source}" not in message and "{text}" not in message:
-        message += "{source}"
-    messages = [{"role": "user", "content": message}]
-    prompt = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
-    return replace(settings, prompt=prompt, chat_template=False)
-
-
-def _split_start(tokenizer: PreTrainedTokenizerBase, start: int, prompt: str) -> tuple[int, str]:
-    """A prompt that opens with a special token, as a chat template does, gets no second one."""
-    for first in tokenizer(prompt, add_special_tokens=False)["input_ids"][:1]:
-        token = tokenizer.added_tokens_decoder.get(first)
-        if token is not None and token.special and prompt.startswith(token.content):
-            return first, prompt.removeprefix(token.content)
-    return start, prompt

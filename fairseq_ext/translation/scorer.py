@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
-import torch
 
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nn.batching import Ids
-from fairseq_ext.nn.trees.log_probabilities import Text, TreeModel, TreeScorer, tree_work
+from fairseq_ext.nn.trees.log_probabilities import (
+    Text,
+    TreeModel,
+    TreeScorer,
+    sum_log_probabilities,
+)
 
 
 class TranslationModel(Protocol):
@@ -21,6 +25,9 @@ class TranslationModel(Protocol):
     def encode(self, texts: list[str], *, as_target: bool) -> list[Ids]:
         """Token ids, with the end of the sentence."""
 
+    def faults(self, inputs: list[str], outputs: list[str], *, reverse: bool) -> list[str]:
+        """As `Scorer.faults`. With `reverse`, the inputs are hypotheses."""
+
 
 class TranslationScorer(TreeScorer):
     """log P(hypothesis | source), or with `reverse` log P(source | hypothesis), in nats."""
@@ -30,6 +37,11 @@ class TranslationScorer(TreeScorer):
     def __init__(self, model: TranslationModel, *, reverse: bool = False) -> None:
         super().__init__(model.network)
         self.model, self.reverse = model, reverse
+
+    def faults(self, sample: Sequence[NBestList]) -> list[str]:
+        sides = [n.source or "" for n in sample], [text for n in sample for text in n.texts]
+        inputs, outputs = sides[::-1] if self.reverse else sides
+        return self.model.faults(inputs, outputs, reverse=self.reverse)
 
     def texts(self, lists: Sequence[NBestList]) -> list[tuple[Ids, Text]]:
         step = -1 if self.reverse else 1
@@ -45,10 +57,7 @@ class TranslationScorer(TreeScorer):
 
 
 def score_pairs(model: TranslationModel, sources: list[Ids], targets: list[Ids]) -> np.ndarray:
-    network = model.network
-    work = tree_work(network, _as_texts(model, sources, targets), network.batch_tokens)
-    sums = torch.cat([network.log_probabilities(batch) for batch in work.batches])
-    return sums.cpu().double().numpy()[work.places]
+    return sum_log_probabilities(model.network, _as_texts(model, sources, targets))
 
 
 def _as_texts(

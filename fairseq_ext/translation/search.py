@@ -1,14 +1,17 @@
 """N-best lists from a Hugging Face translation model, by beam search or by sampling."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
-from transformers import GenerationConfig
+from torch import Tensor
+from transformers import PreTrainedModel
 
 from fairseq_ext.nbest.lists import Hypothesis
 from fairseq_ext.nn.attention_kernels import without_cudnn_attention
 from fairseq_ext.nn.batching import Ids, padded_with_mask
+from fairseq_ext.storage.pretrained import quietly
 from fairseq_ext.translation.huggingface import HfTranslationModel
 from fairseq_ext.translation.scorer import score_pairs
 
@@ -25,23 +28,20 @@ class Search:
     max_length: int | None = None
 
 
-@torch.inference_mode()
-@without_cudnn_attention()
 def generate(
     translator: HfTranslationModel, sources: list[Ids], search: Search, seed: int
 ) -> tuple[list[list[Hypothesis]], int]:
-    """Each source's hypotheses from best to worst, and how many ran into the length limit.
-
-    A score is the mean log-probability of a token under the model itself, whatever the search.
-    """
+    """Each source's hypotheses from best to worst, and how many ran into the length limit."""
     ids, is_token = padded_with_mask(sources, translator.tokenizer.pad_token_id, translator.device)
-    config = _generation_config(translator, search, ids.shape[1])
-    gpus = [translator.device] if translator.device.type == "cuda" else []
-    with torch.random.fork_rng(gpus):
-        torch.manual_seed(seed)
-        rows = translator.model.generate(
-            input_ids=ids, attention_mask=is_token.long(), generation_config=config
-        )
+    limit = min((search.max_length or 2 * ids.shape[1] + 20) + 1, translator.max_length)
+    settings = {
+        "max_length": limit,
+        "max_new_tokens": None,
+        "decoder_start_token_id": translator.start_id,
+    }
+    if translator.forced_id is not None:
+        settings["forced_bos_token_id"] = translator.forced_id
+    rows = run_search(translator.model, ids, is_token, search, settings, seed)
 
     end = translator.tokenizer.eos_token_id
     targets = [
@@ -50,31 +50,41 @@ def generate(
     repeated = [source for source in sources for _ in range(search.size)]
     sums = score_pairs(translator, repeated, targets).tolist()
     texts = translator.tokenizer.batch_decode(targets, skip_special_tokens=True)
-    given = translator.forced_id is not None
+    lengths = [len(target) - (translator.forced_id is not None) for target in targets]
+    cut_off = sum(len(target) >= limit - 1 for target in targets)
+    return scored_lists(texts, sums, lengths, [{} for _ in texts], search.size), cut_off
+
+
+def scored_lists(
+    texts: list[str], sums: list[float], lengths: list[int], extras: list[dict[str, str]], size: int
+) -> list[list[Hypothesis]]:
+    """A score is the mean log-probability of a token under the model, whatever the search."""
     hypotheses = [
-        Hypothesis(text.strip(), total / max(len(target) - given, 1), {"log_probability": total})
-        for text, target, total in zip(texts, targets, sums, strict=True)
+        Hypothesis(text.strip(), total / max(length, 1), {"log_probability": total}, extra=extra)
+        for text, total, length, extra in zip(texts, sums, lengths, extras, strict=True)
     ]
-    lists = [hypotheses[i : i + search.size] for i in range(0, len(hypotheses), search.size)]
-    cut_off = sum(len(target) >= config.max_length - 1 for target in targets)
-    return [sorted(group, key=lambda h: -(h.score or 0.0)) for group in lists], cut_off
+    lists = [hypotheses[start : start + size] for start in range(0, len(hypotheses), size)]
+    return [sorted(group, key=lambda h: (bool(h.extra), -(h.score or 0.0))) for group in lists]
 
 
-def _generation_config(
-    translator: HfTranslationModel, search: Search, longest: int
-) -> GenerationConfig:
-    """The model's own settings, such as its banned tokens, under ours."""
-    config = copy.deepcopy(translator.model.generation_config)
-    settings: dict[str, object] = {
+@torch.inference_mode()
+@without_cudnn_attention()
+def run_search(
+    model: PreTrainedModel,
+    ids: Tensor,
+    is_token: Tensor,
+    search: Search,
+    own: Mapping[str, object],
+    seed: int,
+) -> Tensor:
+    """The model's own settings, such as its banned tokens, stand under ours."""
+    config = copy.deepcopy(model.generation_config)
+    settings = {
         "num_return_sequences": search.size,
         "num_beams": 1 if search.sampling else search.size,
         "do_sample": search.sampling,
-        "max_length": min((search.max_length or 2 * longest + 20) + 1, translator.max_length),
-        "max_new_tokens": None,
-        "decoder_start_token_id": translator.start_id,
+        **own,
     }
-    if translator.forced_id is not None:
-        settings["forced_bos_token_id"] = translator.forced_id
     if search.sampling:  # Left alone, transformers samples from the top 50 only.
         settings |= {"temperature": search.temperature, "top_p": search.top_p, "top_k": 0}
         settings["epsilon_cutoff"] = search.epsilon
@@ -82,4 +92,8 @@ def _generation_config(
         settings["length_penalty"] = 1.0
     for name, value in settings.items():
         setattr(config, name, value)
-    return config
+    with torch.random.fork_rng([ids.device] if ids.is_cuda else []), quietly():
+        torch.manual_seed(seed)
+        return model.generate(
+            input_ids=ids, attention_mask=is_token.long(), generation_config=config
+        )

@@ -218,7 +218,7 @@ def test_inspect_counts_and_shows_the_headroom(cli):
         ("rerank --nbest test.nbest --feature guards", "needs the source sentences. Give --source"),
         (f"rerank {TEST} --feature comet", "unknown feature 'comet'. Choose from reranker=MODEL"),
         (f"rerank {TEST} --feature mbr", "Write mbr=chrf|bleu"),
-        (f"rerank {TEST} --feature mbr=ter", "Use mbr=chrf or mbr=bleu"),
+        (f"rerank {TEST} --feature mbr=ter", "Use mbr=chrf, bleu, comet or metricx"),
         (f"rerank {TEST} --feature guards mbr=chrf", "its own --feature"),
         (f"rerank {TEST} --feature guards --feature mbr=chrf", "several features need weights"),
         (f"rerank {TEST} --feature column=test.src", "test.src:1: expected a number"),

@@ -1,9 +1,12 @@
 from pathlib import Path
 
 import pytest
+import torch
+from transformers import AutoTokenizer
 
 from fairseq_ext import read_lists
 from fairseq_ext.translation import search as generation
+from tests.lm.models import save_tiny_lm, stock
 from tests.translation.models import save_translation_model
 
 SOURCES = ["a house", "", "the old cat", "no", "one more line", "a house"]
@@ -60,3 +63,40 @@ def test_an_interrupted_run_resumes_to_the_same_samples(cli, command, monkeypatc
 def test_bad_input_leaves_no_file(cli, command, flags, message):
     assert message in cli(f"{command} {flags} --output lists", status=1).stderr
     assert not list(Path().glob("lists*"))
+
+
+@pytest.mark.parametrize("is_chat", [False, True])
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_a_causal_lm_samples_with_the_scores_of_a_plain_pass(cli, tmp_path, family, is_chat):
+    folder = save_tiny_lm(tmp_path / "lm", family)
+    (folder / "chat_template.jinja").write_text("<s>{{ messages[0].content }} :\n{{ '' }}")
+    Path("source").write_text("w1\nw2 w3 w4 w5\n")
+    flags = "--sampling --epsilon 0.002 --beam 12 --max-length 9" + " --chat-template" * is_chat
+    command = f"generate --hf-model {folder} --source source {flags} --prompt"
+    output = cli(command, "w0 {source} : ").stdout
+    assert (
+        output
+        == cli(command, "w0 {source} : ").stdout
+        != cli(command, "w0 {source} : ", "--seed", 2).stdout
+    )
+    Path("lists").write_text(output)
+    lists = list(read_lists("lists"))
+    assert [len(nbest.texts) for nbest in lists] == [12, 12] and lists[0].extra == {
+        "search": "sampling"
+    }
+    assert is_chat or not any("\n" in text for nbest in lists for text in nbest.texts)
+    assert any(h.extra == {"finish_reason": "length"} for h in lists[0].hypotheses)
+
+    # One greedy token, whose probability a plain pass gives whatever the padding was.
+    Path("lists").write_text(
+        cli(
+            command.replace(flags, "--beam 1 --max-length 1" + " --chat-template" * is_chat),
+            "w0 {source} : ",
+        ).stdout
+    )
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    for nbest in read_lists("lists"):
+        start = "<s>" if is_chat or family == "llama" else tokenizer.eos_token
+        ids = tokenizer.encode(f"{start}w0 {nbest.source} :" + "  :\n" * is_chat)
+        best = stock(folder)(torch.tensor([ids])).logits[0, -1].log_softmax(0).max().item()
+        assert nbest.hypotheses[0].features["log_probability"] == pytest.approx(best, abs=1e-4)

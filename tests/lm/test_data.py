@@ -28,7 +28,7 @@ def dataset(peer, tmp_path):
         path = find_split(tmp_path, "train")
         corpus = tokenize_documents(path, tokenizer, tmp_path, join_lines=pack == "documents")
         options = {"pack": pack != "none", "isolate": isolate, "shuffle": True}
-        return LmDataset(corpus, tokenizer.start, length, **options)
+        return LmDataset(corpus, length, **options)
 
     return make
 

@@ -1,10 +1,16 @@
+import json
+
 import numpy as np
 import pytest
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer
 
 from fairseq_ext import FeatureSpec, Hypothesis, InputError, NBestList, ScoringOptions
 from fairseq_ext.features.spec import load_feature
 from fairseq_ext.lm import network
+from fairseq_ext.lm.corpus import tokenize_documents
+from fairseq_ext.lm.dataset import LmDataset
+from fairseq_ext.lm.tokenizer import LmTokenizer
 from tests.lm.models import FAMILIES, log_probability, stock
 from tests.support import DEVICES, random_lists
 
@@ -27,7 +33,7 @@ def one_by_one(folder, prompt=""):
         before = start + prompt.replace("{source}", nbest.source)
         for text in nbest.texts:
             ids = tokenizer.encode(before + text + tokenizer.eos_token)
-            given = tokenizer.encode(before.removesuffix(" ") if text else before)
+            given = tokenizer.encode(before.removesuffix(" "))
             scores.append(log_probability(model, ids, len(given)))
     return scores
 
@@ -75,3 +81,36 @@ def test_a_missing_source_or_checkpoint_is_reported(lm_folder):
         load(lm_folder(), "{source}").score([NBestList(7, [Hypothesis("w1")])])
     with pytest.raises(InputError, match="no such file"):
         load("checkpoint_best.pt")
+
+
+def splitting_digits():
+    """As in SmolLM2, a space before a digit is a token of its own."""
+    backend = Tokenizer(
+        models.WordLevel({t: i for i, t in enumerate(["<s>", "</s>", "<u>", ":", " ", "7", " a"])})
+    )
+    backend.pre_tokenizer = pre_tokenizers.Split(Regex(r" ?[a-z]+|."), "isolated")
+    backend.add_special_tokens(["<s>", "</s>", "<u>"])
+    return LmTokenizer(backend.to_str(), 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text", "given", "scored"),
+    [
+        (": ", "7", (0, 3), (4, 5, 1)),
+        (": ", "a", (0, 3), (6, 1)),
+        ("<s>:", "7", (0, 3), (5, 1)),
+        ("<u>:", "7", (2, 3), (5, 1)),
+    ],
+)
+def test_a_last_space_is_always_scored_and_a_template_gets_no_second_start(
+    tmp_path, prompt, text, given, scored
+):
+    tokenizer = splitting_digits()
+    assert tokenizer.texts([(prompt, text)], None)[0] == [(given + scored, len(given))]
+    (tmp_path / "train.jsonl").write_text(json.dumps({"prompt": prompt, "completion": text}))
+    corpus = tokenize_documents(tmp_path / "train.jsonl", tokenizer, tmp_path, join_lines=False)
+    [item] = LmDataset(corpus, 9, pack=False, isolate=False, shuffle=False)
+    assert (
+        tuple(item.tokens) == given + scored[:-1]
+        and tuple(item.targets[item.targets >= 0]) == scored
+    )

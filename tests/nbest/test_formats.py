@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fairseq_ext import InputError, read_lists
+from fairseq_ext import InputError, Reranker, Weights, read_lists
 from fairseq_ext.nbest.reading import NBestFile
 
 REAL_FILES = Path(__file__).parents[3] / "shared" / "data" / "formats"
@@ -60,6 +60,33 @@ def json_lines(lists):
     return [json.dumps(record, ensure_ascii=False) for record in records]
 
 
+def openai_batch(lists):
+    def choice(text, score):
+        tokens = [{"token": "x", "logprob": score - 0.25}, {"token": "y", "logprob": score + 0.25}]
+        return {
+            "message": {"content": text},
+            "finish_reason": "stop",
+            "logprobs": {"content": tokens},
+        }
+
+    bodies = [{"choices": [choice(*pair) for pair in group]} for group in lists]
+    return [
+        json.dumps(
+            {
+                "custom_id": f"request-{i}",
+                "response": {"status_code": 200, "body": body},
+                "error": None,
+            }
+        )
+        for i, body in reversed(list(enumerate(bodies, 1)))
+    ]
+
+
+def completions(lists):
+    groups = ([{"text": f" {t}", "logprobs": {"token_logprobs": [s]}} for t, s in g] for g in lists)
+    return [json.dumps({"id": "cmpl-x", "choices": choices}) for choices in groups]
+
+
 WRITERS = {
     "moses": by_line("{id} ||| {text}  ||| LM0= -8.1 TM0= -1.2 -2.3 ||| {score} ||| 0-0 1-1"),
     "moses:old": by_line("{id}||| {text} ||| lm: -8.1 tm: -1.2 -2.3 ||| {score}"),
@@ -73,6 +100,15 @@ WRITERS = {
     "ctranslate2": by_line("{score} ||| {text}"),
     "opennmt": by_line("{text}\t{score}"),
     "plain": by_line("{text}"),
+    "ctranslate2:aligned": by_line("{score} ||| {text} ||| 0-0 1-1"),
+    "ctranslate2:token scores": by_line("{score} ||| {text} ||| -0.25 -1.5 ||| 0.9 0.1 ; 0.2 0.8"),
+    "opennmt:aligned": by_line("{text} ||| 0-0 1-1\t{score}"),
+    "eole": by_line("{text}\t{score}\t1.0"),
+    "eole:aligned": by_line("{text} ||| 0-0 1-1\t{score}\t0.75"),
+    "moses:phrasal": by_line("{id} ||| {text} ||| LM: -8.1 TM: -1.2"),
+    "tensor2tensor": lambda lists: ["\t".join(f"{t}\t{s}" for t, s in g) for g in lists],
+    "openai:batch": openai_batch,
+    "openai:completions": completions,
 }
 SAVED_AS = {
     "clean": lambda text: text.encode(),
@@ -99,7 +135,9 @@ def assert_same(lists, expected, name):
     assert [nbest.id for nbest in lists] == list(range(len(expected)))
     assert [nbest.texts for nbest in lists] == [[text for text, _ in g] for g in expected]
     scores = [h.score for nbest in lists for h in nbest.hypotheses]
-    assert scores == pytest.approx([None if name == "plain" else s for g in expected for _, s in g])
+    assert scores == pytest.approx(
+        [None if name in ("plain", "moses:phrasal") else s for g in expected for _, s in g]
+    )
 
 
 @pytest.mark.parametrize("saved_as", SAVED_AS)
@@ -231,9 +269,24 @@ GOOD = "0 ||| a ||| F0= -1 ||| -1"
         (["a", "b"], "--beam N"),
         (["-0.5 ||| a"], "--beam N"),
         ([], "holds no hypotheses"),
+        (["-0.5\ta", "-0.7\tb"], "nearly every text holds a tab.*--format tensor2tensor"),
+        (["a ||| 0-0", "b ||| 0-0"], r"nearly every text holds \|\|\|"),
+        (["0 ||| -0.5 ||| a ||| F0= -1 ||| -1"], r"nearly every text holds \|\|\|"),
+        (["-0.5 a"] * 4, "begins or ends with a score"),
+        (['{"version": "1", "hypotheses": []}'], "version is '1'.*without quotes"),
+        (['{"hypotheses": ["a"], "x": ' + "[" * 101 + "]" * 101 + "}"], "limit of 100 levels"),
+        (['{"hypotheses": ["a"], "id": ' + "9" * 5000 + "}"], "too many digits"),
+        (
+            ['{"custom_id": "abc", "response": {"body": {"choices": []}}}'],
+            "does not say which source",
+        ),
+        (["0 ||| a ||| F= " + "1 " * 2_000_001 + "||| -1"], "2,000,000 feature values"),
+        ([f"0 ||| {'a' * 99_000} ||| -1"] * 510, "limit of 50,000,000 characters"),
+        ([GOOD, "\n" * 1_000_001, GOOD], "run of blank lines"),
         ([GOOD] * 100_001, "limit of 100,000 hypotheses"),
         ([f"0 ||| {'a' * 100_001} ||| -1"], "limit of 100,000 characters"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_cannot_be_known_is_refused_with_its_cause(read, lines, message):
     with pytest.raises(InputError, match=message):
@@ -275,3 +328,77 @@ def test_files_of_the_real_decoders(name, lists, hypotheses):
     assert (len(found), len(texts)) == (lists, hypotheses)
     assert not any("|" in text for text in texts)
     assert {nbest.decoder_pick for nbest in found} == {0}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("seed", range(4))
+def test_with_any_further_field_the_texts_come_back_exactly_or_not_at_all(read, name, seed):
+    """Each line also gets an id, a score, alignments or token scores, at a random place."""
+    rng, outcomes = random.Random(seed), set()
+    for _ in range(25):
+        field = rng.choice(["7", "-0.31", "0-0 1-1", "-0.1 -2.5", "doc3"])
+        separator, is_before = rng.choice(["\t", " ||| "]), rng.random() < 0.5
+        expected = [[(f"w{i} {k}", -k - rng.random()) for k in range(3)] for i in range(4)]
+        lines = WRITERS[name](expected)
+        if rng.random() < 0.2:
+            assert_same(read(*lines, beam=3), expected, name)
+        lines = [separator.join([field, line][:: 1 if is_before else -1]) for line in lines]
+        try:
+            lists = read(*lines, beam=3)
+        except InputError:
+            outcomes.add("refused")
+            continue
+        assert [text for n in lists for text in n.texts] == [t for g in expected for t, _ in g], (
+            lines[0]
+        )
+    assert "refused" in outcomes
+
+
+@pytest.mark.parametrize("score", [-math.inf, -1e20])
+@pytest.mark.parametrize("name", [n for n in WRITERS if n not in ("plain", "moses:phrasal")])
+def test_a_blocked_hypothesis_is_read_and_counted(read, caplog, name, score):
+    [nbest] = read(*WRITERS[name]([[("a", -0.5), ("b", -0.7), ("c", score)]]), beam=3)
+    assert nbest.texts == ["a", "b", "c"] and -math.inf < nbest.hypotheses[2].score < -1e9
+    assert "-inf or the like for 1 hypothesis" in caplog.text
+
+
+def test_sockeyes_answer_to_a_blank_line_is_an_empty_translation(read):
+    [nbest] = read('{"score": -Infinity, "sentence_id": 1, "translation": ""}')
+    assert nbest.texts == [""] and nbest.hypotheses[0].score < 0
+
+
+def test_a_list_on_one_line_without_scores_needs_its_format_named(read, caplog):
+    assert [n.texts for n in read("a\tb", "", "c\td", format="tensor2tensor")] == [
+        ["a", "b"],
+        [""],
+        ["c", "d"],
+    ]
+    assert (
+        read("a\tb", format="plain", beam=1)[0].texts == ["a\tb"] and "holds a tab" in caplog.text
+    )
+
+
+def test_d_lines_that_lost_their_spaces_give_way_to_the_h_lines(read, caplog):
+    [nbest] = read("S-0\tThehouse", "H-0\t-1\tDas Haus", "D-0\t-1\tDasHaus")
+    assert (nbest.source, nbest.texts) == (None, ["Das Haus"]) and "joined twice" in caplog.text
+    assert read("H-0\t-1\t我们 今天", "D-0\t-1\t我们今天")[0].texts == ["我们今天"]
+
+
+def test_failed_requests_keep_their_place_and_cut_off_answers_lose(read, caplog):
+    choices = [
+        {"message": {"content": "Das"}, "finish_reason": "length"},
+        {"message": {"content": "Haus"}},
+    ]
+    lists = read(
+        '{"custom_id": "2", "response": {"status_code": 429, "body": {"message": "slow"}}}',
+        json.dumps({"custom_id": "1", "response": {"body": {"choices": choices}}}),
+        '{"custom_id": "0", "response": null, "error": {"code": "x", "message": "expired"}}',
+    )
+    assert Reranker(Weights({"decoder_rank": 1.0})).rerank(lists) == ["", "Haus", ""]
+    assert "2 requests failed, the first on line 1: 'slow'" in caplog.text
+    assert "did not finish 1 hypothesis" in caplog.text
+
+
+def test_brackets_within_texts_are_no_nesting(read):
+    text = '\\"[{' * 200 + "\\"
+    assert read(json.dumps({"hypotheses": [text, text]}))[0].texts == [text, text]

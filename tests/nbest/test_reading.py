@@ -85,6 +85,10 @@ def test_systems_make_one_list_of_each_line(write):
         ("sentencepiece", "▁ein ▁Ha us"),
         ("sentencepiece", "ein Haus"),
         ("wordpiece", "_ein _Ha us"),
+        ("opennmt", "ein H￭ au ￭s"),
+        ("￭", "ein Ha ￭ us"),
+        ("sentencepiece", "▁ein ▁ <0x48> <0x61> us"),
+        ("sentencepiece", "ein <0x48>aus"),
     ],
 )
 def test_subwords_are_joined_in_the_lists_only(write, caplog, scheme, pieces):
@@ -159,3 +163,20 @@ def test_the_decoders_pick_is_the_earliest_best(scores, pick):
 def test_a_bad_file_of_numbers_is_refused(write, numbers, message):
     with pytest.raises(InputError, match=message):
         list(attach_numbers(read_lists(write("n", *moses(0, 1))), write("x", *numbers), "x"))
+
+
+@pytest.mark.parametrize(
+    ("text", "scheme"), [("Ha￭ us", "opennmt"), ("5 <0xE2><0x82><0xAC>", "sentencepiece")]
+)
+def test_other_subword_marks_are_warned_of_and_joined(write, caplog, text, scheme):
+    read_lists(path := write("n", f"0 ||| {text} ||| -1"))
+    assert f"--remove-bpe {scheme}" in caplog.text
+    assert next(read_lists(path, remove_bpe=scheme)).texts[0] in ("Haus", "5 €")
+
+
+def test_references_between_tabs_are_refused_and_a_stray_tab_is_text(write, caplog):
+    lists = write("n", *moses(*range(20)))
+    with pytest.raises(InputError, match="20 of its 20 lines hold a tab.*cut -f2"):
+        read_lists(lists, None, write("r", *["a\tb"] * 20))
+    assert next(read_lists(lists, None, write("r", "a\tb", *["a\t"] * 19))).references == ["a\tb"]
+    assert caplog.text == ""

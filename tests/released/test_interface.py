@@ -50,7 +50,10 @@ def test_flags_keep_their_defaults_and_choices(released, today, group):
     for flag, (facts, *choices) in released[group].items():
         if WITHOUT_BERT and set(flag.split()) & {"bert_pretraining", "hf_bert", "mlm_nsp"}:
             continue
-        assert today[group][flag][0] == facts, flag
+        # A flag that took one value may come to take several.
+        assert today[group][flag][0] in (facts, facts.replace("'nargs': None", "'nargs': '+'")), (
+            flag
+        )
         assert set(choices) <= set(today[group][flag][1:]), flag
 
 

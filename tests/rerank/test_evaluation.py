@@ -6,10 +6,10 @@ import pytest
 import sacrebleu
 from sacrebleu.significance import PairedTest
 
-from fairseq_ext import InputError, Reranker, evaluate
-from fairseq_ext.rerank.evaluation import paired_bootstrap
+from fairseq_ext import Hypothesis, InputError, NBestList, Reranker, evaluate
 from fairseq_ext.rerank.inspection import count_and_compare
 from fairseq_ext.rerank.metrics import get_metric
+from fairseq_ext.rerank.significance import compare_statistics
 from tests.support import random_lists
 
 LISTS = random_lists(120, seed=5)
@@ -66,11 +66,67 @@ def test_the_intervals_agree_with_sacrebleus_bootstrap():
     assert (high - low) / 2 == pytest.approx(peer["BLEU"][1].ci, rel=0.15)
 
 
-def test_equal_systems_are_called_different_about_one_time_in_twenty():
+@pytest.mark.parametrize("changed", [30, 60, 120])
+def test_the_p_value_agrees_with_sacrebleus_approximate_randomization(changed):
+    translations = [nbest.texts[-1] for nbest in LISTS[:changed]] + DECODER[changed:]
+    systems, metrics = [("decoder", DECODER), ("ours", translations)], {"chrF2": sacrebleu.CHRF()}
+    _, peer = PairedTest(systems, metrics, REFERENCES, test_type="ar", n_samples=4000)()
+    result = evaluate(LISTS, translations, metric="chrf", metrics=[])
+    assert result.p_value == pytest.approx(peer["chrF2"][1].p_value, abs=0.03)
+
+
+@pytest.mark.parametrize("sentences", [10, 40])
+def test_equal_systems_are_called_different_at_most_one_time_in_twenty(sentences, monkeypatch):
+    monkeypatch.setattr("fairseq_ext.rerank.significance.RESAMPLES", 2)
+    monkeypatch.setattr("fairseq_ext.rerank.significance.TRIALS", 499)
     rng, metric = np.random.default_rng(0), get_metric("file")
-    pairs = np.stack([rng.normal(size=(200, 2, 60)), np.ones((200, 2, 60))], -1)
-    false_alarms = [paired_bootstrap(metric, *pair).p_value < 0.05 for pair in pairs]
-    assert 0.02 <= np.mean(false_alarms) <= 0.1
+    scores = rng.exponential(size=(2000, 2, sentences))
+    pairs = enumerate(np.stack([scores, np.ones_like(scores)], -1))
+    alarms = [compare_statistics(metric, *pair, seed=seed).p_value < 0.05 for seed, pair in pairs]
+    assert 0.03 <= np.mean(alarms) <= 0.06  # The standard error of this share is 0.005.
+
+
+def test_a_gain_that_rests_on_two_documents_is_not_significant():
+    translations = by_sentence_bleu(max)[:30] + DECODER[30:]
+    assert evaluate(LISTS, translations, metrics=[]).p_value < 0.01
+    lists = [replace(n, document=str(n.id // 15), domain="ab"[n.id // 60]) for n in LISTS]
+    result = evaluate(lists, translations, metrics=[])
+    assert result.p_value == pytest.approx(0.5, abs=0.02) and result.documents == 8
+    first = sacrebleu.corpus_bleu(translations[:60], [REFERENCES[0][:60]]).score
+    assert result.domains["a"].translations == pytest.approx(first)
+    assert result.domains["b"].translations == result.domains["b"].decoder
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda hypotheses: sorted(set_of(hypotheses), key=lambda h: -h.score), None),
+        (lambda hypotheses: hypotheses, "the likeliest sample"),
+        (lambda hypotheses: [Hypothesis(h.text) for h in hypotheses], "the first sample"),
+    ],
+)
+def test_the_verdict_says_what_the_baseline_of_samples_is(change, words):
+    lists = [replace(nbest, hypotheses=change(nbest.hypotheses)) for nbest in LISTS]
+    verdict = evaluate(lists, by_sentence_bleu(max), metrics=[]).verdict
+    assert words in verdict if words else "baseline" not in verdict
+
+
+def set_of(hypotheses):
+    return {hypothesis.text: hypothesis for hypothesis in hypotheses}.values()
+
+
+def test_a_judge_that_also_picked_is_named_beside_one_that_did_not():
+    verdict = evaluate(LISTS, by_sentence_bleu(max), picked_by=["bleu+chrf"]).verdict
+    assert "BLEU also helped to pick them" in verdict and "TER did not, and finds them" in verdict
+    assert "helped" not in evaluate(LISTS, by_sentence_bleu(max), picked_by=["chrf"]).verdict
+
+
+def test_ter_is_left_out_where_it_would_take_minutes():
+    rng = random.Random(0)
+    texts = ["".join(rng.choices("我们今天下午在河边散步猫", k=200)) for _ in range(40)]
+    lists = [NBestList(i, [Hypothesis(texts[i])], None, [texts[-i]]) for i in range(20)]
+    result = evaluate(lists, texts[:20], tokenize="char")
+    assert list(result.labels) == ["bleu", "chrf"] and "TER is left out" in result.notes[0]
 
 
 def test_the_number_of_translations_is_checked():

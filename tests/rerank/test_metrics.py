@@ -78,7 +78,7 @@ def test_the_oracle_of_ter_takes_the_lowest():
     assert get_metric("ter").oracle_pick(get_metric("ter").statistics(nbest)) == 1
 
 
-@pytest.mark.parametrize(("arguments", "choice"), [(["comet"], "chrf"), (["bleu", "cn"], "zh")])
+@pytest.mark.parametrize(("arguments", "choice"), [(["meteor"], "chrf"), (["bleu", "cn"], "zh")])
 def test_an_unknown_name_lists_the_choices(arguments, choice):
     with pytest.raises(InputError, match=f"Choose from .*{choice}"):
         get_metric(*arguments)

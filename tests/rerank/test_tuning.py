@@ -5,8 +5,10 @@ import pytest
 import sacrebleu
 
 from fairseq_ext import Hypothesis, InputError, NBestList, Reranker, Weights, tune
+from fairseq_ext.rerank.columns import ScoredList
 from fairseq_ext.rerank.metrics import get_metric
-from fairseq_ext.rerank.optimizer import Optimizer, TuningSet
+from fairseq_ext.rerank.optimizer import Optimizer
+from fairseq_ext.rerank.tuning_set import tuning_set
 from tests.support import BAD_WORD, WORDS, random_lists
 
 
@@ -115,9 +117,73 @@ def test_a_mistyped_exclusion_is_refused():
 @pytest.mark.parametrize("name", ["bleu", "chrf", "ter", "bleu+chrf"])
 def test_the_gradient_is_that_of_the_expected_score(name):
     metric, lists, rng = get_metric(name), random_lists(20), np.random.default_rng(0)
-    statistics = np.concatenate([metric.statistics(nbest) for nbest in lists])
-    sizes = np.array([len(nbest.hypotheses) for nbest in lists])
-    logits, direction = rng.normal(size=(2, len(statistics)))
-    score = Optimizer(TuningSet(logits[:, None], statistics, sizes), metric)._expected_score
+    data = tuning_set((ScoredList(nbest, {}) for nbest in lists), ["decoder_score"], metric)
+    logits, direction = rng.normal(size=(2, len(data.statistics)))
+    score = Optimizer(data, metric)._expected_score
     slope = (score(logits + 1e-5 * direction)[0] - score(logits - 1e-5 * direction)[0]) / 2e-5
     assert score(logits)[1] @ direction == pytest.approx(slope, rel=1e-3)
+
+
+def gain_on_test(valid):
+    test = with_columns(random_lists(300, 2), 2)
+    return corpus_score(tune(valid), test) - corpus_score(None, test)
+
+
+@pytest.mark.parametrize("outlier", [-100, -9999, 9999, 1e200])
+@pytest.mark.parametrize("column", ["hint", "score"])
+def test_one_outlier_keeps_nine_tenths_of_the_gain(column, outlier):
+    valid = with_columns(random_lists(200, 1), 1)
+    clean = gain_on_test(valid)
+    for choose in (min, max):  # On the best hypothesis of a list, and then also on the worst.
+        nbest = [nbest for nbest in valid if len(set(nbest.texts)) > 4][choose is max]
+        hypothesis = choose(nbest.hypotheses, key=lambda h: h.text.count(BAD_WORD))
+        if column == "score":
+            hypothesis.score = outlier
+        else:
+            hypothesis.features[column] = outlier
+        assert gain_on_test(valid) >= 0.9 * clean > 5
+
+
+def test_a_column_of_huge_numbers_tunes_like_a_small_one():
+    small, huge = (with_columns(random_lists(80), scale=scale) for scale in (1, 1e200))
+    assert Reranker(tune(small)).rerank(small) == Reranker(tune(huge)).rerank(huge)
+
+
+@pytest.mark.parametrize("score", [-float("inf"), -1e20, -1e9])
+def test_a_blocked_hypothesis_loses_and_changes_no_weight(score):
+    clean, lists = (with_columns(random_lists(80)) for _ in range(2))
+    for nbest in lists[::7]:
+        nbest.hypotheses.append(Hypothesis(nbest.references[0] + " x", score, {"hint": -50.0}))
+    assert tune(lists).columns == tune(clean).columns
+    assert Reranker(Weights({"hint": -1.0})).rerank(lists) == Reranker(
+        Weights({"hint": -1.0})
+    ).rerank(clean)
+
+
+def test_blank_references_teach_nothing(caplog):
+    lists = with_columns(random_lists(90))
+    expected = tune(lists[30:]).columns
+    for nbest in lists:
+        nbest.references = [" "] if nbest.id < 30 else [*nbest.references, ""]
+    assert tune(lists).columns == expected and "90 blank references" in caplog.text
+
+
+@pytest.mark.parametrize("is_pool", [False, True])
+def test_a_guard_is_never_a_reward(is_pool):
+    lists = with_columns(random_lists(150))
+    for nbest in lists:
+        for number, hypothesis in enumerate(nbest.hypotheses):
+            hypothesis.system = f"s{number}" if is_pool else None
+            hypothesis.features = {"guards_copy": hypothesis.features["hint"]}
+            hypothesis.features["guards_empty"] = -0.1 * (number % 2)
+    columns = tune(lists).columns
+    assert columns["guards_copy"] == 0 and columns["guards_empty"] >= 0
+
+
+def test_the_interval_of_the_held_out_gain_holds_it():
+    record = tune(with_columns(random_lists(150))).tuning
+    low, high = record["cross_validated_interval"]
+    assert 0 < low < record["cross_validated_gain"] < high
+    assert record["cross_validated_gain"] == pytest.approx(
+        record["cross_validated"] - record["decoder"]
+    )

@@ -11,7 +11,15 @@ import pytest
 import sentencepiece
 import torch
 
-from fairseq_ext import Hypothesis, InputError, NBestList, Reranker, ScoringOptions, read_lists
+from fairseq_ext import (
+    Hypothesis,
+    InputError,
+    NBestList,
+    Reranker,
+    ScoringOptions,
+    Weights,
+    read_lists,
+)
 from fairseq_ext.features.spec import FeatureSpec, load_feature
 from tests.support import ROOT, WORDS, finish, fork, random_lists, start
 
@@ -92,7 +100,7 @@ def test_channel_is_forward_the_other_way_round(decoded):
     )
 
 
-def test_a_subword_model_beside_the_checkpoint_is_applied(decoded, tmp_path, caplog):
+def test_a_subword_model_beside_the_checkpoint_is_applied(decoded, tmp_path):
     shutil.copy(decoded / "checkpoint_last.pt", tmp_path)
     prefix = tmp_path / "sentencepiece.bpe"
     sentencepiece.SentencePieceTrainer.train(
@@ -101,10 +109,76 @@ def test_a_subword_model_beside_the_checkpoint_is_applied(decoded, tmp_path, cap
     pieces = sentencepiece.SentencePieceProcessor(f"{prefix}.model").encode("w12 w3", out_type=str)
     model = load("forward", tmp_path / "checkpoint_last.pt").model
     assert len(model.encode(["w12 w3"], as_target=True)[0]) == len(pieces) + 1 > 3
-    assert "does not know" in caplog.text
+    assert "unknown to the model" in model.faults(["w12"], ["w12 w3"], reverse=False)[0]
 
 
 def test_a_checkpoint_of_another_task_is_refused(tmp_path):
     torch.save({"model": {}, "cfg": {"task": {"_name": "masked_lm"}}}, tmp_path / "x.pt")
     with pytest.raises(InputError, match="checkpoint of the task masked_lm"):
         Reranker(features=[f"forward={tmp_path}/x.pt"])
+
+
+def changed_copy(decoded, path, change):
+    state = torch.load(decoded / "checkpoint_last.pt", weights_only=False)
+    change(state)
+    torch.save(state, path)
+    return path
+
+
+def test_a_model_that_was_trained_without_languages_finds_them(decoded, tmp_path):
+    def forget(state, data=decoded / "data"):
+        state["cfg"]["task"].update(source_lang=None, target_lang=None, data=str(data))
+
+    lists = list(read_lists(decoded / "log"))[:2]
+    expected = load("forward", decoded / "checkpoint_last.pt").score(lists)[1]
+    path = changed_copy(decoded, tmp_path / "model.pt", forget)
+    assert load("forward", path).score(lists)[1] == pytest.approx(expected)
+
+    changed_copy(decoded, path, lambda state: forget(state, "gone"))
+    for language in ("xx", "yy"):
+        shutil.copy(decoded / f"data/dict.{language}.txt", tmp_path)
+    assert load("forward", path).score(lists)[1] == pytest.approx(expected)
+
+    (tmp_path / "dict.xx.txt").write_text("".join(f"{w} 1\n" for w in reversed(WORDS)))
+    with pytest.raises(InputError, match="which of its dictionaries.*source-lang="):
+        load("forward", path)
+    spec = FeatureSpec("forward", str(path), options={"source-lang": "yy", "target-lang": "xx"})
+    assert load_feature(spec).model.encode(["w0"], as_target=False) == [(4, 2)]
+
+
+@pytest.mark.slow
+def test_an_ensemble_scores_as_fairseq_generate_does(decoded, cli):
+    def disturb(state):
+        for weight in state["model"].values():
+            weight *= 1.5 if weight.ndim == 2 else 1
+
+    shutil.copy(decoded / "checkpoint_last.pt", "a.pt")
+    changed_copy(decoded, "b.pt", disturb)
+    flags = "-s xx -t yy --dataset-impl raw --user-dir fairseq_ext --score-reference --batch-size 8"
+    paths = f"{Path.cwd()}/a.pt:{Path.cwd()}/b.pt"
+    log = finish(fork("fairseq-generate", decoded / "data", *flags.split(), "--path", paths)).stdout
+    Path("log").write_text(log)
+    cli("score --nbest log --feature forward=a.pt:b.pt --output scored")
+    for [h] in (nbest.hypotheses for nbest in read_lists("scored")):
+        assert h.features["forward"] == pytest.approx(h.score * h.features["tokens"], abs=1e-2)
+
+    cli(
+        "tune --nbest valid.nbest --source valid.src --reference valid.ref",
+        "--feature",
+        "forward=a.pt:b.pt",
+    )
+    Path("moved").mkdir()
+    for name in ("a.pt", "b.pt", "weights.json"):
+        Path(name).rename(Path("moved", name))
+    [spec] = Weights.load("moved").features
+    assert spec.value == f"{Path.cwd()}/moved/a.pt:{Path.cwd()}/moved/b.pt"
+
+
+@pytest.mark.parametrize("codes", ["w 1 90\nw1 2</w> 80\n", "#version: 0.2\nw 1\nw1 2</w>\n"])
+def test_codes_of_fastbpe_and_of_subword_nmt_split_alike(decoded, tmp_path, codes):
+    pytest.importorskip("subword_nmt")
+    shutil.copy(decoded / "checkpoint_last.pt", tmp_path)
+    (tmp_path / "bpecodes").write_text(codes)
+    model = load("forward", tmp_path / "checkpoint_last.pt").model
+    unknown, end = 3, 2
+    assert model.encode(["w12 w13"], as_target=True) == [(4 + 12, unknown, unknown, end)]

@@ -21,6 +21,9 @@ class Similarity(Scorer):
     def __init__(self, cosines: Scorer) -> None:
         self.cosines, self.workers = cosines, cosines.workers
 
+    def faults(self, sample: Sequence[NBestList]) -> list[str]:
+        return self.cosines.faults(sample)
+
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
         return self._demote_copies(lists, self.cosines.score(lists))
 

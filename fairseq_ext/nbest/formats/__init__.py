@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from fairseq_ext.nbest.formats.base import Format
 from fairseq_ext.nbest.formats.fairseq_log import FAIRSEQ
 from fairseq_ext.nbest.formats.json_lines import JSON_LINES, SOCKEYE
+from fairseq_ext.nbest.formats.llm_responses import LLM_RESPONSES
 from fairseq_ext.nbest.formats.moses import MOSES, NEMATUS
-from fairseq_ext.nbest.formats.without_ids import CTRANSLATE2, OPENNMT, PLAIN
+from fairseq_ext.nbest.formats.without_ids import CTRANSLATE2, EOLE, OPENNMT, PLAIN, TENSOR2TENSOR
 
 # Detection takes the first that matches, so the particular come before the general.
 READERS: dict[str, Format] = {
+    "openai": LLM_RESPONSES,
+    "vllm": LLM_RESPONSES,
     "sockeye": SOCKEYE,
     "jsonl": JSON_LINES,
     "fairseq": FAIRSEQ,
@@ -17,7 +20,11 @@ READERS: dict[str, Format] = {
     "moses": MOSES,
     "marian": MOSES,
     "cdec": MOSES,
+    "phrasal": MOSES,
     "ctranslate2": CTRANSLATE2,
+    "opennmt-tf": CTRANSLATE2,
+    "tensor2tensor": TENSOR2TENSOR,
+    "eole": EOLE,
     "opennmt": OPENNMT,
     "plain": PLAIN,
 }

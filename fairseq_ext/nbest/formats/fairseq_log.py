@@ -1,18 +1,24 @@
 """What fairseq-generate and fairseq-interactive print, log lines and all."""
 
+import logging
 import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.formats.base import Format, Lines, Located, check_size
 from fairseq_ext.nbest.lists import Hypothesis, NBestList
 from fairseq_ext.nbest.text import excerpt, parse_number
+from fairseq_ext.nbest.words import UNSPACED
+
+logger = logging.getLogger(__name__)
 
 _RECORD = re.compile(r"([STHDP])-([0-9]{1,18})(?:\t|$)")
 _SCORED = re.compile(r"[HD]-\d+\t|S-\d+\t")
 _BROKEN_RECORD = re.compile(r"[STHDP]-[0-9]*$|[HD]-[0-9]+ ")
+_TWO_WORDS = re.compile(r"[^\W\d]{2} [^\W\d]{2}")
 
 
 @dataclass
@@ -52,9 +58,24 @@ class _Block:
         return self.line, NBestList(self.id, hypotheses, self.source, self.references)
 
 
+def _is_joined_twice(sample: Sequence[str]) -> bool:
+    """Then a D- line is its H- line less the spaces, in a script that has them."""
+    texts = [(line[0], line.split("\t", 2)[-1]) for line in sample if _SCORED.match(line)]
+    pairs = [(old, new) for (a, old), (b, new) in pairwise(texts) if (a, b) == ("H", "D")]
+    spaced = [pair for pair in pairs if _TWO_WORDS.search(UNSPACED.sub(".", pair[0]))]
+    are_joined = all(" " not in new for _, new in pairs) and not any("▁" in old for old, _ in pairs)
+    return are_joined and any(old.replace(" ", "") == new for old, new in spaced)
+
+
 def _read(lines: Lines) -> Iterator[Located]:
     block: _Block | None = None
     has_detokenized = ends_at_score = False
+    kinds = "HP" if _is_joined_twice(lines.sample) else "STHDP"
+    if "D" not in kinds:
+        logger.warning(
+            f"{lines.name}: the D- lines have lost their spaces, as when subwords are joined twice "
+            "(--remove-bpe with --bpe). The H- lines are read instead, and no S- or T- line."
+        )
     for line in lines.filled():
         record = _RECORD.match(line)
         if record is None:
@@ -68,8 +89,9 @@ def _read(lines: Lines) -> Iterator[Located]:
             if block is not None:
                 yield block.finish(expect_detokenized=has_detokenized)
             block = _Block(list_id, lines.number)
-        block.add(kind, rest)
-        has_detokenized |= kind == "D"
+        if kind in kinds:
+            block.add(kind, rest)
+            has_detokenized |= kind == "D"
         ends_at_score = kind in "HD" and "\t" not in rest
     if block is None:
         return

@@ -1,102 +1,81 @@
 """One JSON object for each list: our own format, and Sockeye's."""
 
-import json
 import math
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, check_version
 from fairseq_ext.nbest.formats.base import Format, Lines, Located, check_size, mostly
-from fairseq_ext.nbest.lists import Hypothesis, NBestList
-from fairseq_ext.nbest.text import excerpt
+from fairseq_ext.nbest.json_fields import (
+    JSON_START,
+    as_array,
+    as_id,
+    as_number,
+    as_string,
+    json_line,
+    parse_object,
+    wrong_field,
+)
+from fairseq_ext.nbest.lists import MINUS_INFINITY, Hypothesis, NBestList
 
 VERSION = 1
-_JSON_START = re.compile(r'[\s\[]*\{\s*"')
+_LIST_KEYS = {"version", "id", "source", "references", "hypotheses"}
+_HYPOTHESIS_KEYS = {"text", "score", "features"}
 
 
 def to_json(nbest: NBestList) -> str:
-    record: dict[str, Any] = {"version": VERSION, "id": nbest.id}
-    if nbest.source is not None:
-        record["source"] = nbest.source
-    if nbest.references:
-        record["references"] = nbest.references
-    record["hypotheses"] = [_hypothesis_record(hypothesis) for hypothesis in nbest.hypotheses]
-    return json.dumps(record, ensure_ascii=False, allow_nan=False)
+    record = {"version": VERSION, **list_record(nbest)}
+    record["hypotheses"] = [hypothesis_record(hypothesis) for hypothesis in nbest.hypotheses]
+    return json_line(record)
 
 
-def _hypothesis_record(hypothesis: Hypothesis) -> dict[str, Any]:
-    record: dict[str, Any] = {"text": hypothesis.text}
-    if hypothesis.score is not None:
-        record["score"] = hypothesis.score
-    if hypothesis.features:
-        record["features"] = hypothesis.features
-    return record
+def list_record(nbest: NBestList) -> dict[str, Any]:
+    """All but the hypotheses."""
+    own = {"id": nbest.id, "source": nbest.source, "references": nbest.references or None}
+    own |= {"document": nbest.document, "domain": nbest.domain}
+    return _with_extra(own, nbest.extra)
 
 
-def _wrong(what: str, expected: str, value: object) -> InputError:
-    found = "nothing" if value is None else excerpt(json.dumps(value))
-    return InputError(f"expected {expected} as {what}, found {found}", "Fix the line")
+def hypothesis_record(hypothesis: Hypothesis) -> dict[str, Any]:
+    own = {"text": hypothesis.text, "system": hypothesis.system, "score": hypothesis.score}
+    return _with_extra(own | {"features": hypothesis.features or None}, hypothesis.extra)
 
 
-def _object(line: str) -> dict[str, Any]:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        reason = f" at column {error.colno}" if isinstance(error, json.JSONDecodeError) else ""
-        raise InputError(
-            f"this is not valid JSON{reason}", "Write one whole object on each line"
-        ) from None
+def _with_extra(own: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
+    record = {key: value for key, value in own.items() if value is not None}
+    return record | {key: value for key, value in extra.items() if key not in record}
+
+
+def _name(extra: dict[str, Any], key: str) -> str | None:
+    """Takes out a key that we read only as a string, and otherwise pass through."""
+    return as_string(extra.pop(key), f'"{key}"') if isinstance(extra.get(key), str) else None
+
+
+def _hypothesis(record: object, system: str | None = None) -> Hypothesis:
     if not isinstance(record, dict):
-        raise InputError("this is not a JSON object", "Write one object on each line, in no array")
-    return record
-
-
-def _number(value: Any, what: str) -> float:
-    if type(value) not in (int, float) or abs(value) > 1e300 or math.isnan(value):
-        raise _wrong(what, "a finite number", value)
-    return float(value)
-
-
-def _string(value: object, what: str) -> str:
-    if not isinstance(value, str):
-        raise _wrong(what, "a string", value)
-    try:
-        value.encode()
-    except UnicodeEncodeError:  # JSON can escape half of a surrogate pair.
-        raise _wrong(what, "valid Unicode", value) from None
-    return value
-
-
-def _array(value: object, what: str) -> list[Any]:
-    if not isinstance(value, list):
-        raise _wrong(what, "an array", value)
-    check_size(value)
-    return value
-
-
-def _id(value: Any, what: str) -> int | str:
-    if isinstance(value, str):
-        return _string(value, what)
-    if type(value) is not int or not 0 <= value < 2**63:
-        raise _wrong(what, "a string or a whole number from 0", value)
-    return value
-
-
-def _hypothesis(record: object) -> Hypothesis:
-    if not isinstance(record, dict):
-        return Hypothesis(_string(record, "a hypothesis"))
+        return Hypothesis(as_string(record, "a hypothesis"), system=system)
     score, features = record.get("score"), record.get("features") or {}
     if not isinstance(features, dict):
-        raise _wrong('"features"', "an object", features)
+        raise wrong_field('"features"', "an object", features)
+    extra = {key: value for key, value in record.items() if key not in _HYPOTHESIS_KEYS}
     return Hypothesis(
-        _string(record.get("text"), '"text"'),
-        None if score is None else _number(score, '"score"'),
+        as_string(record.get("text"), '"text"'),
+        None if score is None else as_number(score, '"score"'),
         {
-            _string(name, "a name"): _number(value, f"feature {name}")
+            as_string(name, "a name"): as_number(value, f"feature {name}")
             for name, value in features.items()
         },
+        _name(extra, "system") or system,
+        extra,
     )
+
+
+def _hypotheses(value: object) -> list[Hypothesis]:
+    """An array, or an object with a key for each system."""
+    check_size(value if isinstance(value, dict) else as_array(value, '"hypotheses"'))
+    if isinstance(value, dict):
+        return [_hypothesis(each, as_string(name, "a name")) for name, each in value.items()]
+    return [_hypothesis(each) for each in as_array(value, '"hypotheses"')]
 
 
 def _check_scores(hypotheses: list[Hypothesis]) -> None:
@@ -104,66 +83,76 @@ def _check_scores(hypotheses: list[Hypothesis]) -> None:
         raise InputError("only some hypotheses have a score", "Give all of them one, or none")
 
 
+def from_record(record: dict[str, Any], position: int) -> NBestList:
+    check_version(record.get("version", VERSION), VERSION)
+    hypotheses = _hypotheses(record.get("hypotheses"))
+    _check_scores(hypotheses)
+    source = record.get("source")
+    references = as_array(record.get("references", []), '"references"')
+    extra = {key: value for key, value in record.items() if key not in _LIST_KEYS}
+    number = str(extra["document"]) if type(extra.get("document")) is int else None
+    return NBestList(
+        as_id(record.get("id", position), '"id"'),
+        hypotheses,
+        None if source is None else as_string(source, '"source"'),
+        [as_string(reference, "a reference") for reference in references],
+        _name(extra, "document") or number,
+        _name(extra, "domain"),
+        extra,
+    )
+
+
 def _read_ours(lines: Lines) -> Iterator[Located]:
     for position, line in enumerate(lines.filled()):
-        record = _object(line)
-        if record.get("version", VERSION) != VERSION:
-            raise InputError(
-                f"these lists have version {record['version']}, and this release reads {VERSION}",
-                "Upgrade fairseq-ext",
-            )
-        hypotheses = [_hypothesis(h) for h in _array(record.get("hypotheses"), '"hypotheses"')]
-        _check_scores(hypotheses)
-        source = record.get("source")
-        references = _array(record.get("references", []), '"references"')
-        nbest = NBestList(
-            _id(record.get("id", position), '"id"'),
-            hypotheses,
-            None if source is None else _string(source, '"source"'),
-            [_string(reference, "a reference") for reference in references],
-        )
-        yield lines.number, nbest
+        yield lines.number, from_record(parse_object(line), position)
 
 
-def _sockeye_score(cost: object) -> float | None:
+def _sockeye_score(cost: Any) -> float | None:
     if isinstance(cost, list) and cost:
         cost = cost[0]  # The costs of target factors follow the total.
-    return None if cost is None else -_number(cost, "a score")
+    if cost == -math.inf:  # Sockeye's cost for the empty translation of a blank line.
+        return MINUS_INFINITY
+    return (
+        None
+        if cost is None
+        else as_number(-cost if type(cost) in (int, float) else cost, "a score")
+    )
 
 
 def _read_sockeye(lines: Lines) -> Iterator[Located]:
     for position, line in enumerate(lines.filled(), 1):
-        record = _object(line)
+        record = parse_object(line)
         if "translations" in record:
-            texts = _array(record["translations"], '"translations"')
-            costs = _array(record.get("scores", [None] * len(texts)), '"scores"')
+            texts = as_array(record["translations"], '"translations"')
+            costs = as_array(record.get("scores", [None] * len(texts)), '"scores"')
         else:
             texts, costs = [record.get("translation")], [record.get("score")]
+        check_size(texts)
         if len(texts) != len(costs):
             raise InputError(
                 f"there are {len(texts)} translations but {len(costs)} scores", "Fix the line"
             )
         hypotheses = [
-            Hypothesis(_string(text, "a translation"), _sockeye_score(cost))
+            Hypothesis(as_string(text, "a translation"), _sockeye_score(cost))
             for text, cost in zip(texts, costs, strict=True)
         ]
         _check_scores(hypotheses)
         source = record.get("text")
-        list_id = _id(record.get("sentence_id", position), '"sentence_id"')
-        source = None if source is None else _string(source, '"text"')
+        list_id = as_id(record.get("sentence_id", position), '"sentence_id"')
+        source = None if source is None else as_string(source, '"text"')
         yield lines.number, NBestList(list_id, hypotheses, source)
 
 
-def _is_json(sample: Sequence[str]) -> bool:
+def is_json(sample: Sequence[str]) -> bool:
     """Also an array or indented JSON, so that it is refused and not read as plain text."""
-    return mostly(_JSON_START.match, sample) or bool(_JSON_START.match("".join(sample[:3])))
+    return mostly(JSON_START.match, sample) or bool(JSON_START.match("".join(sample[:3])))
 
 
 def _is_sockeye(sample: Sequence[str]) -> bool:
-    return _is_json(sample) and mostly(
+    return is_json(sample) and mostly(
         lambda line: '"translation' in line and '"hypotheses"' not in line, sample
     )
 
 
-JSON_LINES = Format(_is_json, _read_ours)
-SOCKEYE = Format(_is_sockeye, _read_sockeye)
+JSON_LINES = Format(is_json, _read_ours, has_separators=False)
+SOCKEYE = Format(_is_sockeye, _read_sockeye, has_separators=False)

@@ -1,18 +1,21 @@
-"""`id ||| text ||| features ||| score`, as Moses, Marian, cdec and Nematus write it."""
+"""`id ||| text ||| features ||| score`, as Moses, Marian, cdec, Phrasal and Nematus write."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.nbest.formats.base import Format, Lines, Located, check_size, mostly
+from fairseq_ext.nbest.formats.base import Format, Lines, Located, check_size, mostly, text_of
 from fairseq_ext.nbest.lists import Hypothesis, NBestList
 from fairseq_ext.nbest.text import excerpt, parse_number
 
 _START = re.compile(r"\s*[0-9]{1,18}\s*\|\|\|")
 _PHRASE_MARK = re.compile(r"\s*\|\d+-\d+(?:,[^|]*)?\|(?=\s|$)")
-_ALIGNMENT_LINK = re.compile(r"\d+-\d+|[\d.e+-]+(?:,[\d.e+-]+)+")
+_FEATURE_NAME = re.compile(r" *\S+[=:]")
+_FEATURES = re.compile(r" *[^\s=]+(?:[=:] +|=)[-+]?[\d.i]")
 _EXPECTED = "`id ||| text ||| features ||| score`"
+MAX_LIST_VALUES = 2_000_000
 
 
 def _is_number(text: str) -> bool:
@@ -28,17 +31,25 @@ def _are_numbers(field: str) -> bool:
     return bool(tokens) and all(map(_is_number, tokens))
 
 
-def _is_annotation(field: str) -> bool:
-    """Marian's alignments and word scores, which stand between the text and the features."""
-    tokens = field.split()
-    return tokens[:1] == ["WordScores="] or all(map(_ALIGNMENT_LINK.fullmatch, tokens))
+def _values(field: str) -> list[str]:
+    tokens = field.split(maxsplit=MAX_LIST_VALUES)
+    _check_values(len(tokens))
+    return tokens
+
+
+def _check_values(count: int) -> None:
+    if count > MAX_LIST_VALUES:
+        raise InputError(
+            f"a list has more than the limit of {MAX_LIST_VALUES:,} feature values",
+            "Leave the sparse features out",
+        )
 
 
 def _parse_features(field: str) -> dict[str, float]:
     """`LM= -8 TM= -1 -2`, `lm: -8` or `LM=-8`. The values of one name become TM_0, TM_1."""
     groups: dict[str, list[float]] = {}
     name = "F"
-    for token in field.split():
+    for token in _values(field):
         if token[-1] in "=:":
             name = token[:-1]
             continue
@@ -55,10 +66,7 @@ def _parse_features(field: str) -> dict[str, float]:
 
 
 def _text(fields: list[str]) -> str:
-    # Text is not escaped, so the fields that nothing else explains belong to it.
-    while len(fields) > 1 and _is_annotation(fields[-1]):
-        fields.pop()
-    text = "|||".join(fields).strip()
+    text = text_of(fields)
     if text.endswith("|") and _PHRASE_MARK.fullmatch(text.rpartition(" ")[2]):
         return _PHRASE_MARK.sub("", text).strip()
     return text
@@ -74,19 +82,19 @@ def _with_features(fields: list[str]) -> Hypothesis:
     return Hypothesis(_text(fields[: total - 1]), score, _parse_features(fields[total - 1]))
 
 
-def _with_score(fields: list[str]) -> Hypothesis:
+def _without_total(fields: list[str]) -> Hypothesis:
+    if len(fields) < 2 or not _FEATURES.match(fields[-1]):
+        raise InputError("expected `id ||| text ||| features`, as on other lines", "Fix the line")
+    return Hypothesis(_text(fields[:-1]), None, _parse_features(fields[-1]))
+
+
+def _with_score(fields: list[str], *, is_cost: bool = False) -> Hypothesis:
     """Bare numbers after the text: one for each model of an ensemble."""
     if len(fields) < 2 or not fields[-1].strip():
         raise InputError("expected `id ||| text ||| score`, found no score", "Fix the line")
-    scores = [parse_number(token) for token in fields[-1].split()]
+    scores = [parse_number(token, is_cost=is_cost) for token in _values(fields[-1])]
     features = {f"F{i}": score for i, score in enumerate(scores)} if len(scores) > 1 else {}
     return Hypothesis(_text(fields[:-1]), sum(scores), features)
-
-
-def _with_costs(fields: list[str]) -> Hypothesis:
-    costs = _with_score(fields)
-    features = {name: -cost for name, cost in costs.features.items()}
-    return Hypothesis(costs.text, -(costs.score or 0.0), features)
 
 
 def _without_score(fields: list[str]) -> Hypothesis:
@@ -98,8 +106,16 @@ def _has_bare_score(line: str) -> bool:
     return len(fields) == 3 and _are_numbers(fields[2])
 
 
+def _ends_with_features(line: str) -> bool:
+    """With no total before them, or else they would be something that follows it."""
+    fields = line.split("|||")
+    has_total = any(map(_is_number, fields[3:]))
+    return len(fields) > 2 and bool(_FEATURES.match(fields[-1])) and not has_total
+
+
 def _read(lines: Lines, parse: Callable[[list[str]], Hypothesis]) -> Iterator[Located]:
     current: Located | None = None
+    values = 0
     for line in lines.filled():
         if not _START.match(line):
             raise InputError(
@@ -110,9 +126,10 @@ def _read(lines: Lines, parse: Callable[[list[str]], Hypothesis]) -> Iterator[Lo
         if current is None or current[1].id != list_id:
             if current is not None:
                 yield current
-            current = lines.number, NBestList(list_id, [])
+            current, values = (lines.number, NBestList(list_id, [])), 0
         current[1].hypotheses.append(hypothesis)
         check_size(current[1].hypotheses)
+        _check_values(values := values + len(hypothesis.features))
     if current is not None:
         yield current
 
@@ -121,7 +138,10 @@ def _read_moses(lines: Lines) -> Iterator[Located]:
     # One layout holds for the whole file. Otherwise a line that lost its end would pass.
     if all(line.count("|||") == 1 for line in lines.sample):
         return _read(lines, _without_score)
-    has_features = any(re.search(r"\|\|\|.*\|\|\| *\S+[=:]", line[:5000]) for line in lines.sample)
+    if all(map(_ends_with_features, lines.sample)):
+        return _read(lines, _without_total)
+    later_fields = (field for line in lines.sample for field in line.split("|||", 20)[2:])
+    has_features = any(_FEATURE_NAME.match(field[:5000]) for field in later_fields)
     if not has_features and mostly(_has_bare_score, lines.sample):
         return _read(lines, _with_score)
     return _read(lines, _with_features)
@@ -138,4 +158,4 @@ def _is_nematus(sample: Sequence[str]) -> bool:
 
 
 MOSES = Format(lambda sample: mostly(_START.match, sample), _read_moses)
-NEMATUS = Format(_is_nematus, lambda lines: _read(lines, _with_costs))
+NEMATUS = Format(_is_nematus, lambda lines: _read(lines, partial(_with_score, is_cost=True)))

@@ -1,5 +1,6 @@
 """Fused, padding-free layers inside Hugging Face's BERT, RoBERTa and XLM-R."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -18,13 +19,20 @@ from fairseq_ext.nn.packing import Blocks, Packing, round_up_rows, take
 ENCODER_TYPES = ("bert", "roberta", "xlm-roberta")
 
 Model = TypeVar("Model", bound=nn.Module)
+Observer = Callable[[Tensor], None]
+
+
+def ignore(hidden: Tensor) -> None:
+    pass
 
 
 class PackedLayers(nn.Module):
     """A stack of layers that needs no padding."""
 
-    def forward_packing(self, hidden: Tensor, packing: Packing) -> Tensor:
-        """[tokens, width] -> [tokens, width]"""
+    def forward_packing(
+        self, hidden: Tensor, packing: Packing, observe: Observer = ignore
+    ) -> Tensor:
+        """[tokens, width] in and out. `observe` sees each layer's output, but cannot keep it."""
         raise NotImplementedError
 
 
@@ -47,11 +55,15 @@ class FusedEncoder(PackedLayers):
         stock.layer, stock.training = self.layer, self.training
         return stock
 
-    def forward_packing(self, hidden: Tensor, packing: Packing) -> Tensor:
+    def forward_packing(
+        self, hidden: Tensor, packing: Packing, observe: Observer = ignore
+    ) -> Tensor:
         inputs = hidden.to(next(self.parameters()).dtype)
-        return self.forward_packed(inputs, packing.blocks().to(hidden.device)).to(hidden.dtype)
+        return self.forward_packed(inputs, packing.blocks().to(hidden.device), observe).to(
+            hidden.dtype
+        )
 
-    def forward_packed(self, hidden: Tensor, blocks: Blocks) -> Tensor:
+    def forward_packed(self, hidden: Tensor, blocks: Blocks, observe: Observer = ignore) -> Tensor:
         """[tokens, width] -> [tokens, width]"""
         tokens = len(hidden)
         if blocks.slots is not None and hidden.is_cpu:
@@ -62,6 +74,8 @@ class FusedEncoder(PackedLayers):
                 hidden = layer._gradient_checkpointing_func(fused_layer, layer, hidden, blocks)
             else:
                 hidden = fused_layer(layer, hidden, blocks)
+            if observe is not ignore:
+                observe(hidden[:tokens])
         return hidden[:tokens]
 
     def forward(

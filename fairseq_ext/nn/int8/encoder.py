@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers.models.bert.modeling_bert import BertEncoder, BertLayer
 
-from fairseq_ext.nn.encoder.fused import FusedEncoder, PackedLayers
+from fairseq_ext.nn.encoder.fused import FusedEncoder, Observer, PackedLayers, ignore
 from fairseq_ext.nn.int8.kernels import Kernels, Product, Quantized, load_kernels
 from fairseq_ext.nn.int8.linear import Int8Linear, smoothing_gains
 from fairseq_ext.nn.packing import Packing
@@ -67,7 +67,9 @@ class Int8Encoder(PackedLayers):
         self.config, self.kernels = stack.config, kernels
         self.layer = nn.ModuleList(Int8Layer(layer, peaks) for layer in stack.layer)
 
-    def forward_packing(self, hidden: Tensor, packing: Packing) -> Tensor:
+    def forward_packing(
+        self, hidden: Tensor, packing: Packing, observe: Observer = ignore
+    ) -> Tensor:
         call, (tokens, width) = self.kernels.call, hidden.shape
         hidden = hidden.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
         context = torch.empty_like(hidden)
@@ -105,6 +107,7 @@ class Int8Encoder(PackedLayers):
             add_and_normalize(layer.merge, layer.attention_norm, layer.expand)
             call("gelu", multiply(layer.expand), layer.contract.gains, quantized)
             add_and_normalize(layer.contract, layer.output_norm, following.qkv)
+            observe(hidden)
         return hidden
 
 

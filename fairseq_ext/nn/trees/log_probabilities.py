@@ -93,6 +93,14 @@ def tree_work(model: TreeModel, pairs: Sequence[tuple[Ids, Text]], batch_tokens:
     return Work([model.lay_out(group) for group in groups], np.array([places[p] for p in pairs]))
 
 
+@torch.inference_mode()
+def sum_log_probabilities(model: TreeModel, pairs: Sequence[tuple[Ids, Text]]) -> np.ndarray:
+    """For each source and text, without workers."""
+    work = tree_work(model, pairs, model.batch_tokens)
+    sums = torch.cat([model.log_probabilities(batch) for batch in work.batches])
+    return sums.cpu().double().numpy()[work.places]
+
+
 @dataclass(frozen=True)
 class Predictions(TensorBatch):
     """Each is [scored tokens]: the node that predicts it, its id, and the text that it is in."""

@@ -3,6 +3,7 @@
 from fairseq_ext.errors import check_known
 from fairseq_ext.rerank.metrics.base import Metric
 from fairseq_ext.rerank.metrics.from_file import FileMetric
+from fairseq_ext.rerank.metrics.learned import Comet, MetricX
 from fairseq_ext.rerank.metrics.overlap import Bleu, BleuAndChrf, Chrf, Ter, sacrebleu_metric
 
 METRICS: dict[str, type[Metric]] = {
@@ -11,6 +12,8 @@ METRICS: dict[str, type[Metric]] = {
     "ter": Ter,
     "bleu+chrf": BleuAndChrf,
     "file": FileMetric,
+    "comet": Comet,
+    "metricx": MetricX,
 }
 
 
@@ -20,3 +23,7 @@ def get_metric(name: str, tokenize: str | None = None) -> Metric:
     if tokenize is not None:
         sacrebleu_metric("bleu", tokenize)  # Fail now, not in a worker.
     return METRICS[name](tokenize)
+
+
+def format_score(score: float, metric: str, sign: str = "") -> str:
+    return f"{score:{sign}.{METRICS[metric].digits}f}"

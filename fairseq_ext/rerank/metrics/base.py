@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
+from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import Hypothesis, NBestList
+from fairseq_ext.rerank.scorer import Lists, Progress, no_progress
 
 
 class Metric(ABC):
@@ -17,6 +20,8 @@ class Metric(ABC):
     width: int
     higher_is_better = True
     needs_references = True
+    is_given = False  # Whether its scores come with the lists, so that other texts have none.
+    is_learned = False
     digits = 2  # How many are shown after the point.
 
     def __init__(self, tokenize: str | None = None) -> None:
@@ -34,6 +39,21 @@ class Metric(ABC):
     def signature(self, references: int = 1) -> str:
         """What someone needs to know to get the same score."""
 
+    def prepare(self, lists: Lists, progress: Progress = no_progress) -> None:
+        """Fail early if these lists cannot be judged. A model scores them now, in large batches."""
+        for nbest in islice(lists, 1):
+            self.check_references(nbest)
+
+    def check_references(self, nbest: NBestList) -> None:
+        if self.needs_references and not nbest.references:
+            raise InputError(
+                f"{self.label} needs references, and list {nbest.id} has none", "Give --reference"
+            )
+
+    def judged(self, nbest: NBestList) -> list[int]:
+        """The indices of the hypotheses that have a score."""
+        return list(range(len(nbest.hypotheses)))
+
     def score(self, sums: np.ndarray | Sequence[float]) -> float:
         """The corpus score of one sum of statistics."""
         return float(self.scores(np.asarray(sums, dtype=float)))
@@ -46,7 +66,7 @@ class Metric(ABC):
         """Like `statistics`, but an empty list has one row: its empty translation counts too."""
         if nbest.hypotheses:
             return self.statistics(nbest)
-        if not self.needs_references:
+        if self.is_given:
             return np.zeros((1, self.width))
         return self.statistics(replace(nbest, hypotheses=[Hypothesis("")]))
 

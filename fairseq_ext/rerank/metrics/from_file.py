@@ -9,6 +9,7 @@ from fairseq_ext.files import StrPath
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nbest.numbers import attach_numbers
 from fairseq_ext.rerank.metrics.base import Metric, ratio
+from fairseq_ext.rerank.scorer import Lists, Progress, no_progress
 
 TARGET_COLUMN = "target score"  # Where a hypothesis carries its score.
 
@@ -17,8 +18,17 @@ class FileMetric(Metric):
     """The mean of scores from elsewhere, for lists that went through `with_target_scores`."""
 
     name, label, width = "file", "score", 2
-    needs_references = False
+    needs_references, is_given = False, True
     digits = 4  # Scores such as COMET's lie between 0 and 1.
+
+    def prepare(self, lists: Lists, progress: Progress = no_progress) -> None:
+        if not any(map(self.judged, lists)):
+            raise InputError(
+                "the metric `file` needs scores for the hypotheses", "Give --target-scores"
+            )
+
+    def judged(self, nbest: NBestList) -> list[int]:
+        return [i for i, h in enumerate(nbest.hypotheses) if TARGET_COLUMN in h.features]
 
     def statistics(self, nbest: NBestList) -> np.ndarray:
         if any(TARGET_COLUMN not in hypothesis.features for hypothesis in nbest.hypotheses):
@@ -36,5 +46,5 @@ class FileMetric(Metric):
 
 
 def with_target_scores(lists: Iterable[NBestList], path: StrPath) -> Iterator[NBestList]:
-    """Attach a file's scores for the metric `file`: one for each hypothesis, higher is better."""
+    """Attach a file's scores for the metric `file`: higher is better, and a table may lack some."""
     return attach_numbers(lists, path, TARGET_COLUMN)

@@ -13,7 +13,8 @@ from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.rerank.metrics.base import Metric, ratio
 
-_ASIAN_TOKENIZERS = ("zh", "ja-mecab", "ko-mecab", "char")
+ASIAN_TOKENIZERS = ("zh", "ja-mecab", "ko-mecab", "char")
+_SECONDS_FOR_A_CELL = 4e-7
 
 
 class _SacrebleuMetric(Metric):
@@ -23,10 +24,7 @@ class _SacrebleuMetric(Metric):
         return sacrebleu_metric(self.name, self.tokenize)
 
     def statistics(self, nbest: NBestList) -> np.ndarray:
-        if not nbest.references:
-            raise InputError(
-                f"{self.label} needs references, and list {nbest.id} has none", "Give --reference"
-            )
+        self.check_references(nbest)
         # sacrebleu's public calls would process the references again for every hypothesis.
         backend = self.backend
         prepare = backend._preprocess_segment
@@ -85,6 +83,11 @@ class Ter(_SacrebleuMetric):
         edits, length = sums[..., 0], sums[..., 1]
         return 100 * np.where(length > 0, ratio(edits, length), edits > 0)
 
+    def seconds(self, reference: str) -> float:
+        """Roughly, for one translation: up to 1,000 shifts, each with an edit distance."""
+        words = len(self.backend._preprocess_segment(reference).split())
+        return min(words**2 / 40, 1000) * words * min(words, 50) * _SECONDS_FOR_A_CELL
+
 
 class BleuAndChrf(Metric):
     """The mean of both. BLEU can gain from short output and chrF from long; the mean resists."""
@@ -116,7 +119,7 @@ def sacrebleu_metric(name: str, tokenize: str | None) -> Any:
     if name == "chrf":
         return CHRF()
     if name == "ter":  # TER has its own tokenizer, which splits Asian scripts only on request.
-        is_asian = tokenize in _ASIAN_TOKENIZERS
+        is_asian = tokenize in ASIAN_TOKENIZERS
         return TER(normalized=is_asian, asian_support=is_asian)
     if tokenize is not None:
         check_known("tokenizer", tokenize, BLEU.TOKENIZERS)

@@ -1,39 +1,42 @@
 """An evaluation as one HTML page that needs no script and no other file."""
 
-import re
 from collections import Counter
+from collections.abc import Mapping
 from difflib import SequenceMatcher
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from regex import Match
 
-from fairseq_ext.rerank.evaluation import (
-    RESAMPLES,
-    SIGNIFICANCE_LEVEL,
-    Evaluation,
-    describe_p,
-    format_score,
-)
-from fairseq_ext.rerank.metrics import METRICS
-from fairseq_ext.rerank.words import WORD
+from fairseq_ext.errors import counted
+from fairseq_ext.nbest.words import WORD
+from fairseq_ext.rerank.evaluation import Evaluation, describe_test, opponent
+from fairseq_ext.rerank.metrics import METRICS, format_score
+from fairseq_ext.rerank.significance import RESAMPLES, SIGNIFICANCE_LEVEL, describe_p
 
 
 def render_report(result: Evaluation, translations_name: str, lists_name: str) -> str:
+    return render_reports({translations_name: result}, lists_name)
+
+
+def render_reports(results: Mapping[str, Evaluation], lists_name: str) -> str:
+    """One page, with a part for each file of translations."""
     templates = Environment(
         loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined
     )
     templates.filters |= {"score": format_score, "p": describe_p, "thousands": "{:,}".format}
-    templates.globals["zip"] = zip
-    page = templates.get_template("page.html").render(
-        result=result,
-        translations_name=translations_name,
-        lists_name=lists_name,
-        metrics=METRICS,
-        tones={name: _tone(result, name) for name in result.comparisons},
-        ranks=_rank_groups(result),
-        resamples=RESAMPLES,
-        mark_differences=mark_differences,
-    )
+    templates.filters["counted"] = counted
+    templates.globals |= {
+        "zip": zip,
+        "metrics": METRICS,
+        "resamples": RESAMPLES,
+        "tone": _tone,
+        "rank_groups": _rank_groups,
+        "opponent": opponent,
+        "describe_test": describe_test,
+        "mark_differences": mark_differences,
+    }
+    page = templates.get_template("page.html").render(results=results, lists_name=lists_name)
     return page.encode(errors="replace").decode() + "\n"  # A file name need not be Unicode.
 
 
@@ -68,7 +71,7 @@ def mark_differences(before: str, after: str) -> tuple[Markup, Markup]:
     )
 
 
-def _wrap(text: str, runs: list[list[re.Match[str]]], tag: str) -> Markup:
+def _wrap(text: str, runs: list[list[Match]], tag: str) -> Markup:
     html, done = Markup(), 0  # It escapes the text that is added to it.
     for words in filter(None, runs):
         start, end = words[0].start(), words[-1].end()

@@ -18,6 +18,7 @@ from fairseq_ext.nn.packing import Packing
 from fairseq_ext.nn.plain_tokenizer import plain_tokenizer
 from fairseq_ext.nn.transfer import TensorBatch
 from fairseq_ext.nn.trees.prefix_tree import build_trees
+from fairseq_ext.nn.unknown_tokens import unknown_id
 from fairseq_ext.rerankers.network import ListLayout, TokenizedList
 
 MAX_TREE_NODES = 1024
@@ -77,6 +78,10 @@ class EncoderLayout(ListLayout):
     @cached_property
     def tokenizer(self) -> Tokenizer:
         return plain_tokenizer(self.tokenizer_json)
+
+    @property
+    def unknown_id(self) -> int | None:
+        return unknown_id(self.tokenizer)
 
     @property
     def fingerprint(self) -> str:

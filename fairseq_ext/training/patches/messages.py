@@ -16,8 +16,10 @@ def report_bad_input_without_a_traceback() -> None:
     def report(
         kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
-        if isinstance(error, InputError):
+        if isinstance(error, InputError) or (isinstance(error, OSError) and error.filename):
             sys.stderr.write(f"error: {error}\n")
+        elif isinstance(error, KeyboardInterrupt):
+            sys.stderr.write("\nInterrupted. The same command goes on from the last checkpoint.\n")
         else:
             default(kind, error, trace)
 

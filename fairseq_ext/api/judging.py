@@ -1,0 +1,162 @@
+"""`evaluate` and `inspect_lists`"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from fairseq_ext.api.arguments import collect, first_list
+from fairseq_ext.errors import InputError, check_known
+from fairseq_ext.features import FEATURES
+from fairseq_ext.files import StrPath
+from fairseq_ext.learned_metrics import load_metric
+from fairseq_ext.nbest.lists import Hypothesis, NBestList
+from fairseq_ext.rerank.checks import warn_of_faults
+from fairseq_ext.rerank.columns import SYSTEM
+from fairseq_ext.rerank.comparing import Comparer
+from fairseq_ext.rerank.evaluation import Evaluation
+from fairseq_ext.rerank.inspection import Inspection, count_and_compare
+from fairseq_ext.rerank.metrics import METRICS
+from fairseq_ext.rerank.metrics.overlap import Ter
+from fairseq_ext.rerank.pools import pool_systems, renamed_systems
+from fairseq_ext.rerank.scorer import Lists, Progress, ScoringOptions, no_progress
+from fairseq_ext.weights import Weights
+
+# TER is left out if it would take both this long in all, and this long for each translation.
+_LONGEST_TER_SECONDS, _SLOWEST_TER_SECONDS = 10, 0.04
+_NO_TER = (
+    "TER is left out, since it would take minutes on texts this long. --metrics ter asks for it."
+)
+
+
+def evaluate(
+    lists: Iterable[NBestList],
+    translations: Sequence[str],
+    *,
+    metric: str = "bleu",
+    metrics: Sequence[str] | None = None,
+    tokenize: str | None = None,
+    baseline: str | None = None,
+    weights: Weights | StrPath | None = None,
+    picked_by: Sequence[str] | None = None,
+    seed: int = 1,
+    options: ScoringOptions | None = None,
+    progress: Progress = no_progress,
+) -> Evaluation:
+    """Compare one translation for each list with the baseline's and the oracle's picks.
+
+    `metric` chooses the oracle's picks and gives the verdict, and `metrics` stand beside it: by
+    default BLEU, chrF and TER. A learned one may name its model, as `comet=MODEL`. In a pool the
+    baseline is the system `baseline`, or that of the `weights` which picked the translations, or
+    else the best one. The weights, or `picked_by`, also tell which metrics took part in picking.
+    """
+    settings = metric, metrics, tokenize, baseline, weights, picked_by, seed, options, progress
+    return evaluate_several(lists, [translations], *settings)[0]
+
+
+def evaluate_several(
+    lists: Iterable[NBestList],
+    outputs: Sequence[Sequence[str]],
+    metric: str,
+    metrics: Sequence[str] | None,
+    tokenize: str | None,
+    baseline: str | None,
+    weights: Weights | StrPath | None,
+    picked_by: Sequence[str] | None,
+    seed: int,
+    options: ScoringOptions | None,
+    progress: Progress,
+) -> list[Evaluation]:
+    """`evaluate` for each set of translations, with one pass over the lists."""
+    collected = collect(lists)
+    for translations in outputs:
+        _check_translations(translations, len(collected))
+    systems = pool_systems(collected, baseline)
+    weights = weights if isinstance(weights, Weights | None) else Weights.load(weights)
+    if weights and systems and baseline is None:
+        baseline = _baseline_of(weights, systems)
+    pickers, notes = _pickers(weights, picked_by), []
+    if metrics is None:
+        metrics = ["bleu", "chrf", "ter"] * bool(first_list(collected).references)
+        if metrics and metric != "ter" and _ter_is_slow(collected, tokenize):
+            metrics, notes = metrics[:-1], [_NO_TER]
+    by_name = {name.partition("=")[0]: name for name in [metric, *metrics, metric]}
+    loaded = [load_metric(name, tokenize, options) for name in by_name.values()]
+    warn_of_faults(collected, list(by_name), tokenize)
+    loaded[0].prepare(collected, progress)
+    for each in (each for each in loaded if each.is_learned):
+        rows = zip(collected, *outputs, strict=True)
+        chosen = [
+            replace(
+                nbest,
+                hypotheses=[*nbest.hypotheses[nbest.decoder_pick :][:1], *map(Hypothesis, texts)],
+            )
+            for nbest, *texts in rows
+        ]
+        each.prepare(chosen, progress)
+    if any(each.is_given for each in loaded[1:]):
+        raise InputError("target scores can only give the verdict", "Leave `file` out of --metrics")
+    shown = progress(collected, "metrics", len(collected))
+    results = Comparer(loaded, systems, baseline, seed).compare(shown, outputs, pickers)
+    for result in results:
+        result.notes += notes
+    return results
+
+
+def _check_translations(translations: Sequence[str], lists: int) -> None:
+    if isinstance(translations, str) or not all(isinstance(text, str) for text in translations):
+        raise InputError("the translations are not a list of strings", "Give one for each list")
+    if len(translations) != lists:
+        cause = f"there are {len(translations):,} translations for {lists:,} lists"
+        raise InputError(cause, "Give one for each list")
+
+
+def _baseline_of(weights: Weights, systems: Sequence[str]) -> str | None:
+    name = weights.tuning.get("baseline") if isinstance(weights.tuning, dict) else None
+    if not isinstance(name, str):
+        return None
+    name = renamed_systems(weights.columns, systems).get(SYSTEM + name, name).removeprefix(SYSTEM)
+    check_known("system", name, systems)
+    return name
+
+
+def _pickers(weights: Weights | None, picked_by: Sequence[str] | None) -> set[str] | None:
+    """Learned metrics share their faults, so one of them stands for all."""
+    if weights is None and picked_by is None:
+        return None
+    names = list(picked_by or ())
+    for name in names:
+        check_known("metric", name, METRICS)
+    if weights is not None:
+        names += [str(weights.tuning.get("metric"))] if isinstance(weights.tuning, dict) else []
+        used = (s for s in weights.features if any(map(weights.columns.get, s.columns)))
+        names += [FEATURES[spec.kind].metric(spec.value) for spec in used]
+    parts = {part for name in names for part in name.split("+")}
+    learned = {name for name, metric in METRICS.items() if metric.is_learned}
+    return parts | learned if parts & learned else parts
+
+
+def _ter_is_slow(lists: Lists, tokenize: str | None) -> bool:
+    ter, step = Ter(tokenize), len(lists) // 500 + 1
+    sample = [nbest.references for index, nbest in enumerate(lists) if index % step == 0]
+    each = sum(ter.seconds(text) for references in sample for text in references) / len(sample)
+    return each > _SLOWEST_TER_SECONDS and 3 * each * len(lists) > _LONGEST_TER_SECONDS
+
+
+def inspect_lists(
+    lists: Iterable[NBestList],
+    *,
+    metric: str | None = None,
+    tokenize: str | None = None,
+    baseline: str | None = None,
+    options: ScoringOptions | None = None,
+    progress: Progress = no_progress,
+) -> Inspection:
+    """What the lists hold, and the headroom in `metric`, which is BLEU if they have references."""
+    collected, target = collect(lists), None
+    if metric or first_list(collected).references:
+        target = load_metric(metric or "bleu", tokenize, options)
+        warn_of_faults(collected, [target.name], tokenize)
+        target.prepare(collected, progress)
+    systems = pool_systems(collected, baseline)
+    return count_and_compare(
+        progress(collected, "lists", len(collected)), target, systems, baseline
+    )

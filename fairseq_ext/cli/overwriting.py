@@ -1,0 +1,85 @@
+"""No command writes over a file that it reads."""
+
+import argparse
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.features import FEATURES
+from fairseq_ext.features.spec import FeatureSpec, models_of, parse_feature
+from fairseq_ext.files import real_path
+from fairseq_ext.nbest.systems import name_systems
+from fairseq_ext.translation import VOCABULARY_FILES
+from fairseq_ext.weights import FILE_NAME, Weights, is_weights_file
+
+_INPUT_FLAGS = "nbest systems source reference documents target_scores translations weights".split()
+_MODEL_FILES = (
+    "*.json *.safetensors *.bin *.pt *.ckpt *.model *.spm *.yaml *.jinja */*.ckpt".split()
+)
+_VOCABULARIES = ["vocab.txt", "merges.txt", *VOCABULARY_FILES]
+_STDIN, _STDOUT = 0, 1
+
+
+def refuse_to_overwrite_inputs(args: argparse.Namespace) -> None:
+    """Files are compared by identity, which sees through links, `<` and `>>`."""
+    flags = vars(args)
+    outputs = [flags.get("output") or "-", flags.get("html") or "-"]
+    if "hf_model" in flags and flags["output"]:
+        outputs.append(f"{args.output}.partial")
+    written = {_identity(name, _STDOUT): name for name in outputs}
+    if not written.keys() - {None}:
+        return
+    for name in _inputs(args):
+        if (identity := _identity(name, _STDIN)) and identity in written:
+            output = "stdout" if written[identity] == "-" else written[identity]
+            same = "an input" if output == name else f"the input {'stdin' if name == '-' else name}"
+            raise InputError(
+                f"is the output and also {same}, which would be overwritten",
+                "Write to another file",
+                path=output,
+            )
+
+
+def _identity(name: str, standard: int) -> tuple[int, int] | None:
+    """None for what does not exist or is no regular file."""
+    try:
+        status = os.fstat(standard) if name == "-" else Path(name).stat()
+    except OSError:
+        real_path(name)  # It refuses a loop of links.
+        return None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+
+
+def _inputs(args: argparse.Namespace) -> Iterator[str]:
+    flags = vars(args)
+    for value in filter(None, map(flags.get, _INPUT_FLAGS)):
+        yield from [value] if isinstance(value, str) else value
+    yield from map(str, name_systems(flags.get("systems") or []).values())
+    specs: list[FeatureSpec] = [parse_feature(words) for words in flags.get("feature", [])]
+    if weights := flags.get("weights"):
+        yield str(Path(weights, FILE_NAME))
+        if Path(weights).is_file() or Path(weights).is_dir():  # A pipe can be read only once.
+            specs += Weights.load(weights).features
+    for spec in specs:
+        if FEATURES[spec.kind].belongs_to_lists:
+            yield spec.value
+        yield from spec.files.values()
+    for model in [
+        flags.get("hf_model"),
+        flags.get("metric_model"),
+        *(path for spec in specs for path in models_of(spec)),
+    ]:
+        yield from map(str, _model_files(Path(model))) if model else ()
+
+
+def _model_files(model: Path) -> Iterator[Path]:
+    """Other files may lie beside a model's own, and be replaced."""
+    yield model
+    if model.is_file():
+        yield from (path for pattern in _VOCABULARIES for path in model.parent.glob(pattern))
+    for pattern in _MODEL_FILES + _VOCABULARIES:
+        yield from (
+            path for path in model.glob(pattern) if path.is_file() and not is_weights_file(path)
+        )

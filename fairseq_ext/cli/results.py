@@ -1,0 +1,130 @@
+"""Evaluations as text for the terminal."""
+
+from collections.abc import Mapping
+
+from fairseq_ext.cli.terminal import printable, table
+from fairseq_ext.errors import counted
+from fairseq_ext.rerank.evaluation import Change, Evaluation, describe_test, opponent
+from fairseq_ext.rerank.metrics import METRICS, format_score
+from fairseq_ext.rerank.pools import SystemScore
+from fairseq_ext.rerank.significance import describe_p
+
+
+def describe(result: Evaluation, examples: int) -> str:
+    rows = [_header(result), _scores(result, _baseline(result), "decoder")]
+    rows += [_scores(result, name, name) for name in ("translations", "oracle")]
+    parts = [
+        *_examples(result, examples),
+        system_table(result.systems, result.metric, "picked"),
+        _domain_table(result),
+        table(rows + _differences(result)),
+        _method(result),
+        _conclusion(result),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def describe_several(results: Mapping[str, Evaluation], examples: int) -> str:
+    first = next(iter(results.values()))
+    rows, sections = [_header(first), _scores(first, _baseline(first), "decoder")], []
+    for name, result in results.items():
+        rows += [_scores(result, printable(name), "translations"), *_differences(result)]
+        parts = [*_examples(result, examples), _domain_table(result), _conclusion(result)]
+        sections.append(f"{printable(name)}:\n" + "\n\n".join(filter(None, parts)))
+    rows.append(_scores(first, "oracle", "oracle"))
+    caution = (
+        f"Of {len(results)} comparisons, one is likelier to pass by chance than its p-value says."
+    )
+    systems = system_table(first.systems, first.metric, "picked by the first")
+    return "\n\n".join(
+        filter(None, [systems, table(rows), f"{_method(first)}\n{caution}", *sections])
+    )
+
+
+def system_table(systems: Mapping[str, SystemScore], metric: str, picked: str) -> str:
+    """A text that several systems wrote counts as picked for each."""
+    rows = [["system", METRICS[metric].label, "lists", picked]]
+    for name, row in systems.items():
+        score = "" if row.score is None else format_score(row.score, metric)
+        rows.append([printable(name), score, f"{row.lists:,}", f"{row.picked:,}"])
+    return table(rows) if systems else ""
+
+
+def evenly_spaced(changes: list[Change], count: int) -> list[Change]:
+    """The middle of each of `count` equal parts: a fair sample, where the best would flatter."""
+    count = min(count, len(changes))
+    return [changes[(2 * part + 1) * len(changes) // (2 * count)] for part in range(count)]
+
+
+def _baseline(result: Evaluation) -> str:
+    return printable(result.baseline or "decoder")
+
+
+def _examples(result: Evaluation, count: int) -> list[str]:
+    shown = []
+    for change in evenly_spaced(result.changes, count):
+        texts = {
+            "source": change.source,
+            "reference": change.reference,
+            "baseline" if result.baseline else "decoder": change.decoder,
+            "translation": change.translation,
+        }
+        lines = [
+            f"  {name:<12} {printable(text)}" for name, text in texts.items() if text is not None
+        ]
+        shown.append("\n".join([f"Line {change.line}: {result.describe_gain(change)}", *lines]))
+    return shown
+
+
+def _header(result: Evaluation) -> list[str]:
+    return [counted(result.sentences, "sentence"), *result.labels.values()]
+
+
+def _scores(result: Evaluation, title: str, row: str) -> list[str]:
+    return [title, *(format_score(getattr(result, row)[name], name) for name in result.labels)]
+
+
+def _differences(result: Evaluation) -> list[list[str]]:
+    if result.unfair:
+        return []
+    comparisons = result.comparisons.items()
+    return [
+        ["difference", *(format_score(each.difference, name, "+") for name, each in comparisons)],
+        ["", *(describe_p(each.p_value) for _, each in comparisons)],
+    ]
+
+
+def _domain_table(result: Evaluation) -> str:
+    metric = result.metric
+    rows = [
+        [
+            f"{result.labels[metric]} by domain",
+            "sentences",
+            _baseline(result),
+            "translations",
+            "",
+            "",
+        ]
+    ]
+    for name, own in result.domains.items():
+        scores = (format_score(score, metric) for score in (own.decoder, own.translations))
+        gain = format_score(own.translations - own.decoder, metric, "+")
+        rows.append([printable(name), f"{own.sentences:,}", *scores, gain, describe_p(own.p_value)])
+    return table(rows) if result.domains and not result.unfair else ""
+
+
+def _method(result: Evaluation) -> str:
+    signatures = [f"{label}: {result.signatures[name]}" for name, label in result.labels.items()]
+    return "\n".join(map(printable, [*signatures, describe_test(result)]))
+
+
+def _conclusion(result: Evaluation) -> str:
+    changed = len(result.changes)
+    facts = [
+        f"{counted(changed, 'translation differs', 'translations differ')} "
+        f"from {opponent(result)}'s."
+    ]
+    if outside := result.ranks.get(0):
+        facts.append(f"{counted(outside, 'is not in its', 'are not in their')} list.")
+    lines = [*result.notes, " ".join([*facts, result.describe_gap()]).strip(), result.verdict]
+    return "\n".join(map(printable, lines))

@@ -1,0 +1,104 @@
+"""What an LLM writes besides a translation, or instead of one."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+_TRANSLATION = (
+    "translat|übersetz|traduc|traduz|tradu[çz]|překlad|przekład|tłumacz|vertal|перевод|переклад|"
+    "翻译|翻譯|译文|翻訳|번역|ترجم|अनुवाद"
+)
+_NOTE = (
+    "note|explanation|alternatively|hinweis|anmerkung|nota|remarque|poznámka|примечание|"
+    "注|注意|说明"
+)
+_THINKING = re.compile(r"</?(?:think|thinking|thought|reasoning)>", re.IGNORECASE)
+_THOUGHTS = re.compile(r"(?s).*</(?:think|thinking|thought|reasoning)>", re.IGNORECASE)
+_LEAD = re.compile(r"[^\n:：]{1,150}[:：][*_ ]*(\n)?")
+_ANNOUNCES = re.compile(
+    rf"{_TRANSLATION}|^\W*(?:sure|certainly|of course|here is|here's|here are)\b"
+    r"|^\W*(?:in )?(?:english|german|deutsch|french|spanish|czech|chinese|japanese|russian)\W*$",
+    re.IGNORECASE,
+)
+_ASSENTS = re.compile(r"\W*(?:sure|certainly|of course|okay|absolutely)\b[^\n]*\n", re.IGNORECASE)
+_STARTS_A_NOTE = re.compile(rf"[\s(（\[*。](?:{_NOTE})\**[:：]", re.IGNORECASE)
+_REFUSES = re.compile(
+    r"\bas an ai\b|\b(?:i|we) ?"
+    r"(?:can ?not|can['’]t|won['’]t|(?:am|['’]m|are) (?:unable|not able) to)"
+    r" (?:\w+ ){0,3}(?:translat|assist|help with|comply|fulfil|provide)"
+    r"|\bplease provide (?:\w+ ){0,3}(?:text|sentence)"
+    r"|\bich kann (?:\w+ ){0,5}nicht (?:übersetzen|helfen)|无法(?:翻译|协助|提供)",
+    re.IGNORECASE,
+)
+_CONFIDENT = 0.7
+_LANGUAGE_CHARACTERS = 300
+
+
+def has_thinking(text: str, source: str) -> bool:
+    return bool(_THINKING.search(text)) and not _THINKING.search(source)
+
+
+def has_preamble(text: str, source: str) -> bool:
+    """A lead-in that the source has not: a line that ends in a colon, or one that announces."""
+    text = _answer(text)
+    if _ASSENTS.match(text) and _lines(text) > _lines(source):
+        return True
+    lead = _LEAD.match(text)
+    if lead is None or _colons(text) <= _colons(source):
+        return False
+    return bool(lead[1] and _lines(text) > _lines(source)) or bool(_ANNOUNCES.search(lead[0]))
+
+
+def has_note(text: str, source: str) -> bool:
+    """More lines than the source and any preamble explain, or a remark that calls itself one."""
+    text = _answer(text)
+    lead = has_preamble(text, source) and text.partition("\n")[0].rstrip("*_ ").endswith(
+        (":", "：", "!")
+    )
+    has_remark = bool(_STARTS_A_NOTE.search(text)) and _colons(text) > _colons(source)
+    return has_remark or _lines(text) - lead > max(_lines(source), 1)
+
+
+def is_refusal(text: str, source: str) -> bool:
+    return bool(_REFUSES.search(_answer(text)[:200])) and not _REFUSES.search(source)
+
+
+def _answer(text: str) -> str:
+    thoughts = "</" in text and _THOUGHTS.match(text)
+    return (text[thoughts.end() :] if thoughts else text).strip()
+
+
+def _lines(text: str) -> int:
+    return sum(1 for line in text.split("\n") if line.strip())
+
+
+def _colons(text: str) -> int:
+    return text.count(":") + text.count("：")
+
+
+@cache
+def language_identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+def _language(text: str) -> str | None:
+    """None where the text is too short or too mixed to tell."""
+    language, confidence = language_identifier().classify(_answer(text)[:_LANGUAGE_CHARACTERS])
+    return language if confidence >= _CONFIDENT else None
+
+
+def in_wrong_language(texts: Sequence[str], source: str, wanted: str | None) -> list[bool]:
+    """Unless it is given, the right language is the list's commonest that is not the source's."""
+    by_text = {text: _language(text) for text in set(texts)}
+    languages = [by_text[text] for text in texts]
+    counts = Counter(filter(None, languages))
+    right = {wanted}
+    if wanted is None:
+        if len(counts) > 1:
+            counts.pop(_language(source) or "", None)
+        right = {language for language, count in counts.items() if count == max(counts.values())}
+    return [language is not None and language not in right for language in languages]

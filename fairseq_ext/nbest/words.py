@@ -1,0 +1,22 @@
+"""Words, also in the scripts that put no spaces between them."""
+
+import re
+
+import regex
+
+ALPHABETS_WITHOUT_SPACES = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Burmese, Khmer
+CHINESE_AND_JAPANESE = "\u3001-\u30ff\u3400-\u9fff"
+_UNSPACED = ALPHABETS_WITHOUT_SPACES + CHINESE_AND_JAPANESE
+UNSPACED = re.compile(f"[{_UNSPACED}]")
+_COUNTED_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+# `re` takes no combining mark for a letter, and so cuts Indic words at each vowel sign.
+WORD = regex.compile(rf"[{_UNSPACED}]\p{{M}}*|[^\s{_UNSPACED}]+")
+LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}\u200c\u200d]*")
+
+
+def split_words(text: str) -> list[str]:
+    """Split at spaces. In a script without them, each character stands for a word.
+
+    Stored weights for the column `length` depend on this count.
+    """
+    return _COUNTED_WORD.findall(text) if UNSPACED.search(text) else text.split()
