@@ -20,7 +20,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	examples/demo/run.sh out/demo
+	$(BIN)/fairseq-ext demo
 
 test: install
 	$(BIN)/python -m pytest -m "not slow and not gpu"

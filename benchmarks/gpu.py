@@ -1,6 +1,6 @@
 """Our models beside transformers on a GPU, in the same precision. check_gpu.py runs these.
 
-    python benchmarks/gpu.py encoder|lists|translator|linear cuda|cpu FIGURES.jsonl
+    python benchmarks/gpu.py encoder|lists|translator|linear|comet cuda|cpu FIGURES.jsonl
 
 The lists are the demo's, the tokenizers are learned from them, and the models have random weights
 in real shapes. On the CPU they are tiny, which tests this script and measures nothing of use.
@@ -22,14 +22,18 @@ import speed
 import torch
 import transformers
 
-from fairseq_ext import fuse_encoder, read_lists
+from fairseq_ext import ScoringOptions, fuse_encoder, read_lists
 from fairseq_ext.features.base import Feature
+from fairseq_ext.learned_metrics.comet import Regression
+from fairseq_ext.learned_metrics.comet_checkpoint import REGRESSION, CometSettings
+from fairseq_ext.learned_metrics.published import Published
 from fairseq_ext.lm.linearized.conversion import LinearSettings, linearize
 from fairseq_ext.nbest.text import in_chunks
 from fairseq_ext.nn.attention_kernels import without_cudnn_attention
 from fairseq_ext.nn.encoder.fused import encode_tokens
 from fairseq_ext.nn.encoder.input import EncoderInput
 from fairseq_ext.nn.packing import Packing
+from fairseq_ext.rerank.metrics.learned import Triple
 from fairseq_ext.rerankers.encoder.network import EncoderReranker, EncoderSettings
 from fairseq_ext.rerankers.encoder.precision import set_precision
 from fairseq_ext.rerankers.scorer import RerankerScorer
@@ -242,10 +246,73 @@ def linear(bench):
             bench.compare(f"SmolLM2-135M, linearized, on {length} tokens", *runs)
 
 
+def comet(bench):
+    """The peer is transformers in the way that unbabel-comet uses it, which no such image has."""
+    tokenizer = learned(transformers.BertTokenizer())
+    stock = transformers.BertModel(transformers.BertConfig(**bench.size({}, TINY)), False)
+    width, layers = stock.config.hidden_size, stock.config.num_hidden_layers
+    sizes = [6 * width, *bench.size([3072, 1024], [8, 8]), 1]
+    linears = [torch.nn.Linear(*pair) for pair in zip(sizes, sizes[1:], strict=False)]
+    head = torch.nn.Sequential(linears[0], torch.nn.Tanh(), linears[1], torch.nn.Tanh(), linears[2])
+    weights = {f"encoder.model.{name}": weight for name, weight in stock.state_dict().items()}
+    weights |= {f"estimator.ff.{name}": weight for name, weight in head.state_dict().items()}
+    weights |= {
+        f"layerwise_attention.scalar_parameters.{k}": torch.zeros(1) for k in range(layers + 1)
+    }
+    weights["layerwise_attention.gamma"] = torch.ones(1)
+    with tempfile.TemporaryDirectory() as folder:
+        for part in (stock.config, tokenizer):
+            part.save_pretrained(folder)
+        settings = CometSettings(REGRESSION, "BERT", folder, layer_norm=False)
+        options = ScoringOptions(str(bench.device), bench.precision)
+        ours = Regression(Published("comet", Path(folder)), options, settings, weights)
+        assert ours.precision == bench.precision
+    stock.to(bench.device, bench.dtype).eval()
+    head.to(bench.device)
+
+    def embed(texts):
+        rows = tokenizer(list(texts), padding=True, return_tensors="pt").to(bench.device)
+        mixed = torch.stack(stock(**rows, output_hidden_states=True).hidden_states).float().mean(0)
+        is_token = rows["attention_mask"][..., None]
+        return (mixed * is_token).sum(1) / is_token.sum(1)
+
+    def estimate(s, h, r):
+        return head(torch.cat([h, r, h * r, (h - r).abs(), h * s, (h - s).abs()], 1))[:, 0]
+
+    @torch.inference_mode()
+    def peer_scores(size):
+        batches = (zip(*triples[i : i + size], strict=True) for i in range(0, len(triples), size))
+        return torch.cat([estimate(*map(embed, batch)) for batch in batches]).cpu().numpy()
+
+    @torch.inference_mode()
+    def peer_mbr():
+        for nbest in pools:
+            s, vectors = embed([nbest.source]), embed(nbest.texts)
+            torch.stack([estimate(s, h.expand_as(vectors), vectors).mean() for h in vectors]).cpu()
+
+    chosen = sorted(LISTS[: bench.size(None, 8)], key=lambda nbest: len(nbest.source))
+    triples = [
+        Triple(n.source, text, n.texts[-1]) for n in chosen for text in dict.fromkeys(n.texts)
+    ]
+    groups = (chosen[first : first + 4] for first in range(0, len(chosen), 4))
+    pools = [replace(g[0], hypotheses=[h for n in g for h in n.hypotheses]) for g in groups]
+    np.testing.assert_allclose(ours.score(triples), peer_scores(256), atol=0.02)
+    peers_runs = (partial(peer_scores, size) for size in (128, 512))
+    bench.compare(f"COMET on {len(triples)} triples", partial(ours.score, triples), *peers_runs)
+    ours_mbr = partial(ours.expected_scores, pools, aggregate=False)
+    bench.compare(f"COMET's MBR on {len(pools)} lists of 64", ours_mbr, peer_mbr)
+
+
 if __name__ == "__main__":
     name, device, figures = sys.argv[1:]
     logging.disable(logging.WARNING)
     transformers.logging.disable_progress_bar()
     torch.manual_seed(1)
-    parts = {"encoder": encoder, "lists": lists, "translator": translator, "linear": linear}
+    parts = {
+        "encoder": encoder,
+        "lists": lists,
+        "translator": translator,
+        "linear": linear,
+        "comet": comet,
+    }
     parts[name](Bench(torch.device(device), Path(figures)))

@@ -10,6 +10,7 @@ import copy
 import logging
 import tempfile
 import time
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -18,6 +19,8 @@ import peers
 import torch
 
 from fairseq_ext import read_lists
+from fairseq_ext.nn.int8.products import PortableProduct, has_vnni
+from fairseq_ext.nn.onednn_product import linear
 from fairseq_ext.nn.precision import DTYPES, fast_precisions
 from fairseq_ext.rerankers.encoder.network import EncoderReranker, EncoderSettings
 from fairseq_ext.rerankers.encoder.precision import set_precision
@@ -120,15 +123,23 @@ def scoring(network, tokenizer, lists, folder):
     print(f"--precision auto takes {set_precision(variant(network, 'tree'), 'auto', fused=True)}")
 
 
+def product(left, right):
+    """The bare matrix product that we use for operands of this type."""
+    if left.dtype != torch.int8:
+        return partial(linear, left, right)
+    if has_vnni():
+        return partial(torch._int_mm, left, right.T)
+    return partial(PortableProduct(right, torch.ones(len(right))), left.view(torch.uint8))
+
+
 @torch.inference_mode()
 def tokens_a_second(config, precision):
     """If the layers were nothing but their four matrix products, on weights already in cache."""
     width, inner = config.hidden_size, config.intermediate_size
     dtype, seconds = DTYPES.get(precision, torch.int8), 0.0
-    multiply = torch._int_mm if precision == "int8" else torch.mm
     for inputs, outputs in ((width, 3 * width), (width, width), (width, inner), (inner, width)):
         left, right = (torch.randn(n, inputs).to(dtype) for n in (CPU_BATCH_TOKENS, outputs))
-        seconds += best_time(multiply, left, right.T, seconds=0.2)[0]
+        seconds += best_time(product(left, right), seconds=0.2)[0]
     return CPU_BATCH_TOKENS / seconds / config.num_hidden_layers
 
 

@@ -2,23 +2,22 @@
 
     python benchmarks/translation.py NBEST SOURCE [--model NAME] [--prompt TEXT] [--profile]
 
-The peer needs the `bench` extra. On a CPU without VNNI, `--emulate-int8` gives int8's noise alone.
+The peer needs the `bench` extra.
 """
 
 import argparse
 import logging
 import tempfile
 import time
-from unittest.mock import patch
 
 import ctranslate2
 import numpy as np
 import torch
+from speed import product
 from torch.utils.flop_counter import FlopCounterMode
 
 from fairseq_ext import FeatureSpec, ScoringOptions, read_lists
 from fairseq_ext.features.spec import load_feature
-from fairseq_ext.nn.onednn_product import linear
 from fairseq_ext.nn.precision import DTYPES, fast_precisions
 from fairseq_ext.storage import pretrained
 
@@ -64,16 +63,6 @@ def noise(scores, exact):
     return np.linalg.norm(scores - exact) / np.linalg.norm(exact)
 
 
-def emulate_int8(args, lists):
-    """Float32 holds the integer sums all but exactly."""
-    exact = centred(ours(args, "fp32")(lists, None))
-    with (
-        patch("torch._int_mm", lambda left, right: (left.float() @ right.float()).int()),
-        patch("fairseq_ext.nn.lower_precision.fast_precisions", lambda _: ["int8", "fp32"]),
-    ):
-        print(f"Noise: {noise(centred(ours(args, 'auto')(lists, None)), exact):.1%}")
-
-
 def operations(score, lists):
     """Of the dense products in float32, where nothing hides them from torch's counter."""
     with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
@@ -85,10 +74,10 @@ def operations(score, lists):
 def operations_a_second(precision):
     """Of one large product, on operands that are already in the cache."""
     left, right = (torch.randn(2048, 1024).to(DTYPES.get(precision, torch.int8)) for _ in range(2))
-    times = []
+    multiply, times = product(left, right), []
     for _ in range(10):
         start = time.perf_counter()
-        torch._int_mm(left, right.T) if precision == "int8" else linear(left, right)
+        multiply()
         times.append(time.perf_counter() - start)
     return 2 * left.numel() * len(right) / min(times)
 
@@ -102,7 +91,6 @@ def main():
     parser.add_argument("--lists", type=int, default=24)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--profile", action="store_true", help="show where our time goes")
-    parser.add_argument("--emulate-int8", action="store_true")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     logging.basicConfig(format="%(message)s")
@@ -110,9 +98,6 @@ def main():
 
     everything = list(read_lists(args.nbest, args.source))
     lists = everything[:: max(1, len(everything) // args.lists)][: args.lists]
-    if args.emulate_int8:
-        emulate_int8(args, lists)
-        return
     native = fast_precisions(torch.device("cpu"))
     precisions = ["auto"] * (len(native) > 1) + native
     contestants = {precision: ours(args, precision) for precision in precisions}

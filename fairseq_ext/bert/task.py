@@ -14,6 +14,8 @@ from fairseq_ext.bert.corpus import tokenize_text
 from fairseq_ext.bert.dataset import MaskedDataset
 from fairseq_ext.bert.masking import Masking
 from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.nn.plain_tokenizer import plain_tokenizer
+from fairseq_ext.nn.unknown_tokens import warn_of_unknown_tokens
 from fairseq_ext.training import flag
 from fairseq_ext.training.split_files import require_file
 from fairseq_ext.training.task import SelfContainedTask, SelfContainedTaskConfig
@@ -75,6 +77,7 @@ class BertPretrainingTask(SelfContainedTask):
         logger.info(
             "%s: %d documents, %d lines, %d tokens", path, documents, lines, len(corpus.ids)
         )
+        warn_of_unknown_tokens(path, corpus.ids, plain_tokenizer(network.files["tokenizer.json"]))
         is_training = split == cfg.train_subset
         self.datasets[split] = MaskedDataset(
             corpus,

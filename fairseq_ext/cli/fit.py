@@ -15,7 +15,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.features import FEATURES
 from fairseq_ext.recipes.fitting import describe_time, fit
 from fairseq_ext.recipes.neural import MODEL_OPTIONS
-from fairseq_ext.rerank.metrics import METRICS, format_score
+from fairseq_ext.rerank.metrics import METRICS, format_score, unit
 from fairseq_ext.rerank.scorer import ScoringOptions
 from fairseq_ext.weights import Weights
 
@@ -134,7 +134,7 @@ def _verdict_without_a_test(weights: Weights) -> str:
         return f"There are too few lists to tell whether the gain will hold. {advice}"
     metric = METRICS[record["metric"]]()
     gain = metric.sign * record["cross_validated_gain"]
-    amount = f"{format_score(abs(gain), metric.name)} {metric.label}"
+    amount = f"{format_score(abs(gain), metric.name)} {unit(metric.name)}"
     return f"On held-out lists, the weights {'gain' if gain >= 0 else 'lose'} {amount}. {advice}"
 
 

@@ -9,7 +9,7 @@ from fairseq_ext.cli import arguments
 from fairseq_ext.cli.results import system_table
 from fairseq_ext.cli.terminal import printable, progress, table
 from fairseq_ext.rerank.inspection import Inspection
-from fairseq_ext.rerank.metrics import format_score, get_metric
+from fairseq_ext.rerank.metrics import format_score, get_metric, unit
 from fairseq_ext.rerank.metrics.base import Metric
 
 _SHOWN_COLUMNS = 20
@@ -90,7 +90,7 @@ def _headroom(result: Inspection, metric: Metric) -> str:
         gain = format_score(score - decoder, metric.name, "+") if size > 1 else baseline
         if not result.systems or size in (1, max(result.oracle_curve)):  # Systems have no order.
             rows.append([f"{size:,}", format_score(score, metric.name), gain])
-    gap = f"{format_score(abs(oracle - decoder), metric.name)} {metric.label}"
+    gap = f"{format_score(abs(oracle - decoder), metric.name)} {unit(metric.name)}"
     notes = [
         f"A perfect reranker would gain {gap}; a real one gets a part of that."
         if metric.sign * (oracle - decoder) > 0

@@ -14,6 +14,7 @@ from fairseq_ext.errors import InputError, escape_controls
 
 # Each is a module here with `add_arguments(parser)` and `run(args)`, imported only when chosen.
 COMMANDS = {
+    "demo": "run `fit` on a small data set that comes with the package",
     "inspect": "show what an n-best file holds, and how much reranking could gain",
     "fit": "train rerankers, tune their weights and judge the result, from one folder",
     "tune": "find weights for the decoder's score and other features",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -37,7 +38,7 @@ from fairseq_ext.storage import pretrained
 from fairseq_ext.storage.checkpoint import NamedTensors
 
 # Of the spread of the scores in the check lists. A beam's scores lie closer together than those.
-MAX_NOISE = 0.05
+MAX_NOISE = 0.03
 _PAIRS_AT_ONCE = 4096
 _MINILM_TOKENIZER = "FacebookAI/xlm-roberta-base"
 
@@ -141,7 +142,7 @@ class Regression(CometModel):
     def _all_pairs(self, s: Tensor, h: Tensor) -> Tensor:
         """[hypotheses, references]. The head's first layer is linear, so its terms in h alone and
         in r alone are computed once for each text, and those in both once for each two texts."""
-        first, rest, width = self.head[0], self.head[1:], h.shape[1]
+        first, rest, width = cast(nn.Linear, self.head[0]), self.head[1:], h.shape[1]
         of_h, of_r, of_both, of_source = first.weight.split(
             [width, width, 2 * width, 2 * width], dim=1
         )
@@ -221,7 +222,11 @@ class Unified(CometModel):
 
 def open_comet(published: Published, options: ScoringOptions) -> MetricModel:
     settings, weights = read_comet(published)
-    classes = {REGRESSION: Regression, REFERENCE_FREE: ReferenceFree, UNIFIED: Unified}
+    classes: dict[str, type[Regression | ReferenceFree | Unified]] = {
+        REGRESSION: Regression,
+        REFERENCE_FREE: ReferenceFree,
+        UNIFIED: Unified,
+    }
     return classes[settings.class_identifier](published, options, settings, weights)
 
 
@@ -234,7 +239,7 @@ def _head(settings: CometSettings, weights: NamedTensors) -> nn.Sequential:
             part: weights[f"estimator.ff.{number}.{part}"].float() for part in ("weight", "bias")
         }
         layers += [
-            nn.Linear(*own["weight"].shape[::-1], device="meta"),
+            nn.Linear(own["weight"].shape[1], len(own["bias"]), device="meta"),
             getattr(nn, settings.activations.title())(),
         ]
         layers[-2].load_state_dict(own, assign=True)

@@ -14,7 +14,7 @@ from omegaconf import DictConfig
 from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.lm.corpus import find_split, tokenize_documents
 from fairseq_ext.lm.dataset import LmDataset
-from fairseq_ext.nn.unknown_tokens import unknown_token_faults
+from fairseq_ext.nn.unknown_tokens import warn_of_unknown_tokens
 from fairseq_ext.training import flag
 from fairseq_ext.training.task import SelfContainedTask, SelfContainedTaskConfig
 
@@ -62,10 +62,7 @@ class CausalLanguageModelingTask(SelfContainedTask):
         logger.info("%s: %d texts, %d tokens", path, len(sizes), len(corpus["ids"]))
         if pack == "none" and (long := (sizes > cfg.max_positions).sum()):
             logger.warning("%s: %d texts exceed --max-positions and are read in parts", path, long)
-        for fault in unknown_token_faults(
-            [], [corpus["ids"][:100_000].tolist()], tokenizer.unknown_id
-        ):
-            logger.warning("%s: %s", path, fault.replace("hypotheses", "texts"))
+        warn_of_unknown_tokens(path, corpus["ids"], tokenizer.backend)
         self.datasets[split] = LmDataset(
             corpus,
             cfg.max_positions,

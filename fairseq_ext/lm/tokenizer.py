@@ -41,16 +41,16 @@ class LmTokenizer:
         return f"{hashlib.sha256(self.tokenizer_json.encode()).hexdigest()} {self.end}"
 
     @cached_property
-    def _backend(self) -> Tokenizer:
+    def backend(self) -> Tokenizer:
         return plain_tokenizer(self.tokenizer_json)
 
     @property
     def unknown_id(self) -> int | None:
-        return unknown_id(self._backend)
+        return unknown_id(self.backend)
 
     @cached_property
     def _special_ids(self) -> set[int]:
-        added = self._backend.get_added_tokens_decoder()
+        added = self.backend.get_added_tokens_decoder()
         return {index for index, token in added.items() if token.special} - {self.unknown_id}
 
     def encode(self, pairs: Sequence[tuple[str, str]]) -> list[Text]:
@@ -61,7 +61,7 @@ class LmTokenizer:
         Text that opens with a special token, as a chat template does, gets no second one.
         """
         texts = [prompt + completion for prompt, completion in pairs]
-        encodings = self._backend.encode_batch(texts, add_special_tokens=False)
+        encodings = self.backend.encode_batch(texts, add_special_tokens=False)
         encoded = []
         for (prompt, _), each in zip(pairs, encodings, strict=True):
             ids, length = each.ids, len(prompt.rstrip(" \t\xa0"))

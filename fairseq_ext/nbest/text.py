@@ -152,7 +152,8 @@ def _decoded_chunks(path: StrPath) -> Iterator[str]:
     decoder = webencodings.IncrementalDecoder("utf-8", errors="strict")  # It heeds a BOM.
     with ExitStack() as stack:
         source = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
-        file = buffered = io.BufferedReader(getattr(source, "raw", source))
+        raw: Any = getattr(source, "raw", source)
+        file = buffered = io.BufferedReader(raw)
         stack.callback(buffered.detach)  # Otherwise it would close stdin.
         if buffered.peek(2).startswith(b"\x1f\x8b"):
             file = stack.enter_context(gzip.open(buffered))  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nn.calibration_lists import CALIBRATION_LISTS, CHECK_LISTS
-from fairseq_ext.nn.int8.linear import Int8Linear, record_input_peaks, smoothing_gains
+from fairseq_ext.nn.int8.linear import InputRange, Int8Linear, record_input_ranges
 from fairseq_ext.nn.onednn_product import linear
 from fairseq_ext.nn.output_layer import Tile
 from fairseq_ext.nn.packing import round_up_rows
@@ -79,15 +79,15 @@ def lower_precision(
     # fp16 is left out: T5's activations overflow it, on some texts and not on others.
     native = [name for name in fast_precisions(first.device) if name in ("int8", "bf16")]
     if precision == "int8" and "int8" not in native:
-        logger.warning("int8 needs a CPU with AVX-512 VNNI, so this model runs in fp32.")
+        logger.warning("This device has no int8 product, so this model runs in fp32.")
         return "fp32"
     if precision == "auto" and (not native or first.shape[1] < _NARROWEST):
         return "fp32"
 
     expected = _centred(score(CHECK_LISTS))
     # A layer that does not run stays as it is: an idle expert, or one that a sparse product reads.
-    peaks = record_input_peaks(layers.values(), lambda: score(CALIBRATION_LISTS))
-    layers = {path: layer for path, layer in layers.items() if layer in peaks}
+    ranges = record_input_ranges(layers.values(), lambda: score(CALIBRATION_LISTS))
+    layers = {path: layer for path, layer in layers.items() if layer in ranges}
     # Outliers gather in the features of a feed-forward block, so its second layer may need floats.
     trials = [("int8", "int8"), ("int8", "bf16" if "bf16" in native else "fp32")]
     trials = trials * ("int8" in native) + [("bf16", "bf16")] * ("bf16" in native)
@@ -95,7 +95,7 @@ def lower_precision(
         for path, layer in layers.items():
             outputs, inputs = _weight(layer).shape
             contracts = inputs > 2 * outputs and not isinstance(layer, Tile)
-            lowered = _lowered(layer, for_contracting if contracts else name, peaks[layer])
+            lowered = _lowered(layer, for_contracting if contracts else name, ranges[layer])
             model.set_submodule(path, lowered)
         if (error := _error(score, expected)) <= MAX_ERROR:
             return name
@@ -107,10 +107,10 @@ def lower_precision(
     return "fp32"
 
 
-def _lowered(layer: Any, precision: str, input_peaks: Tensor) -> nn.Module:
+def _lowered(layer: Any, precision: str, inputs: InputRange) -> nn.Module:
     weight = _weight(layer)
     if precision == "int8":
-        return Int8Linear(weight, layer.bias, smoothing_gains(input_peaks, weight))
+        return Int8Linear(weight, layer.bias, inputs)
     return layer if precision == "fp32" else _HalfLinear(weight, layer.bias, DTYPES[precision])
 
 

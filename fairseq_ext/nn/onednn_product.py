@@ -31,9 +31,14 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 @cache
 def onednn_is_faster() -> bool:
     """torch gives float32 products to MKL, which has half oneDNN's speed on AMD with AVX-512."""
-    cpu = torch.cpu.get_capabilities()
-    is_amd = "AMD" in cpu.get("cpu_name", "")
-    return is_amd and bool(cpu.get("avx512_f")) and torch.backends.mkldnn.is_available()
+    is_amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+    return is_amd and has_avx512("f") and torch.backends.mkldnn.is_available()
+
+
+def has_avx512(extension: str) -> bool:
+    """ATEN_CPU_CAPABILITY=avx2 hides it from us, as it does from torch."""
+    is_used = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_used and bool(torch.cpu.get_capabilities().get(f"avx512_{extension}"))
 
 
 class _OneDnnLinear(torch.autograd.Function):

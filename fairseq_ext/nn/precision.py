@@ -5,7 +5,8 @@ import logging
 import torch
 
 from fairseq_ext.errors import InputError, check_known
-from fairseq_ext.nn.int8.linear import int8_is_exact
+from fairseq_ext.nn.int8.products import largest_weight
+from fairseq_ext.nn.onednn_product import has_avx512
 from fairseq_ext.rerank.scorer import PRECISIONS, ScoringOptions
 
 logger = logging.getLogger(__name__)
@@ -46,7 +47,9 @@ def resolve_device(name: str) -> torch.device:
 
 def check_int8(precision: str, native: list[str]) -> None:
     if precision == "int8" and precision not in native:
-        raise InputError("int8 runs only on a CPU with AVX-512 VNNI", "Use --precision auto")
+        raise InputError(
+            "int8 needs a CPU with AVX2, or with Arm's dot product", "Use --precision auto"
+        )
 
 
 def fast_precisions(device: torch.device) -> list[str]:
@@ -54,7 +57,10 @@ def fast_precisions(device: torch.device) -> list[str]:
     if device.type == "cuda":  # fp16 is as fast as bf16 and has three more bits.
         has_bf16 = torch.cuda.get_device_capability(device) >= (8, 0)
         return ["fp16", *["bf16"] * has_bf16, "fp32"]
-    has = dict(torch.cpu.get_capabilities()) if device.type == "cpu" else {}
-    has_int8 = has.get("avx512_vnni") and int8_is_exact()
-    native = {"int8": has_int8, "bf16": has.get("avx512_bf16"), "fp32": True}
+    is_cpu = device.type == "cpu"
+    native = {
+        "int8": is_cpu and largest_weight(),
+        "bf16": is_cpu and has_avx512("bf16"),
+        "fp32": True,
+    }
     return [name for name, is_native in native.items() if is_native]

@@ -1,10 +1,15 @@
 """How much of a text a model cannot read."""
 
+import logging
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
+import numpy as np
 from tokenizers import Tokenizer
 
-_NOTABLE_SHARE = 0.05
+logger = logging.getLogger(__name__)
+
+_NOTABLE_SHARE, _SAMPLE_TOKENS = 0.05, 100_000
 _USUAL_REMEDY = "Use a model that knows this language"
 Rows = Iterable[Sequence[int]]
 
@@ -18,12 +23,25 @@ def unknown_id(tokenizer: Tokenizer) -> int | None:
 def unknown_token_faults(
     sources: Rows, hypotheses: Rows, unknown: int | None, remedy: str = _USUAL_REMEDY
 ) -> list[str]:
-    faults = []
-    for side, rows in (("sources", sources), ("hypotheses", hypotheses)):
-        ids = [token for row in rows for token in row]
-        if unknown is not None and (share := ids.count(unknown) / (len(ids) or 1)) > _NOTABLE_SHARE:
-            faults.append(
-                f"{share:.0%} of the tokens of the {side} are unknown to the model (<unk>), so its "
-                f"scores will mean little. {remedy}."
-            )
-    return faults
+    faults = (
+        _fault("sources", sources, unknown, remedy),
+        _fault("hypotheses", hypotheses, unknown, remedy),
+    )
+    return list(filter(None, faults))
+
+
+def warn_of_unknown_tokens(path: Path, ids: np.ndarray, tokenizer: Tokenizer) -> None:
+    """For a text to train on."""
+    sample = ids[:: len(ids) // _SAMPLE_TOKENS + 1].tolist()
+    if fault := _fault("text", [sample], unknown_id(tokenizer), _USUAL_REMEDY):
+        logger.warning("%s: %s", path, fault)
+
+
+def _fault(what: str, rows: Rows, unknown: int | None, remedy: str) -> str | None:
+    ids = [token for row in rows for token in row]
+    if unknown is None or (share := ids.count(unknown) / (len(ids) or 1)) <= _NOTABLE_SHARE:
+        return None
+    return (
+        f"{share:.0%} of the tokens of the {what} are unknown to the model (<unk>), so its scores "
+        f"will mean little. {remedy}."
+    )

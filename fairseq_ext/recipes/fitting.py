@@ -69,7 +69,8 @@ def fit(
         ReadingOptions(format, beam, remove_bpe, unescape, text_key),
         Workspace(Path(out)),
     )
-    folder = Data(Path(data), reading, *(path and str(path) for path in (target_scores, documents)))
+    scores, groups = (None if path is None else str(path) for path in (target_scores, documents))
+    folder = Data(Path(data), reading, scores, groups)
     if model_options and model is None:
         raise InputError("there are options for a model, but no model", "Give one")
     check_range("--translator-updates", translator_updates or 0, 0)

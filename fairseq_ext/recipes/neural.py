@@ -36,11 +36,12 @@ MODEL_OPTIONS = {
 _TRANSLATOR_OPTIONS = ("prompt", "chat-template", "source-lang", "target-lang", "lora-rank")
 _COMMON = "--optimizer fused_adam --freeze-embeddings --clip-norm 1 --disable-validation"
 _ENCODER = "--arch hf_reranker --temperature 0.5"
-_TRANSLATOR = "--arch translation_reranker --dropout 0 --adam-betas (0.9,0.98) --reference-weight 1"
-_ON_LISTS = "--temperature 0.25 --score-scale 5 --shortlist"
+_TRANSLATOR = "--arch translation_reranker --dropout 0 --adam-betas (0.9,0.98)"
+_ON_REFERENCES = "--reference-weight 1 --kl-weight 0"
+_ON_LISTS = "--reference-weight 0.3 --temperature 0.25 --score-scale 5 --shortlist"
 _BATCH_PAIRS, _BATCH_LISTS = 32, 16
-# A list costs four times what its reference does, so beyond this only every other list is read.
-_LISTS_READ_IN_FULL = 6000
+# A list costs three times what its reference does, and on Multi30k 6,000 did no better than 2,400.
+_FEWEST_LISTS, _LEAST_SHARE_OF_LISTS = 2400, 0.15
 # Adam moves every weight by about the rate, and T5's weights are ten times the size of Marian's.
 _RATE_FOR_A_WEIGHT_OF_1, _HIGHEST_RATE, _LORA_RATE, _ENCODER_RATE = 4e-3, 2e-3, 5e-4, 1e-4
 
@@ -90,10 +91,10 @@ class _Stages:
         common = _TRANSLATOR + f" --lora-rank {rank} --lora-targets all-linear" * (int(rank) > 0)
 
         first = self.trainings.space.work / "models" / self.output.name
-        flags = [*f"{common} --kl-weight 0 --lr {rate}".split(), *_reading_flags(self.options)]
+        flags = [*f"{common} {_ON_REFERENCES} --lr {rate}".split(), *_reading_flags(self.options)]
         if not train.has_lists:
             return [self._stage(None, self.output, flags, _number(self.options, "epochs", 1))]
-        share = min(1, max(0.5, _LISTS_READ_IN_FULL / train.lists))
+        share = min(1, max(_LEAST_SHARE_OF_LISTS, _FEWEST_LISTS / train.lists))
         on_lists = f"{common} {_ON_LISTS} --lr {rate / 4}".split()
         return [
             self._stage(None, first, flags, 1),

@@ -48,7 +48,7 @@ class ScoredList:
             matrix[:, index] = self.column(name)
         if not np.isfinite(matrix).all():
             matrix[matrix == -np.inf] = MINUS_INFINITY  # For lists that no reader made.
-            for index in np.flatnonzero(~np.isfinite(matrix).all(0)):
+            for index in np.flatnonzero(~np.isfinite(matrix).all(0)).tolist():
                 raise not_finite(names[index], self.nbest)
         return matrix
 

@@ -134,6 +134,7 @@ class Comparer:
             tally.picked.update(pools.systems_with(nbest, text))
             for statistics, other_rows in zip(others, tally.rows[1:], strict=True):
                 other_rows.append(statistics[[0, place, 1]])
+            own: np.ndarray | None
             if not rank:
                 own = self._outside(nbest, text, line, tally)
             else:

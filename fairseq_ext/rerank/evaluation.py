@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from fairseq_ext.errors import counted
-from fairseq_ext.rerank.metrics import format_score
+from fairseq_ext.rerank.metrics import format_score, unit
 from fairseq_ext.rerank.pools import SystemScore
 from fairseq_ext.rerank.significance import TEST, Comparison
 
@@ -95,7 +95,7 @@ class Evaluation:
         if not change.gain:
             return f"the same {label}"
         amount = format_score(abs(change.gain), self.metric)
-        return f"{amount} {label} {'better' if change.gain > 0 else 'worse'}"
+        return f"{amount} {unit(self.metric)} {'better' if change.gain > 0 else 'worse'}"
 
     def to_dict(self) -> dict[str, Any]:
         """What `evaluate --json` prints."""

@@ -32,8 +32,6 @@ class Optimizer:
     """Column 0 is the baseline's. If `length_column` is given, its weight is not free: it holds
     the total length of the picks at the baseline's. `penalties` get no negative weight."""
 
-    standard_errors = _STANDARD_ERRORS
-
     def __init__(
         self,
         data: TuningSet,
@@ -73,10 +71,14 @@ class Optimizer:
             evidence = np.where(
                 always[used], np.inf, evidence / (np.linalg.norm(deviations, axis=1) + 1e-9)
             )
-            if evidence.min() >= self.standard_errors:
+            if evidence.min() >= self._least_evidence:
                 break
             used[np.flatnonzero(used)[evidence.argmin()]] = False
         return used
+
+    @property
+    def _least_evidence(self) -> float:
+        return _STANDARD_ERRORS
 
     def _candidates(self) -> np.ndarray:
         return self._spread > 0
@@ -102,6 +104,13 @@ class Optimizer:
 
     def fit(self, used: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
         """Weights for the columns where `used` is true, and 0 for the rest."""
+        weights = self._solve(used, start)
+        if self._length_column is not None and used[self._length_column]:
+            weights[self._length_column] = self._neutral_length_weight(weights, self._length_column)
+        return weights * self._scale
+
+    def _solve(self, used: np.ndarray, start: np.ndarray | None) -> np.ndarray:
+        """In units of each column's spread."""
 
         def objective(values: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
             score, slopes = self._expected_score(weights @ values)
@@ -112,13 +121,7 @@ class Optimizer:
             weights[used] = _maximise(
                 partial(objective, values[used]), weights[used], self._penalties[used]
             )
-        return self._finished(weights, used)
-
-    def _finished(self, weights: np.ndarray, used: np.ndarray) -> np.ndarray:
-        """From the units in here to those of the columns."""
-        if self._length_column is not None and used[self._length_column]:
-            weights[self._length_column] = self._neutral_length_weight(weights, self._length_column)
-        return weights * self._scale
+        return weights
 
     def _neutral_length_weight(self, weights: np.ndarray, column: int) -> float:
         """By bisection, since the total length can only grow with the weight."""

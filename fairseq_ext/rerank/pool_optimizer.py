@@ -1,40 +1,44 @@
-"""Weights for a pool of systems, by ridge regression.
+"""Weights for a pool of systems, which lean towards its baseline.
 
-A pool has few lists, and people's scores are noisy. A regression learns from every hypothesis,
-where minimum risk training learns mostly from those that are about to be picked.
+Given scores are often people's, few and noisy. For those the weights are a ridge regression's,
+which learns from every hypothesis, where minimum risk training learns mostly from the best ones.
 """
 
 import numpy as np
 
 from fairseq_ext.rerank.optimizer import Optimizer
 
-# These were chosen by cross-validation on the validation halves of four WMT pools.
-_RIDGE = 100.0
-_CAUTION = 1.0
+# These were chosen by cross-validation on the validation parts of four WMT pools.
+_RIDGE = 300.0
+_CAUTION = 0.5
 
 
 class PoolOptimizer(Optimizer):
-    """Column 0 marks the baseline, which gets a head start: the standard error of the leads that
-    the other systems are given. So the thinner the data, the more it takes to pass the baseline."""
+    """Column 0 marks the baseline. It gets a head start in proportion to the standard error of the
+    other systems' leads, so the thinner the data, the more it takes to pass it."""
 
-    standard_errors = 1.0
+    @property
+    def _least_evidence(self) -> float:
+        return 1.0 if self._metric.is_given else super()._least_evidence
 
     def _candidates(self) -> np.ndarray:
         return super()._candidates() & (np.arange(len(self._spread)) > 0)
 
-    def fit(self, used: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+    def _solve(self, used: np.ndarray, start: np.ndarray | None) -> np.ndarray:
         weights, kept = np.zeros(len(used)), used & self._candidates()
         while kept.any():
             slopes, deviations = self._regression(kept, _RIDGE)
-            rewards = self._penalties[kept] & (slopes < 0)
-            if not rewards.any():
-                weights[kept] = slopes
+            if not (rewards := self._penalties[kept] & (slopes < 0)).any():
                 break
             kept[np.flatnonzero(kept)[rewards]] = False
-        error = 1.0
-        if kept.any():
-            data, values = self._data, self._tamed[kept]
-            leads = values - values[:, data.best_rows(data.values[:, 0]).repeat(data.sizes)]
-            error = np.sqrt(((deviations @ deviations.T) @ leads * leads).sum(0).mean())
+        if not kept.any():
+            return np.eye(len(used))[0]
+        data, values = self._data, self._tamed[kept]
+        leads = values - values[:, data.best_rows(data.values[:, 0]).repeat(data.sizes)]
+        error = np.sqrt(((deviations @ deviations.T) @ leads * leads).sum(0).mean())
+        weights[kept] = slopes
+        if not self._metric.is_given:
+            weights = super()._solve(kept, start)
+            error *= np.linalg.norm(weights[kept] @ leads) / (np.linalg.norm(slopes @ leads) or 1.0)
         weights[0] = _CAUTION * error * self._spread[0]
-        return self._finished(weights, used)
+        return weights

@@ -15,6 +15,8 @@ from fairseq_ext.rerank.metrics.base import Metric
 
 logger = logging.getLogger(__name__)
 
+MAX_SYSTEMS = 500
+
 
 @dataclass(frozen=True)
 class SystemScore:
@@ -33,6 +35,9 @@ def pool_systems(lists: Iterable[NBestList], baseline: str | None = None) -> lis
         if own == {None} and not names:  # This spares a pass over lists from a decoder.
             break
         names.update(filter(None, own))
+        if len(names) > MAX_SYSTEMS:
+            cause = f"the pool has more than the limit of {MAX_SYSTEMS:,} systems"
+            raise InputError(cause, "Check that a system has the same name in every list")
     if baseline is not None and len(names) < 2:
         raise InputError(
             "--baseline names a system of a pool, and these lists are none", "Leave it out"

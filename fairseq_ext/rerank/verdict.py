@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from fairseq_ext.rerank.evaluation import Evaluation, opponent
-from fairseq_ext.rerank.metrics import format_score
+from fairseq_ext.rerank.metrics import format_score, unit
 from fairseq_ext.rerank.metrics.base import Metric
 from fairseq_ext.rerank.significance import SIGNIFICANCE_LEVEL, describe_p
 
@@ -43,7 +43,7 @@ def verdict(result: Evaluation, metrics: Sequence[Metric], pickers: Collection[s
 
 def _difference(result: Evaluation, metric: Metric) -> tuple[str, str, str]:
     comparison = result.comparisons[metric.name]
-    amount = f"{format_score(abs(comparison.difference), metric.name)} {metric.label}"
+    amount = f"{format_score(abs(comparison.difference), metric.name)} {unit(metric.name)}"
     direction = "better" if metric.sign * comparison.difference > 0 else "worse"
     return amount, direction, describe_p(comparison.p_value)
 

@@ -41,7 +41,7 @@ class RestoringTaskConfig(FairseqDataclass):
     finetune_from_model: Optional[str] = II("checkpoint.finetune_from_model")
     best_checkpoint_metric: str = II("checkpoint.best_checkpoint_metric")
     maximize_best_checkpoint_metric: bool = II("checkpoint.maximize_best_checkpoint_metric")
-    ddp_backend: Any = II("distributed_training.ddp_backend")
+    ddp_backend: Any = II("oc.select:distributed_training.ddp_backend,null")
     train_subset: str = II("dataset.train_subset")
     early_stop_metric: Optional[str] = flag(
         None, "a key of the validation log (default: --best-checkpoint-metric)"

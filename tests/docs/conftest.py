@@ -6,7 +6,9 @@ import pytest
 from transformers import AutoModelForPreTraining
 
 from tests.docs.shell import fast_bash
+from tests.learned_metrics.models import REFERENCES
 from tests.lm.models import save_tiny_lm
+from tests.rerank.test_pools import write_pool
 from tests.support import (
     ROOT,
     random_lists,
@@ -20,6 +22,7 @@ from tests.support import (
 from tests.translation.models import save_translation_model
 
 TRANSLATORS = ("google-t5/t5-small", "google-t5/t5-base", "google/flan-t5-base")
+COMETS = {"wmt22-comet-da": "regression", "wmt22-cometkiwi-da": "unified-qe", "encoder": "encoder"}
 
 
 @pytest.fixture(scope="session")
@@ -35,6 +38,12 @@ def stand_ins(tmp_path_factory):
     save_tiny_encoder(root / "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
     save_tiny_encoder(root / "FacebookAI/roberta-base", "roberta")
     save_tiny_lm(root / "HuggingFaceTB/SmolLM2-135M", max_position_embeddings=512)
+    chat = save_tiny_lm(root / "HuggingFaceTB/SmolLM2-135M-Instruct")
+    (chat / "chat_template.jinja").write_text("<s>{{ messages[0].content }} :")
+    for name, own in COMETS.items():
+        shutil.copytree(REFERENCES / own, root / "Unbabel" / name)
+    for seed, split in enumerate(("valid", "test")):
+        write_pool(root / "POOL" / split, 24, seed)
     for name in (*TRANSLATORS, "Helsinki-NLP/opus-mt-de-en"):
         save_translation_model(root / name, "t5")
     tokenizer = tiny_tokenizer("bert")

@@ -49,9 +49,8 @@ def test_the_subword_script_writes_a_folder_for_fairseq(bash, checkout):
 
 def test_the_demo_ends_in_a_gain_and_a_verdict(bash, checkout):
     result = bash("examples/demo/run.sh out", checkout)
-    # On 200 sentences, whether the gain is significant depends on the CPU.
-    gain = r"better than the decoder's by [\d.]+ BLEU|[\d.]+ BLEU better may be chance"
-    assert re.search(gain, result.stdout)
+    assert re.search(r"better than the decoder's by [\d.]+ BLEU, which is unlikely", result.stdout)
+    assert "model-written" in result.stderr and "warning" not in result.stderr
 
 
 def test_linearizing_with_controls_gives_six_perplexities(bash, checkout):

@@ -138,7 +138,7 @@ def test_upstreams_checkpoint_gives_upstreams_scores(runs, workspace, name, fuse
     np.testing.assert_allclose(found, expected, atol=1e-5, rtol=0)
 
 
-@pytest.mark.skipif("int8" not in fast_precisions(torch.device("cpu")), reason="needs AVX-512 VNNI")
+@pytest.mark.skipif("int8" not in fast_precisions(torch.device("cpu")), reason="needs int8")
 @pytest.mark.parametrize("name", ["head-joint", "meanpool"])
 def test_upstreams_checkpoint_scores_in_int8(runs, workspace, name):
     options = ScoringOptions(device="cpu", precision="int8")

@@ -22,8 +22,8 @@ LISTS = random_lists(8, seed=1)
 def every_precision(monkeypatch):
     monkeypatch.setattr(lower_precision, "fast_precisions", lambda _: ["int8", "bf16", "fp32"])
     monkeypatch.setattr(lower_precision, "_NARROWEST", 0)
-    if not linear.int8_is_exact():
-        monkeypatch.setattr(torch, "_int_mm", lambda left, right: left.int() @ right.int())
+    if not linear.largest_weight():
+        pytest.skip("this CPU has no int8 product")
 
 
 def load(kind, folder, precision):
@@ -36,6 +36,7 @@ def error(scorer, exact):
 
 
 @pytest.mark.parametrize("has_compiler", [True, False])
+@torch.no_grad()
 def test_an_int8_layer_is_close_to_the_float_one_despite_an_outlier(monkeypatch, has_compiler):
     if not has_compiler:
         monkeypatch.setattr(linear, "load_kernels", lambda _: None)
@@ -43,8 +44,8 @@ def test_an_int8_layer_is_close_to_the_float_one_despite_an_outlier(monkeypatch,
     layer, inputs = nn.Linear(64, 40), torch.randn(3, 5, 64)
     inputs[..., 7] *= 100
     layer.weight.data[:, 7] /= 100
-    gains = linear.smoothing_gains(inputs.abs().amax((0, 1)), layer.weight)
-    found = linear.Int8Linear(layer.weight, layer.bias, gains)(inputs)
+    ranges = linear.record_input_ranges([layer], lambda: layer(inputs))
+    found = linear.Int8Linear(layer.weight, layer.bias, ranges[layer])(inputs)
     assert (found - layer(inputs)).norm() < 0.02 * layer(inputs).norm()
 
 

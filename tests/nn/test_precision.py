@@ -9,22 +9,22 @@ import torch
 from fairseq_ext import InputError
 from fairseq_ext.nn.int8.encoder import Int8Encoder
 from fairseq_ext.nn.int8.kernels import Product, Quantized, load_kernels
-from fairseq_ext.nn.int8.linear import Int8Linear, smoothing_gains
+from fairseq_ext.nn.int8.linear import InputRange, Int8Linear, record_input_ranges
+from fairseq_ext.nn.int8.products import has_vnni
 from fairseq_ext.nn.precision import fast_precisions, resolve_device
-from fairseq_ext.rerankers.encoder import precision as reranker_precision
 from fairseq_ext.rerankers.encoder.precision import set_precision
 from fairseq_ext.rerankers.scorer import RerankerScorer
-from tests.support import DEVICES, random_lists, tiny_reranker, visibility
+from tests.support import DEVICES, finish, random_lists, start, tiny_reranker, visibility
 
 LISTS = random_lists(30, max_size=20)
 needs_int8 = pytest.mark.skipif(
-    "int8" not in fast_precisions(torch.device("cpu")), reason="this CPU has no AVX-512 VNNI"
+    "int8" not in fast_precisions(torch.device("cpu")), reason="this CPU has no int8 product"
 )
 
 
 @pytest.fixture
 def kernels():
-    return load_kernels(8) or pytest.skip("no compiler for the int8 kernels")
+    return (has_vnni() and load_kernels(8)) or pytest.skip("the kernels need VNNI and a compiler")
 
 
 def scores(network, batch_tokens=None):
@@ -92,7 +92,9 @@ def test_the_gelu_kernel_equals_torch(kernels):
     inputs = torch.cat([torch.linspace(-9, 9, 999), torch.tensor([-1000, 1000])])[:, None]
     _keep, product = as_product(inputs)
     values, scales = torch.empty(len(inputs), dtype=torch.int8), torch.empty(len(inputs))
-    kernels.call("gelu", product, torch.ones(1), Quantized(values.data_ptr(), scales.data_ptr()))
+    kernels.call(
+        "gelu", product, torch.tensor([1.0, 0.0]), Quantized(values.data_ptr(), scales.data_ptr())
+    )
     expected = torch.nn.functional.gelu(inputs[:, 0])
     torch.testing.assert_close(values * scales, expected, atol=1e-5, rtol=1e-5)
 
@@ -127,16 +129,54 @@ def test_smoothing_keeps_an_outlying_dimension_from_drowning_the_rest():
     torch.manual_seed(0)
     inputs, weight = torch.randn(50, 64), torch.randn(32, 64)
     inputs[:, 0] *= 100
+    inputs[:, 1] += 300
+    layer = torch.nn.Identity()
+    ranges = (
+        InputRange(torch.zeros(64), weight.abs().amax(0)),
+        *record_input_ranges([layer], lambda: layer(inputs)).values(),
+    )
     plain, smoothed = (
-        (Int8Linear(weight, torch.zeros(32), gains)(inputs) - inputs @ weight.T).norm()
-        for gains in (torch.ones(64), smoothing_gains(inputs.abs().amax(0), weight))
+        (Int8Linear(weight, None, each)(inputs) - inputs @ weight.T).norm() for each in ranges
     )
     assert smoothed < plain / 2
 
 
+ON_AVX2 = """
+import torch
+from fairseq_ext.nn.int8.linear import InputRange, Int8Linear
+from fairseq_ext.nn.int8.products import has_vnni, largest_weight
+
+torch.manual_seed(0)
+# Nearly every number is at its limit, and with one sign, which is what saturates 16 bits.
+inputs, weight = 1 - torch.rand(300, 256) / 50, 1 - torch.rand(40, 256) / 50
+for sign in (1, -1):
+    found = Int8Linear(sign * weight, None, InputRange(torch.zeros(256), torch.ones(256)))(inputs)
+    torch.testing.assert_close(found, sign * inputs @ weight.T, rtol=0.003, atol=0)
+print(has_vnni(), largest_weight())
+"""
+
+
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="this CPU has no AVX2")
+def test_int8_on_avx2_does_not_saturate():
+    held = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "CC": "no-such-compiler"}
+    assert finish(start("python", "-c", ON_AVX2, environment=held)).stdout == "False 63\n"
+
+
+@needs_int8
+@pytest.mark.parametrize("encoding", ["tree", "pair"])
+def test_an_encoder_on_the_portable_product_stays_near_fp32(encoding, monkeypatch):
+    for module in ("linear", "encoder"):
+        monkeypatch.setattr(f"fairseq_ext.nn.int8.{module}.has_vnni", lambda: False)
+    monkeypatch.setattr("fairseq_ext.nn.int8.linear.largest_weight", lambda: 63)
+    network = tiny_reranker(config={"initializer_range": 0.1}, encoding=encoding)
+    assert 0 < noise(network, "int8") < 0.05
+
+
 def test_auto_takes_the_first_precision_that_is_accurate(monkeypatch, caplog):
     caplog.set_level(logging.INFO)
-    monkeypatch.setattr(reranker_precision, "fast_precisions", lambda _: ["fp16", "bf16", "fp32"])
+    monkeypatch.setattr(
+        "fairseq_ext.nn.encoder.precision.fast_precisions", lambda _: ["fp16", "bf16", "fp32"]
+    )
     assert set_precision(tiny_reranker(), "auto", fused=True) == "fp16"
 
     network = tiny_reranker()
@@ -148,9 +188,10 @@ def test_auto_takes_the_first_precision_that_is_accurate(monkeypatch, caplog):
 
 
 def test_what_the_hardware_lacks_is_refused(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    monkeypatch.setattr("fairseq_ext.nn.precision.largest_weight", lambda: 0)
     assert set_precision(tiny_reranker(), "auto", fused=True) == "fp32"
-    with pytest.raises(InputError, match="int8 runs only on a CPU with AVX-512 VNNI"):
+    with pytest.raises(InputError, match="int8 needs a CPU with AVX2"):
         set_precision(tiny_reranker(), "int8", fused=True)
     for name in ("cuda:99", "gpu"):
         with pytest.raises(InputError, match=f"the device {name} is not available"):

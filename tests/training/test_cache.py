@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fairseq_ext import InputError
-from fairseq_ext.rerankers.split import parallel_map
+from fairseq_ext.parallel import parallel_map
 from fairseq_ext.training.cache import cached_columns
 
 

@@ -11,7 +11,7 @@ from fairseq_ext.nbest.lists import Hypothesis, NBestList
 from fairseq_ext.nbest.text import excerpt, parse_number
 
 _START = re.compile(r"\s*[0-9]{1,18}\s*\|\|\|")
-_PHRASE_MARK = re.compile(r"\s*\|\d+-\d+(?:,[^|]*)?\|(?=\s|$)")
+_PHRASE_MARK = re.compile(r"(?<!\s)\s*\|\d+-\d+(?:,[^|]*)?\|(?=\s|$)")
 _FEATURE_NAME = re.compile(r" *\S+[=:]")
 _FEATURES = re.compile(r" *[^\s=]+(?:[=:] +|=)[-+]?[\d.i]")
 _EXPECTED = "`id ||| text ||| features ||| score`"

@@ -12,7 +12,7 @@ from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nn.calibration_lists import CALIBRATION_LISTS, CHECK_LISTS
 from fairseq_ext.nn.encoder.fused import FusedEncoder
 from fairseq_ext.nn.int8.encoder import quantize_stack
-from fairseq_ext.nn.int8.linear import record_input_peaks
+from fairseq_ext.nn.int8.linear import record_input_ranges
 from fairseq_ext.nn.precision import DTYPES, check_int8, fast_precisions
 
 logger = logging.getLogger(__name__)
@@ -50,8 +50,8 @@ def lower_encoder_precision(
 def _convert(stack: nn.Module, precision: str, score: Score, fused: bool) -> nn.Module:
     if precision == "int8":
         linears = [module for module in stack.modules() if isinstance(module, nn.Linear)]
-        peaks = record_input_peaks(linears, lambda: score(CALIBRATION_LISTS))
-        return quantize_stack(stack, peaks, fused=fused)
+        ranges = record_input_ranges(linears, lambda: score(CALIBRATION_LISTS))
+        return quantize_stack(stack, ranges, fused=fused)
     if precision != "fp32":
         stack = copy.deepcopy(stack).to(DTYPES[precision])
     return FusedEncoder(stack) if fused else stack

@@ -10,23 +10,24 @@ from transformers.models.bert.modeling_bert import BertEncoder, BertLayer
 
 from fairseq_ext.nn.encoder.fused import FusedEncoder, Observer, PackedLayers, ignore
 from fairseq_ext.nn.int8.kernels import Kernels, Product, Quantized, load_kernels
-from fairseq_ext.nn.int8.linear import Int8Linear, smoothing_gains
+from fairseq_ext.nn.int8.linear import InputRange, Int8Linear
+from fairseq_ext.nn.int8.products import has_vnni
 from fairseq_ext.nn.packing import Packing
 
-Peaks = dict[nn.Module, Tensor]
+Ranges = dict[nn.Module, InputRange]
 
 
-def quantize_stack(stack: BertEncoder, peaks: Peaks, *, fused: bool) -> nn.Module:
+def quantize_stack(stack: BertEncoder, ranges: Ranges, *, fused: bool) -> nn.Module:
     """An int8 stand-in for a stack of stock layers, which is left as it is."""
     config = stack.config
     heads = config.num_attention_heads
     size = config.hidden_size // heads
     suits_kernels = config.hidden_act == "gelu" and heads % 4 == 0 and size % 4 == 0
-    if fused and suits_kernels and (kernels := load_kernels(size)):
-        return Int8Encoder(stack, peaks, kernels)
+    if fused and suits_kernels and has_vnni() and (kernels := load_kernels(size)):
+        return Int8Encoder(stack, ranges, kernels)
     # Given these as already copied, deepcopy puts them in the place of the linear layers.
     replacements: dict[int, nn.Module] = {
-        id(linear): _quantize(linear.weight, linear.bias, peaks[linear])
+        id(linear): Int8Linear(linear.weight, linear.bias, ranges[linear])
         for linear in stack.modules()
         if isinstance(linear, nn.Linear)
     }
@@ -35,7 +36,7 @@ def quantize_stack(stack: BertEncoder, peaks: Peaks, *, fused: bool) -> nn.Modul
 
 
 class Int8Layer(nn.Module):
-    def __init__(self, layer: BertLayer, peaks: Peaks) -> None:
+    def __init__(self, layer: BertLayer, ranges: Ranges) -> None:
         super().__init__()
         attention, merge = layer.attention.self, layer.attention.output.dense
         size = attention.attention_head_size
@@ -43,16 +44,18 @@ class Int8Layer(nn.Module):
         order = torch.arange(attention.all_head_size).view(-1, 4, size // 4, 4)
         order = order.transpose(1, 2).flatten()
         parts = (attention.query, attention.key, attention.value)
-        self.qkv = _quantize(
+        self.qkv = Int8Linear(
             torch.cat([part.weight[order] for part in parts]),
             torch.cat([part.bias[order] for part in parts]),
-            peaks[attention.query],
+            ranges[attention.query],
         )
         for queries in (self.qkv.scales[: len(order)], self.qkv.bias[: len(order)]):
             queries *= math.log2(math.e) / math.sqrt(size)
-        self.merge = _quantize(merge.weight[:, order], merge.bias, peaks[merge][order])
+        self.merge = Int8Linear(
+            merge.weight[:, order], merge.bias, InputRange(*(part[order] for part in ranges[merge]))
+        )
         self.expand, self.contract = (
-            _quantize(linear.weight, linear.bias, peaks[linear])
+            Int8Linear(linear.weight, linear.bias, ranges[linear])
             for linear in (layer.intermediate.dense, layer.output.dense)
         )
         self.attention_norm, self.output_norm = (
@@ -62,10 +65,10 @@ class Int8Layer(nn.Module):
 
 
 class Int8Encoder(PackedLayers):
-    def __init__(self, stack: BertEncoder, peaks: Peaks, kernels: Kernels) -> None:
+    def __init__(self, stack: BertEncoder, ranges: Ranges, kernels: Kernels) -> None:
         super().__init__()
         self.config, self.kernels = stack.config, kernels
-        self.layer = nn.ModuleList(Int8Layer(layer, peaks) for layer in stack.layer)
+        self.layer = nn.ModuleList(Int8Layer(layer, ranges) for layer in stack.layer)
 
     def forward_packing(
         self, hidden: Tensor, packing: Packing, observe: Observer = ignore
@@ -89,7 +92,7 @@ class Int8Encoder(PackedLayers):
             return Product(*(tensor.data_ptr() for tensor in tensors), tokens, outputs)
 
         def add_and_normalize(linear: Int8Linear, norm: nn.LayerNorm, then: Int8Linear) -> None:
-            weights = (norm.weight, norm.bias, float(norm.eps), then.gains)
+            weights = (norm.weight, norm.bias, float(norm.eps), then.smoothing)
             call("add_and_normalize", multiply(linear), hidden, *weights, quantized)
 
         arrays = (packing.starts, packing.lengths, packing.stems, packing.parents)
@@ -100,16 +103,12 @@ class Int8Encoder(PackedLayers):
         structure: tuple[Any, ...] = (len(packing.lengths), *sequences, longest, scratch, threads)
 
         layers: list[Any] = list(self.layer)
-        call("quantize", hidden, layers[0].qkv.gains, tokens, width, quantized)
+        call("quantize", hidden, layers[0].qkv.smoothing, tokens, width, quantized)
         for layer, following in zip(layers, [*layers[1:], layers[0]], strict=True):
             call("attend", multiply(layer.qkv), *structure, context)
-            call("quantize", context, layer.merge.gains, tokens, width, quantized)
+            call("quantize", context, layer.merge.smoothing, tokens, width, quantized)
             add_and_normalize(layer.merge, layer.attention_norm, layer.expand)
-            call("gelu", multiply(layer.expand), layer.contract.gains, quantized)
+            call("gelu", multiply(layer.expand), layer.contract.smoothing, quantized)
             add_and_normalize(layer.contract, layer.output_norm, following.qkv)
             observe(hidden)
         return hidden
-
-
-def _quantize(weight: Tensor, bias: Tensor, input_peaks: Tensor) -> Int8Linear:
-    return Int8Linear(weight, bias, smoothing_gains(input_peaks, weight))

@@ -47,12 +47,13 @@ static inline void quantize_row(const float *x, int64_t n, Quantized out, int64_
     out.scales[row] = largest.value / 127;
 }
 
-void quantize(const float *x, const float *gains, int64_t rows, int64_t n, Quantized out) {
+/* `smoothing` has a factor for each of the n columns, and then an offset for each. */
+void quantize(const float *x, const float *smoothing, int64_t rows, int64_t n, Quantized out) {
 #pragma omp parallel for
     for (int64_t row = 0; row < rows; row++) {
         float scaled[n];
 #pragma omp simd
-        for (int64_t i = 0; i < n; i++) scaled[i] = x[row * n + i] * gains[i];
+        for (int64_t i = 0; i < n; i++) scaled[i] = x[row * n + i] * smoothing[i] + smoothing[n + i];
         quantize_row(scaled, n, out, row);
     }
 }
@@ -64,9 +65,9 @@ void to_floats(Product p) {
         dequantize(p, row, 0, p.columns, (float *)p.sums + row * p.columns);
 }
 
-/* hidden = LayerNorm(hidden + product), and hidden * gains in int8 for the next product. */
+/* hidden = LayerNorm(hidden + product), and that smoothed, in int8, for the next product. */
 void add_and_normalize(Product p, float *hidden, const float *weight, const float *bias,
-                       float epsilon, const float *gains, Quantized out) {
+                       float epsilon, const float *smoothing, Quantized out) {
     const int64_t n = p.columns;
 #pragma omp parallel for
     for (int64_t row = 0; row < p.rows; row++) {
@@ -81,14 +82,14 @@ void add_and_normalize(Product p, float *hidden, const float *weight, const floa
 #pragma omp simd
         for (int64_t i = 0; i < n; i++) {
             h[i] = (x[i] - mean) * factor * weight[i] + bias[i];
-            x[i] = h[i] * gains[i];
+            x[i] = h[i] * smoothing[i] + smoothing[n + i];
         }
         quantize_row(x, n, out, row);
     }
 }
 
 /* The exact GELU, with erfc within 3e-7 by formula 7.1.28 of Abramowitz and Stegun. */
-void gelu(Product p, const float *gains, Quantized out) {
+void gelu(Product p, const float *smoothing, Quantized out) {
 #pragma omp parallel for
     for (int64_t row = 0; row < p.rows; row++) {
         float x[p.columns];
@@ -99,7 +100,7 @@ void gelu(Product p, const float *gains, Quantized out) {
             float t = 0.0001520143f + z * (0.0002765672f + z * 0.0000430638f);
             t = 1 + z * (0.0705230784f + z * (0.0422820123f + z * (0.0092705272f + z * t)));
             t *= t, t *= t, t *= t, t *= t;
-            x[i] = 0.5f * (x[i] + size - size / t) * gains[i];
+            x[i] = 0.5f * (x[i] + size - size / t) * smoothing[i] + smoothing[p.columns + i];
         }
         quantize_row(x, p.columns, out, row);
     }

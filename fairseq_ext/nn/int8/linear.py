@@ -1,79 +1,104 @@
-"""int8 matrix products for scoring on a CPU: a scale for each token and for each output."""
+"""int8 linear layers for scoring on a CPU: a scale for each token and for each output."""
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from fairseq_ext.nn.int8.kernels import Product, Quantized, load_kernels
+from fairseq_ext.nn.int8.products import ZERO, PortableProduct, has_vnni, largest_weight
+from fairseq_ext.nn.packing import round_up_rows
 
 _ANY_HEAD_SIZE = 64  # Only the attention kernel depends on it.
+
+
+class InputRange(NamedTuple):
+    """For each dimension of a layer's input: its mean, and how far from that it strays."""
+
+    means: Tensor
+    peaks: Tensor
 
 
 class Int8Linear(nn.Module):
     """A linear layer on oneDNN's int8 product.
 
-    `gains` shrink the input's outlying dimensions, which would leave the others few of the 255
-    levels, and the weights grow to match (SmoothQuant; Xiao et al., ICML 2023).
+    A few outlying dimensions of the input would leave the others few of the 255 levels. So the
+    means are taken out, into the bias. Then gains shrink what still stands out, and the weights
+    grow to match (SmoothQuant; Xiao et al., ICML 2023).
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, gains: Tensor) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, inputs: InputRange) -> None:
         super().__init__()
-        bias = weight.new_zeros(len(weight)) if bias is None else bias
-        self.gains, self.bias = gains.contiguous(), bias.detach().contiguous()
-        self.weight, self.scales = quantize_rows(weight.detach() / gains)
+        weight = weight.detach()
+        gains = _smoothing_gains(inputs.peaks, weight)
+        self.smoothing = torch.stack([gains, -gains * inputs.means])  # A factor and an offset.
+        self.bias = weight @ inputs.means + (0 if bias is None else bias.detach())
+        scaled = weight / gains
+        self.scales = _row_scales(scaled, largest_weight())
+        self.weight = (scaled / self.scales[:, None]).round_().to(torch.int8).contiguous()
+        self._portable = None if has_vnni() else PortableProduct(self.weight, self.scales)
 
     def forward(self, inputs: Tensor) -> Tensor:
         rows, shape = inputs.flatten(0, -2), (*inputs.shape[:-1], len(self.weight))
         if not len(rows):
             return inputs.new_zeros(shape)
-        kernels = load_kernels(_ANY_HEAD_SIZE)
+        kernels = None if self._portable else load_kernels(_ANY_HEAD_SIZE)
         if kernels is None:
-            values, scales = quantize_rows(rows * self.gains)
-            outputs = torch._int_mm(values, self.weight.T).float().mul_(scales[:, None])
-            return outputs.mul_(self.scales).add_(self.bias).view(shape)
+            return self._without_kernels(rows).view(shape)
         rows = rows.float().contiguous()
         values, scales = torch.empty_like(rows, dtype=torch.int8), rows.new_empty(len(rows))
         quantized = Quantized(values.data_ptr(), scales.data_ptr())
-        kernels.call("quantize", rows, self.gains, *rows.shape, quantized)
+        kernels.call("quantize", rows, self.smoothing, *rows.shape, quantized)
         sums = torch._int_mm(values, self.weight.T)
         tensors = (sums, scales, self.scales, self.bias)
         kernels.call("to_floats", Product(*(each.data_ptr() for each in tensors), *sums.shape))
         return sums.view(torch.float32).view(shape)
 
+    def _without_kernels(self, rows: Tensor) -> Tensor:
+        rows = torch.addcmul(self.smoothing[1], rows, self.smoothing[0])
+        scales = _row_scales(rows, 127)[:, None]
+        if self._portable is None:
+            values = rows.div_(scales).round_().to(torch.int8)
+            sums = torch._int_mm(values, self.weight.T) * self.scales
+        else:  # The conversion rounds down, which after adding a half is to the nearest.
+            torch.addcmul(rows.new_tensor(ZERO + 0.5), rows, 1 / scales, out=rows)
+            values = round_up_rows(rows.to(torch.int16).to(torch.uint8), always=True)
+            sums = self._portable(values)[: len(rows)]
+        return torch.addcmul(self.bias, sums, scales, out=sums)
 
-def quantize_rows(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """int8 values, and the scale of each row."""
-    scales = matrix.abs().amax(dim=1).clamp_(min=1e-12) / 127
-    return (matrix / scales[:, None]).round_().to(torch.int8).contiguous(), scales
+
+def _row_scales(matrix: Tensor, largest: int) -> Tensor:
+    return torch.maximum(matrix.amax(1), -matrix.amin(1)).clamp_(min=1e-12) / largest
 
 
-def smoothing_gains(input_peaks: Tensor, weight: Tensor) -> Tensor:
+def _smoothing_gains(input_peaks: Tensor, weight: Tensor) -> Tensor:
     """Share each dimension's range evenly between input and weights, damping only outliers."""
-    ratios = input_peaks / weight.detach().abs().amax(dim=0).clamp(min=1e-6)
+    ratios = input_peaks / weight.abs().amax(dim=0).clamp(min=1e-6)
     return (ratios / ratios.median().clamp(min=1e-6)).clamp(min=1).rsqrt()
 
 
-def record_input_peaks(
+def record_input_ranges(
     layers: Iterable[nn.Module], run: Callable[[], object]
-) -> dict[nn.Module, Tensor]:
-    """The largest size of each input dimension of each of the layers that `run` calls."""
-    peaks: dict[nn.Module, Tensor] = {}
+) -> dict[nn.Module, InputRange]:
+    """For each of the layers that `run` calls."""
+    seen: dict[nn.Module, list[Tensor]] = {}
 
     def record(linear: nn.Module, inputs: tuple[Tensor]) -> None:
         if inputs[0].numel():
-            peak = inputs[0].flatten(0, -2).abs().amax(dim=0)
-            peaks[linear] = torch.maximum(peak, peaks.get(linear, peak))
+            rows = inputs[0].flatten(0, -2)
+            counts = torch.full_like(rows[0], len(rows))
+            summary = torch.stack([rows.sum(0), counts, rows.amin(0), rows.amax(0)])
+            seen.setdefault(linear, []).append(summary)
 
     with ExitStack() as hooks:
         for layer in layers:
             hooks.enter_context(layer.register_forward_pre_hook(record))
         run()
-    return peaks
-
-
-def int8_is_exact() -> bool:
-    """Without VNNI, oneDNN adds products in 16 bits, which overflow."""
-    extreme = torch.full((32, 64), 127, dtype=torch.int8)
-    return bool((torch._int_mm(extreme, extreme.T) == 64 * 127**2).all())
+    ranges = {}
+    for layer, summaries in seen.items():
+        sums, counts, lowest, highest = torch.stack(summaries, dim=1)
+        means = sums.sum(0) / counts.sum(0)
+        ranges[layer] = InputRange(means, (highest.amax(0) - means).maximum(means - lowest.amin(0)))
+    return ranges

@@ -27,3 +27,8 @@ def get_metric(name: str, tokenize: str | None = None) -> Metric:
 
 def format_score(score: float, metric: str, sign: str = "") -> str:
     return f"{score:{sign}.{METRICS[metric].digits}f}"
+
+
+def unit(metric: str) -> str:
+    """What follows an amount of it."""
+    return "points" if METRICS[metric].is_given else METRICS[metric].label
