@@ -58,4 +58,4 @@ def test_an_unusable_cache_folder_names_the_flag(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("count", [0, 1, 50])
 def test_parallel_map_keeps_the_order(count):
-    assert list(parallel_map(str, range(count))) == [str(number) for number in range(count)]
+    assert list(parallel_map(str, range(count), 2)) == [str(number) for number in range(count)]

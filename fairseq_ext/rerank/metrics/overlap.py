@@ -95,6 +95,7 @@ class BleuAndChrf(Metric):
     name, label, width = "bleu+chrf", "BLEU+chrF", Bleu.width + Chrf.width
 
     def __init__(self, tokenize: str | None = None) -> None:
+        super().__init__(tokenize)
         self.bleu, self.chrf = Bleu(tokenize), Chrf()
 
     def statistics(self, nbest: NBestList) -> np.ndarray:
