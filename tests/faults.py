@@ -5,6 +5,8 @@ import resource
 import signal
 import sys
 
+import torch
+
 
 def fail_writing(name, *, kill, skip=0):
     """Once a file whose path holds `name` is opened to write, no file grows beyond 100 bytes.
@@ -45,3 +47,11 @@ def race_for_the_save_dir():
             os.rename(arguments[0], f"{arguments[0]}.taken")  # noqa: PTH104
 
     sys.addaudithook(on_remove)
+
+
+def two_gpus_that_only_say_what_they_would_run():
+    def spawn(fn, args, nprocs, join):
+        print(f"{nprocs} ranks meet at {args[1].distributed_training.distributed_init_method}")
+
+    torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 2
+    torch.multiprocessing.spawn = spawn

@@ -38,7 +38,8 @@ class LmTokenizer:
 
     @property
     def fingerprint(self) -> str:
-        return f"{hashlib.sha256(self.tokenizer_json.encode()).hexdigest()} {self.end}"
+        digest = hashlib.sha256(self.tokenizer_json.encode()).hexdigest()
+        return f"{digest} {self.start} {self.end}"
 
     @cached_property
     def backend(self) -> Tokenizer:

@@ -40,6 +40,7 @@ def test_bleu_on_chinese_is_warned_of_in_every_run(tmp_path):
 def interrupt_the_first_update():
     from fairseq.trainer import Trainer
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     Trainer.train_step = lambda *_: os.kill(os.getpid(), signal.SIGINT)
 
 

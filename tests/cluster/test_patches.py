@@ -32,7 +32,7 @@ TESTS = {
     ),
     "check_the_save_dir_without_a_race": (
         faults.test_ranks_that_check_the_save_dir_at_once_do_not_collide,
-        "FileNotFoundError",
+        "No such file",
     ),
     "report_bad_input_without_a_traceback": (
         faults.test_a_save_dir_that_cannot_be_made_is_named,

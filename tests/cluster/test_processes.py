@@ -3,8 +3,8 @@
 import resource
 
 import pytest
-import torch
 
+from tests.faults import two_gpus_that_only_say_what_they_would_run
 from tests.recipes import BY_NAME
 from tests.runs import PRECISIONS, assert_one_line, assert_same_run, under_torchrun
 from tests.support import random_lists, write_split
@@ -64,14 +64,6 @@ def test_two_ranks_stop_early_together(ngram):
     flags = "--max-epoch 9 --early-stop-min-delta 5 --early-stop-patience 2"
     master, _ = ngram.train_ranks("early", flags)  # A rank that went on alone would fail.
     assert master.updates[-1]["epoch"] == 3
-
-
-def two_gpus_that_only_say_what_they_would_run():
-    def spawn(fn, args, nprocs, join):
-        print(f"{nprocs} ranks meet at {args[1].distributed_training.distributed_init_method}")
-
-    torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 2
-    torch.multiprocessing.spawn = spawn
 
 
 def test_a_batch_script_without_srun_spawns_a_rank_for_each_gpu(ngram):

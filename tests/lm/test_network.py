@@ -109,9 +109,7 @@ def test_isolated_documents_score_as_they_do_alone(tmp_path, lm_folder, family):
         assert len(run.valid) == 1
         losses.append(run.criterion(run.model, run.batch())[0].item())
     tokenizer, peer = run.model.network.tokenizer, stock(lm_folder(family))
-    texts = [
-        [tokenizer.start, *i, tokenizer.end] for i, _ in tokenizer.encode([("", x) for x in lines])
-    ]
+    texts = [[*ids, tokenizer.end] for ids, _ in tokenizer.encode([("", x) for x in lines])]
     alone = pytest.approx(-sum(log_probability(peer, ids) for ids in texts), abs=1e-4)
     assert losses[0] == alone and losses[1] != alone
 

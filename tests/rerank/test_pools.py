@@ -238,7 +238,10 @@ def test_fit_takes_a_pools_folder(cli, share):
     result = cli("fit data out")
     weights = Weights.load("out")
     assert weights.columns["qe"] > 0 and "human" not in weights.columns
-    assert f"better than {weights.tuning['baseline']}'s" in result.stdout and "name=qe" in result.stdout
+    assert (
+        f"better than {weights.tuning['baseline']}'s" in result.stdout
+        and "name=qe" in result.stdout
+    )
     picks = cli(
         f"rerank {pool('test')} --source data/test/source.txt {qe('test')} --weights out"
     ).stdout

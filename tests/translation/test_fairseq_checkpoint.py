@@ -155,6 +155,7 @@ def test_an_ensemble_scores_as_fairseq_generate_does(decoded, cli):
     shutil.copy(decoded / "checkpoint_last.pt", "a.pt")
     changed_copy(decoded, "b.pt", disturb)
     flags = "-s xx -t yy --dataset-impl raw --user-dir fairseq_ext --score-reference --batch-size 8"
+    flags += " --required-batch-size-multiple 1"
     paths = f"{Path.cwd()}/a.pt:{Path.cwd()}/b.pt"
     log = finish(fork("fairseq-generate", decoded / "data", *flags.split(), "--path", paths)).stdout
     Path("log").write_text(log)
