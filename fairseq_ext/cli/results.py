@@ -119,11 +119,9 @@ def _method(result: Evaluation) -> str:
 
 
 def _conclusion(result: Evaluation) -> str:
-    changed = len(result.changes)
-    facts = [
-        f"{counted(changed, 'translation differs', 'translations differ')} "
-        f"from {opponent(result)}'s."
-    ]
+    changed = counted(len(result.changes), "translation differs", "translations differ")
+    among = f"Among the {result.judged:,} with a score, " if result.unjudged else ""
+    facts = [f"{among}{changed} from {opponent(result)}'s."]
     if outside := result.ranks.get(0):
         facts.append(f"{counted(outside, 'is not in its', 'are not in their')} list.")
     lines = [*result.notes, " ".join([*facts, result.describe_gap()]).strip(), result.verdict]

@@ -70,6 +70,10 @@ class Evaluation:
         return self.comparisons[self.metric].p_value
 
     @property
+    def judged(self) -> int:
+        return self.sentences - self.unjudged
+
+    @property
     def gap_closed(self) -> float | None:
         """The share of the way from the baseline to the oracle; None if there is no gap."""
         gap = self.oracle[self.metric] - self.decoder[self.metric]
@@ -79,8 +83,7 @@ class Evaluation:
     @property
     def is_testable(self) -> bool:
         has_documents = self.documents is None or self.documents >= _FEWEST_DOCUMENTS
-        has_sentences = self.sentences - self.unjudged >= _FEWEST_SENTENCES
-        return has_documents and has_sentences and not self.unfair
+        return has_documents and self.judged >= _FEWEST_SENTENCES and not self.unfair
 
     def describe_gap(self) -> str:
         if self.unfair:

@@ -152,6 +152,9 @@ def test_sparse_scores_are_shared_by_equal_texts_and_the_rest_is_counted(cli):
     result = json.loads(cli(command).stdout)
     assert (result["decoder"], result["translations"]) == ({"file": 1.75}, {"file": 4.75})
     assert result["unjudged"] == 1
+    shown = cli(command.replace("--json", "--html page")).stdout
+    assert "Among the 2 with a score, 1 translation differs" in shown
+    assert "1 of 2 scored translations differ" in Path("page").read_text()
     assert (
         "lacks 2 scores, the first for b on line 2"
         in cli("rerank --systems a b c --feature column=t", status=1).stderr
