@@ -10,6 +10,7 @@ from fairseq_ext.features.ranks import release_models
 from fairseq_ext.rerank.scorer import ScoringOptions
 
 _SHARE_OF_PEAK = 0.7  # What a model reaches of the rate of plain matrix products, on a CPU.
+_SLOWDOWN_IN_BF16 = 1.7  # Of training, where the steps between the products gain nothing.
 _MOST_OPERATIONS_A_SECOND = 2e13  # Beyond that, Python sets the pace.
 
 
@@ -54,7 +55,8 @@ class Hardware:
 
     def seconds(self, parameters: float, tokens: float, *, learning: bool) -> float:
         """A weight costs two operations for each token, and three times that while it learns."""
-        return (6 if learning else 2) * parameters * tokens / self._operations_a_second
+        seconds = (6 if learning else 2) * parameters * tokens / self._operations_a_second
+        return seconds * _SLOWDOWN_IN_BF16 if learning and self.trains_in_bf16 else seconds
 
     @cached_property
     def _operations_a_second(self) -> float:
