@@ -1,5 +1,6 @@
 PYTHON ?= python3
 OLDEST_PYTHON ?= python3.12
+WORKERS ?= 2
 DEVICE ?= cuda
 RESULTS ?= out/check-gpu.json
 BIN := .venv/bin
@@ -22,8 +23,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/fairseq-ext demo
 
+# A file's tests share their trained models, so they stay in one worker.
 test: install
-	$(BIN)/python -m pytest -m "not slow and not gpu"
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "not slow and not gpu" -n $(WORKERS) --dist loadfile
 
 # fairseq has a wheel for Python 3.12, so nothing is compiled.
 .venv-oldest/installed: pyproject.toml constraints-oldest.txt
