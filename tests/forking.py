@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import runpy
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib.machinery import SourceFileLoader
@@ -79,6 +80,7 @@ def _run(argv, cwd, environment, writers, prepare):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)
+    tempfile.tempdir = None  # An import may have fixed it before TMPDIR was set.
     multiprocessing.set_start_method(None, force=True)  # Data workers start as they usually do.
     program, sys.argv = argv[0], argv[1:] if argv[0] == "python" else argv
     if name := os.environ.get("WITHOUT_PATCH"):
