@@ -151,11 +151,11 @@ class Regression(CometModel):
         )
         as_reference, of_both = linear(h, of_r), of_both.contiguous()
         scores = h.new_empty(len(h), len(h))
-        for a, b in torch.triu_indices(len(h), len(h), device=h.device).split(
-            _PAIRS_AT_ONCE, dim=1
-        ):
+        pairs = torch.triu_indices(len(h), len(h), device=h.device).T
+        for block in round_up_rows(pairs).split(_PAIRS_AT_ONCE):  # Added rows repeat the pair 0, 0.
+            a, b = block.T
             both = torch.cat([h[a] * h[b], (h[a] - h[b]).abs()], dim=1)
-            shared = linear(round_up_rows(both), of_both)[: len(a)]
+            shared = linear(both, of_both)
             for i, j in ((a, b), (b, a)):
                 scores[i, j] = rest(shared + as_hypothesis[i] + as_reference[j])[:, 0]
         return scores

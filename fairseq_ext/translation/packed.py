@@ -176,7 +176,9 @@ class _Stack(nn.Module):
         table = self._stock[0].embed_positions
         if self.family == "m2m_100":
             return table.weights.index_select(0, positions + table.padding_idx + 1)
-        return table.weight.index_select(0, positions + vars(table).get("offset", 0))
+        # Marian's are fixed sinusoids, though transformers 5.17 loads them as trainable.
+        weight = table.weight.detach() if self.family == "marian" else table.weight
+        return weight.index_select(0, positions + vars(table).get("offset", 0))
 
 
 class PackedTranslator(nn.Module):

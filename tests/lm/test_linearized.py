@@ -132,7 +132,7 @@ def test_the_state_has_one_size_at_any_length(lines_folder, lm_folder):
     for length in (2, 30, 200):
         cache = DynamicCache()
         with torch.no_grad():
-            model(random_tokens(1, length), cache=cache)
+            model(random_tokens(1, length), past_key_values=cache)  # Every version takes this name.
         assert cache.get_seq_length() == length and cache.layers[0].keys is None
         tensors = [tensor for layer in cache.layers for tensor in vars(layer.memory).values()]
         sizes.add(sum(tensor.untyped_storage().nbytes() for tensor in tensors))

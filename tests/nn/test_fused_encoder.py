@@ -94,7 +94,7 @@ def test_a_mask_that_is_not_padding_is_obeyed():
 def test_eager_attention_and_gradient_checkpointing_equal_stock():
     model = tiny_model("bert", hidden_dropout_prob=0, attention_probs_dropout_prob=0).train()
     model.set_attn_implementation("eager")
-    model.activation_checkpointing_enable()
+    getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)()
     assert_same_as_stock(model, batch([8, 3]))
 
 
