@@ -176,7 +176,7 @@ class _Stack(nn.Module):
         table = self._stock[0].embed_positions
         if self.family == "m2m_100":
             return table.weights.index_select(0, positions + table.padding_idx + 1)
-        # Marian's are fixed sinusoids, though transformers 5.17 loads them as trainable.
+        # Marian's are fixed sinusoids, though transformers loads them as trainable.
         weight = table.weight.detach() if self.family == "marian" else table.weight
         return weight.index_select(0, positions + vars(table).get("offset", 0))
 

@@ -80,6 +80,9 @@ def test_a_tree_gives_a_plain_loops_scores_and_gradients(
     network.translator.recomputes = bool(max_hypotheses)
     assert (network.translator.packed is None) == (family == "pegasus")
     stock, expected = plain_loop(folder, prompt="w1 {} w2")
+    if family == "marian":  # Its sinusoids must not learn. Some versions of transformers let them.
+        for stack in (stock.get_encoder(), stock.get_decoder()):
+            stack.embed_positions.requires_grad_(False)
     assert_same_scores_and_gradients(network, stock, expected, max_hypotheses)
 
 
