@@ -18,7 +18,7 @@ from fairseq_ext.nn.attention_kernels import without_cudnn_attention
 from fairseq_ext.nn.batching import Ids, largest_first, padded_batches
 from fairseq_ext.nn.memory import BatchLimit, size_for
 from fairseq_ext.nn.precision import scoring_device
-from fairseq_ext.nn.unknown_tokens import unknown_token_faults
+from fairseq_ext.nn.unknown_tokens import tokenizer_faults
 from fairseq_ext.rerank.metrics.learned import Triple
 from fairseq_ext.rerank.scorer import ScoringOptions
 
@@ -98,9 +98,7 @@ class MetricModel(ABC):
         return self.limit.attempt(attempt)[torch.from_numpy(np.argsort(order))]
 
     def faults(self, sample: Sequence[NBestList]) -> list[str]:
-        sides = [n.source or "" for n in sample], [text for n in sample for text in n.texts]
-        sources, hypotheses = (self.token_ids(texts) for texts in sides)
-        return unknown_token_faults(sources, hypotheses, self.tokenizer.unk_token_id)
+        return tokenizer_faults(self.tokenizer, sample)
 
     def token_ids(self, texts: list[str]) -> list[list[int]]:
         return self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]

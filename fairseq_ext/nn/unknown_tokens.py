@@ -3,9 +3,15 @@
 import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from tokenizers import Tokenizer
+
+from fairseq_ext.nbest.lists import NBestList
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 logger = logging.getLogger(__name__)
 
@@ -45,3 +51,14 @@ def _fault(what: str, rows: Rows, unknown: int | None, remedy: str) -> str | Non
         f"{share:.0%} of the tokens of the {what} are unknown to the model (<unk>), so its scores "
         f"will mean little. {remedy}."
     )
+
+
+def tokenizer_faults(
+    tokenizer: "PreTrainedTokenizerBase", sample: Sequence[NBestList]
+) -> list[str]:
+    """For a model that reads sources and hypotheses with one Hugging Face tokenizer."""
+    sides = [n.source or "" for n in sample], [text for n in sample for text in n.texts]
+    sources, hypotheses = (
+        tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"] for texts in sides
+    )
+    return unknown_token_faults(sources, hypotheses, tokenizer.unk_token_id)

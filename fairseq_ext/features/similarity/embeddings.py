@@ -22,7 +22,7 @@ from fairseq_ext.nn.encoder.fused import ENCODER_TYPES, fuse_encoder
 from fairseq_ext.nn.memory import size_for
 from fairseq_ext.nn.precision import float_device_and_dtype
 from fairseq_ext.nn.transfer import fetch_later, on_device
-from fairseq_ext.nn.unknown_tokens import unknown_token_faults
+from fairseq_ext.nn.unknown_tokens import tokenizer_faults
 from fairseq_ext.rerank.scorer import ScoringOptions
 from fairseq_ext.storage.pretrained import load_config, load_model, load_tokenizer
 
@@ -60,12 +60,7 @@ class EmbeddingScorer(DeviceScorer):
         self.max_length = min(filter(None, limits))
 
     def faults(self, sample: Sequence[NBestList]) -> list[str]:
-        sides = [n.source or "" for n in sample], [text for n in sample for text in n.texts]
-        sources, hypotheses = (
-            self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
-            for texts in sides
-        )
-        return unknown_token_faults(sources, hypotheses, self.tokenizer.unk_token_id)
+        return tokenizer_faults(self.tokenizer, sample)
 
     def prepare(self, lists: Sequence[NBestList], batch_tokens: int) -> Work:
         """Its places are [hypotheses, 2]: those of the source's vector and the hypothesis's."""
