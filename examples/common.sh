@@ -43,7 +43,7 @@ logged_training() {
     tee -a "$out/$1.log" |
     sed -unE -e "s/ \| (wps|wpb|bsz) [^ ]+//g" -e "s/.*\| (WARNING.*)/\1/p" \
       -e "s/.*(epoch [0-9]+: .*), wps=.*(, num_updates=[0-9]+).*/\1\2/p" \
-      -e "s/ \| (mse|xent)_layer_[^ ]+ [^ ]+//g" -e "s/.*'valid' subset/valid/p"
+      -e "s/ \| (mse|xent)_layer_[^ ]+ [^ ]+//g" -e "s/.*'(.+)' subset/\1/p"
 }
 
 tokenizer=(--metric-tokenize "${METRIC_TOKENIZE:-13a}")

@@ -174,6 +174,8 @@ RECIPES = [
         feature="reranker",
     ),
 ]
+# What makes the recipe `linearized` a stage 2 that learns from its teacher.
+NEXT_TOKEN_FLAGS = "--gate query --lora-rank 2 --train-feature-maps --mse-factor 0 --xent-factor 0"
 # Someone may have removed a family and its row.
 REMOVED = [recipe for recipe in RECIPES if recipe.flags.split()[1] not in KINDS]
 RECIPES = [recipe for recipe in RECIPES if recipe not in REMOVED]

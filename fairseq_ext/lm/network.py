@@ -23,7 +23,7 @@ from fairseq_ext.nn.trees.log_probabilities import TREE_NODES, Text, TextTree
 from fairseq_ext.nn.trees.padded import PaddedPass, PaddedTrees
 from fairseq_ext.nn.trees.probing import agree, probe_tokens, probing, takes_trees
 from fairseq_ext.nn.trees.rows import Rows, additive_mask, labelled_places
-from fairseq_ext.storage.checkpoint import Description
+from fairseq_ext.storage.checkpoint import LATEST_VERSION, Description
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,10 @@ class CausalLM(Adaptable):
         }
         ends = {"start": self.tokenizer.start, "end": self.tokenizer.end}
         settings = {**ends, "base": self.base, **settings}
-        return self.describe_base() | {"settings": settings, "files": self.files}
+        description = self.describe_base() | {"settings": settings, "files": self.files}
+        if self.linear:  # Version 1 does not know the setting `gate`.
+            description["format_version"] = LATEST_VERSION
+        return description
 
     def linearize(self, settings: LinearSettings) -> None:
         linearize(self.model, settings)
@@ -92,11 +95,13 @@ class CausalLM(Adaptable):
             strict=True,
         )
         losses, correct = zip(
-            *(self._loss_without_saved_logits(*chunk) for chunk in chunks), strict=True
+            *(self.without_saved_logits(self._loss, *chunk) for chunk in chunks), strict=True
         )
         return torch.stack(losses).sum(), torch.stack(correct).sum()
 
-    def document_states(self, tokens: Tensor, documents: Documents | None) -> Tensor:
+    def document_states(
+        self, tokens: Tensor, documents: Documents | None, **options: object
+    ) -> Tensor:
         length = tokens.shape[1]
         if self.explicit_mask and not self.takes_masks(length):
             raise InputError(
@@ -105,13 +110,13 @@ class CausalLM(Adaptable):
             )
         if documents is None:
             if not self.explicit_mask:
-                return self.states(Rows(tokens))
+                return self.states(Rows(tokens), **options)
             positions = torch.arange(length, device=tokens.device).expand_as(tokens)
-            return self.states(Rows.of_documents(tokens, positions))
+            return self.states(Rows.of_documents(tokens, positions), **options)
         documents = documents.to(tokens.device)
         if self.takes_masks(length):
-            return self.states(Rows.of_documents(tokens, documents.positions))
-        return self.states(Rows(documents.apart(tokens)))[documents.slots]
+            return self.states(Rows.of_documents(tokens, documents.positions), **options)
+        return self.states(Rows(documents.apart(tokens)), **options)[documents.slots]
 
     def states(self, rows: Rows, **options: object) -> Tensor:
         """[rows, length, width], which `logits` turns into predictions."""
@@ -177,18 +182,25 @@ class CausalLM(Adaptable):
         fits = all(length <= span for span in spans if span)
         return fits and not self.linear and self._takes_masks
 
-    def _loss_without_saved_logits(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """It keeps no logits for the backward pass."""
+    @property
+    def head_learns(self) -> bool:
+        head = self.model.get_output_embeddings()
+        return head is not None and any(weight.requires_grad for weight in head.parameters())
+
+    def without_saved_logits(
+        self, compute: Callable[..., tuple[Tensor, ...]], states: Tensor, *rest: Tensor
+    ) -> tuple[Tensor, ...]:
+        """`compute(states, *rest)` gives a loss and counts. The backward pass keeps no logits."""
         if not (torch.is_grad_enabled() and self._head_is_separable):
-            return self._loss(states, targets)
-        if any(weight.requires_grad for weight in self.model.get_output_embeddings().parameters()):
-            return checkpoint(self._loss, states, targets, use_reentrant=False)
+            return compute(states, *rest)
+        if self.head_learns:
+            return checkpoint(compute, states, *rest, use_reentrant=False)
         # Under a frozen head only the states need a gradient, which can be taken at once.
         detached = states.detach().requires_grad_()
-        loss, correct = self._loss(detached, targets)
+        loss, *counts = compute(detached, *rest)
         (gradient,) = torch.autograd.grad(loss * _GRADIENT_SCALE, detached)
         carrier = (states.float() * (gradient.float() / _GRADIENT_SCALE)).sum()
-        return loss.detach() + (carrier - carrier.detach()), correct
+        return loss.detach() + (carrier - carrier.detach()), *counts
 
     def _loss(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return cross_entropy(self.logits(states), targets)

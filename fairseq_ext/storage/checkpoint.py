@@ -19,7 +19,7 @@ from fairseq_ext.files import StrPath
 # The key in a checkpoint's task state under which a model describes itself.
 DESCRIPTION_KEY = "fairseq_ext"
 FORMAT_VERSION = 1
-ADAPTERS_ONLY_VERSION = 2  # Of a checkpoint that names its `base_model`. Exports stay whole.
+LATEST_VERSION = 2  # Of a checkpoint that names its `base_model`, and of a linearized model.
 
 Checkpoint = dict[str, Any]  # All that fairseq stores.
 NamedTensors = dict[str, torch.Tensor]
@@ -99,7 +99,7 @@ def load_safely(path: StrPath, remedy: str, stand_ins: list[Any]) -> Any:
 
 def describe(kind: str, description: Description) -> Description:
     """A model's description as checkpoints and exports hold it."""
-    version = ADAPTERS_ONLY_VERSION if "base_model" in description else FORMAT_VERSION
+    version = LATEST_VERSION if "base_model" in description else FORMAT_VERSION
     return {"format_version": version, "kind": kind, **description}
 
 
@@ -114,7 +114,7 @@ def checkpoint_description(state: Checkpoint, path: StrPath, *kinds: str) -> Des
 
 def check_description(description: Description, path: StrPath, *kinds: str) -> Description:
     version = description.get("format_version") if isinstance(description, dict) else None
-    check_version(version, ADAPTERS_ONLY_VERSION, path)
+    check_version(version, LATEST_VERSION, path)
     if kinds and description.get("kind") not in kinds:
         raise InputError(
             f"holds a model of the kind {description.get('kind')}",

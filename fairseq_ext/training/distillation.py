@@ -35,7 +35,7 @@ class AttentionDistillationConfig(FairseqDataclass):
         None, "of the cross-entropy of attention weights (default: 0; rerankers 1)"
     )
     score_factor: Optional[float] = flag(
-        None, "of the KL divergence from a teaching reranker's scores (default: 10)"
+        None, "of the KL divergence from the teacher's scores (default: 10; LMs with LoRA 1)"
     )
     teacher: Optional[str] = flag(None, "the checkpoint or export of a trained hf_reranker")
     forward_batch_size: int = flag(

@@ -5,7 +5,7 @@ import resource
 import pytest
 
 from tests.faults import two_gpus_that_only_say_what_they_would_run
-from tests.recipes import BY_NAME
+from tests.recipes import BY_NAME, NEXT_TOKEN_FLAGS
 from tests.runs import PRECISIONS, assert_one_line, assert_same_run, under_torchrun
 from tests.support import random_lists, write_split
 
@@ -27,6 +27,15 @@ def test_two_ranks_equal_one_with_two_batches(runs, backend):
 def test_a_dummy_after_a_real_batch_does_not_hide_it(ngram, backend):
     master, _ = ngram.train_ranks(f"{backend}-twice", f"--ddp-backend {backend} --update-freq 2")
     assert_same_run(master, ngram.train(f"{backend}-four", "--update-freq 4"))
+
+
+@pytest.mark.skipif("linearized" not in BY_NAME, reason="the language models were removed")
+def test_two_ranks_switch_their_adapters_off_for_the_teacher(runs_of):
+    runs = runs_of(BY_NAME["linearized"])
+    master, _ = runs.train_ranks("teacher", f"{NEXT_TOKEN_FLAGS} --ddp-backend c10d")
+    assert_same_run(master, runs.train("teacher-alone", f"{NEXT_TOKEN_FLAGS} --update-freq 2"))
+    half = runs.train("teacher-fp16", f"{NEXT_TOKEN_FLAGS} --update-freq 2 {PRECISIONS['fp16']}")
+    assert half.validation["loss"] == pytest.approx(master.validation["loss"], rel=0.1)
 
 
 def test_two_ranks_overflow_together_and_resume(ngram):

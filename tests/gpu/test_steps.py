@@ -19,7 +19,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 import fairseq_ext
 from tests.lm.models import save_tiny_lm
-from tests.recipes import BY_NAME, RECIPES, lists
+from tests.recipes import BY_NAME, NEXT_TOKEN_FLAGS, RECIPES, lists
 from tests.runs import Runs
 from tests.support import save_tiny_encoder
 
@@ -49,6 +49,7 @@ CASES = [
     PAIRS,
     variant("documents", "lm", "--pack lines --isolate-documents"),
     variant("linearized-documents", "linearized", "--pack lines --isolate-documents"),
+    variant("linearized-next-token", "linearized", NEXT_TOKEN_FLAGS),
     variant("causal-translator", "translator", "--prompt {source}", save_tiny_lm),
 ]
 

@@ -12,6 +12,15 @@ def features(feature_map, head, vectors):
     return (projected + feature_map.bias[head, 0]).relu().clamp(min=1e-12)
 
 
+def gate(attention, head, query, peak):
+    if attention.gate is None:
+        return 1
+    if attention.query_gate is None:
+        return attention.gate[head].sigmoid()
+    u, a = attention.query_gate.weight[head, :, 0], attention.query_gate.peak_weight[head, 0, 0]
+    return (attention.gate[head] + u @ query + a * peak).exp()
+
+
 def attend_by_loop(attention, query, key, value, is_token, scaling):
     """Outputs and weights, which are zero at padding."""
     rows, heads, length, _ = query.shape
@@ -26,8 +35,9 @@ def attend_by_loop(attention, query, key, value, is_token, scaling):
         shares = torch.zeros(length)
         if recent:
             scores = key[row, group, recent] @ q * scaling
-            gate = 1 if attention.gate is None else attention.gate[head].sigmoid()
-            shares[recent] = gate * (scores - scores.max()).exp()
+            shares[recent] = (
+                gate(attention, head, q * scaling, scores.max()) * (scores - scores.max()).exp()
+            )
         if older and attention.has_features:
             keys = features(attention.key_map, head, key[row, group, older])
             shares[older] = keys @ features(attention.query_map, head, q)

@@ -13,9 +13,9 @@ from tests.support import DEVICES
 SCALING = 0.4
 
 
-def problem(feature_map, window, length, seed=0):
-    torch.manual_seed(seed)
-    attention = LinearAttention(4, 6, feature_map, window)
+def problem(feature_map, window, length, gate="head"):
+    torch.manual_seed(0)
+    attention = LinearAttention(4, 6, feature_map, window, gate)
     for parameter in attention.parameters():
         parameter.data += 0.3 * torch.randn_like(parameter)
     inputs = [torch.randn(3, heads, length, 6, requires_grad=True) for heads in (4, 2, 2)]
@@ -27,12 +27,18 @@ def problem(feature_map, window, length, seed=0):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("length", [1, 4, 5, 13])
 @pytest.mark.parametrize(
-    ("feature_map", "window"),
-    [*(("hedgehog", w) for w in (0, 1, 3, 4, 5, 20)), ("t2r", 0), ("t2r", 4), ("none", 3)],
+    ("feature_map", "window", "gate"),
+    [
+        *(("hedgehog", window, "head") for window in (0, 1, 3, 4, 5, 20)),
+        *(("hedgehog", window, "query") for window in (0, 1, 5)),
+        ("t2r", 0, "head"),
+        ("t2r", 4, "head"),
+        ("none", 3, "head"),
+    ],
 )
-def test_all_forms_agree(monkeypatch, feature_map, window, length, device):
+def test_all_forms_agree(monkeypatch, feature_map, window, gate, length, device):
     monkeypatch.setattr(linear_attention, "CHUNK_TOKENS", 4)
-    attention, inputs, is_token = problem(feature_map, window, length)
+    attention, inputs, is_token = problem(feature_map, window, length, gate)
     expected, weights = attend_by_loop(attention, *inputs, is_token, SCALING)
     leaves = [*inputs, *attention.parameters()]
     gradients = torch.autograd.grad(expected.square().sum(), leaves, materialize_grads=True)

@@ -42,7 +42,7 @@ def teacher_attention(folder, tokens):
     [
         ("llama", "--gradient-checkpointing", [0, 1]),
         ("gpt2", "--dropout 0.5 --feature-map t2r", [0, 1]),
-        ("llama", "--softmax-layers 0", [1]),
+        ("llama", "--softmax-layers 0 --gate query", [1]),
     ],
 )
 def test_the_loss_equals_a_plain_loop(lines_folder, lm_folder, family, flags, layers):
@@ -74,6 +74,29 @@ def test_the_loss_equals_a_plain_loop(lines_folder, lm_folder, family, flags, la
     for layer in layers:
         assert (log[f"mse_layer_{layer}"] / size).item() == pytest.approx(mse[layer].item(), 1e-4)
         assert (log[f"xent_layer_{layer}"] / size).item() == pytest.approx(xent[layer].item(), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "flags"), [("llama", "--gradient-checkpointing --gate query"), ("gpt2", "")]
+)
+def test_adapters_learn_the_stock_models_next_token(lines_folder, lm_folder, family, flags):
+    flags += " --window-size 2 --lora-rank 2 --train-feature-maps --score-factor 3"
+    run = student(lines_folder, lm_folder(family), flags)
+    trained = [weight for weight in run.model.parameters() if weight.requires_grad]
+    for weight in trained:  # Adapters start at zero, where the teacher would not show them.
+        weight.data += 0.1 * torch.randn_like(weight)
+    sample = run.batch(4)
+    tokens, is_token = sample["net_input"]["tokens"], sample["is_token"]
+    teacher = stock(lm_folder(family))(tokens).logits[is_token].softmax(-1).detach()
+    found = run.model.network.model.eval()(tokens).logits[is_token].softmax(-1)
+    expected = 3 * (teacher * (teacher / found).log()).sum(-1).mean()
+
+    loss, size, _ = run.criterion(run.model.train(), sample)
+    assert (loss / size).item() == pytest.approx(expected.item(), rel=1e-4)
+    gradients = (torch.autograd.grad(each, trained) for each in (loss / size, expected))
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
+    assert run.model.network.model.training
+    assert len(trained) == sum(weight.requires_grad for weight in run.model.parameters())
 
 
 def test_no_attention_matrix_is_built_without_its_term(lines_folder, lm_folder, monkeypatch):
@@ -110,7 +133,7 @@ def test_a_window_as_long_as_the_text_gives_the_teacher(lines_folder, lm_folder,
     [
         ("gpt2", "--window-size 3"),
         ("llama", "--window-size 0"),
-        ("llama", "--window-size 3 --softmax-layers 0"),
+        ("llama", "--window-size 3 --softmax-layers 0 --gate query"),
         ("llama", "--window-size 3 --softmax-layers 1"),
     ],
 )
@@ -152,7 +175,11 @@ def test_the_state_has_one_size_at_any_length(lines_folder, lm_folder):
         ("llama", "--softmax-layers last", "as in 0,5,11"),
         ("llama", "--feature-map elu", "Choose from hedgehog"),
         ("llama", "--window-size -1", "--window-size is -1"),
-        ("llama", "--lora-rank 2", "Leave out --lora-rank"),
+        ("llama", "--gate token", "Choose from head"),
+        ("llama", "--score-factor 1", "Give --lora-rank"),
+        ("llama", "--lora-rank 2 --mse-factor 1", "Leave out --lora-rank"),
+        ("llama", "--lora-rank 2 --score-factor 0", "no term left"),
+        ("llama", "--lora-rank 2 --lora-targets lm_head", "Leave it out of --lora-targets"),
         ("llama", "--teacher x.pt", "its own teacher"),
         ("mamba", "", "cannot be linearized"),
         ("gemma2", "", "cannot be linearized"),

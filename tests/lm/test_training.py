@@ -127,9 +127,11 @@ def test_stage_two_goes_on_from_stage_one(tmp_path, transferred, lines_folder, s
         AutoModelForCausalLM.from_pretrained(folder)
 
 
-def test_stage_two_can_go_on_training_the_feature_maps(tmp_path, transferred, lines_folder):
+@pytest.mark.parametrize("criterion", ["causal_lm", "attention_distillation"])
+def test_stage_two_can_train_the_feature_maps(tmp_path, transferred, lines_folder, criterion):
     first = transferred[0] / LAST
-    flags = f"--arch linearized_lm --hf-model {first} --criterion causal_lm --lora-rank 4 --lr 0.02"
+    flags = f"--arch linearized_lm --hf-model {first} --criterion {criterion} --lora-rank 4"
+    flags += " --lr 0.02"
     records = run(lines_folder, tmp_path, f"{flags} --train-feature-maps --max-epoch 1")
     after = network_weights(read_checkpoint(tmp_path / LAST))
     after = {name.replace(".base_layer", ""): tensor for name, tensor in after.items()}

@@ -3,7 +3,8 @@
     y = (γ Σ_window e^(s − c) v + φ(q)ᵀS) / (γ Σ_window e^(s − c) + φ(q)ᵀz)
 
 s is a query's scaled product with a key, and c its largest s in the window. S = Σ φ(k) vᵀ and
-z = Σ φ(k) run over the tokens that have left the window.
+z = Σ φ(k) run over the tokens that have left the window. The paper's gate γ is one number for each
+head. Ours may also follow the query: γ = e^(g + u·q + a c).
 """
 
 import math
@@ -15,9 +16,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 FEATURE_MAPS = ("hedgehog", "t2r", "none")
+GATES = ("head", "query")
 CHUNK_TOKENS = 64
 _FLOOR = 1e-12
 _INITIAL_GATE = 0.1
+_LOG_GATE_LIMIT = 20
 
 
 class FeatureMap(nn.Module):
@@ -26,7 +29,14 @@ class FeatureMap(nn.Module):
     def __init__(self, kind: str, heads: int, size: int) -> None:
         super().__init__()
         self.is_hedgehog = kind == "hedgehog"
-        identity = torch.eye(size, size // 2 if self.is_hedgehog else size)
+        identity = torch.eye(size)
+        if self.is_hedgehog:
+            # It has room for half of the dimensions. Far tokens match in those that RoPE turns
+            # slowest, which are the later ones of each half.
+            slowest_first = (
+                torch.arange(size).remainder(size // 2).argsort(descending=True, stable=True)
+            )
+            identity = identity[:, slowest_first[: size // 2]]
         self.weight = nn.Parameter(identity.repeat(heads, 1, 1))
         if not self.is_hedgehog:
             self.bias = nn.Parameter(torch.zeros(heads, 1, size))
@@ -38,6 +48,20 @@ class FeatureMap(nn.Module):
         else:
             features = projected + self.bias.float()  # The floor does the work of a ReLU.
         return features.clamp(min=_FLOOR).unflatten(2, inputs.shape[2:-1])
+
+
+class QueryGate(nn.Module):
+    """u·q + a c. With it a head can leave a window in which nothing matches, as a softmax does."""
+
+    def __init__(self, heads: int, size: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(heads, size, 1))
+        self.peak_weight = nn.Parameter(torch.zeros(heads, 1, 1))
+
+    def forward(self, query: Tensor, peak: Tensor) -> Tensor:
+        """[batch, heads, ..., size] and [batch, heads, ..., 1] -> [batch, heads, ..., 1]"""
+        from_query = query.flatten(2, -2) @ self.weight.float()
+        return (from_query + self.peak_weight.float() * peak.flatten(2, -2)).view(peak.shape)
 
 
 @dataclass(frozen=True)
@@ -57,15 +81,19 @@ class Memory:
 class LinearAttention(nn.Module):
     """The feature map `none` leaves only the window, as a control."""
 
-    def __init__(self, heads: int, size: int, feature_map: str, window: int) -> None:
+    def __init__(
+        self, heads: int, size: int, feature_map: str, window: int, gate: str = "head"
+    ) -> None:
         super().__init__()
         self.window, self.has_features = window, feature_map != "none"
         if self.has_features:
             self.query_map = FeatureMap(feature_map, heads, size)
             self.key_map = FeatureMap(feature_map, heads, size)
-        gate = torch.full((heads,), math.log(_INITIAL_GATE / (1 - _INITIAL_GATE)))
+        logit = torch.full((heads,), math.log(_INITIAL_GATE / (1 - _INITIAL_GATE)))
         # With one kind of attention alone the gate cancels, and DDP wants gradients for all.
-        self.gate = nn.Parameter(gate) if self.has_features and window else None
+        has_gate = self.has_features and window
+        self.gate = nn.Parameter(logit) if has_gate else None
+        self.query_gate = QueryGate(heads, size) if has_gate and gate == "query" else None
 
     def forward(
         self, query: Tensor, key: Tensor, value: Tensor, is_token: Tensor, scaling: float
@@ -103,8 +131,8 @@ class LinearAttention(nn.Module):
         with torch.autocast(query.device.type, enabled=False):
             if self.window:
                 in_window = is_key & (age >= 0) & (age < self.window)
-                shares, mass = _window_softmax(query @ key.mT * scaling, in_window)
-                parts.append(self._gated(mass) * shares)
+                shares, mass = self._window_softmax(query * scaling, key.mT, in_window)
+                parts.append(mass * shares)
             if self.has_features:
                 products = self.query_map(query) @ self.key_map(key).mT
                 parts.append(products * (is_key & (age >= self.window)))
@@ -140,8 +168,10 @@ class LinearAttention(nn.Module):
             visible = (
                 is_token.unfold(1, span, chunk)[:, None, :, None] & (age >= 0) & (age < window)
             )
-            shares, mass = _window_softmax(query * scaling @ key.unfold(2, span, chunk), visible)
-            parts.append(self._gated(mass) * (shares @ value.unfold(2, span, chunk).mT))
+            shares, mass = self._window_softmax(
+                query * scaling, key.unfold(2, span, chunk), visible
+            )
+            parts.append(mass * (shares @ value.unfold(2, span, chunk).mT))
         if self.has_features:
             has_left = F.pad(is_token[:, :length], (0, extra))[:, None, :, None]
             leaving = (key[:, :, : length + extra], value[:, :, : length + extra] * has_left)
@@ -152,10 +182,21 @@ class LinearAttention(nn.Module):
         weighted, normalizer = total.split([total.shape[-1] - 1, 1], dim=-1)
         return _divide(weighted, normalizer), sums
 
-    def _gated(self, mass: Tensor) -> Tensor:
+    def _window_softmax(
+        self, query: Tensor, keys: Tensor, visible: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The softmax and γ Σ e^(s − c), for a scaled query and keys in columns."""
+        scores = query @ keys + ~visible * (torch.finfo(query.dtype).min / 2)
+        shares = scores.softmax(-1)
+        peak, place = scores.max(-1, keepdim=True)
+        mass = shares.gather(-1, place).reciprocal()
         if self.gate is None:
-            return mass
-        return self.gate.float().sigmoid().view(-1, *[1] * (mass.ndim - 2)) * mass
+            return shares, mass
+        logit = self.gate.float().view(-1, *[1] * (mass.ndim - 2))
+        if self.query_gate is None:
+            return shares, logit.sigmoid() * mass
+        logit = logit + self.query_gate(query, peak * visible.any(-1, keepdim=True))
+        return shares, logit.clamp(-_LOG_GATE_LIMIT, _LOG_GATE_LIMIT).exp() * mass
 
 
 def _causal_sums(
@@ -175,12 +216,6 @@ def _causal_sums(
     else:
         running = torch.cat([first[:, :, None], added], 2).cumsum(2)
     return query @ running[:, :, :-1] + (query @ key.mT).tril() @ value, running[:, :, -1].clone()
-
-
-def _window_softmax(scores: Tensor, visible: Tensor) -> tuple[Tensor, Tensor]:
-    """The softmax, and Σ e^(s − c), which is 1 over its largest share."""
-    shares = (scores + ~visible * (torch.finfo(scores.dtype).min / 2)).softmax(-1)
-    return shares, shares.amax(-1, keepdim=True).reciprocal()
 
 
 def _divide(weighted: Tensor, normalizer: Tensor) -> Tensor:

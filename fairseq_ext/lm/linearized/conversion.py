@@ -10,7 +10,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, Cache, PreT
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from fairseq_ext.errors import InputError, check_known, check_range
-from fairseq_ext.lm.linearized.attention import FEATURE_MAPS, LinearAttention
+from fairseq_ext.lm.linearized.attention import FEATURE_MAPS, GATES, LinearAttention
 from fairseq_ext.lm.linearized.cache import MemoryLayer, memory_layer
 from fairseq_ext.nn.trees.probing import agree, probe_tokens, probing
 
@@ -27,6 +27,7 @@ class LinearSettings:
     feature_map: str = "hedgehog"
     window: int = 64
     softmax_layers: list[int] = field(default_factory=list)
+    gate: str = "head"
 
 
 def linearize(model: PreTrainedModel, settings: LinearSettings) -> None:
@@ -34,6 +35,7 @@ def linearize(model: PreTrainedModel, settings: LinearSettings) -> None:
     modules = _attention_modules(model)
     check_range("--window-size", settings.window, int(settings.feature_map == "none"))
     check_known("feature map", settings.feature_map, FEATURE_MAPS)
+    check_known("gate", settings.gate, GATES)
     for index in settings.softmax_layers:
         check_range("a layer in --softmax-layers", index, 0, len(modules) - 1)
     heads = model.config.get_text_config().num_attention_heads
@@ -44,7 +46,9 @@ def linearize(model: PreTrainedModel, settings: LinearSettings) -> None:
         if index in settings.softmax_layers:
             module.register_module(SUBMODULE, None)
         elif getattr(module, SUBMODULE) is None:
-            linear = LinearAttention(heads, module.head_dim, settings.feature_map, settings.window)
+            linear = LinearAttention(
+                heads, module.head_dim, settings.feature_map, settings.window, settings.gate
+            )
             module.register_module(SUBMODULE, linear)
     model.set_attn_implementation(IMPLEMENTATION)
 

@@ -1,6 +1,6 @@
 """The model `linearized_lm` (LoLCATs; Zhang et al. 2024)."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Optional
 
 from fairseq.dataclass import FairseqDataclass
@@ -8,7 +8,7 @@ from fairseq.models import register_model
 from torch import Tensor
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.lm.linearized.criterion import LinearAttentionCriterion
+from fairseq_ext.lm.linearized.criterion import LinearAttentionCriterion, NextTokenCriterion
 from fairseq_ext.lm.model import HfCausalLmConfig, HfCausalLmModel
 from fairseq_ext.storage.checkpoint import Description
 from fairseq_ext.training import flag
@@ -16,6 +16,8 @@ from fairseq_ext.training.model import parse_layers
 
 if TYPE_CHECKING:
     from fairseq_ext.lm.network import CausalLM
+
+_FIXED_BY_TRAINING = {"feature_map": "--feature-map", "window": "--window-size", "gate": "--gate"}
 
 
 @dataclass
@@ -25,6 +27,9 @@ class LinearizedLmConfig(HfCausalLmConfig):
     feature_map: Optional[str] = flag(None, "hedgehog (default), t2r, or none for the window alone")
     window_size: Optional[int] = flag(
         None, "how many recent tokens get softmax attention (default: 64); may be 0"
+    )
+    gate: Optional[str] = flag(
+        None, "the window's weight is learned for each head (default), or for each query"
     )
     softmax_layers: Optional[str] = flag(
         None, "layers to leave as they are, counted from 0: 0,14,29"
@@ -36,8 +41,13 @@ class LinearizedLmConfig(HfCausalLmConfig):
 
 @register_model("linearized_lm", dataclass=LinearizedLmConfig)
 class LinearizedLmModel(HfCausalLmModel):
-    distillation_criterion = LinearAttentionCriterion
     _is_teaching = False
+
+    def __init__(self, network: "CausalLM") -> None:
+        super().__init__(network)
+        self.distillation_criterion = (
+            NextTokenCriterion if network.lora else LinearAttentionCriterion
+        )
 
     @classmethod
     def build_network(cls, cfg: FairseqDataclass, stored: Description | None) -> "CausalLM":
@@ -56,32 +66,28 @@ class LinearizedLmModel(HfCausalLmModel):
         from fairseq_ext.lm.linearized.conversion import LinearSettings, check_linearizable
 
         before = stored["settings"]["linear"] if stored else None
-        before = before or (network.linear and asdict(network.linear))
+        before = LinearSettings(**before) if before else network.linear
         if not before:
             check_linearizable(network.model)
         flags = {
             "feature_map": cfg.feature_map,
             "window": cfg.window_size,
+            "gate": cfg.gate,
             "softmax_layers": parse_layers("--softmax-layers", cfg.softmax_layers),
         }
-        settings = {**(before or {}), **{k: v for k, v in flags.items() if v is not None}}
-        for name, option in (("feature_map", "--feature-map"), ("window", "--window-size")):
-            if before and settings[name] != before[name]:
+        given = {name: value for name, value in flags.items() if value is not None}
+        for name, option in _FIXED_BY_TRAINING.items():
+            if before and name in given and given[name] != (trained := getattr(before, name)):
                 raise InputError(
-                    f"{option} is {settings[name]}, and the model was trained with {before[name]}",
+                    f"{option} is {given[name]}, and the model was trained with {trained}",
                     f"Leave out {option}, or start from the softmax model",
                 )
-        network.linearize(LinearSettings(**settings))
+        network.linearize(replace(before or LinearSettings(), **given))
 
     def prepare_transfer(self) -> list[int]:
         """Freeze all but the feature maps and gates. Gives the layers that have them."""
         from fairseq_ext.lm.linearized.conversion import linear_attentions
 
-        if self.network.lora:
-            raise InputError(
-                "attention_distillation trains the feature maps and gates alone",
-                "Leave out --lora-rank, which is for --criterion causal_lm",
-            )
         layers = linear_attentions(self.network.model).items()
         learners = {index: attention for index, attention in layers if attention.has_features}
         self.requires_grad_(False)
@@ -106,7 +112,11 @@ class LinearizedLmModel(HfCausalLmModel):
         super().upgrade_state_dict(state_dict)
 
     def forward(self, *_: object, **inputs: Any) -> Any:
-        """With `transfer`, each layer's errors. It comes through here because DDP wraps this."""
+        """Both kinds of distillation come through here, because DDP wraps this."""
+        if inputs.pop("from_teacher", False):
+            from fairseq_ext.lm.linearized.next_token import divergence_from_teacher
+
+            return divergence_from_teacher(self.network, **inputs)
         if (transfer := inputs.pop("transfer", None)) is None:
             return self.network(**inputs)
         from fairseq_ext.lm.linearized.transfer import transfer_errors
