@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from fairseq_ext import InputError
-from fairseq_ext.nn.int8.encoder import Int8Encoder
+from fairseq_ext.nn.int8.attention import BlockAttention
+from fairseq_ext.nn.int8.encoder import CompiledEncoder
 from fairseq_ext.nn.int8.kernels import Product, Quantized, load_kernels
 from fairseq_ext.nn.int8.linear import InputRange, Int8Linear, record_input_ranges
 from fairseq_ext.nn.int8.products import has_vnni
@@ -51,7 +52,7 @@ def test_floating_point_formats_stay_near_fp32(precision, limit, fused, device):
 def test_compiled_int8_stays_near_fp32_in_any_batch(encoding, shape, kernels):
     network = tiny_reranker(config=shape | {"initializer_range": 0.1}, encoding=encoding)
     assert 0 < noise(network, "int8") < 0.05
-    assert isinstance(network.encoder.encoder, Int8Encoder)
+    assert isinstance(network.encoder.encoder, CompiledEncoder)
     np.testing.assert_allclose(scores(network, 1), scores(network, 10_000), atol=1e-5)
 
 
@@ -63,7 +64,7 @@ def test_compiled_int8_stays_near_fp32_in_any_batch(encoding, shape, kernels):
 def test_int8_works_where_the_kernels_do_not_apply(config, fused):
     network = tiny_reranker(config=config | {"initializer_range": 0.1})
     assert 0 < noise(network, "int8", fused) < 0.05
-    assert not isinstance(network.encoder.encoder, Int8Encoder)
+    assert not isinstance(network.encoder.encoder, CompiledEncoder)
 
 
 @needs_int8
@@ -72,7 +73,19 @@ def test_int8_works_without_a_compiler(monkeypatch):
     monkeypatch.setattr("fairseq_ext.nn.int8.encoder.load_kernels", load_kernels.__wrapped__)
     network = tiny_reranker(config={"initializer_range": 0.1})
     assert 0 < noise(network, "int8") < 0.05
-    assert not isinstance(network.encoder.encoder, Int8Encoder)
+    assert not isinstance(network.encoder.encoder, CompiledEncoder)
+
+
+@pytest.mark.parametrize("encoding", ["tree", "pair"])
+@pytest.mark.parametrize("lists", [LISTS[:4], random_lists(1, max_size=1)])
+def test_attention_by_products_equals_torch(encoding, lists):
+    layout = tiny_reranker(encoding=encoding).layout
+    packing = layout.collate(layout.tokenize(lists)).passes[0].packing
+    qkv = torch.randn(len(packing), 3, 2, 8, generator=torch.Generator().manual_seed(0))
+    visible = torch.block_diag(*(visibility(packing, i) for i in range(len(packing.lengths))))
+    expected = torch.nn.functional.scaled_dot_product_attention(*qkv.permute(1, 2, 0, 3), visible)
+    found = BlockAttention(packing.blocks(), len(packing), heads=2)(qkv.flatten(1))
+    torch.testing.assert_close(found, expected.transpose(0, 1).flatten(1))
 
 
 def as_product(values):

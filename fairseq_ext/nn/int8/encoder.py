@@ -1,4 +1,4 @@
-"""An encoder's layers in int8: oneDNN's matrix products with our own kernels between them."""
+"""An encoder's layers in int8: oneDNN's products, with torch or our own kernels between them."""
 
 import copy
 import math
@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from transformers.models.bert.modeling_bert import BertEncoder, BertLayer
 
-from fairseq_ext.nn.encoder.fused import FusedEncoder, Observer, PackedLayers, ignore
+from fairseq_ext.nn.encoder.fused import Observer, PackedLayers, ignore
+from fairseq_ext.nn.int8.attention import BlockAttention
 from fairseq_ext.nn.int8.kernels import Kernels, Product, Quantized, load_kernels
 from fairseq_ext.nn.int8.linear import InputRange, Int8Linear
 from fairseq_ext.nn.int8.products import has_vnni
@@ -24,33 +25,35 @@ def quantize_stack(stack: BertEncoder, ranges: Ranges, *, fused: bool) -> nn.Mod
     size = config.hidden_size // heads
     suits_kernels = config.hidden_act == "gelu" and heads % 4 == 0 and size % 4 == 0
     if fused and suits_kernels and has_vnni() and (kernels := load_kernels(size)):
-        return Int8Encoder(stack, ranges, kernels)
+        return CompiledEncoder(stack, ranges, kernels)
+    if fused:
+        return Int8Encoder(stack, ranges)
     # Given these as already copied, deepcopy puts them in the place of the linear layers.
     replacements: dict[int, nn.Module] = {
         id(linear): Int8Linear(linear.weight, linear.bias, ranges[linear])
         for linear in stack.modules()
         if isinstance(linear, nn.Linear)
     }
-    quantized = copy.deepcopy(stack, replacements)
-    return FusedEncoder(quantized) if fused else quantized
+    return copy.deepcopy(stack, replacements)
 
 
 class Int8Layer(nn.Module):
-    def __init__(self, layer: BertLayer, ranges: Ranges) -> None:
+    def __init__(self, layer: BertLayer, ranges: Ranges, *, for_kernels: bool) -> None:
         super().__init__()
         attention, merge = layer.attention.self, layer.attention.output.dense
         size = attention.attention_head_size
-        # The attention kernel wants 4 dimensions of each of 4 heads side by side.
-        order = torch.arange(attention.all_head_size).view(-1, 4, size // 4, 4)
-        order = order.transpose(1, 2).flatten()
+        order = torch.arange(attention.all_head_size)
+        if for_kernels:  # They want 4 dimensions of each of 4 heads side by side.
+            order = order.view(-1, 4, size // 4, 4).transpose(1, 2).flatten()
         parts = (attention.query, attention.key, attention.value)
         self.qkv = Int8Linear(
             torch.cat([part.weight[order] for part in parts]),
             torch.cat([part.bias[order] for part in parts]),
             ranges[attention.query],
         )
-        for queries in (self.qkv.scales[: len(order)], self.qkv.bias[: len(order)]):
-            queries *= math.log2(math.e) / math.sqrt(size)
+        if for_kernels:
+            for queries in (self.qkv.scales[: len(order)], self.qkv.bias[: len(order)]):
+                queries *= math.log2(math.e) / math.sqrt(size)
         self.merge = Int8Linear(
             merge.weight[:, order], merge.bias, InputRange(*(part[order] for part in ranges[merge]))
         )
@@ -58,6 +61,7 @@ class Int8Layer(nn.Module):
             Int8Linear(linear.weight, linear.bias, ranges[linear])
             for linear in (layer.intermediate.dense, layer.output.dense)
         )
+        self.activation = layer.intermediate.intermediate_act_fn
         self.attention_norm, self.output_norm = (
             layer.attention.output.LayerNorm,
             layer.output.LayerNorm,
@@ -65,10 +69,36 @@ class Int8Layer(nn.Module):
 
 
 class Int8Encoder(PackedLayers):
+    """It needs no compiler."""
+
+    def __init__(self, stack: BertEncoder, ranges: Ranges) -> None:
+        super().__init__()
+        self.config = stack.config
+        self.layer = nn.ModuleList(
+            Int8Layer(each, ranges, for_kernels=False) for each in stack.layer
+        )
+
+    def forward_packing(
+        self, hidden: Tensor, packing: Packing, observe: Observer = ignore
+    ) -> Tensor:
+        attend = BlockAttention(packing.blocks(), len(hidden), self.config.num_attention_heads)
+        layers: list[Any] = list(self.layer)
+        for layer in layers:
+            context = attend(layer.qkv(hidden))
+            hidden = layer.attention_norm(layer.merge(context).add_(hidden))
+            features = layer.activation(layer.expand(hidden))
+            hidden = layer.output_norm(layer.contract(features).add_(hidden))
+            observe(hidden)
+        return hidden
+
+
+class CompiledEncoder(PackedLayers):
     def __init__(self, stack: BertEncoder, ranges: Ranges, kernels: Kernels) -> None:
         super().__init__()
         self.config, self.kernels = stack.config, kernels
-        self.layer = nn.ModuleList(Int8Layer(layer, ranges) for layer in stack.layer)
+        self.layer = nn.ModuleList(
+            Int8Layer(each, ranges, for_kernels=True) for each in stack.layer
+        )
 
     def forward_packing(
         self, hidden: Tensor, packing: Packing, observe: Observer = ignore

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from fairseq_ext.nn.int8.kernels import Product, Quantized, load_kernels
 from fairseq_ext.nn.int8.products import ZERO, PortableProduct, has_vnni, largest_weight
-from fairseq_ext.nn.packing import round_up_rows
 
 _ANY_HEAD_SIZE = 64  # Only the attention kernel depends on it.
+# Adding this leaves the nearest integer in a float's lowest bits, faster than a conversion does.
+_ROUNDER = 1.5 * 2**23
 
 
 class InputRange(NamedTuple):
@@ -32,7 +33,8 @@ class Int8Linear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None, inputs: InputRange) -> None:
         super().__init__()
         weight = weight.detach()
-        gains = _smoothing_gains(inputs.peaks, weight)
+        smooth = _smoothing_gains if largest_weight() == 127 else _gains_for_coarse_weights
+        gains = smooth(inputs.peaks, weight)
         self.smoothing = torch.stack([gains, -gains * inputs.means])  # A factor and an offset.
         self.bias = weight @ inputs.means + (0 if bias is None else bias.detach())
         scaled = weight / gains
@@ -59,13 +61,13 @@ class Int8Linear(nn.Module):
     def _without_kernels(self, rows: Tensor) -> Tensor:
         rows = torch.addcmul(self.smoothing[1], rows, self.smoothing[0])
         scales = _row_scales(rows, 127)[:, None]
+        # A whole row of them, because torch vectorizes a loop with at most one repeated operand.
+        rounders = torch.full_like(rows[0], _ROUNDER + (ZERO if self._portable else 0))
+        bits = torch.addcmul(rounders, rows, 1 / scales, out=rows).view(torch.int32)
         if self._portable is None:
-            values = rows.div_(scales).round_().to(torch.int8)
-            sums = torch._int_mm(values, self.weight.T) * self.scales
-        else:  # The conversion rounds down, which after adding a half is to the nearest.
-            torch.addcmul(rows.new_tensor(ZERO + 0.5), rows, 1 / scales, out=rows)
-            values = round_up_rows(rows.to(torch.int16).to(torch.uint8), always=True)
-            sums = self._portable(values)[: len(rows)]
+            sums = torch._int_mm(bits.to(torch.int8), self.weight.T) * self.scales
+        else:
+            sums = self._portable(bits.to(torch.uint8))
         return torch.addcmul(self.bias, sums, scales, out=sums)
 
 
@@ -77,6 +79,14 @@ def _smoothing_gains(input_peaks: Tensor, weight: Tensor) -> Tensor:
     """Share each dimension's range evenly between input and weights, damping only outliers."""
     ratios = input_peaks / weight.abs().amax(dim=0).clamp(min=1e-6)
     return (ratios / ratios.median().clamp(min=1e-6)).clamp(min=1).rsqrt()
+
+
+def _gains_for_coarse_weights(input_peaks: Tensor, weight: Tensor) -> Tensor:
+    """Weights of 7 bits take less of the range, and their own outlying columns shrink too."""
+    in_levels = weight / _row_scales(weight, 1)[:, None]
+    column_sizes = in_levels.square_().square_().mean(dim=0).pow(0.25).clamp(min=1e-6)
+    ratios = input_peaks**0.4 / column_sizes**0.6
+    return (ratios / ratios.median().clamp(min=1e-6)).clamp(min=0.25).reciprocal()
 
 
 def record_input_ranges(
