@@ -13,11 +13,11 @@ install: .venv/installed
 
 # Where fairseq has no wheel, it is compiled against the torch installed here and without its
 # CUDA extensions, which we do not use. An isolated build would download a second torch.
-# Those that we do use set their own optimization, so CXXFLAGS only shortens the build.
+# Those that we do use set their own optimization, so CPPFLAGS only shortens the build.
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(PIP) --upgrade pip setuptools wheel cython numpy torch
-	env -u CUDA_HOME CXXFLAGS="-O0 -g0" $(PIP) --no-build-isolation fairseq-fixed
+	env -u CUDA_HOME CPPFLAGS="-O0 -g0" $(PIP) --no-build-isolation fairseq-fixed
 	$(PIP) --no-build-isolation --editable ".[dev]"
 	touch $@
 

@@ -80,6 +80,8 @@ def scoring(network, tokenizer, lists, folder):
         "ONNX Runtime, fp32": peer(peers.onnx_encoder(encoder, folder, threads, int8=False)),
         ONNX_INT8: peer(peers.onnx_encoder(encoder, folder, threads, int8=True)),
     }
+    if "bf16" not in NATIVE:  # Emulated, it would take most of the run.
+        del others["transformers, bf16"]
     contestants = others | {
         f"ours, {encoding}, {precision}": ours(network, encoding, precision)
         for encoding in ("pair", "tree")
