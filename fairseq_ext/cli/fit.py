@@ -21,11 +21,12 @@ from fairseq_ext.weights import Weights
 
 logger = logging.getLogger(__name__)
 
+_READING = ("format", "beam", "remove_bpe", "unescape", "text_key")
 # The flags that `fit` takes under the same names.
 _SETTINGS = (
-    "translator_updates metrics target_scores documents baseline keep_length seed format beam "
-    "remove_bpe unescape text_key"
-).split()
+    *"translator_updates metrics target_scores documents baseline keep_length seed".split(),
+    *_READING,
+)
 _SECONDS_BETWEEN_LINES, _SECONDS_OF_A_PAUSE = 60, 0.01
 
 
@@ -105,7 +106,7 @@ def run(args: argparse.Namespace) -> None:
     for warning in result.weights.tuning["warnings"]:
         logger.warning(warning)
     print(f"\n{_features(result.weights)}")
-    print(f"Rerank with: {_rerank_command(result.weights, args.out)}")
+    print(f"Rerank with: {_rerank_command(result.weights, args)}")
     if result.evaluation:
         print(f"The report is {Path(args.out, 'report.html')}.\n")
         print(results.describe(result.evaluation, args.examples))
@@ -113,11 +114,15 @@ def run(args: argparse.Namespace) -> None:
         print(f"\n{tune.score_table(result.weights)}\n\n{_verdict_without_a_test(result.weights)}")
 
 
-def _rerank_command(weights: Weights, out: str) -> str:
+def _rerank_command(weights: Weights, args: argparse.Namespace) -> str:
     lists = "--systems FILE..." if weights.tuning["baseline"] else "--nbest FILE"
     own = (spec.name for spec in weights.features if FEATURES[spec.kind].belongs_to_lists)
     columns = "".join(f" --feature column=FILE name={name}" for name in own)
-    return f"fairseq-ext rerank {lists} --source FILE --weights {shlex.quote(out)}{columns}"
+    words = ["--weights", args.out]
+    for name in _READING:
+        if value := getattr(args, name):
+            words.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))
+    return f"fairseq-ext rerank {lists} --source FILE {shlex.join(words)}{columns}"
 
 
 def _features(weights: Weights) -> str:

@@ -94,8 +94,16 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
 
 
 class _Messages(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm  # It keeps a progress bar below the message.
 
+        # Each training of `fit` reads the same files, and would warn of them again.
+        if vars(record).get("is_from_training") and record.getMessage() in self._shown:
+            return
+        self._shown.add(record.getMessage())
         kind = "warning: " if record.levelno >= logging.WARNING else ""
         tqdm.write(f"fairseq-ext: {kind}{escape_controls(record.getMessage())}", file=sys.stderr)

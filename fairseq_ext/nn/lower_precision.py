@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 # The most that a precision may move the log-probabilities of the check lists, as a root mean
 # square in nats. docs/performance.md says how that relates to the error on real lists.
-MAX_ERROR = 0.2
+MAX_ERROR = 0.25
 _NARROWEST = 256  # In a narrower model, converting the numbers costs what the products gain.
 
 

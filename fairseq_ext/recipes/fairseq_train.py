@@ -62,7 +62,8 @@ def run_fairseq_train(
                     remedy = "Give a smaller model, or lora-rank="
                     raise OutOfGpuMemory("the GPU ran out of memory", remedy, path=log)
                 if "| WARNING | fairseq_ext" in line:
-                    logger.warning("%s", line.split(" | ", 3)[-1].strip())
+                    warning = line.split(" | ", 3)[-1].strip()
+                    logger.warning("%s", warning, extra={"is_from_training": True})
                 if (found := _UPDATES.search(line)) and int(found[1]) > done:
                     yield from range(done, done := int(found[1]))
 

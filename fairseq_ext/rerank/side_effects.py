@@ -76,5 +76,7 @@ def warnings(metric: Metric, fit: Fit, effects: SideEffects) -> list[str]:
             "Tune on more lists, or add a stronger feature."
         )
     elif fit.held_out.interval[0] <= 0 <= fit.held_out.interval[1]:
-        found.append("The gain on held-out lists may be chance: its interval includes 0.")
+        found.append(
+            "The gain on the tuning lists may be chance: cross-validation's interval includes 0."
+        )
     return found

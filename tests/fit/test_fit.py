@@ -186,6 +186,24 @@ def test_valid_alone_is_enough_and_needs_no_torch(tmp_path):
     assert output == "False\n" and weights(tmp_path / "out")["mbr_chrf"] > 0
 
 
+def test_the_suggested_command_reads_lists_as_fit_did(cli, tmp_path):
+    for path in tmp_path.glob("*.nbest"):
+        path.write_text(path.read_text().replace(" ||| w", " ||| w@@ "))
+    assert "@@" in (tmp_path / "test.nbest").read_text()
+    printed = cli("fit . out --remove-bpe --unescape").stdout
+    command = re.search("Rerank with: fairseq-ext (.*)", printed)[1]
+    command = command.replace("FILE", "test.nbest", 1).replace("FILE", "test.src")
+    assert cli(command).stdout == (tmp_path / "out/test.out").read_text()
+
+
+def test_a_training_does_not_repeat_a_warning(bash, tmp_path):
+    path = write_data(tmp_path, train=20, valid=20) / "data/valid.nbest"
+    path.write_text(path.read_text().replace(" ||| w", " ||| w@@ "))
+    warning = "data/valid.nbest:1: subword marks"
+    assert bash("fairseq-ext fit data out", tmp_path).stderr.count(warning) == 1
+    assert warning in (tmp_path / "out/logs/ngram.log").read_text()
+
+
 def test_a_feature_that_earns_no_weight_is_left_out(cli, tmp_path):
     lists = list(read_lists("valid.nbest"))
     for split in ("valid", "test"):
