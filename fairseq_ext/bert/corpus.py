@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, counted
 from fairseq_ext.nbest.text import MAX_LINE_CHARACTERS, in_chunks, read_lines
 from fairseq_ext.nn.plain_tokenizer import plain_tokenizer
 from fairseq_ext.training.cache import Chunk, Columns, cached_columns
@@ -39,7 +39,9 @@ def tokenize_text(path: Path, tokenizer_json: str, cache_dir: str | None) -> Tex
     if not len(columns["ids"]):
         raise InputError("holds no text", "Write a sentence on each line", path=path)
     if skipped := columns["skipped"].sum():
-        logger.warning("%s: skipped %d lines in which the tokenizer finds nothing", path, skipped)
+        logger.warning(
+            "%s: skipped %s in which the tokenizer finds nothing", path, counted(skipped, "line")
+        )
     return TextCorpus(columns)
 
 

@@ -9,7 +9,7 @@ from fairseq_ext.api.judging import evaluate_several
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.results import describe, describe_several, evenly_spaced
 from fairseq_ext.cli.terminal import output, progress
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, counted
 from fairseq_ext.files import check_writable
 from fairseq_ext.nbest.reading import NBestFile
 from fairseq_ext.nbest.sentences import OUTPUT_KEYS, SentenceFile
@@ -93,7 +93,7 @@ def _read_translations(path: str, lists: NBestFile, text_key: str | None) -> tup
     file = SentenceFile(path, ("text", *OUTPUT_KEYS), text_key)
     if not file.fits(len(lists)):
         raise InputError(
-            f"has {len(file):,} lines, but {lists.name} has {len(lists):,} lists",
+            f"has {counted(len(file), 'line')}, but {lists.name} has {counted(len(lists), 'list')}",
             "Give the output of `rerank` for the same lists",
             path=file.name,
         )

@@ -8,6 +8,7 @@ from fairseq_ext.api import inspect_lists
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.results import system_table
 from fairseq_ext.cli.terminal import printable, progress, table
+from fairseq_ext.errors import counted
 from fairseq_ext.rerank.inspection import Inspection
 from fairseq_ext.rerank.metrics import format_score, get_metric, unit
 from fairseq_ext.rerank.metrics.base import Metric
@@ -64,7 +65,7 @@ def _facts(result: Inspection) -> dict[str, str]:
         sizes += f" to {result.largest_list:,}, mean {result.hypotheses / result.lists:.1f}"
     scores = "yes" if result.scored_lists else "none, so the first hypothesis is its pick"
     if result.unsorted_lists:
-        scores += f"; in {result.unsorted_lists:,} lists the best is not the first"
+        scores += f"; in {counted(result.unsorted_lists, 'list')} the best is not the first"
     columns = printable(", ".join(result.columns[:_SHOWN_COLUMNS])) or "none"
     if len(result.columns) > _SHOWN_COLUMNS:
         columns += f" and {len(result.columns) - _SHOWN_COLUMNS:,} more"

@@ -16,7 +16,7 @@ from torch import Tensor
 from fairseq_ext.drnmt.dataset import BinarizedDataset, part_names, read_split
 from fairseq_ext.drnmt.layout import DrnmtLayout
 from fairseq_ext.drnmt.vocabulary import Vocabulary, read_symbols
-from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.errors import InputError, check_range, counted
 from fairseq_ext.rerank.metrics import get_metric
 from fairseq_ext.rerankers.task import RerankingTask
 from fairseq_ext.storage.checkpoint import DESCRIPTION_KEY, read_checkpoint
@@ -106,7 +106,9 @@ class DrnmtTask(RerankingTask):
         logger.info("%s: %d lists of %s", folder, len(dataset), split)
         if dataset.truncated_lists:
             logger.warning(
-                "%d lists of %s are too long and are cut", dataset.truncated_lists, split
+                "%s: %s too long, and will be cut",
+                split,
+                counted(dataset.truncated_lists, "list is", "lists are"),
             )
 
     def _check_dictionaries(self, folder: Path) -> None:

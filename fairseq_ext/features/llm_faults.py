@@ -14,8 +14,9 @@ _NOTE = (
     "note|explanation|alternatively|hinweis|anmerkung|nota|remarque|poznámka|примечание|"
     "注|注意|说明"
 )
-_THINKING = re.compile(r"</?(?:think|thinking|thought|reasoning)>", re.IGNORECASE)
-_THOUGHTS = re.compile(r"(?s).*</(?:think|thinking|thought|reasoning)>", re.IGNORECASE)
+_THINKING_TAG = "(?:think|thinking|thought|reasoning)"
+_THINKING = re.compile(rf"</?{_THINKING_TAG}>", re.IGNORECASE)
+_THOUGHTS = re.compile(rf"(?s).*</{_THINKING_TAG}>", re.IGNORECASE)
 _LEAD = re.compile(r"[^\n:：]{1,150}[:：][*_ ]*(\n)?")
 _ANNOUNCES = re.compile(
     rf"{_TRANSLATION}|^\W*(?:sure|certainly|of course|here is|here's|here are)\b"

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, counted
 from fairseq_ext.lm.network import CausalLM
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nn.batching import Ids
@@ -37,7 +37,8 @@ class LmScorer(TreeScorer):
         texts, truncated = self.network.tokenizer.texts(distinct, self.network.max_positions)
         if any(truncated):
             logger.warning(
-                "%d texts are too long for the language model and were cut", sum(truncated)
+                "%s too long for the language model, and will be cut",
+                counted(sum(truncated), "text is", "texts are"),
             )
         by_pair = dict(zip(distinct, texts, strict=True))
         return [((), by_pair[pair]) for pair in pairs]

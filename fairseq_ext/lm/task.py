@@ -11,7 +11,7 @@ from fairseq.models import BaseFairseqModel
 from fairseq.tasks import register_task
 from omegaconf import DictConfig
 
-from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.errors import InputError, check_range, counted
 from fairseq_ext.lm.corpus import find_split, tokenize_documents
 from fairseq_ext.lm.dataset import LmDataset
 from fairseq_ext.nn.unknown_tokens import warn_of_unknown_tokens
@@ -61,7 +61,11 @@ class CausalLanguageModelingTask(SelfContainedTask):
         sizes = np.diff(corpus["document_offsets"])
         logger.info("%s: %d texts, %d tokens", path, len(sizes), len(corpus["ids"]))
         if pack == "none" and (long := (sizes > cfg.max_positions).sum()):
-            logger.warning("%s: %d texts exceed --max-positions and are read in parts", path, long)
+            logger.warning(
+                "%s: %s over --max-positions, and read in parts",
+                path,
+                counted(long, "text is", "texts are"),
+            )
         warn_of_unknown_tokens(path, corpus["ids"], tokenizer.backend)
         self.datasets[split] = LmDataset(
             corpus,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, counted
 from fairseq_ext.nbest.sentences import SentenceFile
 
 logger = logging.getLogger(__name__)
@@ -101,7 +101,8 @@ class Ids:
                 found = len(self._numbers) or len(self._strings)
                 gaps = f" ({count - found:,} of their ids are missing)" if found < count else ""
                 raise InputError(
-                    f"has {lines:,} lines, but {self.name} has lists for {count:,} sources{gaps}",
+                    f"has {counted(lines, 'line')}, but {self.name} has lists for "
+                    f"{counted(count, 'source')}{gaps}",
                     "Check that both belong to the same split and that neither is cut off",
                     path=file.name,
                 )

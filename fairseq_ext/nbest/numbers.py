@@ -41,7 +41,8 @@ def read_numbers(path: StrPath, lists: Iterable[NBestList]) -> np.ndarray:
         numbers = _read_column(enumerate(chain(head, lines), 1), name)
         if len(numbers) != (hypotheses := sum(len(nbest.hypotheses) for nbest in lists)):
             raise InputError(
-                f"has {len(numbers):,} numbers, but the lists have {hypotheses:,} hypotheses",
+                f"has {counted(len(numbers), 'number')}, but the lists have "
+                f"{hypotheses:,} hypotheses",
                 "Give one number for each line of `fairseq-ext convert --to plain`, in that order",
                 path=name,
             )

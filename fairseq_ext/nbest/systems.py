@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from os import fspath
 from pathlib import Path
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, counted
 from fairseq_ext.files import StrPath
 from fairseq_ext.nbest.formats.base import Located
 from fairseq_ext.nbest.leftovers import check_is_plain
@@ -65,7 +65,7 @@ def combine_systems(systems: Mapping[str, SentenceFile], expected: int) -> Itera
     for system in systems.values():
         if not system.fits(count):
             raise InputError(
-                f"has {len(system):,} lines, but {longest.name} has {count:,}",
+                f"has {counted(len(system), 'line')}, but {longest.name} has {count:,}",
                 "Give each system one line for each source",
                 path=system.name,
             )

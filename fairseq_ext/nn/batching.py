@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairseq_ext.errors import counted
 from fairseq_ext.nn.transfer import on_device
 
 logger = logging.getLogger(__name__)
@@ -84,7 +85,7 @@ def truncate(
     With the model's `name`, a warning counts them.
     """
     if name and (count := sum(len(row) > limit for row in rows)):
-        logger.warning(f"{count:,} texts are longer than the {limit:,} tokens that {name} reads.")
+        logger.warning(f"{name} reads {limit:,} tokens, which cuts {counted(count, 'text')}.")
     return [
         (*row[: limit - keep], *row[len(row) - keep :]) if len(row) > limit else tuple(row)
         for row in rows

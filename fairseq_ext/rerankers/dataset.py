@@ -11,6 +11,7 @@ import numpy as np
 import sacrebleu
 import torch
 
+from fairseq_ext.errors import counted
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.parallel import parallel_map, usable_cores
 from fairseq_ext.rerank.checks import find_faults
@@ -143,7 +144,11 @@ def tokenize_split(split: NBestSplit, layout: ListLayout, cache_dir: str | None)
     texts = ("reference", split.reads_hypotheses) if split.adds_reference else ()
     columns = cached_columns(cache_dir, ("tokens", *split.key, layout.fingerprint, *texts), build)
     if truncated := columns["truncated"].sum():
-        logger.warning("%s: %d texts are too long and were truncated", split.nbest, truncated)
+        logger.warning(
+            "%s: %s too long, and will be cut",
+            split.nbest,
+            counted(truncated, "text is", "texts are"),
+        )
     count = len(columns["counts"])
     sample = [_tokenized_list(columns, index) for index in range(0, count, count // 200 + 1)]
     for fault in layout.faults(sample):

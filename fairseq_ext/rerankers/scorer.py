@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, counted
 from fairseq_ext.nbest.lists import NBestList
 from fairseq_ext.nn.batching import packed_batches
 from fairseq_ext.nn.device_scorer import DeviceScorer, Work
@@ -42,7 +42,8 @@ class RerankerScorer(DeviceScorer):
         items = layout.tokenize([nbest for nbest in lists if nbest.hypotheses])
         if truncated := sum(item.truncated for item in items):
             logger.warning(
-                "%d texts are too long for the reranker, which reads their start", truncated
+                "%s too long for the reranker, and will be cut",
+                counted(truncated, "text is", "texts are"),
             )
 
         order = np.argsort([len(i.source) + len(i.hypotheses[0]) for i in items], kind="stable")

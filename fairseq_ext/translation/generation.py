@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.errors import InputError, check_range, counted
 from fairseq_ext.files import StrPath, content_hash
 from fairseq_ext.nbest.formats.json_lines import from_record, to_json
 from fairseq_ext.nbest.lists import SAMPLED, Hypothesis, NBestList
@@ -103,7 +103,10 @@ def generate_lists(
         for index in order[len(filled) :]:  # A model would make something up for a blank line.
             done.add(NBestList(index, [Hypothesis("", 0.0)], sources[index]))
         if cut_off:
-            logger.warning(f"{cut_off:,} hypotheses ran into the length limit. See --max-length.")
+            logger.warning(
+                f"{counted(cut_off, 'hypothesis', 'hypotheses')} ran into the length limit. "
+                "See --max-length."
+            )
         yield from map(done.read, range(len(sources)))
 
 

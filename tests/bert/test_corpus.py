@@ -65,7 +65,7 @@ def test_a_pickled_corpus_holds_no_tokens(tmp_path):
 
 def test_a_line_without_tokens_is_reported_and_ends_no_document(tmp_path, caplog):
     assert documents(read(tmp_path, "a\n\u200b\nb".encode())) == [[[1], [2]]]
-    assert "skipped 1 lines" in caplog.text
+    assert "skipped 1 line " in caplog.text
 
 
 @pytest.mark.parametrize(

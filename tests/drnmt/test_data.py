@@ -78,7 +78,7 @@ def test_a_pair_that_is_too_long_is_cut_and_shifts_no_list(build, workspace, dat
     workspace.write_split(data, "long", lists)
     task, model, criterion = build(task={"data": str(data)})
     with_long, plain = load(task, "long"), load(task, "valid")
-    assert "1 lists of long are too long" in caplog.text
+    assert "long: 1 list is too long" in caplog.text
     batches = task.get_batch_iterator(with_long, max_sentences=BEAM, max_positions=512)
     samples = list(batches.next_epoch_itr(shuffle=False))
     assert [sample["sizes"] for sample in samples] == [[BEAM]] * len(VALID)

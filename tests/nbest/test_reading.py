@@ -73,7 +73,7 @@ def test_systems_make_one_list_of_each_line(write):
     lists = list(read_lists([write("a", "a1", "a2"), write("b", "b1", "", "")]))
     assert [nbest.texts for nbest in lists] == [["a1", "b1"], ["a2", ""]]
     assert [h.features for h in lists[0].hypotheses] == [{"system1": 1}, {"system2": 1}]
-    with pytest.raises(InputError, match="b: has 1 lines, but .*a has 2"):
+    with pytest.raises(InputError, match="b: has 1 line, but .*a has 2"):
         read_lists([write("a", "a1", "a2"), write("b", "b1")])
 
 
@@ -153,7 +153,7 @@ def test_the_decoders_pick_is_the_earliest_best(scores, pick):
 @pytest.mark.parametrize(
     ("numbers", "message"),
     [
-        (["1"], "has 1 numbers, but the lists have 2 hypotheses"),
+        (["1"], "has 1 number, but the lists have 2 hypotheses"),
         (["1", "2", "3"], "has 3 numbers, but the lists have 2 hypotheses"),
         (["1", "", "2"], "x:2: the line is blank"),
         (["1", "0,5"], "x:2: expected a number"),

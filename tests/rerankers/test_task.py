@@ -122,7 +122,7 @@ def test_truncation_is_reported_from_the_cache_too(data, encoder_folder, caplog)
         caplog.clear()
         dataset = set_up(data, f"--arch hf_reranker --hf-model {encoder_folder} --max-positions 11")
         long = [t for n in LISTS for t in (n.source, *n.texts) if len(t.split()) > 4]
-        assert f"{len(long)} texts are too long and were truncated" in caplog.text
+        assert f"{len(long)} texts are too long, and will be cut" in caplog.text
         assert whole(dataset)["sizes"] == [len(nbest.hypotheses) for nbest in LISTS]
 
 

@@ -110,7 +110,7 @@ def test_an_overlong_text_is_cut_and_counted(folders, caplog):
     options = {"source-lang": "en_XX", "target-lang": "de_DE"}
     scorer = load_feature(FeatureSpec("forward", folders["mbart"], options=options), CPU)
     [scores] = scorer.score([NBestList(0, [Hypothesis("a " * 99), Hypothesis("a")], "b " * 99)])
-    assert scores[0] < scores[1] < 0 and "longer than the 64 tokens" in caplog.text
+    assert scores[0] < scores[1] < 0 and "reads 64 tokens, which cuts" in caplog.text
 
 
 @pytest.mark.parametrize(
