@@ -7,12 +7,12 @@ from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from fairseq_ext.errors import InputError, counted
 from fairseq_ext.nbest.text import MAX_LINE_CHARACTERS, in_chunks, read_lines
 from fairseq_ext.nn.plain_tokenizer import plain_tokenizer
 from fairseq_ext.training.cache import Chunk, Columns, cached_columns
+from fairseq_ext.training.progress import progress_bar
 from fairseq_ext.training.split_files import file_key
 
 logger = logging.getLogger(__name__)
@@ -48,8 +48,8 @@ def tokenize_text(path: Path, tokenizer_json: str, cache_dir: str | None) -> Tex
 def _tokenize(path: Path, tokenizer_json: str) -> Iterator[Chunk]:
     tokenizer = plain_tokenizer(tokenizer_json)
     open_document = 0  # How many lines it has so far.
-    text = tqdm(
-        read_lines(path, limit=MAX_LINE_CHARACTERS), f"tokenizing {path.name}", unit=" lines"
+    text = progress_bar(
+        read_lines(path, limit=MAX_LINE_CHARACTERS), f"tokenizing {path.name}", "lines"
     )
     # A line of white space counts as empty, and an empty line ends the last document.
     ended = (line if line.strip() else "" for line in chain(text, [""]))

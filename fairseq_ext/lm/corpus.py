@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.lm.tokenizer import LmTokenizer
 from fairseq_ext.nbest.text import MAX_LINE_CHARACTERS, excerpt, in_chunks, parse_json, read_lines
 from fairseq_ext.training.cache import Chunk, Columns, cached_columns
+from fairseq_ext.training.progress import progress_bar
 from fairseq_ext.training.split_files import file_key, find_file, require_file
 
 CHUNK_CHARACTERS = 1_000_000
@@ -48,7 +48,7 @@ def tokenize_documents(
 
     def build() -> Iterator[Chunk]:
         lines = read_lines(path, limit=MAX_LINE_CHARACTERS)
-        progress = tqdm(lines, desc=f"tokenizing {path.name}", unit=" lines")
+        progress = progress_bar(lines, f"tokenizing {path.name}", "lines")
         return _tokenize(read(iter(progress), path), tokenizer)
 
     key = ("documents", file_key(path), read.__name__, tokenizer.fingerprint)

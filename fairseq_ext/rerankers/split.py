@@ -6,12 +6,11 @@ from functools import cached_property
 from itertools import count, islice, takewhile
 from pathlib import Path
 
-from tqdm import tqdm
-
 from fairseq_ext.errors import InputError
 from fairseq_ext.nbest.lists import Hypothesis, NBestList, with_filled_references
 from fairseq_ext.nbest.reading import NBestFile
 from fairseq_ext.rerank.metrics.from_file import TARGET_COLUMN, with_target_scores
+from fairseq_ext.training.progress import progress_bar
 from fairseq_ext.training.split_files import file_key, find_file, require_file
 
 CHUNK_LISTS = 250
@@ -108,11 +107,8 @@ class NBestSplit:
 
     def chunks(self, activity: str, *, needs_source: bool = False) -> Iterator[list[NBestList]]:
         """The lists that have something to teach, a few at a time, under a progress bar."""
-        lists = tqdm(
-            self.with_scores(self.lists),
-            f"{activity} {self.stem.name}",
-            len(self.lists),
-            unit=" lists",
+        lists = progress_bar(
+            self.with_scores(self.lists), f"{activity} {self.stem.name}", "lists", len(self.lists)
         )
         filled = (
             nbest for nbest in (map(_scored, lists) if self.scores else lists) if nbest.hypotheses
