@@ -89,6 +89,8 @@ def test_padding_starts_no_document(dataset):
         ("train.txt.gz", gzip.compress(b"w1 w2\nw3\n")),
         ("train.jsonl.gz", gzip.compress(b'\xef\xbb\xbf{"text": "w1 w2"}\r\n{"text": "w3"}')),
     ],
+    # The workers must agree on the names, and gzip's bytes hold the time.
+    ids=["mark and CRLF", "utf-16", "gzip", "gzip of JSON lines"],
 )
 def test_files_read_alike_however_they_were_saved(dataset, peer, name, content):
     assert labels(dataset(content, name), peer) == [f"w1 w2{END}", f"w3{END}"]
