@@ -6,6 +6,8 @@ RESULTS ?= out/check-gpu.json
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# Many images set this. The tests start hundreds of commands, and each would compile our source.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-oldest test-slow lint bench check-gpu test-gpu bench-gpu wheels
 
