@@ -41,9 +41,9 @@ def quality(out: str, *features: str) -> None:
 
 def speed(out: str) -> None:
     """Models are loaded beforehand, and run in their default precision."""
-    from fairseq_ext.nn.precision import device_and_dtype
-    from fairseq_ext.translation.huggingface import HfTranslationModel
-    from fairseq_ext.translation.search import Search, generate
+    from fairseq_ext.engine.precision import device_and_dtype
+    from fairseq_ext.models.translation.huggingface import HfTranslationModel
+    from fairseq_ext.models.translation.search import Search, generate
 
     options = ScoringOptions("cpu")
     test = list(read_lists(f"{out}/test.jsonl"))

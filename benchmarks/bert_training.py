@@ -20,7 +20,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import BertForPreTraining
 
 import fairseq_ext
-from fairseq_ext.storage import pretrained
+from fairseq_ext.models.storage import pretrained
 
 MODELS = ("google/bert_uncased_L-2_H-128_A-2", "google-bert/bert-base-uncased")
 

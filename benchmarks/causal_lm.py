@@ -22,10 +22,10 @@ import torch.nn.functional as F
 from transformers import AutoModelForCausalLM
 
 import fairseq_ext
+from fairseq_ext.engine.batching import padded
+from fairseq_ext.engine.precision import DTYPES
 from fairseq_ext.features.spec import load_feature
-from fairseq_ext.nn.batching import padded
-from fairseq_ext.nn.precision import DTYPES
-from fairseq_ext.storage import pretrained
+from fairseq_ext.models.storage import pretrained
 
 ROWS, LENGTH = 4, 512
 

@@ -13,10 +13,10 @@ from collections import Counter
 from pathlib import Path
 
 from fairseq_ext import InputError, Reranker, Weights, read_lists
-from fairseq_ext.nbest import FORMATS
-from fairseq_ext.nbest.formats.json_lines import to_json
-from fairseq_ext.nbest.numbers import read_numbers
-from tests.nbest.test_formats import LISTS, WRITERS
+from fairseq_ext.lists import FORMATS
+from fairseq_ext.lists.formats.json_lines import to_json
+from fairseq_ext.lists.numbers import read_numbers
+from tests.lists.test_formats import LISTS, WRITERS
 
 PIECES = [*'||| " [ ] { } , : = - 0 1e999 -inf NaN null true \\ud800 \\ ￭ <0xFF> @@ |0-1|'.split()]
 PIECES += ["\n", "\t", " ", "\x1b", " ||| ", "9" * 40, "[" * 150]

@@ -23,21 +23,21 @@ import torch
 import transformers
 
 from fairseq_ext import ScoringOptions, fuse_encoder, read_lists
+from fairseq_ext.engine.attention_kernels import without_cudnn_attention
+from fairseq_ext.engine.encoder.fused import encode_tokens
+from fairseq_ext.engine.encoder.input import EncoderInput
+from fairseq_ext.engine.packing import Packing
 from fairseq_ext.features.base import Feature
-from fairseq_ext.learned_metrics.comet import Regression
-from fairseq_ext.learned_metrics.comet_checkpoint import REGRESSION, CometSettings
-from fairseq_ext.learned_metrics.published import Published
-from fairseq_ext.lm.linearized.conversion import LinearSettings, linearize
-from fairseq_ext.nbest.text import in_chunks
-from fairseq_ext.nn.attention_kernels import without_cudnn_attention
-from fairseq_ext.nn.encoder.fused import encode_tokens
-from fairseq_ext.nn.encoder.input import EncoderInput
-from fairseq_ext.nn.packing import Packing
-from fairseq_ext.rerank.metrics.learned import Triple
-from fairseq_ext.rerankers.encoder.network import EncoderReranker, EncoderSettings
-from fairseq_ext.rerankers.encoder.precision import set_precision
-from fairseq_ext.rerankers.scorer import RerankerScorer
-from fairseq_ext.translation.network import TranslationReranker, TranslatorSettings
+from fairseq_ext.lists.text import in_chunks
+from fairseq_ext.models.comet.checkpoint import REGRESSION, CometSettings
+from fairseq_ext.models.comet.metric import Regression
+from fairseq_ext.models.encoder.network import EncoderReranker, EncoderSettings
+from fairseq_ext.models.encoder.precision import set_precision
+from fairseq_ext.models.learned_metrics.published import Published
+from fairseq_ext.models.lm.linearized.conversion import LinearSettings, linearize
+from fairseq_ext.models.scorer import RerankerScorer
+from fairseq_ext.models.translation.network import TranslationReranker, TranslatorSettings
+from fairseq_ext.tuning.metrics.learned import Triple
 
 DEMO = Path(__file__).parent.parent / "examples" / "demo" / "data"
 LISTS = list(read_lists(DEMO / "train.nbest", DEMO / "train.src"))

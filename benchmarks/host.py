@@ -14,11 +14,11 @@ import torch
 
 from fairseq_ext import read_lists
 from fairseq_ext.features.base import Feature
-from fairseq_ext.nbest.text import in_chunks
+from fairseq_ext.lists.text import in_chunks
+from fairseq_ext.models.encoder.network import EncoderReranker, EncoderSettings
+from fairseq_ext.models.scorer import RerankerScorer
+from fairseq_ext.models.storage import pretrained
 from fairseq_ext.parallel import usable_cores
-from fairseq_ext.rerankers.encoder.network import EncoderReranker, EncoderSettings
-from fairseq_ext.rerankers.scorer import RerankerScorer
-from fairseq_ext.storage import pretrained
 
 GPU_BATCH_TOKENS = 131_072
 

@@ -20,8 +20,8 @@ import torch
 from scipy.stats import spearmanr
 
 from fairseq_ext import ScoringOptions, read_lists
-from fairseq_ext.learned_metrics import open_metric_model
-from fairseq_ext.rerank.metrics.learned import Triple
+from fairseq_ext.models.learned_metrics import open_metric_model
+from fairseq_ext.tuning.metrics.learned import Triple
 
 CANDIDATES = 64
 

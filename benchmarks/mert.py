@@ -5,8 +5,8 @@ Exact line search along each axis in turn, from the decoder's weights and from r
 
 import numpy as np
 
-from fairseq_ext.rerank.metrics.base import Metric
-from fairseq_ext.rerank.tuning_set import TuningSet
+from fairseq_ext.tuning.metrics.base import Metric
+from fairseq_ext.tuning.tuning_set import TuningSet
 
 
 def mert(data: TuningSet, metric: Metric, *, restarts: int = 4, seed: int = 1) -> np.ndarray:

@@ -19,14 +19,14 @@ import peers
 import torch
 
 from fairseq_ext import read_lists
-from fairseq_ext.nn.int8.products import PortableProduct, has_vnni
-from fairseq_ext.nn.onednn_product import linear
-from fairseq_ext.nn.precision import DTYPES, fast_precisions
-from fairseq_ext.rerankers.encoder.network import EncoderReranker, EncoderSettings
-from fairseq_ext.rerankers.encoder.precision import set_precision
-from fairseq_ext.rerankers.loss import kl_reranking_loss
-from fairseq_ext.rerankers.scorer import CPU_BATCH_TOKENS, RerankerScorer
-from fairseq_ext.storage import pretrained
+from fairseq_ext.engine.int8.products import PortableProduct, has_vnni
+from fairseq_ext.engine.onednn_product import linear
+from fairseq_ext.engine.precision import DTYPES, fast_precisions
+from fairseq_ext.models.encoder.network import EncoderReranker, EncoderSettings
+from fairseq_ext.models.encoder.precision import set_precision
+from fairseq_ext.models.scorer import CPU_BATCH_TOKENS, RerankerScorer
+from fairseq_ext.models.storage import pretrained
+from fairseq_ext.training.reranking.loss import kl_reranking_loss
 
 ENCODERS = (
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",

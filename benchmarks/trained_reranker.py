@@ -17,8 +17,8 @@ import sacrebleu
 import torch
 
 from fairseq_ext import FeatureSpec, ScoringOptions, read_lists
+from fairseq_ext.engine.precision import fast_precisions
 from fairseq_ext.features.spec import load_feature
-from fairseq_ext.nn.precision import fast_precisions
 
 
 def read(folder, split, count=None):

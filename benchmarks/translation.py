@@ -17,9 +17,9 @@ from speed import product
 from torch.utils.flop_counter import FlopCounterMode
 
 from fairseq_ext import FeatureSpec, ScoringOptions, read_lists
+from fairseq_ext.engine.precision import DTYPES, fast_precisions
 from fairseq_ext.features.spec import load_feature
-from fairseq_ext.nn.precision import DTYPES, fast_precisions
-from fairseq_ext.storage import pretrained
+from fairseq_ext.models.storage import pretrained
 
 PEER = "CTranslate2, int8"
 # One round for each. Everyone is judged by their best round.

@@ -19,9 +19,9 @@ from sacrebleu import corpus_bleu, corpus_chrf
 from fairseq_ext import NBestList, Reranker, ScoringOptions, read_lists, tune
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.features.spec import name_features
-from fairseq_ext.rerank.metrics import get_metric
-from fairseq_ext.rerank.tuning import Tuner, choose_columns
-from fairseq_ext.rerank.tuning_set import TuningSet, tuning_set
+from fairseq_ext.tuning.metrics import get_metric
+from fairseq_ext.tuning.tuner import Tuner, choose_columns
+from fairseq_ext.tuning.tuning_set import TuningSet, tuning_set
 
 BLEU = get_metric("bleu")
 SEEDS = 10

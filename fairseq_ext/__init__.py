@@ -10,18 +10,18 @@ if TYPE_CHECKING:
     from fairseq_ext.api import inspect_lists as inspect_lists
     from fairseq_ext.api import score_lists as score_lists
     from fairseq_ext.api import tune as tune
+    from fairseq_ext.engine.encoder.fused import fuse_encoder as fuse_encoder
+    from fairseq_ext.engine.encoder.fused import unfuse_encoder as unfuse_encoder
     from fairseq_ext.errors import InputError as InputError
     from fairseq_ext.features.spec import FeatureSpec as FeatureSpec
-    from fairseq_ext.lm.stored import load_causal_lm as load_causal_lm
-    from fairseq_ext.nbest import Hypothesis as Hypothesis
-    from fairseq_ext.nbest import NBestList as NBestList
-    from fairseq_ext.nbest import read_lists as read_lists
-    from fairseq_ext.nn.encoder.fused import fuse_encoder as fuse_encoder
-    from fairseq_ext.nn.encoder.fused import unfuse_encoder as unfuse_encoder
-    from fairseq_ext.recipes.fitting import fit as fit
-    from fairseq_ext.rerank.evaluation import Evaluation as Evaluation
-    from fairseq_ext.rerank.scorer import ScoringOptions as ScoringOptions
-    from fairseq_ext.translation.generation import generate_lists as generate_lists
+    from fairseq_ext.fitting.plan import fit as fit
+    from fairseq_ext.lists import Hypothesis as Hypothesis
+    from fairseq_ext.lists import NBestList as NBestList
+    from fairseq_ext.lists import read_lists as read_lists
+    from fairseq_ext.lists.scorer import ScoringOptions as ScoringOptions
+    from fairseq_ext.models.lm.stored import load_causal_lm as load_causal_lm
+    from fairseq_ext.models.translation.generation import generate_lists as generate_lists
+    from fairseq_ext.tuning.evaluation import Evaluation as Evaluation
     from fairseq_ext.weights import Weights as Weights
 
 __version__ = "0.1.0"
@@ -31,13 +31,13 @@ _MODULES = {
     "api": "Reranker evaluate inspect_lists score_lists tune",
     "errors": "InputError",
     "features.spec": "FeatureSpec",
-    "lm.stored": "load_causal_lm",
-    "nbest": "Hypothesis NBestList read_lists",
-    "nn.encoder.fused": "fuse_encoder unfuse_encoder",
-    "recipes.fitting": "fit",
-    "rerank.evaluation": "Evaluation",
-    "rerank.scorer": "ScoringOptions",
-    "translation.generation": "generate_lists",
+    "models.lm.stored": "load_causal_lm",
+    "lists": "Hypothesis NBestList read_lists",
+    "engine.encoder.fused": "fuse_encoder unfuse_encoder",
+    "fitting.plan": "fit",
+    "tuning.evaluation": "Evaluation",
+    "lists.scorer": "ScoringOptions",
+    "models.translation.generation": "generate_lists",
     "weights": "Weights",
 }
 _PUBLIC = {name: module for module, names in _MODULES.items() for name in names.split()}

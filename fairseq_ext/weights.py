@@ -12,7 +12,7 @@ from fairseq_ext.errors import InputError, check_version
 from fairseq_ext.features.base import ensemble_members
 from fairseq_ext.features.spec import FeatureSpec, model_of, models_of, name_features, with_model
 from fairseq_ext.files import StrPath, atomic_output, content_hash, real_path
-from fairseq_ext.nbest.text import parse_json, read_lines
+from fairseq_ext.lists.text import parse_json, read_lines
 
 FORMAT = "fairseq-ext weights"
 VERSION = 1

@@ -28,7 +28,7 @@ def fail_writing(name, *, kill, skip=0):
 
 def label_in_small_chunks_and_die():
     """SIGKILL, as for lack of memory, reaches only the main process, while its workers live."""
-    from fairseq_ext.rerankers import split
+    from fairseq_ext.training.reranking import split
 
     def on_open(event, arguments):
         if event == "open" and str(arguments[0]).endswith(".tmp/statistics"):

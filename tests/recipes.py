@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from fairseq_ext.storage import KINDS
+from fairseq_ext.models import KINDS
 from tests.drnmt.workspace import Workspace, beam_lists
 from tests.lm.models import save_tiny_lm, write_text
 from tests.support import (

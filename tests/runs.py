@@ -9,7 +9,7 @@ from subprocess import CompletedProcess
 import pytest
 import torch
 
-from fairseq_ext.storage.checkpoint import read_checkpoint
+from fairseq_ext.training.checkpoint import read_checkpoint
 from tests.support import ROOT, finish, fork, logged, start
 
 LAST = "checkpoint_last.pt"

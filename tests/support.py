@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from fairseq_ext import ScoringOptions
-from fairseq_ext.nbest import Hypothesis, NBestList
-from fairseq_ext.storage.checkpoint import describe
-from fairseq_ext.storage.stored_model import open_model
+from fairseq_ext.lists import Hypothesis, NBestList
+from fairseq_ext.models.storage.opening import open_model
+from fairseq_ext.training.checkpoint import describe
 from tests.forking import ENVIRONMENT, ROOT, Forked
 
 FAMILIES = ("bert", "roberta", "xlm-roberta")
@@ -20,7 +20,7 @@ DEVICES = ("cpu", pytest.param("cuda", marks=pytest.mark.gpu))
 TRAINING = "--user-dir fairseq_ext --log-format json --num-workers 0 --no-epoch-checkpoints".split()
 WORDS = [f"w{number}" for number in range(24)]
 BAD_WORD = "bad"  # No reference has it, so a reranker can learn to avoid it.
-WITHOUT_BERT = not (ROOT / "fairseq_ext/bert").exists()  # The other families do not need it.
+WITHOUT_BERT = not (ROOT / "fairseq_ext/models/bert").exists()  # The other families do not need it.
 
 
 def tiny_tokenizer(family):
@@ -85,7 +85,7 @@ def save_tiny_encoder(folder, family="bert", **changes):
 
 
 def tiny_reranker(family="bert", config=None, **settings):
-    from fairseq_ext.rerankers.encoder.network import EncoderReranker, EncoderSettings
+    from fairseq_ext.models.encoder.network import EncoderReranker, EncoderSettings
 
     encoder, tokenizer = tiny_model(family, **config or {}), tiny_tokenizer(family)
     return EncoderReranker.from_encoder(encoder, tokenizer, EncoderSettings(**settings)).eval()
@@ -93,7 +93,7 @@ def tiny_reranker(family="bert", config=None, **settings):
 
 def save_tiny_teacher(folder, family="bert", layers=4, **settings):
     """An exported reranker whose scores lie well apart."""
-    from fairseq_ext.rerankers.stored import write_reranker
+    from fairseq_ext.models.storage.reranker import write_reranker
 
     teacher = tiny_reranker(family, {"num_hidden_layers": layers}, **settings)
     teacher.head.out_proj.weight.data *= 10

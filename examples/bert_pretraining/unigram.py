@@ -10,7 +10,7 @@ import numpy as np
 from fairseq import checkpoint_utils
 
 import fairseq_ext
-from fairseq_ext.bert.masking import MASK_SHARE, RANDOM_SHARE
+from fairseq_ext.models.bert.masking import MASK_SHARE, RANDOM_SHARE
 
 CHUNK_TOKENS = 10_000_000
 

@@ -6,9 +6,9 @@ from typing import cast
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec
-from fairseq_ext.nbest.lists import Hypothesis, NBestList
-from fairseq_ext.nbest.reading import NBestFile, Shard
-from fairseq_ext.rerank.scorer import Lists
+from fairseq_ext.lists.nbest import Hypothesis, NBestList
+from fairseq_ext.lists.reading import NBestFile, Shard
+from fairseq_ext.lists.scorer import Lists
 
 Features = Sequence[FeatureSpec | str]
 

@@ -7,17 +7,17 @@ from fairseq_ext.api.arguments import collect, first_list
 from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.features import FEATURES
 from fairseq_ext.files import StrPath
-from fairseq_ext.learned_metrics import load_metric
-from fairseq_ext.nbest.lists import Hypothesis, NBestList
-from fairseq_ext.rerank.checks import warn_of_faults
-from fairseq_ext.rerank.columns import SYSTEM
-from fairseq_ext.rerank.comparing import Comparer
-from fairseq_ext.rerank.evaluation import Evaluation
-from fairseq_ext.rerank.inspection import Inspection, count_and_compare
-from fairseq_ext.rerank.metrics import METRICS
-from fairseq_ext.rerank.metrics.overlap import Ter
-from fairseq_ext.rerank.pools import pool_systems, renamed_systems
-from fairseq_ext.rerank.scorer import Lists, Progress, ScoringOptions, no_progress
+from fairseq_ext.lists.nbest import Hypothesis, NBestList
+from fairseq_ext.lists.scorer import Lists, Progress, ScoringOptions, no_progress
+from fairseq_ext.models.learned_metrics import load_metric
+from fairseq_ext.tuning.checks import warn_of_faults
+from fairseq_ext.tuning.columns import SYSTEM
+from fairseq_ext.tuning.comparing import Comparer
+from fairseq_ext.tuning.evaluation import Evaluation
+from fairseq_ext.tuning.inspection import Inspection, count_and_compare
+from fairseq_ext.tuning.metrics import METRICS
+from fairseq_ext.tuning.metrics.overlap import Ter
+from fairseq_ext.tuning.pools import pool_systems, renamed_systems
 from fairseq_ext.weights import Weights
 
 # TER is left out if it would take both this long in all, and this long for each translation.

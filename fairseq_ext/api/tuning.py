@@ -10,16 +10,16 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.features import FEATURES
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.features.spec import FeatureSpec, models_of, name_features, with_model
-from fairseq_ext.learned_metrics import load_metric
-from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.rerank import side_effects
-from fairseq_ext.rerank.checks import warn_of_faults
-from fairseq_ext.rerank.columns import LENGTH
-from fairseq_ext.rerank.metrics import get_metric
-from fairseq_ext.rerank.pools import pool_systems
-from fairseq_ext.rerank.scorer import Progress, ScoringOptions, no_progress
-from fairseq_ext.rerank.tuning import HeldOut, Tuner, choose_columns
-from fairseq_ext.rerank.tuning_set import tuning_set
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
+from fairseq_ext.models.learned_metrics import load_metric
+from fairseq_ext.tuning import side_effects
+from fairseq_ext.tuning.checks import warn_of_faults
+from fairseq_ext.tuning.columns import LENGTH
+from fairseq_ext.tuning.metrics import get_metric
+from fairseq_ext.tuning.pools import pool_systems
+from fairseq_ext.tuning.tuner import HeldOut, Tuner, choose_columns
+from fairseq_ext.tuning.tuning_set import tuning_set
 from fairseq_ext.weights import Weights, model_hash
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.features import FEATURES
 from fairseq_ext.features.spec import USAGES, FeatureSpec, models_of, parse_feature
-from fairseq_ext.nbest import FORMATS
-from fairseq_ext.nbest.reading import NBestFile, Shard
-from fairseq_ext.rerank.metrics import METRICS
-from fairseq_ext.rerank.metrics.from_file import with_target_scores
-from fairseq_ext.rerank.scorer import PRECISIONS, Lists, ScoringOptions
+from fairseq_ext.lists import FORMATS
+from fairseq_ext.lists.reading import NBestFile, Shard
+from fairseq_ext.lists.scorer import PRECISIONS, Lists, ScoringOptions
+from fairseq_ext.tuning.metrics import METRICS
+from fairseq_ext.tuning.metrics.from_file import with_target_scores
 
 logger = logging.getLogger(__name__)
 
@@ -135,9 +135,7 @@ def add_tokenizer(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> 
 
 def add_metric(parser: argparse.ArgumentParser, purpose: str) -> None:
     group = parser.add_argument_group("metric")
-    group.add_argument(
-        "--metric", "--target-metric", choices=METRICS, help=f"{purpose} (default: bleu)"
-    )
+    group.add_argument("--metric", choices=METRICS, help=f"{purpose} (default: bleu)")
     group.add_argument(
         "--target-scores",
         metavar="FILE",

@@ -4,7 +4,7 @@ import argparse
 
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import output, progress
-from fairseq_ext.nbest.writing import WRITERS, as_lines
+from fairseq_ext.lists.writing import WRITERS, as_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

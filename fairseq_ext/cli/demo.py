@@ -5,12 +5,12 @@ import logging
 import shlex
 from pathlib import Path
 
-from fairseq_ext import recipes
+from fairseq_ext import fitting
 from fairseq_ext.cli import fit
 
 logger = logging.getLogger(__name__)
 
-DATA = Path(recipes.__file__).with_name("demo_data")
+DATA = Path(fitting.__file__).with_name("demo_data")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -116,7 +116,7 @@ def _first_cause(error: BaseException) -> str:
 def _devices() -> dict[str, str]:
     import torch
 
-    from fairseq_ext.nn.precision import fast_precisions, resolve_device
+    from fairseq_ext.engine.precision import fast_precisions, resolve_device
 
     cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     facts = {"cpu": f"{cpu}, threads: {torch.get_num_threads()}"}

@@ -11,10 +11,10 @@ from fairseq_ext.cli.results import describe, describe_several, evenly_spaced
 from fairseq_ext.cli.terminal import output, progress
 from fairseq_ext.errors import InputError, counted
 from fairseq_ext.files import check_writable
-from fairseq_ext.nbest.reading import NBestFile
-from fairseq_ext.nbest.sentences import OUTPUT_KEYS, SentenceFile
-from fairseq_ext.rerank.evaluation import Evaluation
-from fairseq_ext.rerank.metrics import METRICS
+from fairseq_ext.lists.reading import NBestFile
+from fairseq_ext.lists.sentences import OUTPUT_KEYS, SentenceFile
+from fairseq_ext.tuning.evaluation import Evaluation
+from fairseq_ext.tuning.metrics import METRICS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
     )
     results = dict(zip(outputs, evaluations, strict=True))
     if args.html:
-        from fairseq_ext.rerank.report import render_reports
+        from fairseq_ext.tuning.report import render_reports
 
         with output(args.html) as file:
             file.write(render_reports(results, "the pool" if args.systems else lists.name))

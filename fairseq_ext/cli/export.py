@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from fairseq_ext.storage.stored_model import open_model
+    from fairseq_ext.models.storage.opening import open_model
 
     files = {option: path for option in RERANKER.options if (path := getattr(args, option))}
     model = open_model(args.checkpoint, options=files)

@@ -13,10 +13,10 @@ from typing import Any
 from fairseq_ext.cli import arguments, results, terminal, tune
 from fairseq_ext.errors import InputError
 from fairseq_ext.features import FEATURES
-from fairseq_ext.recipes.fitting import describe_time, fit
-from fairseq_ext.recipes.neural import MODEL_OPTIONS
-from fairseq_ext.rerank.metrics import METRICS, format_score, unit
-from fairseq_ext.rerank.scorer import ScoringOptions
+from fairseq_ext.fitting.neural import MODEL_OPTIONS
+from fairseq_ext.fitting.plan import describe_time, fit
+from fairseq_ext.lists.scorer import ScoringOptions
+from fairseq_ext.tuning.metrics import METRICS, format_score, unit
 from fairseq_ext.weights import Weights
 
 logger = logging.getLogger(__name__)

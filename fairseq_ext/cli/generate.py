@@ -6,10 +6,10 @@ from pathlib import Path
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import is_file, output, progress
 from fairseq_ext.errors import InputError
-from fairseq_ext.nbest.formats.json_lines import to_json
-from fairseq_ext.nbest.sentences import SOURCE_KEYS, SentenceFile
-from fairseq_ext.rerank.scorer import ScoringOptions
-from fairseq_ext.translation.generation import HYPOTHESES_ON_A_CPU, generate_lists
+from fairseq_ext.lists.formats.json_lines import to_json
+from fairseq_ext.lists.scorer import ScoringOptions
+from fairseq_ext.lists.sentences import SOURCE_KEYS, SentenceFile
+from fairseq_ext.models.translation.generation import HYPOTHESES_ON_A_CPU, generate_lists
 
 # The flags that `generate_lists` takes under the same names.
 _SETTINGS = (

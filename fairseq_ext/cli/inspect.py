@@ -9,9 +9,9 @@ from fairseq_ext.cli import arguments
 from fairseq_ext.cli.results import system_table
 from fairseq_ext.cli.terminal import printable, progress, table
 from fairseq_ext.errors import counted
-from fairseq_ext.rerank.inspection import Inspection
-from fairseq_ext.rerank.metrics import format_score, get_metric, unit
-from fairseq_ext.rerank.metrics.base import Metric
+from fairseq_ext.tuning.inspection import Inspection
+from fairseq_ext.tuning.metrics import format_score, get_metric, unit
+from fairseq_ext.tuning.metrics.base import Metric
 
 _SHOWN_COLUMNS = 20
 

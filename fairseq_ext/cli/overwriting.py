@@ -10,8 +10,8 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.features import FEATURES
 from fairseq_ext.features.spec import FeatureSpec, models_of, parse_feature
 from fairseq_ext.files import real_path
-from fairseq_ext.nbest.systems import name_systems
-from fairseq_ext.translation import VOCABULARY_FILES
+from fairseq_ext.lists.systems import name_systems
+from fairseq_ext.models.translation import VOCABULARY_FILES
 from fairseq_ext.weights import FILE_NAME, Weights, is_weights_file
 
 _INPUT_FLAGS = "nbest systems source reference documents target_scores translations weights".split()

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from functools import partial
 
 from fairseq_ext.api import Reranker
+from fairseq_ext.api.outputs import OUTPUTS, Output
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import output, progress
 from fairseq_ext.errors import InputError, counted
-from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.nbest.reading import Shard
-from fairseq_ext.nbest.streaming import stream_lists
-from fairseq_ext.nbest.writing import as_lines
-from fairseq_ext.rerank.outputs import OUTPUTS, Output
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.reading import Shard
+from fairseq_ext.lists.streaming import stream_lists
+from fairseq_ext.lists.writing import as_lines
 from fairseq_ext.weights import Weights, drnmt_weights
 
 logger = logging.getLogger(__name__)

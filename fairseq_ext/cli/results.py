@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from fairseq_ext.cli.terminal import printable, table
 from fairseq_ext.errors import counted
-from fairseq_ext.rerank.evaluation import Change, Evaluation, describe_test, opponent
-from fairseq_ext.rerank.metrics import METRICS, format_score
-from fairseq_ext.rerank.pools import SystemScore
-from fairseq_ext.rerank.significance import describe_p
+from fairseq_ext.tuning.evaluation import Change, Evaluation, describe_test, opponent
+from fairseq_ext.tuning.metrics import METRICS, format_score
+from fairseq_ext.tuning.pools import SystemScore
+from fairseq_ext.tuning.significance import describe_p
 
 
 def describe(result: Evaluation, examples: int) -> str:

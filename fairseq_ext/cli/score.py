@@ -6,7 +6,7 @@ from fairseq_ext.api import score_lists
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import output, progress
 from fairseq_ext.errors import InputError
-from fairseq_ext.nbest.formats.json_lines import to_json
+from fairseq_ext.lists.formats.json_lines import to_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

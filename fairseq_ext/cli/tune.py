@@ -9,7 +9,7 @@ from fairseq_ext import api
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import is_file, output, printable, progress, table
 from fairseq_ext.errors import counted
-from fairseq_ext.rerank.metrics import METRICS, format_score
+from fairseq_ext.tuning.metrics import METRICS, format_score
 from fairseq_ext.weights import Weights
 
 logger = logging.getLogger(__name__)

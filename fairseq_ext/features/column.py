@@ -8,10 +8,10 @@ import numpy as np
 
 from fairseq_ext.errors import InputError, counted
 from fairseq_ext.features.base import Feature
-from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.nbest.numbers import read_numbers
-from fairseq_ext.nbest.reading import Shard
-from fairseq_ext.rerank.scorer import Lists, Scorer
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.numbers import read_numbers
+from fairseq_ext.lists.reading import Shard
+from fairseq_ext.lists.scorer import Lists, Scorer
 
 
 @dataclass

@@ -13,9 +13,9 @@ import numpy as np
 from fairseq_ext.errors import check_known
 from fairseq_ext.features import llm_faults
 from fairseq_ext.features.base import Feature, Options
-from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.nbest.words import LETTERS, split_words
-from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.scorer import Scorer, ScoringOptions
+from fairseq_ext.lists.words import LETTERS, split_words
 
 _COPIED_SHARE = 0.9
 _FAIR_LENGTH_RATIO = 1.5

@@ -8,13 +8,13 @@ import numpy as np
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.base import Feature, Options
-from fairseq_ext.learned_metrics import open_metric_model
-from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.rerank.metrics.learned import Triple
-from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.scorer import Scorer, ScoringOptions
+from fairseq_ext.models.learned_metrics import open_metric_model
+from fairseq_ext.tuning.metrics.learned import Triple
 
 if TYPE_CHECKING:
-    from fairseq_ext.learned_metrics.base import MetricModel
+    from fairseq_ext.models.learned_metrics.base import MetricModel
 
 
 @dataclass

@@ -1,11 +1,11 @@
 """The feature `lm`."""
 
 from fairseq_ext.features.base import Feature, Options
-from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
+from fairseq_ext.lists.scorer import Scorer, ScoringOptions
 
 
 def _load(name: str, options: Options, scoring: ScoringOptions) -> Scorer:
-    from fairseq_ext.lm.stored import open_lm
+    from fairseq_ext.models.lm.stored import open_lm
 
     return open_lm(name, options).scorer(scoring)
 

@@ -9,11 +9,11 @@ import numpy as np
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.base import Feature, Options
 from fairseq_ext.features.learned import load_learned_mbr
-from fairseq_ext.learned_metrics import DEFAULT_MODELS
-from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.rerank.checks import find_unsplit_text
-from fairseq_ext.rerank.metrics.overlap import Bleu, Chrf
-from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.scorer import Scorer, ScoringOptions
+from fairseq_ext.models.learned_metrics import DEFAULT_MODELS
+from fairseq_ext.tuning.checks import find_unsplit_text
+from fairseq_ext.tuning.metrics.overlap import Bleu, Chrf
 
 MAX_EXACT_HYPOTHESES = 2_000
 _PAIRS_AT_ONCE = 50_000

@@ -7,8 +7,8 @@ import numpy as np
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.base import Feature
-from fairseq_ext.nbest.lists import MINUS_INFINITY, NBestList
-from fairseq_ext.rerank.scorer import Scorer
+from fairseq_ext.lists.nbest import MINUS_INFINITY, NBestList
+from fairseq_ext.lists.scorer import Scorer
 
 
 class NormalizedScore(Scorer):

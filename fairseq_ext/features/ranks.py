@@ -18,8 +18,8 @@ import numpy as np
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec, load_feature
-from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.rerank.scorer import Lists, Scorer, ScoringOptions
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.scorer import Lists, Scorer, ScoringOptions
 
 Chunk = Sequence[NBestList]
 Scores = list[list[np.ndarray]]  # For each chunk and each of its lists.

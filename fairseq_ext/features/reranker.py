@@ -1,11 +1,11 @@
 """The feature `reranker`."""
 
 from fairseq_ext.features.base import Feature, Options
-from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
+from fairseq_ext.lists.scorer import Scorer, ScoringOptions
 
 
 def _load(name: str, options: Options, scoring: ScoringOptions) -> Scorer:
-    from fairseq_ext.storage.stored_model import open_model
+    from fairseq_ext.models.storage.opening import open_model
 
     return open_model(name, "reranker", options).scorer(scoring)
 

@@ -13,11 +13,11 @@ from fairseq_ext.features import FEATURES
 from fairseq_ext.features.base import Feature
 from fairseq_ext.features.ranks import spread
 from fairseq_ext.features.spec import FeatureSpec, load_feature
-from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.nbest.text import in_chunks
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.scorer import Lists, Progress, Scorer, ScoringOptions, no_progress
+from fairseq_ext.lists.text import in_chunks
 from fairseq_ext.parallel import copies_of
-from fairseq_ext.rerank.columns import ScoredList, not_finite
-from fairseq_ext.rerank.scorer import Lists, Progress, Scorer, ScoringOptions, no_progress
+from fairseq_ext.tuning.columns import ScoredList, not_finite
 
 logger = logging.getLogger(__name__)
 

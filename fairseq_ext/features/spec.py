@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from fairseq_ext.errors import InputError
 from fairseq_ext.features import FEATURES
 from fairseq_ext.features.base import Feature, ensemble_members
-from fairseq_ext.rerank.columns import BUILT_IN
-from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
+from fairseq_ext.lists.scorer import Scorer, ScoringOptions
+from fairseq_ext.tuning.columns import BUILT_IN
 
 USAGES = {kind: f"{kind}={each.value}".rstrip("=") for kind, each in FEATURES.items()}
 

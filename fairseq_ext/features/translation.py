@@ -6,13 +6,13 @@ from pathlib import Path
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.base import Feature, Options, ensemble_members
-from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
+from fairseq_ext.lists.scorer import Scorer, ScoringOptions
 
 logger = logging.getLogger(__name__)
 
 
 def _load(name: str, options: Options, scoring: ScoringOptions, *, reverse: bool) -> Scorer:
-    from fairseq_ext.translation.scorer import TranslationScorer
+    from fairseq_ext.models.translation.scorer import TranslationScorer
 
     members = ensemble_members(name)
     is_checkpoint = Path(members[0]).is_file() or members[0].endswith(".pt")
@@ -25,16 +25,16 @@ def _load(name: str, options: Options, scoring: ScoringOptions, *, reverse: bool
         from fairseq_ext.training import import_fairseq
 
         import_fairseq()
-        from fairseq_ext.translation.fairseq_checkpoint import FairseqTranslationModel
+        from fairseq_ext.models.translation.fairseq_checkpoint import FairseqTranslationModel
 
         checkpoint = FairseqTranslationModel(
             members, scoring, tokenizer=options.get("tokenizer"), languages=languages
         )
         return TranslationScorer(checkpoint, reverse=reverse)
 
-    from fairseq_ext.nn.lower_precision import lower_precision
-    from fairseq_ext.nn.precision import device_and_dtype
-    from fairseq_ext.translation.huggingface import HfTranslationModel
+    from fairseq_ext.engine.lower_precision import lower_precision
+    from fairseq_ext.engine.precision import device_and_dtype
+    from fairseq_ext.models.translation.huggingface import HfTranslationModel
 
     model = HfTranslationModel(
         name, *device_and_dtype(scoring), prompt=options.get("prompt"), languages=languages

@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from fairseq_ext.storage import KINDS
+from fairseq_ext.models import KINDS
 
 
 def flag(default: object, help: str) -> Any:
@@ -30,7 +30,8 @@ def register_with_fairseq() -> None:
     """Import each family's task.py, model.py and criterion.py, which register what they hold."""
     import_fairseq()
     root = Path(__file__).parent.parent
-    for family in sorted({kind.stored_class.partition(".")[0] for kind in KINDS.values()}):
+    families = sorted({f"models/{kind.stored_class.partition('.')[0]}" for kind in KINDS.values()})
+    for family in ["training/reranking", *families]:
         for path in sorted(file.relative_to(root) for file in (root / family).rglob("*.py")):
             if path.stem in ("task", "model", "criterion"):
                 import_module(".".join(["fairseq_ext", *path.with_suffix("").parts]))

@@ -3,7 +3,7 @@
 import numpy as np
 from fairseq.data import FairseqDataset
 
-from fairseq_ext.nn.batching import packed_batches
+from fairseq_ext.engine.batching import packed_batches
 
 
 class SizedDataset(FairseqDataset):

@@ -11,8 +11,8 @@ from fairseq.tasks import FairseqTask
 from torch import Tensor, nn
 
 from fairseq_ext.errors import InputError, check_range
-from fairseq_ext.storage.checkpoint import NamedTensors
 from fairseq_ext.training import flag
+from fairseq_ext.training.checkpoint import NamedTensors
 from fairseq_ext.training.criterion import SummingCriterion, total
 from fairseq_ext.training.model import NetworkModel
 from fairseq_ext.training.task import Log, Sample, SelfContainedTask

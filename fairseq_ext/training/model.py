@@ -9,8 +9,8 @@ from fairseq.tasks import FairseqTask
 from torch import nn
 
 from fairseq_ext.errors import InputError, check_range
-from fairseq_ext.storage import KINDS
-from fairseq_ext.storage.checkpoint import Description
+from fairseq_ext.models import KINDS
+from fairseq_ext.training.checkpoint import Description
 from fairseq_ext.training.task import require_task
 
 

@@ -16,10 +16,10 @@ from fairseq.tasks import TASK_REGISTRY, FairseqTask
 from fairseq.utils import split_paths
 from omegaconf import II, MISSING, DictConfig
 
+from fairseq_ext.engine.attention_kernels import without_cudnn_attention
 from fairseq_ext.errors import InputError
-from fairseq_ext.nn.attention_kernels import without_cudnn_attention
-from fairseq_ext.storage import KINDS, checkpoint
-from fairseq_ext.training import flag
+from fairseq_ext.models import KINDS
+from fairseq_ext.training import checkpoint, flag
 from fairseq_ext.training.early_stopping import EarlyStopping
 from fairseq_ext.training.patches.stopping import request_stop
 

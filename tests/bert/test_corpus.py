@@ -5,9 +5,9 @@ from itertools import pairwise
 import pytest
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
-from fairseq_ext.bert import corpus as text_corpus
-from fairseq_ext.bert.corpus import tokenize_text
 from fairseq_ext.errors import InputError
+from fairseq_ext.models.bert import corpus as text_corpus
+from fairseq_ext.models.bert.corpus import tokenize_text
 
 TEXT = "a b\nab c\n\nc\n\nb a\nabb\n"
 DOCUMENTS = [[[1, 2], [1, 4, 3]], [[3]], [[2, 1], [1, 4, 4]]]

@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from fairseq_ext.bert.corpus import TextCorpus
-from fairseq_ext.bert.masking import Masking, MaskingVocabulary
-from fairseq_ext.bert.sentence_pairs import draw_blocks, draw_pairs
+from fairseq_ext.models.bert.corpus import TextCorpus
+from fairseq_ext.models.bert.masking import Masking, MaskingVocabulary
+from fairseq_ext.models.bert.sentence_pairs import draw_blocks, draw_pairs
 
 MASK = 4
 VOCABULARY = MaskingVocabulary(size=1000, mask=MASK, special=[1, 2, 3, MASK])  # 0 is a word.

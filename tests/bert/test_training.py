@@ -12,8 +12,8 @@ from transformers import BertForPreTraining
 
 from fairseq_ext import InputError
 from fairseq_ext.cli.main import main
-from fairseq_ext.rerankers.encoder.model import HfRerankerConfig, HfRerankerModel
-from fairseq_ext.storage.checkpoint import read_checkpoint
+from fairseq_ext.models.encoder.model import HfRerankerConfig, HfRerankerModel
+from fairseq_ext.training.checkpoint import read_checkpoint
 from tests.bert.corpus import PRETRAINING, configure, next_sentence_labels, padded, set_up
 from tests.support import WORDS, finish, load_reranker, logged, save_tiny_encoder, start_training
 

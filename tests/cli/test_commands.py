@@ -14,7 +14,7 @@ import sacrebleu
 import fairseq_ext
 from fairseq_ext import Reranker, Weights, read_lists, tune
 from fairseq_ext.features import FEATURES
-from fairseq_ext.rerank.scorer import Scorer
+from fairseq_ext.lists.scorer import Scorer
 from tests.support import BAD_WORD, ROOT
 
 VALID = "--nbest valid.nbest --source valid.src --reference valid.ref"

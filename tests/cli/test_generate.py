@@ -5,7 +5,7 @@ import torch
 from transformers import AutoTokenizer
 
 from fairseq_ext import read_lists
-from fairseq_ext.translation import search as generation
+from fairseq_ext.models.translation import search as generation
 from tests.lm.models import save_tiny_lm, stock
 from tests.translation.models import save_translation_model
 

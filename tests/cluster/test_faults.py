@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 import torch
 
-from fairseq_ext.storage.checkpoint import read_checkpoint
+from fairseq_ext.training.checkpoint import read_checkpoint
 from tests.faults import fail_writing, label_in_small_chunks_and_die, race_for_the_save_dir
 from tests.runs import LAST, Run, assert_one_line
 from tests.storage.test_opening import Payload

@@ -18,7 +18,7 @@ def in_small_chunks():
     import os
 
     from fairseq_ext.features import FEATURES
-    from fairseq_ext.rerankers.scorer import RerankerScorer
+    from fairseq_ext.models.scorer import RerankerScorer
 
     object.__setattr__(FEATURES["reranker"], "chunk", 30)
     prepare, notes = RerankerScorer.prepare, Path(f"rank{os.environ.get('RANK', '')}")

@@ -8,7 +8,6 @@ from transformers import AutoModelForPreTraining
 from tests.docs.shell import fast_bash
 from tests.learned_metrics.models import REFERENCES
 from tests.lm.models import save_tiny_lm
-from tests.rerank.test_pools import write_pool
 from tests.support import (
     ROOT,
     random_lists,
@@ -20,6 +19,7 @@ from tests.support import (
     write_split,
 )
 from tests.translation.models import save_translation_model
+from tests.tuning.test_pools import write_pool
 
 TRANSLATORS = ("google-t5/t5-small", "google-t5/t5-base", "google/flan-t5-base")
 COMETS = {"wmt22-comet-da": "regression", "wmt22-cometkiwi-da": "unified-qe", "encoder": "encoder"}

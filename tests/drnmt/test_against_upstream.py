@@ -11,8 +11,8 @@ import torch
 from benchmarks.drnmt_peer import EXAMPLE
 from fairseq_ext import Hypothesis, InputError, NBestList, ScoringOptions, register
 from fairseq_ext.cli.main import main
-from fairseq_ext.nn.precision import fast_precisions
-from fairseq_ext.storage.checkpoint import read_checkpoint
+from fairseq_ext.engine.precision import fast_precisions
+from fairseq_ext.training.checkpoint import read_checkpoint
 from tests.drnmt.workspace import SECOND_TRAIN, TRAIN, VALID, write_interactive_log
 from tests.support import ROOT, export_model, finish, fork, load_reranker, logged
 

@@ -11,10 +11,10 @@ import pytest
 import torch
 
 from fairseq_ext import InputError, ScoringOptions
-from fairseq_ext.drnmt.model import DrnmtModelConfig
-from fairseq_ext.nn.encoder.fused import FusedEncoder
-from fairseq_ext.rerankers.network import TokenizedList
-from fairseq_ext.storage.checkpoint import read_checkpoint
+from fairseq_ext.engine.encoder.fused import FusedEncoder
+from fairseq_ext.models.drnmt.model import DrnmtModelConfig
+from fairseq_ext.training.checkpoint import read_checkpoint
+from fairseq_ext.training.reranking.network import TokenizedList
 from tests.drnmt.workspace import VALID
 from tests.support import (
     FAMILIES,

@@ -10,7 +10,7 @@ from pathlib import Path
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from benchmarks import drnmt_peer
-from fairseq_ext.nbest import Hypothesis, NBestList
+from fairseq_ext.lists import Hypothesis, NBestList
 from tests.support import BAD_WORD, ROOT, WORDS, fork
 
 BEAM = 3

@@ -4,7 +4,7 @@ import pytest
 from fairseq_ext import Hypothesis, NBestList
 from fairseq_ext.features.guards import PARTS, Guards
 from fairseq_ext.features.similarity import Similarity
-from fairseq_ext.rerank.scorer import Scorer
+from fairseq_ext.lists.scorer import Scorer
 
 SOURCE = "Anna paid 1,200.50 euros for 3 old chairs."
 LONG = "The council has decided to keep the old bridge open until the end of the year."

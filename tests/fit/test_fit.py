@@ -11,8 +11,8 @@ import time
 import pytest
 
 from fairseq_ext import InputError, Reranker, Weights, fit, read_lists
-from fairseq_ext.recipes.pretrained import model_identity
-from fairseq_ext.recipes.steps import Workspace
+from fairseq_ext.fitting.pretrained import model_identity
+from fairseq_ext.fitting.steps import Workspace
 from tests.docs.shell import fast_bash
 from tests.support import BAD_WORD, random_lists, save_tiny_encoder, start, write_split
 from tests.translation.models import save_translation_model

@@ -111,7 +111,7 @@ def step(request, tmp_path, monkeypatch):
 
 
 def test_a_step_never_waits_and_its_operations_do_not_grow_with_the_batch(step, monkeypatch):
-    monkeypatch.setattr("fairseq_ext.lm.model.SMALL_BATCH_TOKENS", 0)
+    monkeypatch.setattr("fairseq_ext.models.lm.model.SMALL_BATCH_TOKENS", 0)
     autocast = torch.autocast  # It knows no `meta`.
     monkeypatch.setattr(torch, "autocast", lambda device_type, **flags: autocast("cpu", **flags))
     step.criterion(step.model, step.batch(2))  # A model is probed once, with real numbers.

@@ -7,8 +7,8 @@ import torch
 import transformers
 
 from fairseq_ext import ScoringOptions
-from fairseq_ext.learned_metrics import open_metric_model
-from fairseq_ext.rerank.metrics.learned import Triple
+from fairseq_ext.models.learned_metrics import open_metric_model
+from fairseq_ext.tuning.metrics.learned import Triple
 from tests.translation.models import PIECES
 
 REFERENCES = Path(__file__).parent / "references"

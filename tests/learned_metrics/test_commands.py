@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from fairseq_ext import Weights, read_lists
-from fairseq_ext.learned_metrics.base import MetricModel
-from fairseq_ext.rerank.metrics.learned import Triple
+from fairseq_ext.models.learned_metrics.base import MetricModel
+from fairseq_ext.tuning.metrics.learned import Triple
 from tests.docs.shell import fast_bash
 from tests.fit.test_fit import write_data
 from tests.learned_metrics.models import REFERENCES, load, save_metricx

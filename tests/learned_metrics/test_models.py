@@ -11,8 +11,8 @@ from huggingface_hub.errors import GatedRepoError
 
 from fairseq_ext import FeatureSpec, Hypothesis, InputError, NBestList, ScoringOptions
 from fairseq_ext.features.spec import load_feature
-from fairseq_ext.learned_metrics import open_metric_model
-from fairseq_ext.rerank.metrics.learned import Triple
+from fairseq_ext.models.learned_metrics import open_metric_model
+from fairseq_ext.tuning.metrics.learned import Triple
 from tests.learned_metrics.models import RECORD, REFERENCES, TRIPLES, load, save_metricx
 from tests.storage.test_opening import Payload
 from tests.support import DEVICES
@@ -71,7 +71,7 @@ def mbr(utility, model, **options):
     "name", ["regression", "regression-default", "unified-all-layer", "metricx"]
 )
 def test_mbr_is_the_mean_over_the_whole_list(name, metricx, monkeypatch):
-    monkeypatch.setattr("fairseq_ext.learned_metrics.comet._PAIRS_AT_ONCE", 3)
+    monkeypatch.setattr("fairseq_ext.models.comet.metric._PAIRS_AT_ONCE", 3)
     utility, folder = ("metricx", metricx[0]) if name == "metricx" else ("comet", REFERENCES / name)
     model = load(folder)
     for nbest, found in zip(LISTS, mbr(utility, folder).score(LISTS), strict=True):
@@ -120,7 +120,7 @@ def test_the_wrong_model_is_refused(kind, value, options, message):
 def test_a_gated_model_says_how_to_get_access(monkeypatch):
     error = GatedRepoError("401", response=Mock(headers={}))
     monkeypatch.setattr(
-        "fairseq_ext.learned_metrics.published.snapshot_download", Mock(side_effect=error)
+        "fairseq_ext.models.learned_metrics.published.snapshot_download", Mock(side_effect=error)
     )
     with pytest.raises(
         InputError, match="gated. Accept its licence at .*wmt22-cometkiwi-da.*HF_TOKEN"

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from fairseq_ext.cli.main import main
-from fairseq_ext.storage.base_model import BaseModel
-from fairseq_ext.storage.checkpoint import read_checkpoint
+from fairseq_ext.models.storage.base_model import BaseModel
+from fairseq_ext.training.checkpoint import read_checkpoint
 from tests.lm.models import save_tiny_lm, set_up
 from tests.recipes import BY_NAME
 from tests.runs import LAST, Runs

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from fairseq_ext import InputError
-from fairseq_ext.lm import corpus as lm_corpus
-from fairseq_ext.lm.corpus import find_split, tokenize_documents
-from fairseq_ext.lm.dataset import LmDataset
-from fairseq_ext.lm.tokenizer import LmTokenizer
-from fairseq_ext.nn.trees.rows import IGNORED
+from fairseq_ext.engine.trees.rows import IGNORED
+from fairseq_ext.models.lm import corpus as lm_corpus
+from fairseq_ext.models.lm.corpus import find_split, tokenize_documents
+from fairseq_ext.models.lm.dataset import LmDataset
+from fairseq_ext.models.lm.tokenizer import LmTokenizer
 from tests.lm.models import END, counting_lines, tiny_tokenizer
 
 

@@ -5,8 +5,8 @@ import random
 import pytest
 import torch
 
-from fairseq_ext.lm.linearized import attention as linear_attention
-from fairseq_ext.lm.linearized.attention import LinearAttention
+from fairseq_ext.models.lm.linearized import attention as linear_attention
+from fairseq_ext.models.lm.linearized.attention import LinearAttention
 from tests.lm.formula import attend_by_loop
 from tests.support import DEVICES
 

@@ -6,8 +6,8 @@ from transformers import AttentionInterface, DynamicCache
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from fairseq_ext import InputError
-from fairseq_ext.lm.linearized.attention import LinearAttention
-from fairseq_ext.lm.linearized.conversion import linear_attentions
+from fairseq_ext.models.lm.linearized.attention import LinearAttention
+from fairseq_ext.models.lm.linearized.conversion import linear_attentions
 from tests.lm.formula import attend_by_loop
 from tests.lm.models import FAMILIES, set_up, stock
 

@@ -5,7 +5,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from fairseq_ext import InputError
-from fairseq_ext.lm import model, network
+from fairseq_ext.models.lm import model, network
 from tests.lm.models import FAMILIES, log_probability, save_tiny_lm, set_up, stock
 
 

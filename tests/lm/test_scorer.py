@@ -7,10 +7,10 @@ from transformers import AutoTokenizer
 
 from fairseq_ext import FeatureSpec, Hypothesis, InputError, NBestList, ScoringOptions
 from fairseq_ext.features.spec import load_feature
-from fairseq_ext.lm import network
-from fairseq_ext.lm.corpus import tokenize_documents
-from fairseq_ext.lm.dataset import LmDataset
-from fairseq_ext.lm.tokenizer import LmTokenizer
+from fairseq_ext.models.lm import network
+from fairseq_ext.models.lm.corpus import tokenize_documents
+from fairseq_ext.models.lm.dataset import LmDataset
+from fairseq_ext.models.lm.tokenizer import LmTokenizer
 from tests.lm.models import FAMILIES, log_probability, stock
 from tests.support import DEVICES, random_lists
 

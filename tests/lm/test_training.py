@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import fairseq_ext
 from fairseq_ext import InputError
 from fairseq_ext.cli.main import main
-from fairseq_ext.storage.checkpoint import network_weights, read_checkpoint
+from fairseq_ext.training.checkpoint import network_weights, read_checkpoint
 from tests.lm.models import TASK, counting_lines, log_probability, set_up, stock
 from tests.support import export_model, logged, random_lists, train, write_split
 

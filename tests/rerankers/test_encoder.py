@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from fairseq_ext import Hypothesis, InputError, NBestList
-from fairseq_ext.nn.trees.prefix_tree import build_trees
-from fairseq_ext.rerankers.encoder import layout as encoder_layout
-from fairseq_ext.rerankers.scorer import RerankerScorer
+from fairseq_ext.engine.trees.prefix_tree import build_trees
+from fairseq_ext.models.encoder import layout as encoder_layout
+from fairseq_ext.models.scorer import RerankerScorer
 from tests.support import DEVICES, FAMILIES, WORDS, random_lists, tiny_reranker, tiny_tokenizer
 
 REPRESENTATIONS = ("sum", "head", "meanpool", "maxpool")

@@ -4,7 +4,7 @@ import random
 import pytest
 import torch
 
-from fairseq_ext.rerankers.loss import kl_reranking_loss
+from fairseq_ext.training.reranking.loss import kl_reranking_loss
 
 
 def plain_loss(scores, quality, minmax, temperature):

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from fairseq_ext import Hypothesis, NBestList
-from fairseq_ext.rerankers.ngram.network import NgramReranker, NgramSettings
-from fairseq_ext.rerankers.scorer import RerankerScorer
+from fairseq_ext.models.ngram.network import NgramReranker, NgramSettings
+from fairseq_ext.models.scorer import RerankerScorer
 
 
 @pytest.mark.parametrize(

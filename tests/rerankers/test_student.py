@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fairseq_ext import InputError, ScoringOptions
-from fairseq_ext.storage.checkpoint import read_checkpoint
+from fairseq_ext.training.checkpoint import read_checkpoint
 from tests.lm.models import build
 from tests.support import (
     load_reranker,

@@ -10,8 +10,8 @@ import sacrebleu
 import torch
 
 from fairseq_ext import InputError, Reranker, read_lists
-from fairseq_ext.rerank.scorer import ScoringOptions
-from fairseq_ext.storage.checkpoint import read_checkpoint
+from fairseq_ext.lists.scorer import ScoringOptions
+from fairseq_ext.training.checkpoint import read_checkpoint
 from tests.support import (
     BAD_WORD,
     finish,

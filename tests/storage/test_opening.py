@@ -10,10 +10,10 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 from fairseq_ext import InputError, ScoringOptions
-from fairseq_ext.rerankers.encoder.network import EncoderReranker, EncoderSettings
-from fairseq_ext.rerankers.ngram.network import NgramReranker, NgramSettings
-from fairseq_ext.rerankers.scorer import RerankerScorer
-from fairseq_ext.storage import pretrained
+from fairseq_ext.models.encoder.network import EncoderReranker, EncoderSettings
+from fairseq_ext.models.ngram.network import NgramReranker, NgramSettings
+from fairseq_ext.models.scorer import RerankerScorer
+from fairseq_ext.models.storage import pretrained
 from tests.support import (
     ROOT,
     export_model,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from fairseq_ext.storage.checkpoint import checkpoint_description, read_checkpoint
+from fairseq_ext.training.checkpoint import checkpoint_description, read_checkpoint
 from tests.runs import LAST, USER_DIR, Runs
 from tests.support import finish, fork, random_lists, write_split
 

@@ -6,10 +6,10 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from fairseq_ext import FeatureSpec, Hypothesis, InputError, NBestList, ScoringOptions
 from fairseq_ext.features.spec import load_feature
-from fairseq_ext.translation import huggingface
-from fairseq_ext.translation import scorer as translation_scorer
-from fairseq_ext.translation.huggingface import HfTranslationModel
-from fairseq_ext.translation.search import Search, generate
+from fairseq_ext.models.translation import huggingface
+from fairseq_ext.models.translation import scorer as translation_scorer
+from fairseq_ext.models.translation.huggingface import HfTranslationModel
+from fairseq_ext.models.translation.search import Search, generate
 from tests.translation.models import LANGUAGES, save_translation_model
 
 CPU = ScoringOptions(device="cpu")

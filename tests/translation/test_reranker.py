@@ -9,9 +9,9 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from fairseq_ext import FeatureSpec, InputError, ScoringOptions
+from fairseq_ext.engine import output_layer, sparse_relu
 from fairseq_ext.features.spec import load_feature
-from fairseq_ext.nn import output_layer, sparse_relu
-from fairseq_ext.translation.network import TranslationReranker, TranslatorSettings
+from fairseq_ext.models.translation.network import TranslationReranker, TranslatorSettings
 from tests.lm.models import build, save_tiny_lm
 from tests.support import (
     export_model,

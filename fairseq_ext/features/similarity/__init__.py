@@ -6,9 +6,9 @@ import numpy as np
 
 from fairseq_ext.features.base import Feature, Options
 from fairseq_ext.features.guards import is_copy
-from fairseq_ext.nbest.lists import NBestList
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.scorer import Scorer, ScoringOptions
 from fairseq_ext.parallel import copies_of
-from fairseq_ext.rerank.scorer import Scorer, ScoringOptions
 
 _MARGIN = 0.01
 

@@ -14,17 +14,17 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import AutoModel
 
+from fairseq_ext.engine.batching import Ids, packed_batches, padded_with_mask, truncate
+from fairseq_ext.engine.device_scorer import DeviceScorer, Work
+from fairseq_ext.engine.encoder.fused import ENCODER_TYPES, fuse_encoder
+from fairseq_ext.engine.memory import size_for
+from fairseq_ext.engine.precision import float_device_and_dtype
+from fairseq_ext.engine.transfer import fetch_later, on_device
+from fairseq_ext.engine.unknown_tokens import tokenizer_faults
 from fairseq_ext.errors import InputError
-from fairseq_ext.nbest.lists import NBestList
-from fairseq_ext.nn.batching import Ids, packed_batches, padded_with_mask, truncate
-from fairseq_ext.nn.device_scorer import DeviceScorer, Work
-from fairseq_ext.nn.encoder.fused import ENCODER_TYPES, fuse_encoder
-from fairseq_ext.nn.memory import size_for
-from fairseq_ext.nn.precision import float_device_and_dtype
-from fairseq_ext.nn.transfer import fetch_later, on_device
-from fairseq_ext.nn.unknown_tokens import tokenizer_faults
-from fairseq_ext.rerank.scorer import ScoringOptions
-from fairseq_ext.storage.pretrained import load_config, load_model, load_tokenizer
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.scorer import ScoringOptions
+from fairseq_ext.models.storage.pretrained import load_config, load_model, load_tokenizer
 
 _POOLING_FLAGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
 _ACTIVATIONS = {"Tanh": nn.Tanh, "Identity": nn.Identity}

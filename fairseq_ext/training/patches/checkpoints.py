@@ -15,7 +15,7 @@ from fairseq.trainer import Trainer
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import check_writable, drafted
-from fairseq_ext.storage.checkpoint import SAFE_GLOBALS, Checkpoint, read_checkpoint
+from fairseq_ext.training.checkpoint import SAFE_GLOBALS, Checkpoint, read_checkpoint
 from fairseq_ext.training.patches.wrapping import Function, around
 
 _GIVE_A_CHECKPOINT = "Give a checkpoint that fairseq-train wrote"

@@ -1,0 +1,88 @@
+"""What `rerank` can write of each ranked list."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.lists.formats.json_lines import hypothesis_record, list_record, to_json
+from fairseq_ext.lists.json_fields import json_line
+from fairseq_ext.lists.nbest import Hypothesis, NBestList
+from fairseq_ext.lists.systems import POSITION_COLUMN
+from fairseq_ext.lists.writing import WRITERS
+from fairseq_ext.tuning.columns import Ranking
+
+
+@dataclass
+class Output:
+    """Each method gives a list's lines. `top` is the number of hypotheses to keep."""
+
+    top: int | None = None
+    prompt: str = "{source}"
+    lists_without_a_pair: int = 0
+
+    def text(self, ranking: Ranking, position: int) -> list[str]:
+        """A short list is filled up with blank lines, so that the lines stay aligned."""
+        count = self.top or 1
+        texts = [ranking.nbest.hypotheses[index].text for index in ranking.order[:count]]
+        return texts + [""] * (count - len(texts))
+
+    def jsonl(self, ranking: Ranking, position: int) -> list[str]:
+        about = list_record(ranking.nbest)
+        hypotheses = _ranked(ranking, self.top or 1).hypotheses or [Hypothesis("")]
+        return [
+            json_line(about | {"rank": rank} | hypothesis_record(hypothesis) | {"id": about["id"]})
+            for rank, hypothesis in enumerate(hypotheses, 1)
+        ]
+
+    def lists(self, ranking: Ranking, position: int) -> list[str]:
+        return [to_json(_ranked(ranking, self.top))]
+
+    def moses(self, ranking: Ranking, position: int) -> list[str]:
+        return WRITERS["moses"](_ranked(ranking, self.top), position)
+
+    def pairs(self, ranking: Ranking, position: int) -> list[str]:
+        """The best and the worst text, as TRL's DPO trainer reads them."""
+        nbest, order = ranking.nbest, ranking.order[: self.top]
+        if order and nbest.source is None:
+            raise InputError("a pair needs its source as the prompt", "Give --source")
+        texts = nbest.texts
+        worse = [
+            index
+            for index in order
+            if texts[index] != texts[order[0]] and ranking.scores[index] != ranking.scores[order[0]]
+        ]
+        if not worse:
+            self.lists_without_a_pair += 1
+            return []
+        prompt = self.prompt if "{source}" in self.prompt else f"{self.prompt}{{source}}"
+        prompt = prompt.replace("\\n", "\n").replace("{source}", nbest.source or "")
+        return [
+            json_line({"prompt": prompt, "chosen": texts[order[0]], "rejected": texts[worse[-1]]})
+        ]
+
+
+OUTPUTS: dict[str, Callable[[Output, Ranking, int], list[str]]] = {
+    "text": Output.text,
+    "jsonl": Output.jsonl,
+    "lists": Output.lists,
+    "moses": Output.moses,
+    "pairs": Output.pairs,
+}
+
+
+def _ranked(ranking: Ranking, top: int | None) -> NBestList:
+    """The list in its new order, with the combined scores in the place of the decoder's."""
+    hypotheses = []
+    for index in ranking.order[:top]:
+        old = ranking.nbest.hypotheses[index]
+        extra = old.extra | ({} if old.score is None else {"decoder_score": old.score})
+        extra["shares"] = {name: float(row[index]) + 0.0 for name, row in ranking.shares.items()}
+        features = {
+            name: value
+            for name, value in old.features.items()
+            if not (old.system and POSITION_COLUMN.fullmatch(name))
+        }
+        hypotheses.append(
+            Hypothesis(old.text, float(ranking.scores[index]), features, old.system, extra)
+        )
+    return replace(ranking.nbest, hypotheses=hypotheses)

@@ -1,0 +1,98 @@
+"""Scoring in two parts: workers prepare batches on the host while the device computes."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairseq_ext.engine.attention_kernels import without_cudnn_attention
+from fairseq_ext.engine.memory import BatchLimit
+from fairseq_ext.engine.transfer import fetch_later
+from fairseq_ext.errors import InputError
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.scorer import Scorer
+from fairseq_ext.parallel import copies_of, parallel_map, usable_cores
+
+_MOST_WORKERS = 8
+Chunk = Sequence[NBestList]
+
+
+@dataclass(frozen=True)
+class Work:
+    batches: list[Any]
+    places: np.ndarray  # [hypotheses], where each one's score is in the batches' joined outputs
+
+
+class DeviceScorer(Scorer):
+    def __init__(self, device: torch.device, batch_tokens: int) -> None:
+        self.limit = BatchLimit(batch_tokens)
+        # A CPU's cores are busy with the model.
+        self.workers = 1 if device.type == "cpu" else min(usable_cores(), _MOST_WORKERS)
+
+    @abstractmethod
+    def prepare(self, lists: Chunk, batch_tokens: int) -> Work:
+        """It may run in a forked process, so it must not touch the device."""
+
+    @abstractmethod
+    def run(self, batch: Any) -> Tensor:
+        """It should not wait for the device."""
+
+    def gather(self, outputs: Tensor, places: np.ndarray) -> Callable[[], np.ndarray]:
+        """Start to fetch the score of each hypothesis."""
+        fetch = fetch_later(outputs)
+        return lambda: fetch()[places]
+
+    def score(self, lists: Chunk) -> list[np.ndarray]:
+        return self._start(lists, 0, None)()
+
+    def score_chunks(self, chunks: Iterable[Chunk]) -> Iterator[list[np.ndarray]]:
+        if self.workers < 2:
+            yield from map(self.score, chunks)
+            return
+        here, for_workers = copies_of(((chunk, self.limit.size) for chunk in chunks), 2)
+        prepared = parallel_map(
+            partial(self._prepare_apart, os.getpid()), for_workers, self.workers
+        )
+        started = (self._start(*order, work) for order, work in zip(here, prepared, strict=True))
+        # The device has the next chunk before the host waits for this one.
+        for earlier in islice(started, 1):
+            for later in started:
+                yield earlier()
+                earlier = later
+            yield earlier()
+
+    def _prepare_apart(self, parent: int, order: tuple[Chunk, int]) -> Work | None:
+        if os.getpid() != parent:
+            torch.set_num_threads(1)  # The parent's threads do not survive a fork.
+        return self.prepare(*order) if any(nbest.hypotheses for nbest in order[0]) else None
+
+    @torch.inference_mode()
+    def _start(self, lists: Chunk, size: int, ready: Work | None) -> Callable[[], list[np.ndarray]]:
+        """`ready` was prepared for batches of `size`, which may no longer fit."""
+        counts = [len(nbest.hypotheses) for nbest in lists]
+        if not any(counts):
+            return lambda: [np.zeros(0) for _ in lists]
+
+        def launch(batch_tokens: int) -> Callable[[], np.ndarray]:
+            work = ready if ready and batch_tokens == size else self.prepare(lists, batch_tokens)
+            with without_cudnn_attention():
+                return self.gather(torch.cat([self.run(b) for b in work.batches]), work.places)
+
+        fetch = self.limit.attempt(launch)
+        return lambda: np.split(_finite(fetch()), np.cumsum(counts)[:-1])
+
+
+def _finite(scores: np.ndarray) -> np.ndarray:
+    if not np.isfinite(scores).all():
+        raise InputError(
+            "the model gave a score that is not a finite number",
+            "Try --precision fp32; if that fails too, its training diverged",
+        )
+    return scores

@@ -1,0 +1,178 @@
+"""Sequences laid end to end without padding, and which of their tokens see which."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fairseq_ext.engine.onednn_product import ROW_MULTIPLE, onednn_is_faster
+from fairseq_ext.engine.transfer import TensorBatch
+
+TREE_BLOCK_QUERIES = 32
+
+
+@dataclass(frozen=True)
+class Blocks(TensorBatch):
+    """Attention over packed tokens as a batch of small, dense problems.
+
+    An index of None means that the packed tokens already lie in that order.
+    """
+
+    count: int
+    queries: Tensor | None = None  # [count * Q], indices of tokens
+    keys: Tensor | None = None  # [count * K], indices of tokens
+    visible: Tensor | None = None  # [count, 1, Q or 1, K], None if every query sees every key
+    slots: Tensor | None = None  # [tokens], where each token stands in `queries`
+    # If each block is a whole sequence that sees itself, a kernel can do without the above.
+    offsets: Tensor | None = None  # [count + 1] in int32, where each starts
+    longest: int = 0
+
+    @classmethod
+    def of_rows(cls, is_token: Tensor, visible: Tensor) -> "Blocks":
+        """One block for each row of a padded batch. `is_token` is [rows, length]."""
+        flat = is_token.flatten()
+        tokens = (flat.cumsum(0) - 1).clamp_(min=0)  # Padding repeats a token, and is never seen.
+        return cls(len(is_token), tokens, tokens, visible, flat.nonzero().squeeze(1))
+
+    @classmethod
+    def of_sequences(cls, lengths: np.ndarray) -> "Blocks":
+        """One block for each sequence, in which every token sees the whole sequence."""
+        longest = int(lengths.max())
+        is_token = torch.from_numpy(np.arange(longest) < lengths[:, None])
+        offsets = torch.from_numpy(np.append(0, lengths.cumsum()).astype(np.int32))
+        blocks = cls.of_rows(is_token, is_token[:, None, None])
+        return replace(blocks, offsets=offsets, longest=longest)
+
+
+@dataclass(frozen=True)
+class Packing(TensorBatch):
+    """Each sequence starts with a stem, whose tokens see each other, and may go on as a tree.
+
+    A token of the tree sees the stem, its ancestors and itself. A plain sequence is all stem.
+    Trees lie in depth-first order.
+    """
+
+    lengths: np.ndarray  # [sequences]
+    stems: np.ndarray  # [sequences]
+    parents: np.ndarray  # [tokens], counted from the sequence's start; -1 in the stem and at roots
+    prepared: Blocks | None = None
+
+    @classmethod
+    def of_sequences(cls, lengths: Sequence[int] | np.ndarray) -> "Packing":
+        sizes = np.array(lengths, dtype=np.int64)
+        return cls(sizes, sizes, np.full(sizes.sum(), -1))
+
+    def __len__(self) -> int:
+        return len(self.parents)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return np.cumsum(self.lengths) - self.lengths
+
+    @property
+    def is_plain(self) -> bool:
+        return np.array_equal(self.lengths, self.stems)
+
+    def with_blocks(self) -> "Packing":
+        """For a worker, which spares the process that drives the device this work."""
+        return replace(self, prepared=self.blocks())
+
+    def padded(self) -> Blocks:
+        """One block for each sequence, as stock layers need it."""
+        if self.is_plain:
+            blocks = Blocks.of_sequences(self.lengths)
+            if self.lengths.min() < blocks.longest:
+                return blocks
+            return Blocks(blocks.count, offsets=blocks.offsets, longest=blocks.longest)
+        slots = np.arange(self.lengths.max())
+        is_token = slots < self.lengths[:, None]
+        tokens = np.where(is_token, self.starts[:, None] + slots, -1)
+        visible = self._visible(tokens, tokens, self.stems)
+        return Blocks.of_rows(torch.from_numpy(is_token), visible)
+
+    def blocks(self) -> Blocks:
+        """A few queries of a tree at a time, with only the keys that they see.
+
+        Those are the stem, the ancestors of the first query and the queries themselves, so the
+        cost grows with the size of a tree and not with its square.
+        """
+        if self.prepared is not None:
+            return self.prepared
+        if self.is_plain:
+            return self.padded()
+        counts = -(-self.lengths // TREE_BLOCK_QUERIES)
+        owners = np.arange(len(counts)).repeat(counts)
+        starts, stems = self.starts[owners, None], self.stems[owners, None]
+        numbers = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
+        queries = starts + numbers[:, None] * TREE_BLOCK_QUERIES + np.arange(TREE_BLOCK_QUERIES)
+        queries[queries >= starts + self.lengths[owners, None]] = -1
+
+        slots = np.arange(stems.max())
+        parts = [np.where(slots < stems, starts + slots, -1)]
+        ancestors = self._parents[queries[:, :1]]
+        while (ancestors >= 0).any():
+            parts.append(ancestors)
+            ancestors = np.where(ancestors >= 0, self._parents[ancestors], -1)
+        keys = np.hstack([*parts, np.where(queries >= starts + stems, queries, -1)])
+
+        # Round sizes, for the reason that `round_up_rows` gives.
+        count, is_key = _round_up(len(owners), 8), keys >= 0
+        sizes = is_key.sum(1, keepdims=True)
+        compact = np.full((count, _round_up(int(sizes.max()), 16)), -1)
+        compact[: len(keys)][np.arange(compact.shape[1]) < sizes] = keys[is_key]
+        queries = np.pad(queries, ((0, count - len(owners)), (0, 0)), constant_values=-1)
+        visible = self._visible(queries, compact, np.pad(stems[:, 0], (0, count - len(owners))))
+        rows_only = Blocks.of_rows(torch.from_numpy(queries >= 0), visible)
+        return replace(rows_only, keys=torch.from_numpy(compact.clip(min=0)).flatten())
+
+    def _visible(self, queries: np.ndarray, keys: np.ndarray, stems: np.ndarray) -> Tensor:
+        """[blocks, 1, Q, K] from tokens' numbers, or -1 for padding. The stem's keys come first."""
+        queries, keys = queries.astype(np.int32)[:, :, None], keys.astype(np.int32)
+        in_stem = np.arange(keys.shape[1]) < stems[:, None]
+        first_seer = np.where(in_stem, 0, keys)
+        last_seer = np.where(
+            in_stem, len(self), np.where(keys < 0, -2, self._last_descendants[keys])
+        )
+        visible = (first_seer[:, None] <= queries) & (queries <= last_seer[:, None])
+        visible[:, :, :1] |= queries < 0  # A row of padding that saw nothing would be NaN.
+        return torch.from_numpy(visible[:, None])
+
+    @cached_property
+    def _parents(self) -> np.ndarray:
+        """Counted through all the sequences."""
+        return np.where(self.parents < 0, -1, self.parents + self.starts.repeat(self.lengths))
+
+    @cached_property
+    def _last_descendants(self) -> np.ndarray:
+        """From each token's last child, by steps that double in length."""
+        last, children = np.arange(len(self), dtype=np.int32), np.flatnonzero(self._parents >= 0)
+        np.maximum.at(last, self._parents[children], children.astype(np.int32))
+        while not np.array_equal(further := last[last], last):
+            last = further
+        return last
+
+
+def take(rows: Tensor, index: Tensor | None) -> Tensor:
+    """The rows that one of a `Blocks`' indices names."""
+    return rows if index is None else rows.index_select(0, index)
+
+
+def round_up_rows(rows: Tensor, *, always: bool = False) -> Tensor:
+    """With a few rows of zeros more, where a new shape is dear.
+
+    On a CPU, oneDNN compiles a product for each shape that it meets and keeps it. That takes
+    milliseconds, and over an epoch gigabytes. It does the 16-bit products, and on some CPUs all.
+    `always` is for float32 rows that will be multiplied in another precision.
+    """
+    uses_onednn = rows.is_cpu and (always or rows.element_size() == 2 or onednn_is_faster())
+    if not uses_onednn or len(rows) < 256:
+        return rows
+    return F.pad(rows, (0, 0, 0, _round_up(len(rows), ROW_MULTIPLE) - len(rows)))
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple

@@ -1,0 +1,66 @@
+"""Which device to score on, and which number formats are fast there."""
+
+import logging
+
+import torch
+
+from fairseq_ext.engine.int8.products import largest_weight
+from fairseq_ext.engine.onednn_product import has_avx512
+from fairseq_ext.errors import InputError, check_known
+from fairseq_ext.lists.scorer import PRECISIONS, ScoringOptions
+
+logger = logging.getLogger(__name__)
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def scoring_device(options: ScoringOptions) -> torch.device:
+    """Checks the options too, before a model is loaded under them."""
+    check_known("precision", options.precision, PRECISIONS)
+    return resolve_device(options.device)
+
+
+def device_and_dtype(options: ScoringOptions) -> tuple[torch.device, torch.dtype]:
+    """How to load a pretrained model. For `auto` and `int8` that is in float32."""
+    return scoring_device(options), DTYPES.get(options.precision, torch.float32)
+
+
+def float_device_and_dtype(options: ScoringOptions) -> tuple[torch.device, torch.dtype]:
+    """For a model that has no int8 path."""
+    if options.precision == "int8":
+        logger.warning("This model has no int8 path, and runs in fp32.")
+    return device_and_dtype(options)
+
+
+def resolve_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError):  # torch asserts that it has CUDA.
+        raise InputError(
+            f"the device {name} is not available", "Use --device cpu, or cuda:N for a GPU"
+        ) from None
+    return device
+
+
+def check_int8(precision: str, native: list[str]) -> None:
+    if precision == "int8" and precision not in native:
+        raise InputError(
+            "int8 needs a CPU with AVX2, or with Arm's dot product", "Use --precision auto"
+        )
+
+
+def fast_precisions(device: torch.device) -> list[str]:
+    """The formats that this hardware multiplies natively, the fastest first and fp32 last."""
+    if device.type == "cuda":  # fp16 is as fast as bf16 and has three more bits.
+        has_bf16 = torch.cuda.get_device_capability(device) >= (8, 0)
+        return ["fp16", *["bf16"] * has_bf16, "fp32"]
+    is_cpu = device.type == "cpu"
+    native = {
+        "int8": is_cpu and largest_weight(),
+        "bf16": is_cpu and has_avx512("bf16"),
+        "fp32": True,
+    }
+    return [name for name, is_native in native.items() if is_native]

@@ -1,0 +1,130 @@
+"""Log-probabilities of texts that were merged into prefix trees, for any left-to-right model."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairseq_ext.engine.batching import Ids, Integers, joined, largest_first, padded_batches
+from fairseq_ext.engine.device_scorer import DeviceScorer, Work
+from fairseq_ext.engine.transfer import TensorBatch
+from fairseq_ext.engine.trees.prefix_tree import PrefixTree, build_trees
+from fairseq_ext.lists.nbest import NBestList
+
+TREE_NODES = 256  # Attention grows with the square of this.
+
+# The ids from the start token to the end token, and how many of them are given, not scored.
+Text = tuple[Ids, int]
+
+
+class TextTree(NamedTuple):
+    """The tree's paths are the texts without their last ids."""
+
+    tree: PrefixTree
+    texts: Sequence[Text]
+    source: Ids = ()  # For a translation model.
+
+    @property
+    def size(self) -> int:
+        return len(self.tree) + len(self.source)
+
+
+def text_trees(texts: Sequence[Text], max_nodes: int, source: Ids = ()) -> list[TextTree]:
+    """Sort the texts first to share the most. With 0 nodes, each text is a tree of its own."""
+    remaining = iter(texts)
+    trees = build_trees([ids[:-1] for ids, _ in texts], max_nodes)
+    return [TextTree(tree, [next(remaining) for _ in tree.paths], source) for tree in trees]
+
+
+class TreeModel(Protocol):
+    """A left-to-right model, which may also read a source."""
+
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def batch_tokens(self) -> int: ...
+
+    def tree_nodes(self, texts: Sequence[Text]) -> int:
+        """How large a prefix tree of these texts is best; 0 if the model takes no trees."""
+
+    def lay_out(self, trees: Sequence[TextTree]) -> Any:
+        """A batch, made on the host. It may touch the device only until `tree_nodes` has run."""
+
+    def log_probabilities(self, batch: Any) -> Tensor:
+        """[texts] in float32 and in nats, tree after tree."""
+
+
+class TreeScorer(DeviceScorer):
+    """Log-probabilities of texts. What the texts of one source share is computed once."""
+
+    def __init__(self, network: TreeModel) -> None:
+        super().__init__(network.device, network.batch_tokens)
+        self.network = network
+        network.tree_nodes([((0, 0), 1)])  # It probes the model, which no worker could.
+
+    @abstractmethod
+    def texts(self, lists: Sequence[NBestList]) -> list[tuple[Ids, Text]]:
+        """The source and the text that are scored for each hypothesis."""
+
+    def prepare(self, lists: Sequence[NBestList], batch_tokens: int) -> Work:
+        return tree_work(self.network, self.texts(lists), batch_tokens)
+
+    def run(self, batch: Any) -> Tensor:
+        return self.network.log_probabilities(batch)
+
+
+def tree_work(model: TreeModel, pairs: Sequence[tuple[Ids, Text]], batch_tokens: int) -> Work:
+    distinct, trees = sorted(set(pairs)), []
+    nodes = min(model.tree_nodes([text for _, text in distinct]), batch_tokens)
+    for source, group in groupby(distinct, key=lambda pair: pair[0]):
+        trees += text_trees([text for _, text in group], nodes, source)
+    sizes = [item.size for item in trees]
+    groups = [
+        [trees[i] for i in g] for g in padded_batches(largest_first(sizes), sizes, batch_tokens)
+    ]
+    scored = ((item.source, text) for group in groups for item in group for text in item.texts)
+    places = {pair: place for place, pair in enumerate(scored)}
+    return Work([model.lay_out(group) for group in groups], np.array([places[p] for p in pairs]))
+
+
+@torch.inference_mode()
+def sum_log_probabilities(model: TreeModel, pairs: Sequence[tuple[Ids, Text]]) -> np.ndarray:
+    """For each source and text, without workers."""
+    work = tree_work(model, pairs, model.batch_tokens)
+    sums = torch.cat([model.log_probabilities(batch) for batch in work.batches])
+    return sums.cpu().double().numpy()[work.places]
+
+
+@dataclass(frozen=True)
+class Predictions(TensorBatch):
+    """Each is [scored tokens]: the node that predicts it, its id, and the text that it is in."""
+
+    nodes: Tensor
+    targets: Tensor
+    owners: Tensor
+    texts: int
+
+    @classmethod
+    def of(cls, trees: Sequence[TextTree], starts: Integers) -> "Predictions":
+        """`starts` has the number of each tree's first node."""
+        texts = [text for item in trees for text in item.texts]
+        paths = (path for item in trees for path in item.tree.paths)
+        lengths = [len(ids) - given for ids, given in texts]
+        nodes = joined(path[given - 1 :] for path, (_, given) in zip(paths, texts, strict=True))
+        nodes += np.repeat(starts, [len(item.texts) for item in trees]).repeat(lengths)
+        return cls(
+            torch.from_numpy(nodes),
+            torch.from_numpy(joined(ids[given:] for ids, given in texts)),
+            torch.from_numpy(np.arange(len(texts)).repeat(lengths)),
+            len(texts),
+        )
+
+    def sum(self, values: Tensor) -> Tensor:
+        """[scored tokens] -> [texts]"""
+        return values.new_zeros(self.texts).index_add(0, self.owners, values)

@@ -1,0 +1,49 @@
+"""Finding out what a model from transformers allows, by trying it on a few tokens."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from fairseq_ext.engine.trees.prefix_tree import build_trees
+from fairseq_ext.engine.trees.rows import Rows
+
+# A long branch stands between the last one and its root, so that a wrong position shows.
+_BRANCHES = ([3, *[4, 5] * 20], [3, 6, 7, 4])
+
+
+def takes_trees(model: PreTrainedModel, run: Callable[[Rows], Tensor]) -> bool:
+    """Whether a branch of a tree comes out as it does alone."""
+    (tree,) = build_trees(_BRANCHES, max_nodes=100)
+    with probing(model):
+        alone = run(Rows(probe_tokens(model)))[0]
+        try:
+            return agree(run(Rows.of_trees([tree]).to(model.device))[0, tree.paths[-1]], alone)
+        except (RuntimeError, ValueError, TypeError, IndexError):  # It expects a padding mask.
+            return False
+
+
+def probe_tokens(model: PreTrainedModel) -> Tensor:
+    return torch.tensor(_BRANCHES[-1:], device=model.device)
+
+
+def agree(found: Tensor, expected: Tensor) -> bool:
+    """Equal but for rounding."""
+    tolerance = 1e-4 if expected.dtype == torch.float32 else 5e-2
+    found, expected = found.float(), expected.float()
+    return found.shape == expected.shape and bool(
+        (found - expected).norm() <= tolerance * expected.norm()
+    )
+
+
+@contextmanager
+def probing(model: PreTrainedModel) -> Iterator[None]:
+    was_training = model.training
+    model.eval()
+    try:
+        with torch.no_grad(), torch.autocast(model.device.type, enabled=False):
+            yield
+    finally:
+        model.train(was_training)

@@ -1,0 +1,75 @@
+"""What this machine trains with, and about how long a model takes on it."""
+
+import gc
+import os
+import time
+from dataclasses import dataclass
+from functools import cached_property
+
+from fairseq_ext.features.ranks import release_models
+from fairseq_ext.lists.scorer import ScoringOptions
+
+_SHARE_OF_PEAK = 0.7  # What a model reaches of the rate of plain matrix products, on a CPU.
+_SLOWDOWN_IN_BF16 = 1.7  # Of training, where the steps between the products gain nothing.
+_MOST_OPERATIONS_A_SECOND = 2e13  # Beyond that, Python sets the pace.
+
+
+@dataclass
+class Hardware:
+    """It imports torch only when asked, which a run with nothing left to do never does."""
+
+    options: ScoringOptions
+
+    @cached_property
+    def gpus(self) -> int:
+        import torch
+
+        from fairseq_ext.engine.precision import scoring_device
+
+        device = scoring_device(self.options)
+        if device.type != "cuda":
+            return 0
+        return torch.cuda.device_count() if device.index is None else 1
+
+    @cached_property
+    def trains_in_bf16(self) -> bool:
+        from fairseq_ext.engine.precision import fast_precisions, scoring_device
+
+        is_native = "bf16" in fast_precisions(scoring_device(self.options))
+        return is_native and self.options.precision != "fp32"
+
+    def hand_over(self) -> dict[str, str]:
+        """Free every rank's GPU memory, and give the variables that show fairseq our device."""
+        release_models()
+        if not self.gpus:
+            return {}
+        import torch
+
+        gc.collect()
+        torch.cuda.empty_cache()
+        index = self.options.device.partition(":")[2]
+        if not index:
+            return {}
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        return {"CUDA_VISIBLE_DEVICES": visible.split(",")[int(index)] if visible else index}
+
+    def seconds(self, parameters: float, tokens: float, *, learning: bool) -> float:
+        """A weight costs two operations for each token, and three times that while it learns."""
+        seconds = (6 if learning else 2) * parameters * tokens / self._operations_a_second
+        return seconds * _SLOWDOWN_IN_BF16 if learning and self.trains_in_bf16 else seconds
+
+    @cached_property
+    def _operations_a_second(self) -> float:
+        import torch
+
+        from fairseq_ext.engine.onednn_product import linear
+        from fairseq_ext.engine.precision import scoring_device
+
+        dtype = torch.bfloat16 if self.trains_in_bf16 else torch.float32
+        matrix = torch.ones(1024, 1024, dtype=dtype, device=scoring_device(self.options))
+        times = []
+        for _ in range(5):
+            start = time.perf_counter()
+            linear(matrix, matrix)[0, 0].item()
+            times.append(time.perf_counter() - start)
+        return min(_SHARE_OF_PEAK * 2 * 1024**3 / min(times), _MOST_OPERATIONS_A_SECOND)

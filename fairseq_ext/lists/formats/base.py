@@ -1,0 +1,102 @@
+"""What every format's reader is given and gives back."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence, Sized
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.files import StrPath
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.text import MAX_LINE_CHARACTERS, display_name, in_chunks, read_lines
+
+MAX_HYPOTHESES, MAX_LIST_CHARACTERS = 100_000, 50_000_000
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 500, 1_000_000
+# An alignment link, a row of attention weights or its end, or a token's score.
+_ANNOTATION = re.compile(r"\d+-\d+|[\d.e+-]+(?:,[\d.e+-]+)+|;|-?\d+\.\d+(?:e[-+]?\d+)?|-inf")
+
+# A list, after the number of the line on which it starts.
+Located = tuple[int, NBestList]
+
+
+class Lines:
+    """The lines of an n-best file, which knows where it is, so that readers need not."""
+
+    def __init__(
+        self,
+        path: StrPath,
+        *,
+        beam: int | None = None,
+        expected: int = 0,
+        is_forced: bool = False,
+        sample_lines: int = _SAMPLE_LINES,
+    ) -> None:
+        self.name = display_name(path)
+        self.beam = beam
+        self.is_forced = is_forced  # Whether the user has named the format.
+        self.expected = expected  # The number of lists that sources or references call for.
+        self.number = 0
+        self.list_characters = 0  # Whoever takes a list from a reader sets this back to 0.
+        lines = read_lines(path, limit=MAX_LINE_CHARACTERS)
+        head = next(in_chunks(islice(lines, sample_lines), len, _SAMPLE_CHARACTERS), [])
+        self.sample = [line for line in head if line.strip()]
+        self._lines = chain(head, lines)
+
+    def __iter__(self) -> Iterator[str]:
+        for self.number, line in enumerate(self._lines, 1):  # noqa: B020
+            self.list_characters += len(line)
+            if self.list_characters > MAX_LIST_CHARACTERS:
+                raise InputError(
+                    f"a list is longer than the limit of {MAX_LIST_CHARACTERS:,} characters",
+                    "Check that each source has its own id",
+                )
+            yield line
+
+    def filled(self) -> Iterator[str]:
+        """The lines that are not blank."""
+        return (line for line in self if line and not line.isspace())
+
+    def locate(self, error: InputError) -> InputError:
+        """Put an error that was raised without a place on the current line."""
+        if error.path is not None:
+            return error
+        cause, remedy = error.cause, error.remedy
+        if error.line is None and not any(line.strip() for line in islice(self._lines, 100)):
+            remedy += ". It is the last line, so check whether the file is cut off"
+        return InputError(cause, remedy, path=self.name, line=error.line or self.number)
+
+
+@dataclass(frozen=True)
+class Format:
+    """`matches` sees the first lines with text. `first_id` is None where it may be 0 or 1."""
+
+    matches: Callable[[Sequence[str]], bool]
+    read: Callable[[Lines], Iterator[Located]]
+    first_id: int | None = None
+    has_separators: bool = True  # Then a field that the reader does not know ends up in the text.
+    texts_at_a_line_start: int | None = None  # How many of a list's are, if not all.
+
+
+def mostly(test: Callable[[str], object], sample: Sequence[str]) -> bool:
+    """A few bad lines must not hide a format: its reader is the one to explain them."""
+    return 2 * sum(1 for line in sample if test(line)) >= len(sample) > 0
+
+
+def check_size(hypotheses: Sized) -> None:
+    if len(hypotheses) > MAX_HYPOTHESES:
+        raise InputError(
+            f"a list has more than the limit of {MAX_HYPOTHESES:,} hypotheses",
+            "Check that each source has its own id",
+        )
+
+
+def text_of(fields: list[str]) -> str:
+    """The `|||` fields before any alignments and token scores. Text may hold `|||` itself."""
+    while len(fields) > 1 and _is_annotation(fields[-1]):
+        fields.pop()
+    return "|||".join(fields).strip()
+
+
+def _is_annotation(field: str) -> bool:
+    tokens = field.split()
+    return tokens[:1] == ["WordScores="] or all(map(_ANNOTATION.fullmatch, tokens))

@@ -1,0 +1,204 @@
+"""From files to checked lists in source order."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from os import PathLike
+
+from fairseq_ext.errors import InputError, check_known
+from fairseq_ext.files import StrPath, needing_room
+from fairseq_ext.lists.alignment import NO_LIST, Ids
+from fairseq_ext.lists.cleaning import Cleaner
+from fairseq_ext.lists.formats import FORMATS, READERS, detect
+from fairseq_ext.lists.formats.base import MAX_HYPOTHESES, Lines, Located
+from fairseq_ext.lists.leftovers import Leftovers, check_for_tabs
+from fairseq_ext.lists.nbest import Hypothesis, NBestList
+from fairseq_ext.lists.sentences import REFERENCE_KEYS, SOURCE_KEYS, SentenceFile, check_same_ids
+from fairseq_ext.lists.spool import Spool
+from fairseq_ext.lists.systems import Systems, combine_systems, name_systems, read_system
+from fairseq_ext.lists.text import excerpt
+
+logger = logging.getLogger(__name__)
+
+
+def read_lists(
+    nbest: StrPath | Systems,
+    source: StrPath | None = None,
+    references: StrPath | Sequence[StrPath] = (),
+    *,
+    format: str | None = None,
+    beam: int | None = None,
+    remove_bpe: str | None = None,
+    unescape: bool = False,
+    documents: StrPath | None = None,
+    text_key: str | None = None,
+) -> Iterator[NBestList]:
+    """The lists of an n-best file, one for each source line and in that order.
+
+    `nbest` is a file in any of `FORMATS`, or files with one system's output each, which a mapping
+    may name. `beam` is the list size of a format without ids. `remove_bpe` takes fairseq's values,
+    and `unescape` undoes Moses escapes; neither touches the source and reference files.
+    `documents` has `domain<tab>document` for each source. `text_key` says where a system's JSON
+    lines have their text.
+
+    Everything is checked before this returns, and little is kept in memory. A source that the
+    decoder skipped gets a list with no hypotheses, and a warning is logged.
+    """
+    options = format, beam, remove_bpe, unescape
+    return iter(NBestFile(nbest, source, references, *options, text_key, documents=documents))
+
+
+class NBestFile:
+    """What `read_lists` iterates over. It has a length and a format, and can be read again.
+
+    With `allow_gaps`, skipped ids need no source file: the lists that exist are all there is.
+    """
+
+    @needing_room()
+    def __init__(
+        self,
+        nbest: StrPath | Systems,
+        source: StrPath | None = None,
+        references: StrPath | Sequence[StrPath] = (),
+        format: str | None = None,
+        beam: int | None = None,
+        remove_bpe: str | None = None,
+        unescape: bool = False,
+        text_key: str | None = None,
+        *,
+        documents: StrPath | None = None,
+        allow_gaps: bool = False,
+    ) -> None:
+        check_arguments([*_paths(nbest), source, *_paths(references), documents], format, beam)
+        self._source = None if source is None else SentenceFile(source, SOURCE_KEYS, text_key)
+        self._references = [SentenceFile(p, REFERENCE_KEYS, text_key) for p in _paths(references)]
+        self._documents = None if documents is None else _read_documents(documents)
+        texts = [file for file in (self._source, *self._references) if file is not None]
+        aligned = texts + ([] if self._documents is None else [self._documents])
+        expected = max((file.filled for file in aligned), default=0)
+
+        self._lists, self._has_tabs = Spool(), False
+        if isinstance(nbest, str | PathLike):
+            lines = Lines(nbest, beam=beam, expected=expected, is_forced=format is not None)
+            self.name, self.format = lines.name, format or detect(lines.sample)
+            first_id, systems = READERS[self.format].first_id, {}
+            try:
+                ids = self._store(self._read(lines), Cleaner(self.name, remove_bpe, unescape))
+            except InputError as error:
+                raise lines.locate(error) from None
+        else:
+            systems = {
+                name: read_system(path, text_key, is_plain=format == "plain")
+                for name, path in name_systems(nbest).items()
+            }
+            if not systems:
+                raise InputError("there are no systems", "Give a file for each")
+            self.name, self.format, first_id = next(iter(systems.values())).name, "systems", 0
+            cleaner = Cleaner(self.name, remove_bpe, unescape)
+            ids = self._store(combine_systems(systems, expected), cleaner)
+        check_same_ids([*systems.values(), *texts])
+        for file in texts:
+            are_references = file is not self._source and not self._has_tabs
+            check_for_tabs(file.name, file.filled, file.with_tabs, are_references=are_references)
+        self._positions, self._first_id = ids.arrange(
+            aligned, first_id=first_id, allow_gaps=allow_gaps
+        )
+        self.missing_ids = ids.missing
+        self._warn_of_empty_lists()
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    @property
+    def is_in_source_order(self) -> bool:
+        positions = self._positions[self._positions != NO_LIST]
+        return bool((positions[1:] > positions[:-1]).all())
+
+    def __iter__(self) -> Iterator[NBestList]:
+        # Ids become line numbers from 0, except in our own format, where they are the user's.
+        shift = 0 if self.format == "jsonl" else self._first_id
+        for index, position in enumerate(self._positions):
+            if position == NO_LIST:
+                nbest = NBestList(index + self._first_id - shift, [])
+            else:
+                list_id, rows, *rest = self._lists[position]
+                list_id = list_id - shift if shift else list_id
+                nbest = NBestList(list_id, [Hypothesis(*row) for row in rows], *rest)
+            if self._source is not None:
+                nbest.source = self._source[index]
+            if self._references:
+                nbest.references = [file[index] for file in self._references]
+            if self._documents is not None:
+                domain, _, nbest.document = self._documents[index].strip().rpartition("\t")
+                nbest.domain = domain or None
+            yield nbest
+
+    def _read(self, lines: Lines) -> Iterator[Located]:
+        reader, leftovers = READERS[self.format], Leftovers(self.name)
+        for line, nbest in reader.read(lines):
+            lines.list_characters = 0
+            leftovers.add(nbest.texts[: reader.texts_at_a_line_start])
+            yield line, nbest
+        self._has_tabs = 2 * leftovers.with_fields > leftovers.texts
+        if reader.has_separators:
+            leftovers.check(self.format, is_forced=lines.is_forced)
+
+    def _store(self, lists: Iterator[Located], cleaner: Cleaner) -> Ids:
+        ids, self._empty = Ids(self.name), 0
+        for line, nbest in lists:
+            ids.add(nbest.id, line)
+            cleaner.clean(nbest, line)
+            self._empty += not nbest.hypotheses
+            rows = [(h.text, h.score, h.features, h.system, h.extra) for h in nbest.hypotheses]
+            about = nbest.source, nbest.references, nbest.document, nbest.domain, nbest.extra
+            self._lists.append((nbest.id, rows, *about))
+        if not len(self._lists):
+            raise InputError("holds no hypotheses", "Check that decoding worked", path=self.name)
+        cleaner.warn()
+        return ids
+
+    def _warn_of_empty_lists(self) -> None:
+        missing = (self._positions == NO_LIST).nonzero()[0]
+        if count := len(missing) + self._empty:
+            where = f" (ids are missing, first for line {missing[0] + 1})" if len(missing) else ""
+            logger.warning(
+                f"{self.name}: no hypotheses for {count:,} of {len(self):,} sources{where}. "
+                "Their translations are empty, so that the others stay aligned."
+            )
+
+
+def _paths(paths: StrPath | Systems) -> Sequence[StrPath]:
+    if isinstance(paths, Mapping):
+        return list(paths.values())
+    return [paths] if isinstance(paths, str | PathLike) else paths
+
+
+def _read_documents(path: StrPath) -> SentenceFile:
+    file = SentenceFile(path)
+    for index in range(file.filled):
+        if not (line := file[index].strip()) or line.count("\t") > 1:
+            cause = f"expected `domain<tab>document` or a document's name, found {excerpt(line)}"
+            raise InputError(cause, "Fix the line", path=file.name, line=index + 1)
+    return file
+
+
+def check_arguments(paths: list[StrPath | None], format: str | None, beam: int | None) -> None:
+    if paths.count("-") > 1:
+        raise InputError("stdin (-) is given for more than one input", "Use files for the others")
+    if format is not None:
+        check_known("format", format, FORMATS)
+    if beam is not None and not 1 <= beam <= MAX_HYPOTHESES:
+        raise InputError(f"--beam is {beam}", f"Give a list size from 1 to {MAX_HYPOTHESES:,}")
+
+
+class Shard:
+    """Consecutive lists, so that `cat` joins the outputs of shards in source order."""
+
+    def __init__(self, whole: NBestFile, start: int, stop: int) -> None:
+        self.whole, self.start, self.stop = whole, start, stop
+
+    def __iter__(self) -> Iterator[NBestList]:
+        return islice(self.whole, self.start, self.stop)
+
+    def __len__(self) -> int:
+        return self.stop - self.start

@@ -1,0 +1,59 @@
+"""What scores lists, and the settings for running a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from fairseq_ext.lists.nbest import NBestList
+
+PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
+
+# Wraps an iterable to show how far it is: (items, description, total) -> the same items.
+Progress = Callable[[Iterable[Any], str, int], Iterable[Any]]
+
+
+def no_progress(items: Iterable[Any], description: str, total: int) -> Iterable[Any]:
+    return items
+
+
+class Lists(Protocol):
+    """Lists that can be counted and read more than once, from memory or from disk."""
+
+    def __iter__(self) -> Iterator[NBestList]: ...
+
+    def __len__(self) -> int: ...
+
+
+class Scorer(ABC):
+    """A loaded feature. It never sees a reference."""
+
+    needs_source = False
+    workers = 1  # How many processes prepare its chunks.
+
+    @abstractmethod
+    def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
+        """One array for each list, with a row for each hypothesis; higher is better."""
+
+    def score_chunks(self, chunks: Iterable[Sequence[NBestList]]) -> Iterator[list[np.ndarray]]:
+        """`score` for each chunk in turn. It may read ahead, to keep a device busy."""
+        return map(self.score, chunks)
+
+    def faults(self, sample: Sequence[NBestList]) -> list[str]:
+        """Why its scores for lists like these would mislead. Each ends a warning."""
+        return []
+
+    def begin(self, lists: Lists) -> "Scorer":
+        """The scorer for one pass over these lists, which it gets in order, a few at a time."""
+        return self
+
+
+@dataclass(frozen=True)
+class ScoringOptions:
+    """Where and how exactly models run. `device="auto"` takes a GPU if there is one."""
+
+    device: str = "auto"
+    precision: str = "auto"
+    fused: bool = True

@@ -1,0 +1,1 @@
+"""COMET (Rei et al., 2020 and 2022), as a metric and as a feature."""

@@ -1,0 +1,118 @@
+"""What every learned metric's model can do."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import PreTrainedTokenizerBase
+
+from fairseq_ext.engine.attention_kernels import without_cudnn_attention
+from fairseq_ext.engine.batching import Ids, largest_first, padded_batches
+from fairseq_ext.engine.memory import BatchLimit, size_for
+from fairseq_ext.engine.precision import scoring_device
+from fairseq_ext.engine.unknown_tokens import tokenizer_faults
+from fairseq_ext.errors import InputError
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.scorer import ScoringOptions
+from fairseq_ext.models.learned_metrics.published import Published
+from fairseq_ext.tuning.metrics.learned import Triple
+
+logger = logging.getLogger(__name__)
+
+
+class MetricModel(ABC):
+    """Higher is better in all its scores, whatever its authors chose."""
+
+    needs_references: bool
+    reads_references: bool
+    can_aggregate = False
+
+    def __init__(self, published: Published, options: ScoringOptions) -> None:
+        self.published, self.name, self.options = published, published.name, options
+        self.device = scoring_device(options)
+        self.limit = BatchLimit(size_for(self.device, on_cpu=1024, for_each_gib=1024))
+
+    @property
+    @abstractmethod
+    def tokenizer(self) -> PreTrainedTokenizerBase: ...
+
+    @abstractmethod
+    def _load(self) -> str:
+        """Load the weights, and give the precision that they run in."""
+
+    @abstractmethod
+    def _score(self, triples: Sequence[Triple]) -> Tensor:
+        """[triples], all of them distinct."""
+
+    @cached_property
+    def precision(self) -> str:
+        """Asking for it loads the model."""
+        with torch.no_grad():
+            precision = self._load()
+        logger.info("%s: scoring in %s on %s", self.name, precision, self.device)
+        return precision
+
+    @property
+    def signature(self) -> str:
+        return (
+            f"model:{self.name}|revision:{self.published.revision[:12]}|precision:{self.precision}"
+        )
+
+    def score(self, triples: Sequence[Triple]) -> np.ndarray:
+        places = {triple: place for place, triple in enumerate(dict.fromkeys(triples))}
+        scores = self.compute(lambda: self._score(list(places))) if places else np.zeros(0)
+        return scores[[places[triple] for triple in triples]]
+
+    def expected_scores(self, lists: Sequence[NBestList], *, aggregate: bool) -> list[np.ndarray]:
+        """Each hypothesis's mean score with every one of its list as the reference."""
+        rows = []
+        for nbest in lists:
+            texts, shares, places = distinct_texts(nbest)
+            triples = [Triple(nbest.source or "", text, other) for text in texts for other in texts]
+            rows.append((self.score(triples).reshape(len(texts), len(texts)) @ shares)[places])
+        return rows
+
+    def compute(self, run: Callable[[], Tensor]) -> np.ndarray:
+        precision = self.precision
+        with torch.inference_mode(), without_cudnn_attention():
+            scores = run().cpu().double().numpy()
+        if not np.isfinite(scores).all():
+            cause = f"gave a score that is not a finite number in {precision}"
+            raise InputError(cause, "Try --precision fp32", path=self.name)
+        return scores
+
+    def in_batches(self, rows: Sequence[Ids], run: Callable[[list[Ids]], Tensor]) -> Tensor:
+        """What `run` gives for each row, in their order. Rows of like length go together."""
+        sizes = [len(row) for row in rows]
+        order = largest_first(sizes)
+
+        def attempt(tokens: int) -> Tensor:
+            batches = padded_batches(order, sizes, tokens)
+            return torch.cat([run([rows[index] for index in batch]) for batch in batches])
+
+        return self.limit.attempt(attempt)[torch.from_numpy(np.argsort(order))]
+
+    def faults(self, sample: Sequence[NBestList]) -> list[str]:
+        return tokenizer_faults(self.tokenizer, sample)
+
+    def token_ids(self, texts: list[str]) -> list[list[int]]:
+        return self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+
+    def warn_of_cuts(self, count: int, limit: int) -> None:
+        if count:
+            logger.warning(
+                f"{self.name} reads {limit:,} tokens, which cuts {count:,} of its inputs."
+            )
+
+
+def distinct_texts(nbest: NBestList) -> tuple[list[str], np.ndarray, list[int]]:
+    """The texts, each one's share of the list, and each hypothesis's place among them."""
+    copies = Counter(nbest.texts)
+    places = {text: place for place, text in enumerate(sorted(copies))}
+    shares = np.array([copies[text] / len(nbest.hypotheses) for text in places])
+    return list(places), shares, [places[text] for text in nbest.texts]

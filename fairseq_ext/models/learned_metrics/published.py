@@ -1,0 +1,81 @@
+"""A learned metric's files, as its authors publish them."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import GatedRepoError
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.files import content_hash
+from fairseq_ext.models.storage.pretrained import loading
+
+COMET_SETTINGS, COMET_WEIGHTS = "hparams.yaml", "checkpoints/model.ckpt"
+_FILES = [COMET_SETTINGS, COMET_WEIGHTS, "*.json", "*.model", "*.safetensors", "pytorch_model*.bin"]
+_UNSUPPORTED = {
+    "xcomet": "xCOMET",
+    "bleurt": "BLEURT",
+    "metricx-23": "MetricX-23",
+    "metricx-25": "MetricX-25",
+}
+ELSEWHERE = (
+    "Compute its scores with its own package, and give them as column=FILE or --target-scores"
+)
+
+
+@dataclass(frozen=True)
+class Published:
+    name: str
+    folder: Path
+    commit: str | None = None
+
+    @property
+    def family(self) -> str:
+        return "comet" if (self.folder / COMET_SETTINGS).is_file() else "metricx"
+
+    @cached_property
+    def revision(self) -> str:
+        """The hub's, or for a folder the hash of the model's own files."""
+        files = sorted(path for pattern in _FILES for path in self.folder.glob(pattern))
+        return (
+            self.commit or hashlib.sha256(" ".join(map(content_hash, files)).encode()).hexdigest()
+        )
+
+
+def find_model(name: str) -> Published:
+    path = Path(name)
+    if path.is_file() and path.as_posix().endswith(COMET_WEIGHTS):  # What COMET's own loader takes.
+        path = path.absolute().parents[1]
+    last = re.sub(r"[_ ]", "-", path.name.lower())
+    for mark, label in _UNSUPPORTED.items():
+        if mark in last:
+            raise InputError(f"{label} is not supported", ELSEWHERE, path=name)
+    published = Published(path.resolve().name, path) if path.is_dir() else _download(name)
+    if published.family == "metricx" and not (published.folder / "config.json").is_file():
+        raise InputError(
+            f"has neither COMET's {COMET_SETTINGS} nor MetricX's config.json",
+            f"Give a hub name, or the folder that holds {COMET_SETTINGS} and {COMET_WEIGHTS}",
+            path=name,
+        )
+    return published
+
+
+def _download(name: str) -> Published:
+    try:
+        with loading(name, "model"):
+            folder = Path(snapshot_download(name, allow_patterns=_FILES))
+    except InputError as error:
+        if not isinstance(error.__cause__, GatedRepoError):
+            raise InputError(
+                error.cause, "Give a hub name that you can reach, or the model's folder", path=name
+            ) from None
+        raise InputError(
+            "this model is gated",
+            f"Accept its licence at https://huggingface.co/{name}, and then log in with "
+            "`hf auth login` or set HF_TOKEN",
+            path=name,
+        ) from None
+    return Published(name, folder, folder.name)

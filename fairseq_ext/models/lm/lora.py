@@ -1,0 +1,120 @@
+"""Low-rank adapters, through peft."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+from transformers.pytorch_utils import Conv1D
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.models.lm.linearized.conversion import SUBMODULE
+from fairseq_ext.models.storage.base_model import BaseModel
+from fairseq_ext.training.checkpoint import Description, NamedTensors
+
+_BASE = ".base_layer."  # peft moves an adapted layer's own weights here.
+
+
+@dataclass(frozen=True)
+class LoraSettings:
+    rank: int
+    alpha: float
+    dropout: float = 0.0
+    targets: str | None = None  # Names of layers, with commas between them, or all-linear.
+
+
+def add_lora(model: PreTrainedModel, settings: LoraSettings) -> Any:
+    """Adapt `model` in place and freeze the rest of it. Gives peft's handle on the adapters."""
+    import peft  # It takes seconds.
+
+    targets: Any = settings.targets
+    if targets != "all-linear":
+        targets = targets.split(",") if targets else _attention_projections(model)
+    layers = {name for name, module in model.named_modules() if _is_linear(module)}
+    for target in targets if isinstance(targets, list) else []:
+        if not any(f".{name}".endswith(f".{target}") for name in layers):
+            known = sorted({name.rpartition(".")[2] for name in layers})
+            raise InputError(
+                f"the model has no linear layer {target!r}",
+                f"Choose --lora-targets from {', '.join(known)}, or give all-linear",
+            )
+    config = peft.LoraConfig(
+        task_type="SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM",
+        r=settings.rank,
+        lora_alpha=settings.alpha,  # type: ignore[arg-type]  # It need not be whole.
+        lora_dropout=settings.dropout,
+        target_modules=targets or "all-linear",
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
+    )
+    return peft.get_peft_model(model, config)
+
+
+class Adaptable(nn.Module):
+    """A network that can take adapters. With a `base_model`, its state dict holds only what
+    training can change, and the rest is that model's.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lora: LoraSettings | None = None
+        self.base_model: BaseModel | None = None
+        self.peft_model: list[Any] = []  # In a list, so that the model is not registered twice.
+        self.register_state_dict_post_hook(_leave_base_out)
+        self.register_load_state_dict_post_hook(_expect_no_base)
+
+    def adapt(self, model: PreTrainedModel, settings: LoraSettings) -> None:
+        self.lora, self.peft_model = settings, [add_lora(model, settings)]
+
+    def merge_lora(self) -> None:
+        """In place. Every weight learns again, but for sinusoids of positions."""
+        if self.lora:
+            self.peft_model.pop().merge_and_unload()
+            self.lora = self.base_model = None
+            for module in self.modules():
+                for weight in module.parameters(recurse=False):
+                    weight.requires_grad_("Sinusoidal" not in type(module).__name__)
+
+    def describe_base(self) -> Description:
+        return {"base_model": asdict(self.base_model)} if self.base_model else {}
+
+
+def _is_trained(name: str) -> bool:
+    return ".lora_" in name or f".{SUBMODULE}." in name
+
+
+def _leave_base_out(network: Adaptable, weights: NamedTensors, prefix: str, _: object) -> None:
+    if network.base_model:
+        for name in [n for n in weights if n.startswith(prefix) and not _is_trained(n)]:
+            del weights[name]
+
+
+def _expect_no_base(network: Adaptable, keys: Any) -> None:
+    if network.base_model:
+        keys.missing_keys[:] = filter(_is_trained, keys.missing_keys)
+
+
+def with_new_adapters(weights: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
+    """Weights that were stored without adapters, as `model` names them and with its adapters."""
+    if any(".lora_" in name for name in weights):
+        return weights
+    own = model.state_dict()
+    names = {name.replace(_BASE, "."): name for name in own}
+    adapters = {name: tensor for name, tensor in own.items() if ".lora_" in name}
+    return {names.get(name, name): tensor for name, tensor in weights.items()} | adapters
+
+
+def _attention_projections(model: nn.Module) -> list[str]:
+    """With their parent's name, because GPT-2 also has a c_proj outside attention."""
+    return sorted(
+        {
+            f"{name.rpartition('.')[2]}.{part}"
+            for name, module in model.named_modules()
+            if type(module).__name__.endswith("Attention")
+            for part, child in module.named_children()
+            if _is_linear(child)
+        }
+    )
+
+
+def _is_linear(module: nn.Module) -> bool:
+    return isinstance(module, nn.Linear | Conv1D)

@@ -1,0 +1,90 @@
+"""Text as a causal model reads it: between a start token and an end-of-text token."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tokenizers import Tokenizer
+
+from fairseq_ext.engine.plain_tokenizer import plain_tokenizer
+from fairseq_ext.engine.trees.log_probabilities import Text
+from fairseq_ext.engine.unknown_tokens import unknown_id
+from fairseq_ext.errors import InputError
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+
+@dataclass(frozen=True)
+class LmTokenizer:
+    tokenizer_json: str
+    start: int
+    end: int
+
+    @staticmethod
+    def start_and_end(tokenizer: "PreTrainedTokenizerBase") -> tuple[int, int]:
+        """Some tokenizers have one token for both."""
+        start, end = tokenizer.bos_token_id, tokenizer.eos_token_id
+        if end is None or not tokenizer.is_fast:
+            lack = "end-of-text token" if end is None else "tokenizer.json"
+            raise InputError(
+                f"the tokenizer has no {lack}",
+                "Use a causal language model with its own tokenizer",
+                path=tokenizer.name_or_path,
+            )
+        return end if start is None else start, end
+
+    @property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(self.tokenizer_json.encode()).hexdigest()
+        return f"{digest} {self.start} {self.end}"
+
+    @cached_property
+    def backend(self) -> Tokenizer:
+        return plain_tokenizer(self.tokenizer_json)
+
+    @property
+    def unknown_id(self) -> int | None:
+        return unknown_id(self.backend)
+
+    @cached_property
+    def _special_ids(self) -> set[int]:
+        added = self.backend.get_added_tokens_decoder()
+        return {index for index, token in added.items() if token.special} - {self.unknown_id}
+
+    def encode(self, pairs: Sequence[tuple[str, str]]) -> list[Text]:
+        """For each prompt and its completion, their ids and how many of those are given.
+
+        The two are tokenized as one text. A space that ends the prompt is scored, whether it joins
+        the next word or stands alone, as it does before a digit. The first id is the start token.
+        Text that opens with a special token, as a chat template does, gets no second one.
+        """
+        texts = [prompt + completion for prompt, completion in pairs]
+        encodings = self.backend.encode_batch(texts, add_special_tokens=False)
+        encoded = []
+        for (prompt, _), each in zip(pairs, encodings, strict=True):
+            ids, length = each.ids, len(prompt.rstrip(" \t\xa0"))
+            given = sum(end <= length for _, end in each.offsets) if length else 0
+            has_start = ids and (ids[0] == self.start or (given and ids[0] in self._special_ids))
+            encoded.append(
+                (tuple(ids), given or 1) if has_start else ((self.start, *ids), 1 + given)
+            )
+        return encoded
+
+    def texts(
+        self, pairs: Sequence[tuple[str, str]], limit: int | None
+    ) -> tuple[list[Text], list[bool]]:
+        """Each pair as the model scores it, and whether it had to be cut to `limit` tokens.
+
+        Then the prompt keeps its last tokens and the completion its first.
+        """
+        texts, truncated = [], []
+        for ids, given in self.encode(pairs):
+            truncated.append(bool(limit and len(ids) > limit))
+            if limit and truncated[-1]:
+                cut = max(0, given - 1 - limit // 2)
+                ids, given = (ids[0], *ids[1 + cut : cut + limit]), given - cut
+            texts.append(((*ids, self.end), given))
+        return texts, truncated

@@ -1,0 +1,1 @@
+"""Opening checkpoints, exports and Hugging Face models, and writing exports."""

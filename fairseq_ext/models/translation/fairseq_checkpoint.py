@@ -1,0 +1,210 @@
+"""A translation model that fairseq-train wrote, for the features `forward` and `channel`."""
+
+import tempfile
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import permutations
+from pathlib import Path
+
+import torch
+from fairseq import checkpoint_utils, models, utils
+from fairseq.data import Dictionary, encoders
+from fairseq.data.data_utils import infer_language_pair
+from fairseq.logging import meters
+from fairseq.tasks.translation import TranslationTask
+from torch import Tensor
+
+from fairseq_ext.engine.batching import Ids, padded_with_mask, truncate
+from fairseq_ext.engine.precision import float_device_and_dtype
+from fairseq_ext.engine.trees.log_probabilities import Text, TextTree
+from fairseq_ext.engine.trees.padded import PaddedTrees
+from fairseq_ext.engine.unknown_tokens import unknown_token_faults
+from fairseq_ext.errors import InputError
+from fairseq_ext.lists.scorer import ScoringOptions
+from fairseq_ext.lists.text import read_lines
+from fairseq_ext.models.translation import SUBWORD_FILES
+from fairseq_ext.models.translation.padded import padded_batch_tokens, padded_log_probabilities
+from fairseq_ext.training.checkpoint import Checkpoint, read_checkpoint, stored_flags
+
+_UNKNOWN_REMEDY = "Put its sentencepiece.bpe.model or bpecodes beside it, or add tokenizer=moses"
+Languages = tuple[str | None, str | None]
+
+
+class FairseqTranslationModel:
+    """One checkpoint, or an ensemble that averages its members' probabilities, as fairseq does.
+
+    Dictionaries and a subword model are looked for beside the first checkpoint, then in its data.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        scoring: ScoringOptions,
+        *,
+        tokenizer: str | None = None,
+        languages: Languages = (None, None),
+    ) -> None:
+        device, dtype = float_device_and_dtype(scoring)
+        self.name, self.device = paths[0], device
+        self.models: list[models.BaseFairseqModel] = []
+        for path in paths:
+            state = _read(path)
+            task = state["cfg"].task
+            if not self.models:
+                folders = [Path(path).parent, *map(Path, utils.split_paths(task.data or ""))]
+                pair = _language_pair(path, state, folders, languages)
+                self._dictionaries = [_dictionary(path, language, folders) for language in pair]
+                self._steps = [_text_steps(language, folders, tokenizer) for language in pair]
+                self._left_pad = task.left_pad_source
+            self.models.append(_build(path, state, self._dictionaries).to(device, dtype).eval())
+        self.vocabulary_size = len(self._dictionaries[1])
+        self.batch_tokens = padded_batch_tokens(device, self.vocabulary_size)
+        self.start_id: int = self._dictionaries[1].eos()
+        self.forced_id: int | None = None
+
+    def encode(self, texts: list[str], *, as_target: bool) -> list[Ids]:
+        limit = min(int(model.max_positions()[as_target]) for model in self.models)
+        return truncate(self._whole_rows(texts, as_target), limit, self.name)
+
+    def _whole_rows(self, texts: list[str], as_target: bool) -> list[list[int]]:
+        dictionary = self._dictionaries[as_target]
+        for step in self._steps[as_target]:
+            texts = [step(text) for text in texts]
+        return [[*map(dictionary.index, text.split()), dictionary.eos()] for text in texts]
+
+    def faults(self, inputs: list[str], outputs: list[str], *, reverse: bool) -> list[str]:
+        read, written = self._whole_rows(inputs, False), self._whole_rows(outputs, True)
+        sources, hypotheses = (written, read) if reverse else (read, written)
+        return unknown_token_faults(
+            sources, hypotheses, self._dictionaries[0].unk(), _UNKNOWN_REMEDY
+        )
+
+    @property
+    def network(self) -> "FairseqTranslationModel":
+        return self
+
+    def tree_nodes(self, texts: Sequence[Text]) -> int:
+        return 0  # fairseq's decoders make their own positions and masks.
+
+    def lay_out(self, trees: Sequence[TextTree]) -> PaddedTrees:
+        return PaddedTrees.of(trees, self.batch_tokens, as_trees=False)
+
+    def log_probabilities(self, batch: PaddedTrees) -> Tensor:
+        return padded_log_probabilities(self._logits, batch, self.device)
+
+    def _logits(self, sources: list[Ids], owners: Tensor, tokens: Tensor) -> Tensor:
+        padding = self._dictionaries[0].pad()
+        source_ids, is_source = padded_with_mask(sources, padding, self.device, left=self._left_pad)
+        members = []
+        for model in self.models:
+            encoded = model.encoder(source_ids, src_lengths=is_source.sum(1))
+            output = model.decoder(
+                tokens, encoder_out=model.encoder.reorder_encoder_out(encoded, owners)
+            )
+            members.append(
+                model.get_normalized_probs(output, log_probs=True)
+            )  # Adaptive softmax needs it.
+        return reduce(torch.logaddexp, members)  # The softmax that follows makes the sum a mean.
+
+
+def _build(path: str, state: Checkpoint, dictionaries: list[Dictionary]) -> models.BaseFairseqModel:
+    cfg = state["cfg"]
+    try:
+        model = models.build_model(
+            cfg.model, TranslationTask(cfg.task, *dictionaries), from_checkpoint=True
+        )
+        model.load_state_dict(state["model"], model_cfg=cfg.model)
+    except (AssertionError, KeyError, RuntimeError, ValueError) as error:
+        raise InputError(
+            f"cannot build the model: {' '.join(str(error).split())[:200]}",
+            "Check that the dictionaries are its own and its architecture is one of fairseq's",
+            path=path,
+        ) from None
+    return model
+
+
+def _language_pair(
+    path: str, state: Checkpoint, folders: list[Path], given: Languages
+) -> tuple[str, str]:
+    """Trained without -s and -t, a checkpoint does not hold them: they come from the data."""
+    task = state["cfg"].task
+    inferred = (infer_language_pair(str(folder)) for folder in folders[::-1] if folder.is_dir())
+    for source, target in (given, (task.source_lang, task.target_lang), *inferred):
+        if source and target and (given == (None, None) or (source, target) == given):
+            return source, target
+    for folder in folders if given == (None, None) else ():
+        files = {file.name[5:-4]: file for file in sorted(folder.glob("dict.*.txt"))}
+        sizes = {language: len(Dictionary.load(str(file))) for language, file in files.items()}
+        rows = [
+            len(state["model"].get(f"{half}.embed_tokens.weight", ()))
+            for half in ("encoder", "decoder")
+        ]
+        pairs = [(a, b) for a, b in permutations(sizes, 2) if [sizes[a], sizes[b]] == rows]
+        if len(pairs) == 1 or (pairs and len({file.read_bytes() for file in files.values()}) == 1):
+            return pairs[0]
+    raise InputError(
+        "it does not say which of its dictionaries is the source's",
+        "Put dict.LANG.txt for both languages beside it, and give source-lang= and target-lang=",
+        path=path,
+    )
+
+
+def _read(path: str) -> Checkpoint:
+    flags = stored_flags(read_checkpoint(path), "task")
+    name = flags.get("_name") or flags.get("task", "unknown")
+    if name != "translation":
+        raise InputError(
+            f"this is a checkpoint of the task {name}",
+            "Give one trained with --task translation, or a Hugging Face model",
+            path=path,
+        )
+    # Older checkpoints hold these plain counters, under their module's former name.
+    counters = (meters.AverageMeter, meters.StopwatchMeter, meters.TimeMeter)
+    torch.serialization.add_safe_globals([(c, f"fairseq.meters.{c.__name__}") for c in counters])
+    # Reading it again lets fairseq bring an old layout up to date, now that it is known to be safe.
+    return checkpoint_utils.load_checkpoint_to_cpu(path)
+
+
+def _dictionary(path: str, language: str, folders: list[Path]) -> Dictionary:
+    name = f"dict.{language}.txt"
+    for folder in folders:
+        if (folder / name).is_file():
+            return Dictionary.load(str(folder / name))
+    raise InputError(f"its dictionary {name} is missing", "Put it beside the checkpoint", path=path)
+
+
+def _text_steps(
+    language: str, folders: list[Path], tokenizer: str | None
+) -> list[Callable[[str], str]]:
+    if tokenizer not in (None, "moses"):
+        raise InputError(f"unknown tokenizer {tokenizer!r}", "Use tokenizer=moses, or leave it out")
+    steps = []
+    try:
+        if tokenizer:
+            flags = Namespace(tokenizer=tokenizer, source_lang=language, target_lang=language)
+            steps.append(encoders.build_tokenizer(flags).encode)
+        files = (folder / name for folder in folders for name in SUBWORD_FILES)
+        if file := next((file for file in files if file.is_file()), None):
+            steps.append(_subwords(file))
+    except ImportError as error:  # fairseq's message names the package to install.
+        raise InputError(str(error)) from None
+    return steps
+
+
+def _subwords(file: Path) -> Callable[[str], str]:
+    if file.suffix == ".model":
+        return encoders.build_bpe(
+            Namespace(bpe="sentencepiece", sentencepiece_model=str(file))
+        ).encode
+    lines = [line for line in read_lines(file) if line.strip()]
+    if lines and all(line.count(" ") == 2 for line in lines):
+        # fastBPE's codes are those of subword-nmt's version 0.2, with a count after each.
+        lines = ["#version: 0.2", *(line.rpartition(" ")[0] for line in lines)]
+    for number, line in enumerate(lines or [""], 1):
+        if line.count(" ") != 1:  # subword-nmt would end the process.
+            remedy = "Give the codes that subword-nmt or fastBPE learned"
+            raise InputError("expected a pair of symbols", remedy, path=file, line=number)
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as codes:
+        print(*lines, sep="\n", file=codes, flush=True)
+        return encoders.build_bpe(Namespace(bpe="subword_nmt", bpe_codes=codes.name)).encode

@@ -1,0 +1,98 @@
+"""The numbers that weights apply to: built in, stored in the lists, or computed by features."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.lists.nbest import MINUS_INFINITY, NBestList, eligible
+from fairseq_ext.lists.words import split_words
+
+DECODER_SCORE, DECODER_RANK, LENGTH = BUILT_IN = ("decoder_score", "decoder_rank", "length")
+SYSTEM = "system:"  # With a system's name after it, a column that is 1 for that system.
+# Marian and our own lists have different names for the sum of the tokens' log-probabilities.
+SYNONYMS = {"F0": "log_probability", "log_probability": "F0"}
+
+
+@dataclass
+class ScoredList:
+    nbest: NBestList
+    computed: dict[str, np.ndarray]
+
+    def column(self, name: str) -> np.ndarray:
+        hypotheses = self.nbest.hypotheses
+        if name in self.computed:
+            return self.computed[name]
+        if name == LENGTH:
+            return np.array([len(split_words(h.text)) for h in hypotheses], dtype=float)
+        if name == DECODER_RANK:
+            return -np.log1p(np.arange(len(hypotheses)))
+        if name.startswith(SYSTEM):
+            return np.array(
+                [h.system == name.removeprefix(SYSTEM) for h in hypotheses], dtype=float
+            )
+        if name != DECODER_SCORE:
+            return np.array([h.features.get(name, 0.0) for h in hypotheses])  # Sparse: absent is 0.
+        if any(h.score is None for h in hypotheses):
+            raise InputError(
+                f"list {self.nbest.id} has no decoder scores, but the tuning lists have them",
+                "Tune and rerank on lists of one kind",
+            )
+        return np.array([h.score for h in hypotheses])
+
+    def matrix(self, names: Sequence[str]) -> np.ndarray:
+        """[hypotheses, columns]"""
+        matrix = np.empty((len(self.nbest.hypotheses), len(names)))
+        for index, name in enumerate(names):
+            matrix[:, index] = self.column(name)
+        if not np.isfinite(matrix).all():
+            matrix[matrix == -np.inf] = MINUS_INFINITY  # For lists that no reader made.
+            for index in np.flatnonzero(~np.isfinite(matrix).all(0)).tolist():
+                raise not_finite(names[index], self.nbest)
+        return matrix
+
+    def rank(self, weights: Mapping[str, float]) -> "Ranking":
+        matrix = self.matrix(list(weights))
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = weighted_sums(matrix, weights.values())
+        if not np.isfinite(sums).all():
+            cause = f"the weighted sums of list {self.nbest.id} overflow"
+            raise InputError(cause, "Check the scale of its columns, and tune again")
+        shares: dict[str, np.ndarray] = {}
+        for (name, weight), column in zip(weights.items(), matrix.T, strict=True):
+            name = "system" if name.startswith(SYSTEM) else name
+            shares[name] = shares.get(name, 0.0) + weight * column
+        first = eligible(self.nbest)
+        rest = sorted(set(range(len(sums))).difference(first))
+        order = [index for part in (first, rest) for index in sorted(part, key=lambda i: -sums[i])]
+        return Ranking(self.nbest, order, sums, shares)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """`order` has the indices of the list's hypotheses from the best to the worst.
+
+    `scores` has each one's combined score, which is the sum of its `shares`: for each column, the
+    weight times the value. A blocked or unfinished hypothesis comes last whatever its score.
+    """
+
+    nbest: NBestList
+    order: list[int]
+    scores: np.ndarray
+    shares: dict[str, np.ndarray]
+
+
+def weighted_sums(matrix: np.ndarray, weights: Iterable[float]) -> np.ndarray:
+    # A matrix product may round equal rows differently, which would break ties at random.
+    sums = np.zeros(len(matrix))
+    for column, weight in zip(matrix.T, weights, strict=True):
+        sums += weight * column
+    return sums
+
+
+def not_finite(name: str, nbest: NBestList) -> InputError:
+    return InputError(
+        f"{name} is NaN or infinite for a hypothesis of list {nbest.id}",
+        "If it comes from a model, try --precision fp32 or another checkpoint",
+    )

@@ -1,0 +1,229 @@
+"""Tuning, and the checks that tell whether its gain will hold on other text."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.lists.scorer import Lists
+from fairseq_ext.lists.systems import POSITION_COLUMN
+from fairseq_ext.tuning.columns import BUILT_IN, DECODER_RANK, DECODER_SCORE, LENGTH, SYSTEM
+from fairseq_ext.tuning.comparing import shown_domains
+from fairseq_ext.tuning.metrics.base import Metric
+from fairseq_ext.tuning.metrics.from_file import TARGET_COLUMN
+from fairseq_ext.tuning.optimizer import Optimizer
+from fairseq_ext.tuning.pool_optimizer import PoolOptimizer
+from fairseq_ext.tuning.pools import score_systems
+from fairseq_ext.tuning.significance import compare_statistics
+from fairseq_ext.tuning.tuning_set import TuningSet
+
+logger = logging.getLogger(__name__)
+
+MAX_COLUMNS = 100
+FOLDS = 5
+
+
+@dataclass
+class HeldOut:
+    """Scores of lists under weights that were tuned without them.
+
+    In a pool, each fold also chooses its own baseline, which would otherwise be flattered.
+    `adds` is the gain that is lost without a column, and `domains` has each one's lists and gain.
+    """
+
+    decoder: float
+    tuned: float
+    interval: tuple[float, float]
+    adds: dict[str, float]
+    domains: dict[str, dict[str, float]]
+
+
+@dataclass
+class Fit:
+    """Scores are on the tuning lists. `rows` is [2, lists]: the baseline's and the tuned picks."""
+
+    weights: dict[str, float]
+    decoder: float
+    tuned: float
+    with_length_alone: float
+    rows: np.ndarray
+    baseline: str | None = None
+    held_out: HeldOut | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def choose_columns(
+    lists: Lists, computed: Sequence[str], exclude: Sequence[str] = (), systems: Sequence[str] = ()
+) -> list[str]:
+    """The decoder's column first, then length, the systems, the lists' own and the computed ones.
+
+    In a pool, the first only holds the place of the baseline's.
+    """
+    scored: set[bool] = set()
+    stored: dict[str, float] = {}
+    for nbest in lists:
+        for hypothesis in nbest.hypotheses:
+            scored.add(hypothesis.score is not None)
+            stored |= hypothesis.features
+    for name in stored.keys() & BUILT_IN:
+        logger.warning(f"The lists' own column {name} is not used: a built-in one has that name.")
+    names = list(dict.fromkeys([LENGTH, *(SYSTEM + name for name in systems), *stored, *computed]))
+    for pattern in exclude:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise InputError(
+                f"--exclude {pattern} matches no column", f"Choose from {', '.join(names[:30])}"
+            )
+    left_out = (TARGET_COLUMN, DECODER_SCORE, DECODER_RANK)
+    names = [n for n in names if n not in left_out and not any(fnmatchcase(n, p) for p in exclude)]
+    if sum(not name.startswith(SYSTEM) for name in names) - len(systems) >= MAX_COLUMNS:
+        raise InputError(
+            f"the lists have {len(names):,} columns, and tuning takes fewer than {MAX_COLUMNS}",
+            "Leave sparse features out with --exclude 'PATTERN*'",
+        )
+    if not systems:
+        return [DECODER_SCORE if True in scored else DECODER_RANK, *names]
+    own = sorted(name for name in names if name in stored and name not in computed)
+    names = [name for name in names if name not in own] + own  # Whatever the order of the systems.
+    names = [name for name in names if not POSITION_COLUMN.fullmatch(name) or name in computed]
+    return [DECODER_RANK, *[DECODER_SCORE] * (scored == {True}), *names]
+
+
+@dataclass(frozen=True)
+class Tuner:
+    """`penalties` names the columns that must never be a reward. `systems` makes it a pool."""
+
+    names: Sequence[str]
+    metric: Metric
+    seed: int = 1
+    keep_length: bool = False
+    penalties: Collection[str] = ()
+    systems: Sequence[str] = ()
+    baseline: str | None = None
+
+    def fit(self, data: TuningSet) -> Fit:
+        """The result is never below the baseline on `data`."""
+        baseline = self._choose_baseline(data)
+        marked, metric = _with_baseline(data, baseline), self.metric
+        optimizer, decoder = self._optimizer(marked), np.eye(len(self.names))[0]
+        weights = optimizer.fit(optimizer.informative(self._always))
+        # The scale is free, and rounding is for the reader. Both come before any score is taken.
+        scale = 1.0 if self.systems else abs(weights[0]) or 1.0
+        weights = np.array([float(f"{weight:.6g}") for weight in weights / scale])
+        compared = _where_baseline(marked, baseline)
+        if not len(compared.sizes):
+            raise InputError(f"the baseline {baseline} has no score", "Give another --baseline")
+
+        def score(weights: np.ndarray) -> float:
+            return metric.score(compared.statistics[compared.picks(weights)].sum(0))
+
+        if metric.sign * score(weights) <= metric.sign * score(decoder):
+            weights = decoder
+        rows = np.stack([marked.picks(decoder), marked.picks(weights)])
+        plain = optimizer.fit(self._always)
+        fit = Fit({}, score(decoder), score(weights), score(plain), rows, baseline)
+        fit.weights = self._named(weights, baseline, data, fit.notes)
+        if len(set(data.units)) >= FOLDS and len(data.sizes) >= 2 * FOLDS:
+            fit.held_out = self._cross_validate(data)
+        return fit
+
+    @property
+    def _always(self) -> np.ndarray:
+        """The columns that need show no evidence."""
+        return np.array([name in BUILT_IN or name.startswith(SYSTEM) for name in self.names])
+
+    def _optimizer(self, data: TuningSet) -> Optimizer:
+        return (PoolOptimizer if self.systems else Optimizer)(
+            data,
+            self.metric,
+            seed=self.seed,
+            length_column=self.names.index(LENGTH) if self.keep_length else None,
+            penalties=np.array([name in self.penalties for name in self.names]),
+        )
+
+    def _choose_baseline(self, data: TuningSet) -> str | None:
+        if self.baseline or not self.systems:
+            return self.baseline
+        systems, statistics = (
+            np.split(rows, data.starts[1:]) for rows in (data.systems, data.statistics)
+        )
+        lists = ((names.tolist(), rows) for names, rows in zip(systems, statistics, strict=True))
+        return next(iter(score_systems(lists, self.metric)), self.systems[0])
+
+    def _named(
+        self, weights: np.ndarray, baseline: str | None, data: TuningSet, notes: list[str]
+    ) -> dict[str, float]:
+        named = dict(zip(self.names, weights.tolist(), strict=True))
+        if baseline is None:
+            return named
+        head_start, column = named.pop(DECODER_RANK), SYSTEM + baseline
+        if not any(name.startswith(SYSTEM) for name in named):
+            return {column: head_start} | named
+        if unscored := sorted(set(self.systems).difference(data.systems)):
+            notes.append(
+                f"No score was given for {', '.join(unscored)}, so the weights rank them with "
+                "the worst system."
+            )
+        lowest = min(weight for name, weight in named.items() if name.startswith(SYSTEM))
+        systems = {SYSTEM + name: named.get(SYSTEM + name, 0.0) for name in self.systems}
+        systems |= {SYSTEM + name: lowest for name in unscored}
+        systems[column] = float(f"{systems[column] + head_start:.7g}")
+        return named | systems
+
+    def _cross_validate(self, data: TuningSet) -> HeldOut:
+        order = np.random.default_rng(self.seed).permutation(data.units.max() + 1)
+        fold_of, metric = order[data.units] % FOLDS, self.metric
+        parts = [self._hold_out(data, fold_of == fold) for fold in range(FOLDS)]
+        # [the baseline, all columns, and all but each in turn; lists; width]
+        table = np.concatenate([rows for rows, _ in parts], axis=1)
+        units = np.concatenate([held_out.units for _, held_out in parts])
+        domains = np.concatenate([held_out.domains for _, held_out in parts])
+        decoder, tuned, *without = metric.scores(table.sum(1)).tolist()
+        adds = {
+            name: metric.sign * (tuned - score) + 0.0
+            for name, score in zip(self.names, without, strict=True)
+            if not (self.systems and (name == DECODER_RANK or name.startswith(SYSTEM)))
+        }
+        by_domain = {}
+        for domain in shown_domains(domains):
+            before, after = metric.scores(table[:2, domains == domain].sum(1)).tolist()
+            by_domain[domain] = {"lists": int((domains == domain).sum()), "gain": after - before}
+        interval = compare_statistics(
+            metric, table[0], table[1], units, seed=self.seed
+        ).difference_interval
+        return HeldOut(decoder, tuned, interval, adds, by_domain)
+
+    def _hold_out(self, data: TuningSet, lists: np.ndarray) -> tuple[np.ndarray, TuningSet]:
+        training = data.select(~lists)
+        baseline = self._choose_baseline(training)
+        optimizer = self._optimizer(_with_baseline(training, baseline))
+        used = optimizer.informative(self._always)
+        full, columns = optimizer.fit(used), np.eye(len(used), dtype=bool)
+        reduced = [
+            optimizer.fit(used & ~column, start=full)
+            if is_used and not name.startswith(SYSTEM)
+            else full
+            for name, is_used, column in zip(self.names, used, columns, strict=True)
+        ]
+        held_out = _where_baseline(_with_baseline(data.select(lists), baseline), baseline)
+        if not len(held_out.sizes):
+            return np.zeros((2 + len(used), 0, self.metric.width)), held_out
+        picks = [held_out.picks(weights) for weights in (columns[0] * 1.0, full, *reduced)]
+        return held_out.statistics[np.array(picks)], held_out
+
+
+def _with_baseline(data: TuningSet, baseline: str | None) -> TuningSet:
+    if baseline is None:
+        return data
+    return replace(data, values=np.column_stack([data.systems == baseline, data.values[:, 1:]]))
+
+
+def _where_baseline(data: TuningSet, baseline: str | None) -> TuningSet:
+    """The lists on which a pick can be compared with the baseline."""
+    return (
+        data
+        if baseline is None
+        else data.select(np.add.reduceat(data.values[:, 0], data.starts) > 0)
+    )
