@@ -42,18 +42,19 @@ def quality(out: str, *features: str) -> None:
 def speed(out: str) -> None:
     """Models are loaded beforehand, and run in their default precision."""
     from fairseq_ext.engine.precision import device_and_dtype
-    from fairseq_ext.models.translation.huggingface import HfTranslationModel
-    from fairseq_ext.models.translation.search import Search, generate
+    from fairseq_ext.models.search import Search
+    from fairseq_ext.models.spec import ModelSpec
+    from fairseq_ext.models.translation.generator import Generator
 
     options = ScoringOptions("cpu")
     test = list(read_lists(f"{out}/test.jsonl"))
     lists = test[:: max(1, len(test) // TIMED_LISTS)][:TIMED_LISTS]
 
-    decoder = HfTranslationModel(DECODER, *device_and_dtype(options), prompt=PROMPT)
-    sources = sorted(decoder.encode([n.source for n in lists], as_target=False), key=len)
+    sources = sorted((nbest.source for nbest in lists), key=len)
+    generate = Generator(ModelSpec.parse(DECODER, PROMPT), *device_and_dtype(options), sources)
     start = time.perf_counter()
     for first in range(0, len(sources), DECODED_AT_ONCE):
-        generate(decoder, sources[first : first + DECODED_AT_ONCE], Search(BEAM), seed=1)
+        generate(sources[first : first + DECODED_AT_ONCE], Search(BEAM), seed=1)
     decoding = time.perf_counter() - start
     print(f"decoding: {decoding / len(lists):.3f} s a list")
 

@@ -23,20 +23,20 @@ import torch
 import transformers
 
 from fairseq_ext import ScoringOptions, fuse_encoder, read_lists
-from fairseq_ext.engine.attention_kernels import without_cudnn_attention
-from fairseq_ext.engine.encoder.fused import encode_tokens
-from fairseq_ext.engine.encoder.input import EncoderInput
+from fairseq_ext.engine.attention import without_cudnn_attention
+from fairseq_ext.engine.encoder import encode_tokens
+from fairseq_ext.engine.encoder_input import EncoderInput
 from fairseq_ext.engine.packing import Packing
 from fairseq_ext.features.base import Feature
 from fairseq_ext.lists.text import in_chunks
 from fairseq_ext.models.comet.checkpoint import REGRESSION, CometSettings
 from fairseq_ext.models.comet.metric import Regression
 from fairseq_ext.models.encoder.network import EncoderReranker, EncoderSettings
-from fairseq_ext.models.encoder.precision import set_precision
 from fairseq_ext.models.learned_metrics.published import Published
 from fairseq_ext.models.lm.linearized.conversion import LinearSettings, linearize
 from fairseq_ext.models.scorer import RerankerScorer
-from fairseq_ext.models.translation.network import TranslationReranker, TranslatorSettings
+from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.models.translation.network import TranslationReranker
 from fairseq_ext.tuning.metrics.learned import Triple
 
 DEMO = Path(__file__).parent.parent / "examples" / "demo" / "data"
@@ -172,7 +172,7 @@ def lists(bench):
         np.testing.assert_allclose(found, exact(chosen[:8], 128), atol=1e-3)
         for encoding, target in (("tree", 5), ("pair", None)):
             own = speed.variant(network, encoding).to(bench.device)
-            set_precision(own, bench.precision, fused=True)
+            speed.set_precision(own, bench.precision)
             bench.compare(
                 f"scoring {len(chosen)} lists with {name}, as {encoding}s",
                 partial(scoring, RerankerScorer(own), chosen),
@@ -189,7 +189,7 @@ def translator(bench):
     with tempfile.TemporaryDirectory() as folder:
         stock.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
-        network = TranslationReranker.from_pretrained(folder, TranslatorSettings(prompt=""))
+        network = TranslationReranker.from_pretrained(ModelSpec.parse(folder, ""))
 
     def stock_scores(pairs):
         sources, texts = map(list, zip(*pairs, strict=True))

@@ -18,12 +18,13 @@ import numpy as np
 import peers
 import torch
 
-from fairseq_ext import read_lists
+from fairseq_ext import ScoringOptions, read_lists
+from fairseq_ext.engine.encoder import lower_encoder_precision
 from fairseq_ext.engine.int8.products import PortableProduct, has_vnni
-from fairseq_ext.engine.onednn_product import linear
+from fairseq_ext.engine.linear import linear
 from fairseq_ext.engine.precision import DTYPES, fast_precisions
 from fairseq_ext.models.encoder.network import EncoderReranker, EncoderSettings
-from fairseq_ext.models.encoder.precision import set_precision
+from fairseq_ext.models.encoder.stored import TOLERANCE
 from fairseq_ext.models.scorer import CPU_BATCH_TOKENS, RerankerScorer
 from fairseq_ext.models.storage import pretrained
 from fairseq_ext.training.reranking.loss import kl_reranking_loss
@@ -59,9 +60,14 @@ def variant(network, encoding):
     return other.eval()
 
 
+def set_precision(network, precision):
+    options, score = ScoringOptions(precision=precision), RerankerScorer(network).score
+    return lower_encoder_precision("ours", network.encoder, options, score, TOLERANCE)
+
+
 def ours(network, encoding, precision):
     network = variant(network, encoding)
-    set_precision(network, precision, fused=True)
+    set_precision(network, precision)
     scorer = RerankerScorer(network)
     return lambda lists, _: np.concatenate(scorer.score(lists))
 
@@ -122,7 +128,7 @@ def scoring(network, tokenizer, lists, folder):
             share = f"{rate * tokens / hypotheses / limits[name.split()[-1]]:.0%}"
         ratios = " | ".join(f"{rate / r:.2f}" for r in (rates[UPSTREAM], rates[ONNX_INT8], fastest))
         print(f"| {name} | {rate:.0f} | {ratios} | {noise} | {share} |")
-    print(f"--precision auto takes {set_precision(variant(network, 'tree'), 'auto', fused=True)}")
+    print(f"--precision auto takes {set_precision(variant(network, 'tree'), 'auto')}")
 
 
 def product(left, right):

@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from fairseq_ext.api import inspect_lists as inspect_lists
     from fairseq_ext.api import score_lists as score_lists
     from fairseq_ext.api import tune as tune
-    from fairseq_ext.engine.encoder.fused import fuse_encoder as fuse_encoder
-    from fairseq_ext.engine.encoder.fused import unfuse_encoder as unfuse_encoder
+    from fairseq_ext.api.generating import generate_lists as generate_lists
+    from fairseq_ext.engine.fusing import fuse_encoder as fuse_encoder
+    from fairseq_ext.engine.fusing import unfuse_encoder as unfuse_encoder
     from fairseq_ext.errors import InputError as InputError
     from fairseq_ext.features.spec import FeatureSpec as FeatureSpec
     from fairseq_ext.fitting.plan import fit as fit
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from fairseq_ext.lists import read_lists as read_lists
     from fairseq_ext.lists.scorer import ScoringOptions as ScoringOptions
     from fairseq_ext.models.lm.stored import load_causal_lm as load_causal_lm
-    from fairseq_ext.models.translation.generation import generate_lists as generate_lists
     from fairseq_ext.tuning.evaluation import Evaluation as Evaluation
     from fairseq_ext.weights import Weights as Weights
 
@@ -33,11 +33,11 @@ _MODULES = {
     "features.spec": "FeatureSpec",
     "models.lm.stored": "load_causal_lm",
     "lists": "Hypothesis NBestList read_lists",
-    "engine.encoder.fused": "fuse_encoder unfuse_encoder",
+    "engine.fusing": "fuse_encoder unfuse_encoder",
     "fitting.plan": "fit",
     "tuning.evaluation": "Evaluation",
     "lists.scorer": "ScoringOptions",
-    "models.translation.generation": "generate_lists",
+    "api.generating": "generate_lists",
     "weights": "Weights",
 }
 _PUBLIC = {name: module for module, names in _MODULES.items() for name in names.split()}
@@ -56,9 +56,10 @@ def __dir__() -> list[str]:
 
 def register() -> None:
     """Make the tasks, models and criterions known to fairseq. Calling it again does nothing."""
+    from fairseq_ext.models import FAMILIES
     from fairseq_ext.training import register_with_fairseq
 
-    register_with_fairseq()
+    register_with_fairseq(*FAMILIES)
 
 
 # `--user-dir` imports this package after fairseq. Everyone else is spared fairseq's slow import.

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 # A terminal takes these for commands. The last two ranges reverse the text that follows them.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -25,8 +26,19 @@ class InputError(ValueError):
         super().__init__(escape_controls(f"{place}: {message}" if place else message))
 
 
+@contextmanager
+def located(path: str | os.PathLike[str], line: int | None = None) -> Iterator[None]:
+    """Give an `InputError` that is raised inside this file and line, unless it has its own."""
+    try:
+        yield
+    except InputError as error:
+        if error.path is not None:
+            raise
+        raise InputError(error.cause, error.remedy, path=path, line=error.line or line) from None
+
+
 def escape_controls(message: str) -> str:
-    """A message may quote a user's file."""
+    """Make control characters visible, since a message may quote a user's file."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], message)
 
 

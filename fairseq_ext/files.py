@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -119,6 +119,11 @@ def atomic_output(path: StrPath) -> Iterator[BinaryIO]:
             yield stream
 
 
+def write_lines(path: StrPath, lines: Iterable[str]) -> None:
+    with atomic_output(path) as file:
+        file.writelines(line.encode() for line in lines)
+
+
 def content_hash(path: StrPath, *, ignore: Callable[[Path], bool] = lambda _: False) -> str:
     """The SHA-256 of a file, or of the names and contents of a folder's visible files."""
     root = Path(path)
@@ -130,6 +135,12 @@ def content_hash(path: StrPath, *, ignore: Callable[[Path], bool] = lambda _: Fa
         if not any(part.startswith(".") for part in name.parts) and not ignore(root / name):
             digest.update(os.fsencode(f"{name.as_posix()}\0{content_hash(root / name)}\0"))
     return digest.hexdigest()
+
+
+def joint_hash(folder: Path, patterns: Iterable[str]) -> str:
+    """The SHA-256 of the contents of those files in a folder that match any of the patterns."""
+    files = sorted(file for pattern in patterns for file in folder.glob(pattern))
+    return hashlib.sha256(" ".join(map(content_hash, files)).encode()).hexdigest()
 
 
 def cache_folder() -> Path:

@@ -41,22 +41,6 @@ def parallel_map(
             yield pending.popleft().result()
 
 
-def copies_of(items: Iterable[Item], count: int) -> list[Iterator[Item]]:
-    """Like `itertools.tee`, which would hold on to dozens of items that all have passed."""
-    source, queues = iter(items), [deque[Item]() for _ in range(count)]
-
-    def read(own: deque[Item]) -> Iterator[Item]:
-        while True:
-            for item in islice(source, 0 if own else 1):
-                for queue in queues:
-                    queue.append(item)
-            if not own:
-                return
-            yield own.popleft()
-
-    return [read(queue) for queue in queues]
-
-
 def _call(item: Any) -> Any:
     return _function(item)
 

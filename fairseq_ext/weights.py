@@ -4,20 +4,47 @@ import hashlib
 import json
 import math
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fairseq_ext.errors import InputError, check_version
-from fairseq_ext.features.base import ensemble_members
-from fairseq_ext.features.spec import FeatureSpec, model_of, models_of, name_features, with_model
-from fairseq_ext.files import StrPath, atomic_output, content_hash, real_path
+from fairseq_ext.errors import InputError, check_version, located
+from fairseq_ext.features.spec import FeatureSpec, name_features
+from fairseq_ext.files import StrPath, content_hash, real_path, write_lines
+from fairseq_ext.lists.json_fields import as_dataclass
 from fairseq_ext.lists.text import parse_json, read_lines
+from fairseq_ext.migrations import migrate_weights
+from fairseq_ext.models.spec import ModelSpec
 
 FORMAT = "fairseq-ext weights"
-VERSION = 1
+VERSION = 2
 FILE_NAME = "weights.json"
 MAX_CHARACTERS = 1_000_000
+_REMEDY = "Give a file that `fairseq-ext tune` wrote, or a folder that `fit` wrote"
+
+
+@dataclass
+class _StoredFeature:
+    """A local model's relative paths survive moving its folder, the absolute moving the weights."""
+
+    __pydantic_config__ = {"coerce_numbers_to_str": True}
+
+    name: str
+    kind: str
+    value: str = ""
+    options: dict[str, str] = field(default_factory=dict)
+    absolute_path: str = ""
+    absolute_options: dict[str, str] = field(default_factory=dict)
+    sha256: str = ""
+
+
+@dataclass
+class _StoredWeights:
+    __pydantic_config__ = {"allow_inf_nan": False}
+
+    weights: dict[str, float]
+    features: list[_StoredFeature] = field(default_factory=list)
+    tuning: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -33,8 +60,7 @@ class Weights:
     tuning: dict[str, Any] = field(default_factory=dict)
 
     def save(self, path: StrPath) -> None:
-        with atomic_output(path) as file:
-            file.write(self.to_json(real_path(path).parent).encode())
+        write_lines(path, [self.to_json(real_path(path).parent)])
 
     def to_json(self, folder: Path) -> str:
         """The text of a weights file that is to lie in `folder`."""
@@ -48,61 +74,55 @@ class Weights:
         return json.dumps(record, indent=2, ensure_ascii=False) + "\n"
 
     def _feature_record(self, spec: FeatureSpec, folder: Path) -> dict[str, Any]:
-        places = _places(model_of(spec), folder) if spec.name in self.hashes else None
-        spec = with_model(spec, places[0]) if places else spec
-        record: dict[str, Any] = {"name": spec.name, "kind": spec.kind, "value": spec.value}
-        if spec.options:
-            record["options"] = dict(spec.options)
-        if places:
-            record["absolute_path"] = places[1]
-            for option, path in spec.files.items():
-                record["options"][option], absolute = _places(path, folder)
-                record.setdefault("absolute_options", {})[option] = absolute
-            record["sha256"] = self.hashes[spec.name]
-        return record
+        about: dict[str, Any] = {}
+        if spec.model and spec.name in self.hashes:
+            model = spec.model.moved(
+                lambda path: str(real_path(Path(path).parent) / Path(path).name)
+            )
+            about = {"absolute_path": model.name, "absolute_options": model.files}
+            about["sha256"] = self.hashes[spec.name]
+            spec = spec.with_model(
+                model.moved(lambda p: Path(os.path.relpath(p, folder)).as_posix())
+            )
+        record = asdict(
+            _StoredFeature(spec.name, spec.kind, spec.value, dict(spec.options), **about)
+        )
+        return {key: value for key, value in record.items() if value or key == "value"}
 
     @classmethod
     def load(cls, path: StrPath) -> "Weights":
         """From a file, or from the folder that `fit` wrote."""
-        remedy = "Give a file that `fairseq-ext tune` wrote, or a folder that `fit` wrote"
         path = Path(path, FILE_NAME) if Path(path).is_dir() else path
-        try:
-            record = parse_json(_read_whole(path))
-        except json.JSONDecodeError as error:
-            cause = f"this is not valid JSON ({error.msg})"
-            raise InputError(cause, remedy, path=path, line=error.lineno) from None
-        except InputError as error:
-            raise InputError(error.cause, error.remedy, path=path, line=error.line) from None
-        if not isinstance(record, dict) or not {"version", "weights"} <= record.keys():
-            raise InputError("this is not a weights file", remedy, path=path)
-        check_version(record["version"], VERSION, path)
-        try:
-            return cls._from_record(record, real_path(path).parent)
-        except InputError as error:
-            raise InputError(error.cause, error.remedy, path=path) from None
-        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
-            cause = f"the weights are damaged ({type(error).__name__}: {error!s:.200})"
-            raise InputError(cause, remedy, path=path) from None
+        with located(path):
+            try:
+                record = parse_json(_read_whole(path))
+            except json.JSONDecodeError as error:
+                cause = f"this is not valid JSON ({error.msg})"
+                raise InputError(cause, _REMEDY, line=error.lineno) from None
+            if not isinstance(record, dict) or not {"version", "weights"} <= record.keys():
+                raise InputError("this is not a weights file", _REMEDY)
+            check_version(record["version"], VERSION)
+            stored = as_dataclass(_StoredWeights, record, _REMEDY)
+            if record["version"] == 1:
+                migrate_weights(stored)
+            specs = [_feature(entry, real_path(path).parent) for entry in stored.features]
+        hashes = {entry.name: entry.sha256 for entry in stored.features if entry.sha256}
+        return cls(stored.weights, specs, hashes, stored.tuning)
 
-    @classmethod
-    def _from_record(cls, record: dict[str, Any], folder: Path) -> "Weights":
-        columns = {name: float(weight) for name, weight in record["weights"].items()}
-        if not all(map(math.isfinite, columns.values())):
-            raise InputError("a weight is NaN or infinite", "Tune again")
-        weights = cls(columns, tuning=record.get("tuning", {}))
-        for entry in record.get("features", []):
-            options = {key: str(value) for key, value in entry.get("options", {}).items()}
-            value = os.fspath(entry.get("value", ""))
-            spec = FeatureSpec(entry["kind"], value, name=entry["name"], options=options)
-            if "sha256" in entry:
-                weights.hashes[spec.name] = entry["sha256"]
-                for option, path in spec.files.items():
-                    absolute = entry.get("absolute_options", {}).get(option)
-                    options[option] = _find(folder, path, absolute)
-                model = _find(folder, model_of(spec), entry.get("absolute_path"))
-                spec = with_model(replace(spec, options=options), model)
-            weights.features.append(spec)
-        return weights
+
+def _feature(entry: _StoredFeature, folder: Path) -> FeatureSpec:
+    """A local model is looked for beside the weights, and then where it was."""
+    spec = FeatureSpec(entry.kind, entry.value, name=entry.name, options=entry.options)
+    if not (entry.sha256 and (model := spec.model)):
+        return spec
+    were = dict(zip(model.members, ModelSpec(entry.absolute_path).members, strict=False))
+    were |= {path: entry.absolute_options.get(option, "") for option, path in model.files.items()}
+
+    def find(path: str) -> str:
+        places = [os.path.normpath(folder / path), were.get(path)]
+        return next((place for place in places if place and Path(place).exists()), str(places[0]))
+
+    return spec.with_model(model.moved(find))
 
 
 def _read_whole(path: StrPath) -> str:
@@ -115,30 +135,14 @@ def _read_whole(path: StrPath) -> str:
     return "\n".join(lines)
 
 
-def _places(value: str, folder: Path) -> tuple[str, str]:
-    """The first survives moving the whole folder, the second moving the weights alone."""
-    paths = [real_path(Path(p).parent) / Path(p).name for p in ensemble_members(value)]
-    relative = (Path(os.path.relpath(path, folder)).as_posix() for path in paths)
-    return ":".join(relative), ":".join(map(str, paths))
-
-
-def _find(folder: Path, relative: str, absolute: str | None) -> str:
-    nearby = ":".join(os.path.normpath(folder / path) for path in ensemble_members(relative))
-    return absolute if absolute and _exists(absolute) and not _exists(nearby) else nearby
-
-
-def _exists(value: str) -> bool:
-    return all(Path(path).exists() for path in ensemble_members(value))
-
-
 def model_hash(spec: FeatureSpec) -> str | None:
     """The hash of a feature's model and files, if the model is a path and not a hub name."""
-    if not models_of(spec) or not _exists(model_of(spec)):
+    if not (spec.model and spec.model.is_local):
         return None
     try:
-        first, *others = models_of(spec)
+        first, *others = spec.model.members
         digest = content_hash(first, ignore=is_weights_file)
-        for path in others + [path for _, path in sorted(spec.files.items())]:
+        for path in others + [path for _, path in sorted(spec.model.files.items())]:
             if Path(path).is_file():  # A missing one is reported by whoever needs it.
                 digest = hashlib.sha256(f"{digest} {content_hash(path)}".encode()).hexdigest()
         return digest
@@ -148,13 +152,13 @@ def model_hash(spec: FeatureSpec) -> str | None:
 
 
 def is_weights_file(path: Path) -> bool:
-    """Weights saved inside a model's folder do not change the model."""
+    """Whether it holds weights, which may lie in a model's folder and are no part of the model."""
     with path.open("rb") as file:
         return f'"{FORMAT}"'.encode() in file.read(64)
 
 
 def drnmt_weights(features: list[FeatureSpec], fw_weight: float, lenpen: float) -> Weights:
-    """For `fw_weight * decoder score / words ** lenpen + reranker score`."""
+    """The weights for `fw_weight * decoder score / words ** lenpen + reranker score`."""
     if [spec.kind for spec in features] != ["reranker"]:
         raise InputError("--fw-weight is for one reranker", "Give one --feature reranker=MODEL")
     if not math.isfinite(fw_weight):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from fairseq_ext.models import KINDS
+from fairseq_ext.models import FAMILIES
 from tests.drnmt.workspace import Workspace, beam_lists
 from tests.lm.models import save_tiny_lm, write_text
 from tests.support import (
@@ -177,7 +177,8 @@ RECIPES = [
 # What makes the recipe `linearized` a stage 2 that learns from its teacher.
 NEXT_TOKEN_FLAGS = "--gate query --lora-rank 2 --train-feature-maps --mse-factor 0 --xent-factor 0"
 # Someone may have removed a family and its row.
-REMOVED = [recipe for recipe in RECIPES if recipe.flags.split()[1] not in KINDS]
+ARCHS = {arch for family in FAMILIES.values() for arch in family.archs}
+REMOVED = [recipe for recipe in RECIPES if recipe.flags.split()[1] not in ARCHS]
 RECIPES = [recipe for recipe in RECIPES if recipe not in REMOVED]
 BY_NAME = {recipe.name: recipe for recipe in RECIPES}
 # As parameters of a test. `make test` takes the first row, and `make test-slow` the others.

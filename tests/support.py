@@ -11,6 +11,7 @@ import torch
 
 from fairseq_ext import ScoringOptions
 from fairseq_ext.lists import Hypothesis, NBestList
+from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage.opening import open_model
 from fairseq_ext.training.checkpoint import describe
 from tests.forking import ENVIRONMENT, ROOT, Forked
@@ -163,11 +164,23 @@ def save_checkpoint(network, kind, path, **changes):
 
 
 def load_reranker(path, options=None, files=None):
-    return open_model(path, "reranker", files).scorer(options or ScoringOptions())
+    return open_model(ModelSpec.parse(path, files=files), "reranker").scorer(
+        options or ScoringOptions()
+    )
+
+
+def set_precision(network, precision, fused=True):
+    """Make an encoder reranker ready for scoring, as loading it does."""
+    from fairseq_ext.engine.encoder import lower_encoder_precision
+    from fairseq_ext.models.encoder.stored import TOLERANCE
+    from fairseq_ext.models.scorer import RerankerScorer
+
+    options, score = ScoringOptions(precision=precision, fused=fused), RerankerScorer(network).score
+    return lower_encoder_precision("tiny", network.encoder, options, score, TOLERANCE)
 
 
 def export_model(checkpoint, folder, files=None, adapter=False):
-    model = open_model(checkpoint, options=files)
+    model = open_model(ModelSpec.parse(checkpoint, files=files))
     (model.export_adapter if adapter else model.export)(folder)
 
 

@@ -1,12 +1,18 @@
-"""What the import contracts in pyproject.toml cannot see: what an import does when it runs."""
+"""What the import contracts in pyproject.toml cannot see: what the code does when it runs."""
 
+import re
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from fairseq_ext.cli.main import COMMANDS
-from tests.support import ROOT
+from fairseq_ext.models import FAMILIES
+from tests.learned_metrics.models import REFERENCES
+from tests.lm.models import save_tiny_lm
+from tests.support import ROOT, finish, fork, random_lists, save_tiny_teacher, write_split
+from tests.translation.models import save_word_translator
 
 
 def python(program, *arguments):
@@ -30,3 +36,36 @@ def test_registering_configures_no_logger_and_spares_the_import_of_transformers(
         "print(logging.getLogger('fairseq_ext').handlers, 'transformers' in sys.modules)"
     )
     assert (result.stdout, result.stderr) == ("True []\n[] False\n", "")
+
+
+@pytest.fixture(scope="module")
+def features(tmp_path_factory):
+    """A folder with lists, and a feature for each family that has a quick one."""
+    folder = tmp_path_factory.mktemp("families")
+    write_split(folder, "valid", random_lists(12))
+    save_tiny_teacher(folder / "encoder", layers=1)
+    return folder, {
+        "encoder": f"reranker={folder / 'encoder'}",
+        "lm": f"lm={save_tiny_lm(folder / 'lm')}",
+        "translation": f"forward={save_word_translator(folder / 'translation')}",
+        "comet": f"qe={REFERENCES / 'referenceless'}",
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", FAMILIES)
+def test_without_a_familys_folder_and_row_the_rest_works(family, features, tmp_path):
+    package = shutil.copytree(ROOT / "fairseq_ext", tmp_path / "fairseq_ext")
+    removed, table = [family], package / "models/__init__.py"
+    if family == "encoder":
+        removed.append("drnmt")  # It is built on that one.
+    for name in removed:
+        shutil.rmtree(package / "models" / name)
+        table.write_text(re.sub(rf'(?ms)^    "{name}": Family\(.*?\),$', "", table.read_text()))
+
+    data, by_family = features
+    lists = f"--nbest {data}/valid.nbest --source {data}/valid.src --output out"
+    commands = [f"score {lists} --feature {feature}" for feature in by_family.values()]
+    result = finish(fork("python", ROOT / "tests/without_a_family.py", *commands, cwd=tmp_path))
+    assert result.stdout == "".join("1" if name == family else "0" for name in by_family)
+    assert "Traceback" not in result.stderr

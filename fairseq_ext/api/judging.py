@@ -1,11 +1,10 @@
 """`evaluate` and `inspect_lists`"""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fairseq_ext.api.arguments import collect, first_list
 from fairseq_ext.errors import InputError, check_known
-from fairseq_ext.features import FEATURES
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
 from fairseq_ext.lists.scorer import Lists, Progress, ScoringOptions, no_progress
@@ -48,57 +47,64 @@ def evaluate(
     baseline is the system `baseline`, or that of the `weights` which picked the translations, or
     else the best one. The weights, or `picked_by`, also tell which metrics took part in picking.
     """
-    settings = metric, metrics, tokenize, baseline, weights, picked_by, seed, options, progress
-    return evaluate_several(lists, [translations], *settings)[0]
+    judging = Judging(metric, metrics, tokenize, baseline, weights, picked_by, seed, options)
+    return evaluate_several(lists, [translations], judging, progress)[0]
+
+
+@dataclass(frozen=True)
+class Judging:
+    """The settings of `evaluate`. `is_checked` says that the lists' faults have been reported."""
+
+    metric: str
+    metrics: Sequence[str] | None
+    tokenize: str | None
+    baseline: str | None
+    weights: Weights | StrPath | None
+    picked_by: Sequence[str] | None
+    seed: int
+    options: ScoringOptions | None
+    is_checked: bool = False
 
 
 def evaluate_several(
     lists: Iterable[NBestList],
     outputs: Sequence[Sequence[str]],
-    metric: str,
-    metrics: Sequence[str] | None,
-    tokenize: str | None,
-    baseline: str | None,
-    weights: Weights | StrPath | None,
-    picked_by: Sequence[str] | None,
-    seed: int,
-    options: ScoringOptions | None,
+    judging: Judging,
     progress: Progress,
 ) -> list[Evaluation]:
     """`evaluate` for each set of translations, with one pass over the lists."""
-    collected = collect(lists)
+    collected, baseline, metrics, notes = collect(lists), judging.baseline, judging.metrics, []
     for translations in outputs:
         _check_translations(translations, len(collected))
-    systems = pool_systems(collected, baseline)
+    systems, weights = pool_systems(collected, baseline), judging.weights
     weights = weights if isinstance(weights, Weights | None) else Weights.load(weights)
     if weights and systems and baseline is None:
         baseline = _baseline_of(weights, systems)
-    pickers, notes = _pickers(weights, picked_by), []
+    pickers = _pickers(weights, judging.picked_by)
     if metrics is None:
-        metrics = ["bleu", "chrf", "ter"] * bool(first_list(collected).references)
-        if metrics and metric != "ter" and _ter_is_slow(collected, tokenize):
+        metrics = ["bleu", "chrf", "ter"] if first_list(collected).references else []
+        if metrics and judging.metric != "ter" and _ter_is_slow(collected, judging.tokenize):
             metrics, notes = metrics[:-1], [_NO_TER]
-    by_name = {name.partition("=")[0]: name for name in [metric, *metrics, metric]}
-    loaded = [load_metric(name, tokenize, options) for name in by_name.values()]
-    warn_of_faults(collected, list(by_name), tokenize)
+    by_name = {name.partition("=")[0]: name for name in [judging.metric, *metrics, judging.metric]}
+    loaded = [load_metric(name, judging.tokenize, judging.options) for name in by_name.values()]
+    if not judging.is_checked:
+        warn_of_faults(collected, list(by_name), judging.tokenize)
     loaded[0].prepare(collected, progress)
-    for each in (each for each in loaded if each.is_learned):
+    for learned in (each for each in loaded if each.is_learned):
         rows = zip(collected, *outputs, strict=True)
-        chosen = [
-            replace(
-                nbest,
-                hypotheses=[*nbest.hypotheses[nbest.decoder_pick :][:1], *map(Hypothesis, texts)],
-            )
-            for nbest, *texts in rows
-        ]
-        each.prepare(chosen, progress)
+        learned.prepare([_with_picks(nbest, texts) for nbest, *texts in rows], progress)
     if any(each.is_given for each in loaded[1:]):
         raise InputError("target scores can only give the verdict", "Leave `file` out of --metrics")
     shown = progress(collected, "metrics", len(collected))
-    results = Comparer(loaded, systems, baseline, seed).compare(shown, outputs, pickers)
+    results = Comparer(loaded, systems, baseline, judging.seed).compare(shown, outputs, pickers)
     for result in results:
         result.notes += notes
     return results
+
+
+def _with_picks(nbest: NBestList, texts: list[str]) -> NBestList:
+    decoders = nbest.hypotheses[nbest.decoder_pick :][:1]
+    return replace(nbest, hypotheses=[*decoders, *map(Hypothesis, texts)])
 
 
 def _check_translations(translations: Sequence[str], lists: int) -> None:
@@ -110,8 +116,7 @@ def _check_translations(translations: Sequence[str], lists: int) -> None:
 
 
 def _baseline_of(weights: Weights, systems: Sequence[str]) -> str | None:
-    name = weights.tuning.get("baseline") if isinstance(weights.tuning, dict) else None
-    if not isinstance(name, str):
+    if not isinstance(name := weights.tuning.get("baseline"), str):
         return None
     name = renamed_systems(weights.columns, systems).get(SYSTEM + name, name).removeprefix(SYSTEM)
     check_known("system", name, systems)
@@ -119,16 +124,15 @@ def _baseline_of(weights: Weights, systems: Sequence[str]) -> str | None:
 
 
 def _pickers(weights: Weights | None, picked_by: Sequence[str] | None) -> set[str] | None:
-    """Learned metrics share their faults, so one of them stands for all."""
+    """The metrics that helped to pick. Learned ones share their faults, so one stands for all."""
     if weights is None and picked_by is None:
         return None
     names = list(picked_by or ())
     for name in names:
         check_known("metric", name, METRICS)
     if weights is not None:
-        names += [str(weights.tuning.get("metric"))] if isinstance(weights.tuning, dict) else []
         used = (s for s in weights.features if any(map(weights.columns.get, s.columns)))
-        names += [FEATURES[spec.kind].metric(spec.value) for spec in used]
+        names += [str(weights.tuning.get("metric")), *(spec.feature.metric_name for spec in used)]
     parts = {part for name in names for part in name.split("+")}
     learned = {name for name, metric in METRICS.items() if metric.is_learned}
     return parts | learned if parts & learned else parts
@@ -157,6 +161,5 @@ def inspect_lists(
         warn_of_faults(collected, [target.name], tokenize)
         target.prepare(collected, progress)
     systems = pool_systems(collected, baseline)
-    return count_and_compare(
-        progress(collected, "lists", len(collected)), target, systems, baseline
-    )
+    shown = progress(collected, "lists", len(collected))
+    return count_and_compare(shown, target, systems, baseline)

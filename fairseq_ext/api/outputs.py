@@ -7,8 +7,8 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.lists.formats.json_lines import hypothesis_record, list_record, to_json
 from fairseq_ext.lists.json_fields import json_line
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
-from fairseq_ext.lists.systems import POSITION_COLUMN
 from fairseq_ext.lists.writing import WRITERS
+from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.tuning.columns import Ranking
 
 
@@ -17,7 +17,7 @@ class Output:
     """Each method gives a list's lines. `top` is the number of hypotheses to keep."""
 
     top: int | None = None
-    prompt: str = "{source}"
+    prompt: Prompt = Prompt()
     lists_without_a_pair: int = 0
 
     def text(self, ranking: Ranking, position: int) -> list[str]:
@@ -45,20 +45,14 @@ class Output:
         nbest, order = ranking.nbest, ranking.order[: self.top]
         if order and nbest.source is None:
             raise InputError("a pair needs its source as the prompt", "Give --source")
-        texts = nbest.texts
-        worse = [
-            index
-            for index in order
-            if texts[index] != texts[order[0]] and ranking.scores[index] != ranking.scores[order[0]]
-        ]
+        texts, scores = nbest.texts, ranking.scores
+        worse = [i for i in order if texts[i] != texts[order[0]] and scores[i] != scores[order[0]]]
         if not worse:
             self.lists_without_a_pair += 1
             return []
-        prompt = self.prompt if "{source}" in self.prompt else f"{self.prompt}{{source}}"
-        prompt = prompt.replace("\\n", "\n").replace("{source}", nbest.source or "")
-        return [
-            json_line({"prompt": prompt, "chosen": texts[order[0]], "rejected": texts[worse[-1]]})
-        ]
+        prompt = self.prompt.with_source().fill(nbest.source or "")
+        pair = {"prompt": prompt, "chosen": texts[order[0]], "rejected": texts[worse[-1]]}
+        return [json_line(pair)]
 
 
 OUTPUTS: dict[str, Callable[[Output, Ranking, int], list[str]]] = {
@@ -77,12 +71,5 @@ def _ranked(ranking: Ranking, top: int | None) -> NBestList:
         old = ranking.nbest.hypotheses[index]
         extra = old.extra | ({} if old.score is None else {"decoder_score": old.score})
         extra["shares"] = {name: float(row[index]) + 0.0 for name, row in ranking.shares.items()}
-        features = {
-            name: value
-            for name, value in old.features.items()
-            if not (old.system and POSITION_COLUMN.fullmatch(name))
-        }
-        hypotheses.append(
-            Hypothesis(old.text, float(ranking.scores[index]), features, old.system, extra)
-        )
+        hypotheses.append(replace(old, score=float(ranking.scores[index]), extra=extra))
     return replace(ranking.nbest, hypotheses=hypotheses)

@@ -7,23 +7,21 @@ from pathlib import Path
 
 from fairseq_ext.api.arguments import Features, collect
 from fairseq_ext.errors import InputError
-from fairseq_ext.features import FEATURES
 from fairseq_ext.features.running import LoadedFeatures
-from fairseq_ext.features.spec import FeatureSpec, model_of, name_features
+from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.nbest import NBestList, decoder_order
 from fairseq_ext.lists.reading import Shard
 from fairseq_ext.lists.scorer import Lists, Progress, ScoringOptions, no_progress
 from fairseq_ext.tuning.columns import (
-    BUILT_IN,
     DECODER_RANK,
     DECODER_SCORE,
     SYNONYMS,
-    SYSTEM,
     Ranking,
     ScoredList,
+    is_built_in,
 )
-from fairseq_ext.tuning.pools import renamed_systems, warn_of_positions
+from fairseq_ext.tuning.pools import renamed_systems
 from fairseq_ext.weights import Weights, model_hash
 
 logger = logging.getLogger(__name__)
@@ -59,6 +57,7 @@ class Reranker:
             self._weights = {column: 1.0 for spec in specs for column in spec.columns}
         self._follows_decoder = weights is None and not specs
         self._features = LoadedFeatures(specs, options, reuse_scores)
+        _ = self._features.scorers  # A mistake in a model shows now, and not at the first list.
 
     def pick(
         self, lists: Iterable[NBestList], *, progress: Progress = no_progress
@@ -83,8 +82,8 @@ class Reranker:
     def stream(self, lists: Iterable[NBestList]) -> Iterator[Ranking]:
         """As `rank`, but each list is ranked before the next is read. The first must show all the
         systems and columns that the weights use."""
-        for spec in (s for s in self._features.specs if FEATURES[s.kind].belongs_to_lists):
-            raise InputError(f"the feature {spec} cannot follow a stream", "Store it with `score`")
+        if files := [path for spec in self._features.specs for path in spec.feature.list_files]:
+            raise InputError("cannot follow a stream", "Store it with `score`", path=files[0])
         weights: dict[str, float] | None = None
         for nbest in lists:
             if weights is None and nbest.hypotheses:
@@ -99,10 +98,10 @@ class Reranker:
         return replace(ranking, order=decoder_order(scored.nbest))
 
     def _weights_for(self, lists: Lists) -> dict[str, float]:
-        """Those that are not 0, under the names that these lists use."""
+        """The weights that are not 0, under the names that these lists use."""
         computed = [column for spec in self._features.specs for column in spec.columns]
         weights = {name: weight for name, weight in self._weights.items() if weight}
-        needed = {n for n in weights.keys() - {*BUILT_IN, *computed} if not n.startswith(SYSTEM)}
+        needed = {name for name in weights if not (name in computed or is_built_in(name))}
         stored: set[str] = set()
         systems: dict[str, None] = {}
         has_hypotheses = False
@@ -114,7 +113,6 @@ class Reranker:
                 break
         if not has_hypotheses:
             return weights
-        warn_of_positions(self._weights, systems)
         names = renamed_systems(self._weights, systems)
         missing = needed - stored
         names |= {n: SYNONYMS[n] for n in missing if SYNONYMS.get(n) in stored - weights.keys()}
@@ -160,12 +158,10 @@ def _features_for(
         if (old := tuned.get(spec.name)) and old.kind == spec.kind:
             spec = replace(spec, options={**old.options, **spec.options})
             if spec.name in weights.hashes and model_hash(spec) != weights.hashes[spec.name]:
-                logger.warning(
-                    f"{model_of(spec)} is not the model that {spec.name} was tuned with."
-                )
+                logger.warning(f"{spec.model} is not the model that {spec.name} was tuned with.")
         specs.append(spec)
     for spec in weights.features:
-        if FEATURES[spec.kind].belongs_to_lists or any(spec.name == each.name for each in given):
+        if spec.feature.list_files or any(spec.name == each.name for each in given):
             continue
         if any(weights.columns.get(column) for column in spec.columns):
             if check_models:
@@ -175,19 +171,19 @@ def _features_for(
 
 
 def _check_model(spec: FeatureSpec, tuned_hash: str | None) -> None:
-    if tuned_hash is None or (found := model_hash(spec)) == tuned_hash:
+    if not (tuned_hash and spec.model) or (found := model_hash(spec)) == tuned_hash:
         return
-    for option, path in spec.files.items():
+    for option, path in spec.model.files.items():
         if found and not Path(path).exists():
             raise InputError(
                 f"the {option} of the feature {spec.name} is missing",
                 f"Say where it is with `--feature {spec} name={spec.name} {option}=FILE`",
                 path=path,
             )
-    again = f"{spec.kind}=PATH" if FEATURES[spec.kind].is_model else f"{spec} model=PATH"
+    again = f"{spec.kind}=PATH" if spec.feature.usage == "MODEL" else f"{spec} model=PATH"
     problem = "is missing" if found is None else "has changed since the weights were tuned"
     raise InputError(
         f"the model of the feature {spec.name} {problem}",
         f"Tune again, or say which to use with `--feature {again} name={spec.name}`",
-        path=model_of(spec),
+        path=spec.model.name,
     )

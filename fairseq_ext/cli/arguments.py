@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.features import FEATURES
-from fairseq_ext.features.spec import USAGES, FeatureSpec, models_of, parse_feature
+from fairseq_ext.features.options import describe_options
+from fairseq_ext.features.spec import USAGES, FeatureSpec, parse_feature
 from fairseq_ext.lists import FORMATS
+from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.reading import NBestFile, Shard
 from fairseq_ext.lists.scorer import PRECISIONS, Lists, ScoringOptions
 from fairseq_ext.tuning.metrics import METRICS
@@ -83,21 +85,11 @@ def add_reading(group: argparse._ArgumentGroup) -> None:
 
 
 def open_lists(args: argparse.Namespace, *, allow_gaps: bool = False) -> NBestFile:
+    files = (args.systems or args.nbest, args.source, args.reference)
     lists = NBestFile(
-        args.systems or args.nbest,
-        args.source,
-        args.reference,
-        format=args.format,
-        beam=args.beam,
-        remove_bpe=args.remove_bpe,
-        unescape=args.unescape,
-        text_key=args.text_key,
-        documents=args.documents,
-        allow_gaps=allow_gaps,
+        *files, ReadingOptions.of(args), documents=args.documents, allow_gaps=allow_gaps
     )
-    has_numbers = args.target_scores or any(
-        FEATURES[s.kind].belongs_to_lists for s in features(args)
-    )
+    has_numbers = args.target_scores or any(spec.feature.list_files for spec in features(args))
     if has_numbers and not lists.is_in_source_order:
         logger.warning(
             f"{lists.name} is not in source order, but a file of numbers is taken to be: "
@@ -165,7 +157,7 @@ def add_other_metrics(parser: argparse.ArgumentParser | argparse._ArgumentGroup)
 
 
 def metric_name(args: argparse.Namespace) -> str:
-    """With its model, if one is named."""
+    """The metric as `NAME`, or as `NAME=MODEL` if a model is named."""
     if args.target_scores and args.metric not in (None, "file"):
         raise InputError(f"--target-scores takes the place of --metric {args.metric}", "Give one")
     name = args.metric or ("file" if args.target_scores else "bleu")
@@ -193,7 +185,7 @@ def add_features(parser: argparse.ArgumentParser, purpose: str) -> None:
 
 
 def _describe_feature(kind: str) -> str:
-    options = "; ".join(f"{name}= {text}" for name, text in FEATURES[kind].options.items())
+    options = describe_options(FEATURES[kind])
     return f"{USAGES[kind]} is {FEATURES[kind].help}" + (f" ({options})." if options else ".")
 
 
@@ -218,10 +210,12 @@ def features(args: argparse.Namespace) -> list[FeatureSpec]:
 
 
 def scoring_options(args: argparse.Namespace, specs: Iterable[FeatureSpec]) -> ScoringOptions:
-    """Also applies --threads, if any feature or metric is a model."""
+    """The options for running models. If there is one, this applies --threads too."""
     metrics = [getattr(args, "metric", None) or "bleu", *(getattr(args, "metrics", None) or ())]
     learned = (name for name, metric in METRICS.items() if metric.is_learned)
-    if any(map(models_of, specs)) or any(m.startswith(name) for name in learned for m in metrics):
+    if any(spec.model for spec in specs) or any(
+        m.startswith(name) for name in learned for m in metrics
+    ):
         set_threads(args)
     return ScoringOptions(args.device, args.precision, not getattr(args, "no_fused_encoder", False))
 

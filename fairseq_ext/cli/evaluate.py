@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict
 
-from fairseq_ext.api.judging import evaluate_several
+from fairseq_ext.api.judging import Judging, evaluate_several
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.results import describe, describe_several, evenly_spaced
 from fairseq_ext.cli.terminal import output, progress
@@ -61,19 +61,10 @@ def run(args: argparse.Namespace) -> None:
         check_writable(args.html)
     lists = arguments.open_lists(args)
     outputs = dict(_read_translations(path, lists, args.text_key) for path in args.translations)
-    evaluations = evaluate_several(
-        arguments.with_targets(lists, args),
-        list(outputs.values()),
-        metric=metric,
-        metrics=args.metrics,
-        tokenize=args.metric_tokenize,
-        baseline=args.baseline,
-        weights=args.weights,
-        picked_by=args.picked_by,
-        seed=args.seed,
-        options=arguments.scoring_options(args, []),
-        progress=progress,
-    )
+    about = (args.metrics, args.metric_tokenize, args.baseline, args.weights, args.picked_by)
+    judging = Judging(metric, *about, args.seed, arguments.scoring_options(args, []))
+    judged = arguments.with_targets(lists, args)
+    evaluations = evaluate_several(judged, list(outputs.values()), judging, progress)
     results = dict(zip(outputs, evaluations, strict=True))
     if args.html:
         from fairseq_ext.tuning.report import render_reports

@@ -2,7 +2,9 @@
 
 import argparse
 
-from fairseq_ext.features.reranker import RERANKER
+from fairseq_ext.features.model_scores import TrainedReranker
+from fairseq_ext.features.options import option_help
+from fairseq_ext.models.spec import ModelSpec
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,13 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--adapter", action="store_true", help="write a causal LM's LoRA weights alone, for peft"
     )
     group = parser.add_argument_group("for a checkpoint that needs other files")
-    for option, content in RERANKER.options.items():
+    for option, content in option_help(TrainedReranker).items():
         group.add_argument(f"--{option}", dest=option, metavar="FILE", help=content)
 
 
 def run(args: argparse.Namespace) -> None:
     from fairseq_ext.models.storage.opening import open_model
 
-    files = {option: path for option in RERANKER.options if (path := getattr(args, option))}
-    model = open_model(args.checkpoint, options=files)
+    files = {option: getattr(args, option) for option in option_help(TrainedReranker)}
+    model = open_model(ModelSpec.parse(args.checkpoint, files=files))
     (model.export_adapter if args.adapter else model.export)(args.folder)

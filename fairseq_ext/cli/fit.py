@@ -12,21 +12,18 @@ from typing import Any
 
 from fairseq_ext.cli import arguments, results, terminal, tune
 from fairseq_ext.errors import InputError
-from fairseq_ext.features import FEATURES
-from fairseq_ext.fitting.neural import MODEL_OPTIONS
+from fairseq_ext.features.options import describe_options, split_options
+from fairseq_ext.fitting.neural import ModelOptions
 from fairseq_ext.fitting.plan import describe_time, fit
+from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.tuning.metrics import METRICS, format_score, unit
 from fairseq_ext.weights import Weights
 
 logger = logging.getLogger(__name__)
 
-_READING = ("format", "beam", "remove_bpe", "unescape", "text_key")
 # The flags that `fit` takes under the same names.
-_SETTINGS = (
-    *"translator_updates metrics target_scores documents baseline keep_length seed".split(),
-    *_READING,
-)
+_SETTINGS = "translator_updates metrics target_scores documents baseline keep_length seed".split()
 _SECONDS_BETWEEN_LINES, _SECONDS_OF_A_PAUSE = 60, 0.01
 
 
@@ -39,7 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "for train adds trained rerankers, and for test a verdict",
     )
     add("out", metavar="OUT", help="the folder for the weights, the models and the logs")
-    options = "; ".join(f"{name}= {text}" for name, text in MODEL_OPTIONS.items())
     add(
         "--model",
         nargs="+",
@@ -47,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar=("NAME", "OPTION=VALUE"),
         help="a translation model, a causal LM or an encoder to train as a reranker: a hub name "
-        f"or a folder. Options follow as further words ({options})",
+        f"or a folder. Options follow as further words ({describe_options(ModelOptions)})",
     )
     add(
         "--translator-updates",
@@ -85,23 +81,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if len(args.model) > 1:
         raise InputError("--model is given twice", "Give one, and any others as --feature")
-    model, words = (args.model[0][0], args.model[0][1:]) if args.model else (None, [])
-    for word in (word for word in words if "=" not in word):
-        cause = f"expected OPTION=VALUE after the model {model}, found {word!r}"
-        raise InputError(cause, "Put DATA and OUT first, and quotes around a value with spaces")
+    words = args.model[0] if args.model else []
     if args.threads:  # For fairseq-train, and for torch here, which is yet to be imported.
         os.environ["OMP_NUM_THREADS"] = str(args.threads)
     result = fit(
         args.data,
         args.out,
-        model,
+        words[0] if words else None,
         arguments.features(args),
-        model_options=dict(word.split("=", 1) for word in words),
+        model_options=split_options(words, "put DATA and OUT first"),
         metric=arguments.metric_name(args) if args.metric or args.metric_model else None,
         tokenize=args.metric_tokenize,
         options=ScoringOptions(args.device, args.precision, fused=not args.no_fused_encoder),
         progress=_progress,
         **{name: getattr(args, name) for name in _SETTINGS},
+        **vars(ReadingOptions.of(args)),
     )
     for warning in result.weights.tuning["warnings"]:
         logger.warning(warning)
@@ -116,21 +110,17 @@ def run(args: argparse.Namespace) -> None:
 
 def _rerank_command(weights: Weights, args: argparse.Namespace) -> str:
     lists = "--systems FILE..." if weights.tuning["baseline"] else "--nbest FILE"
-    own = (spec.name for spec in weights.features if FEATURES[spec.kind].belongs_to_lists)
+    own = (spec.name for spec in weights.features if spec.feature.list_files)
     columns = "".join(f" --feature column=FILE name={name}" for name in own)
-    words = ["--weights", args.out]
-    for name in _READING:
-        if value := getattr(args, name):
-            words.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))
+    words = ["--weights", args.out, *ReadingOptions.of(args).flags]
     return f"fairseq-ext rerank {lists} --source FILE {shlex.join(words)}{columns}"
 
 
 def _features(weights: Weights) -> str:
     used = ", ".join(spec.name for spec in weights.features) or "no feature"
     unused = ", ".join(weights.tuning["left_out"])
-    return f"The weights use {used}." + f" Left out, for earning no weight: {unused}." * bool(
-        unused
-    )
+    left_out = f" Left out, for earning no weight: {unused}." if unused else ""
+    return f"The weights use {used}.{left_out}"
 
 
 def _verdict_without_a_test(weights: Weights) -> str:

@@ -3,13 +3,13 @@
 import argparse
 from pathlib import Path
 
+from fairseq_ext.api.generating import HYPOTHESES_ON_A_CPU, generate_lists
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import is_file, output, progress
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.formats.json_lines import to_json
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.lists.sentences import SOURCE_KEYS, SentenceFile
-from fairseq_ext.models.translation.generation import HYPOTHESES_ON_A_CPU, generate_lists
 
 # The flags that `generate_lists` takes under the same names.
 _SETTINGS = (

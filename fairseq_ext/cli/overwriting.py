@@ -7,17 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.features import FEATURES
-from fairseq_ext.features.spec import FeatureSpec, models_of, parse_feature
+from fairseq_ext.features.spec import FeatureSpec, parse_feature
 from fairseq_ext.files import real_path
 from fairseq_ext.lists.systems import name_systems
-from fairseq_ext.models.translation import VOCABULARY_FILES
+from fairseq_ext.models.spec import VOCABULARY_FILES
 from fairseq_ext.weights import FILE_NAME, Weights, is_weights_file
 
 _INPUT_FLAGS = "nbest systems source reference documents target_scores translations weights".split()
-_MODEL_FILES = (
-    "*.json *.safetensors *.bin *.pt *.ckpt *.model *.spm *.yaml *.jinja */*.ckpt".split()
-)
+_MODEL_FILES = "*.json *.safetensors *.bin *.pt *.ckpt *.model *.spm *.yaml *.jinja */*.ckpt"
 _VOCABULARIES = ["vocab.txt", "merges.txt", *VOCABULARY_FILES]
 _STDIN, _STDOUT = 0, 1
 
@@ -62,24 +59,19 @@ def _inputs(args: argparse.Namespace) -> Iterator[str]:
         yield str(Path(weights, FILE_NAME))
         if Path(weights).is_file() or Path(weights).is_dir():  # A pipe can be read only once.
             specs += Weights.load(weights).features
+    models = [flags.get("hf_model"), flags.get("metric_model")]
     for spec in specs:
-        if FEATURES[spec.kind].belongs_to_lists:
-            yield spec.value
-        yield from spec.files.values()
-    for model in [
-        flags.get("hf_model"),
-        flags.get("metric_model"),
-        *(path for spec in specs for path in models_of(spec)),
-    ]:
-        yield from map(str, _model_files(Path(model))) if model else ()
+        yield from spec.feature.list_files
+        if spec.model:
+            yield from spec.model.files.values()
+            models += spec.model.members
+    yield from (str(path) for model in models if model for path in _model_files(Path(model)))
 
 
 def _model_files(model: Path) -> Iterator[Path]:
-    """Other files may lie beside a model's own, and be replaced."""
+    """A model's own files. Any others in its folder may be replaced."""
     yield model
     if model.is_file():
         yield from (path for pattern in _VOCABULARIES for path in model.parent.glob(pattern))
-    for pattern in _MODEL_FILES + _VOCABULARIES:
-        yield from (
-            path for path in model.glob(pattern) if path.is_file() and not is_weights_file(path)
-        )
+    for pattern in (*_MODEL_FILES.split(), *_VOCABULARIES):
+        yield from (p for p in model.glob(pattern) if p.is_file() and not is_weights_file(p))

@@ -10,10 +10,12 @@ from fairseq_ext.api.outputs import OUTPUTS, Output
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import output, progress
 from fairseq_ext.errors import InputError, counted
+from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.reading import Shard
 from fairseq_ext.lists.streaming import stream_lists
 from fairseq_ext.lists.writing import as_lines
+from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.weights import Weights, drnmt_weights
 
 logger = logging.getLogger(__name__)
@@ -75,7 +77,7 @@ def run(args: argparse.Namespace) -> None:
     kind = args.to or ("jsonl" if is_json else "text")
     if args.prompt is not None and kind != "pairs":
         raise InputError("--prompt is for pairs", "Give --to pairs, or a feature its prompt=")
-    written = Output(args.top, args.prompt or "")
+    written = Output(args.top, Prompt.parse(args.prompt or ""))
 
     def load() -> Reranker:
         options = arguments.scoring_options(args, specs + (weights.features if weights else []))
@@ -104,5 +106,4 @@ def _open_stream(args: argparse.Namespace) -> Iterator[NBestList]:
     if args.systems or args.output or args.num_shards:
         remedy = "Leave out --systems, --output and --num-shards"
         raise InputError("--stream reads --nbest and writes to stdout", remedy)
-    options = {name: getattr(args, name) for name in ("format", "beam", "remove_bpe", "unescape")}
-    return stream_lists(args.nbest, args.source, **options)
+    return stream_lists(args.nbest, args.source, ReadingOptions.of(args))

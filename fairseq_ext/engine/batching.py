@@ -1,6 +1,5 @@
 """Cutting items into batches, and laying rows of token ids side by side."""
 
-import logging
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
@@ -9,9 +8,6 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.engine.transfer import on_device
-from fairseq_ext.errors import counted
-
-logger = logging.getLogger(__name__)
 
 Ids = tuple[int, ...]
 Integers = Sequence[int] | np.ndarray
@@ -75,18 +71,3 @@ def padded_with_mask(
     ids = on_device(padded([row[::-1] for row in rows] if left else rows, value), device)
     is_token = on_device(padded([[1] * len(row) for row in rows]).bool(), device)
     return (ids.flip(1), is_token.flip(1)) if left else (ids, is_token)
-
-
-def truncate(
-    rows: Sequence[Sequence[int]], limit: int, name: str | None, *, keep: int = 1
-) -> list[Ids]:
-    """Cut long rows before their last `keep` ids, which end the sentence.
-
-    With the model's `name`, a warning counts them.
-    """
-    if name and (count := sum(len(row) > limit for row in rows)):
-        logger.warning(f"{name} reads {limit:,} tokens, which cuts {counted(count, 'text')}.")
-    return [
-        (*row[: limit - keep], *row[len(row) - keep :]) if len(row) > limit else tuple(row)
-        for row in rows
-    ]

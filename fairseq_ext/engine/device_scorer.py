@@ -2,6 +2,7 @@
 
 import os
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,13 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_ext.engine.attention_kernels import without_cudnn_attention
+from fairseq_ext.engine.attention import without_cudnn_attention
 from fairseq_ext.engine.memory import BatchLimit
 from fairseq_ext.engine.transfer import fetch_later
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import Scorer
-from fairseq_ext.parallel import copies_of, parallel_map, usable_cores
+from fairseq_ext.parallel import parallel_map, usable_cores
 
 _MOST_WORKERS = 8
 Chunk = Sequence[NBestList]
@@ -38,16 +39,20 @@ class DeviceScorer(Scorer):
 
     @abstractmethod
     def prepare(self, lists: Chunk, batch_tokens: int) -> Work:
-        """It may run in a forked process, so it must not touch the device."""
+        """Make the batches. This may run in a forked process, and must not touch the device."""
 
     @abstractmethod
     def run(self, batch: Any) -> Tensor:
-        """It should not wait for the device."""
+        """Start a batch on the device, without waiting for its outputs."""
 
     def gather(self, outputs: Tensor, places: np.ndarray) -> Callable[[], np.ndarray]:
         """Start to fetch the score of each hypothesis."""
         fetch = fetch_later(outputs)
         return lambda: fetch()[places]
+
+    def finish(self, lists: Chunk, scores: list[np.ndarray]) -> list[np.ndarray]:
+        """A last change to the scores, on the host."""
+        return scores
 
     def score(self, lists: Chunk) -> list[np.ndarray]:
         return self._start(lists, 0, None)()
@@ -56,11 +61,15 @@ class DeviceScorer(Scorer):
         if self.workers < 2:
             yield from map(self.score, chunks)
             return
-        here, for_workers = copies_of(((chunk, self.limit.size) for chunk in chunks), 2)
-        prepared = parallel_map(
-            partial(self._prepare_apart, os.getpid()), for_workers, self.workers
-        )
-        started = (self._start(*order, work) for order, work in zip(here, prepared, strict=True))
+        waiting: deque[tuple[Chunk, int]] = deque()  # What the workers have been given.
+
+        def orders() -> Iterator[tuple[Chunk, int]]:
+            for chunk in chunks:
+                waiting.append((chunk, self.limit.size))
+                yield waiting[-1]
+
+        prepared = parallel_map(partial(self._prepare_apart, os.getpid()), orders(), self.workers)
+        started = (self._start(*waiting.popleft(), work) for work in prepared)
         # The device has the next chunk before the host waits for this one.
         for earlier in islice(started, 1):
             for later in started:
@@ -86,10 +95,10 @@ class DeviceScorer(Scorer):
                 return self.gather(torch.cat([self.run(b) for b in work.batches]), work.places)
 
         fetch = self.limit.attempt(launch)
-        return lambda: np.split(_finite(fetch()), np.cumsum(counts)[:-1])
+        return lambda: self.finish(lists, np.split(finite(fetch()), np.cumsum(counts)[:-1]))
 
 
-def _finite(scores: np.ndarray) -> np.ndarray:
+def finite(scores: np.ndarray) -> np.ndarray:
     if not np.isfinite(scores).all():
         raise InputError(
             "the model gave a score that is not a finite number",

@@ -6,10 +6,8 @@ from functools import cached_property
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from fairseq_ext.engine.onednn_product import ROW_MULTIPLE, onednn_is_faster
 from fairseq_ext.engine.transfer import TensorBatch
 
 TREE_BLOCK_QUERIES = 32
@@ -77,8 +75,18 @@ class Packing(TensorBatch):
     def is_plain(self) -> bool:
         return np.array_equal(self.lengths, self.stems)
 
+    @property
+    def owners(self) -> np.ndarray:
+        """[tokens], the sequence that each belongs to"""
+        return np.arange(len(self.lengths)).repeat(self.lengths)
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """[tokens], the place of each in its sequence"""
+        return np.arange(len(self)) - self.starts.repeat(self.lengths)
+
     def with_blocks(self) -> "Packing":
-        """For a worker, which spares the process that drives the device this work."""
+        """The same packing with its blocks worked out, which a data worker can do in advance."""
         return replace(self, prepared=self.blocks())
 
     def padded(self) -> Blocks:
@@ -119,7 +127,7 @@ class Packing(TensorBatch):
             ancestors = np.where(ancestors >= 0, self._parents[ancestors], -1)
         keys = np.hstack([*parts, np.where(queries >= starts + stems, queries, -1)])
 
-        # Round sizes, for the reason that `round_up_rows` gives.
+        # The sizes are round, because oneDNN compiles a product for each shape.
         count, is_key = _round_up(len(owners), 8), keys >= 0
         sizes = is_key.sum(1, keepdims=True)
         compact = np.full((count, _round_up(int(sizes.max()), 16)), -1)
@@ -159,19 +167,6 @@ class Packing(TensorBatch):
 def take(rows: Tensor, index: Tensor | None) -> Tensor:
     """The rows that one of a `Blocks`' indices names."""
     return rows if index is None else rows.index_select(0, index)
-
-
-def round_up_rows(rows: Tensor, *, always: bool = False) -> Tensor:
-    """With a few rows of zeros more, where a new shape is dear.
-
-    On a CPU, oneDNN compiles a product for each shape that it meets and keeps it. That takes
-    milliseconds, and over an epoch gigabytes. It does the 16-bit products, and on some CPUs all.
-    `always` is for float32 rows that will be multiplied in another precision.
-    """
-    uses_onednn = rows.is_cpu and (always or rows.element_size() == 2 or onednn_is_faster())
-    if not uses_onednn or len(rows) < 256:
-        return rows
-    return F.pad(rows, (0, 0, 0, _round_up(len(rows), ROW_MULTIPLE) - len(rows)))
 
 
 def _round_up(number: int, multiple: int) -> int:

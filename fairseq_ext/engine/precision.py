@@ -5,7 +5,7 @@ import logging
 import torch
 
 from fairseq_ext.engine.int8.products import largest_weight
-from fairseq_ext.engine.onednn_product import has_avx512
+from fairseq_ext.engine.linear import has_avx512
 from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.lists.scorer import PRECISIONS, ScoringOptions
 
@@ -45,22 +45,12 @@ def resolve_device(name: str) -> torch.device:
     return device
 
 
-def check_int8(precision: str, native: list[str]) -> None:
-    if precision == "int8" and precision not in native:
-        raise InputError(
-            "int8 needs a CPU with AVX2, or with Arm's dot product", "Use --precision auto"
-        )
-
-
 def fast_precisions(device: torch.device) -> list[str]:
     """The formats that this hardware multiplies natively, the fastest first and fp32 last."""
     if device.type == "cuda":  # fp16 is as fast as bf16 and has three more bits.
         has_bf16 = torch.cuda.get_device_capability(device) >= (8, 0)
-        return ["fp16", *["bf16"] * has_bf16, "fp32"]
-    is_cpu = device.type == "cpu"
-    native = {
-        "int8": is_cpu and largest_weight(),
-        "bf16": is_cpu and has_avx512("bf16"),
-        "fp32": True,
-    }
-    return [name for name, is_native in native.items() if is_native]
+        native = {"fp16": True, "bf16": has_bf16}
+    else:
+        is_cpu = device.type == "cpu"
+        native = {"int8": is_cpu and largest_weight() > 0, "bf16": is_cpu and has_avx512("bf16")}
+    return [*(name for name, is_native in native.items() if is_native), "fp32"]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 MAX_DENSITY = 0.125  # Beyond this, dense products are faster.
 
@@ -59,9 +59,7 @@ class Active(NamedTuple):
         return Active(columns, self.rows[order], self.values[order], self.shape[::-1])
 
 
-def contract_active(
-    states: Tensor, active: Active, expand: nn.Linear, contract: nn.Linear
-) -> Tensor:
+def contract_active(states: Tensor, active: Active, expand: Any, contract: Any) -> Tensor:
     """`contract(relu(expand(states)))`, given the active features."""
     outputs = _Block.apply(states, expand.weight, expand.bias, contract.weight, active)
     return outputs if contract.bias is None else outputs + contract.bias

@@ -1,40 +1,78 @@
 """What every kind of feature says about itself."""
 
-import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
+import numpy as np
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import Scorer, ScoringOptions
-
-Options = Mapping[str, str]
+from fairseq_ext.models.spec import ModelSpec
 
 
 @dataclass(frozen=True)
-class Feature:
-    """`load` gets the value and the options. It imports torch, if it must, only when called."""
+class Feature(ABC):
+    """`--feature KIND=VALUE OPTION=VALUE ...`. A subclass adds a field for each option."""
 
-    value: str  # What follows the `=`, as the help shows it. It is empty if nothing does.
-    help: str
-    load: Callable[[str, Options, ScoringOptions], Scorer]
-    options: Options = field(default_factory=dict)  # Each with its help.
-    options_are_files: bool = False  # Then the weights keep track of them, as of the model.
-    parts: tuple[str, ...] = ()  # Its columns, if it has several.
-    later_parts: tuple[str, ...] = ()  # Lists that an earlier release scored lack these.
-    is_penalty: bool = False  # Then tuning gives it no negative weight.
+    value: str
+
+    usage: ClassVar[str] = "MODEL"  # The value as the help shows it, or empty if it takes none.
+    help: ClassVar[str]
     # Hypotheses at once: enough to sort into even batches, and few enough for a progress bar.
-    chunk: int = 4096
-    metric: Callable[[str], str] = lambda value: ""  # The one that it picks by, given its value.
-    # The values with which it runs a model. Its option model= may name another.
-    default_models: Options = field(default_factory=dict)
-    is_named_by_value: bool = False
-    tokenized_values: tuple[str, ...] = ()  # With these, tokenize= is the metric's by default.
-    belongs_to_lists: bool = False  # Its value fits one set of lists only, so it is never reused.
+    chunk: ClassVar[int] = 4096
+    is_penalty: ClassVar[bool] = False  # Then tuning gives it no negative weight.
+
+    @abstractmethod
+    def load(self, scoring: ScoringOptions) -> Scorer:
+        """A feature that needs torch imports it only here, so that other commands start at once."""
+
+    def reuse(self, name: str) -> Scorer:
+        """The scorer for --reuse-scores, which takes the columns from the lists."""
+        return _StoredColumns(self.columns(name))
+
+    def default_name(self, kind: str) -> str:
+        return kind
+
+    def columns(self, name: str) -> list[str]:
+        return [name]
 
     @property
-    def is_model(self) -> bool:
-        return self.value == "MODEL"
+    def model_spec(self) -> ModelSpec | None:
+        """The model that it runs, which weights keep track of."""
+        return ModelSpec.parse(self.value) if self.usage == "MODEL" else None
+
+    @property
+    def list_files(self) -> list[str]:
+        """The files that it reads which fit only one set of lists."""
+        return []
+
+    @property
+    def metric_name(self) -> str:
+        """The metric that it optimizes, such as chrf for mbr=chrf. Its verdict is then partial."""
+        return ""
 
 
-def ensemble_members(model: str) -> list[str]:
-    """fairseq writes an ensemble as `a.pt:b.pt`. Any other model is its own one member."""
-    return re.split(r"(?<=\.pt):", model)
+class ScoringFeature(Feature, Scorer):
+    """A feature with nothing to load, which scores the lists itself."""
+
+    def load(self, scoring: ScoringOptions) -> Scorer:
+        return self
+
+
+@dataclass
+class _StoredColumns(Scorer):
+    names: list[str]
+
+    def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
+        return [np.array([self._row(h.features, n) for h in n.hypotheses]) for n in lists]
+
+    def _row(self, stored: Mapping[str, float], nbest: NBestList) -> list[float]:
+        if missing := [name for name in self.names if name not in stored]:
+            remedy = (
+                "Store it with `fairseq-ext score` and the same name=, or leave out --reuse-scores"
+            )
+            raise InputError(f"list {nbest.id} has no stored column {missing[0]}", remedy)
+        return [stored[name] for name in self.names]

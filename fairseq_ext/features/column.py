@@ -11,7 +11,7 @@ from fairseq_ext.features.base import Feature
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.numbers import read_numbers
 from fairseq_ext.lists.reading import Shard
-from fairseq_ext.lists.scorer import Lists, Scorer
+from fairseq_ext.lists.scorer import Lists, Scorer, ScoringOptions
 
 
 @dataclass
@@ -38,9 +38,16 @@ class _ColumnFile(Scorer):
         return columns
 
 
-COLUMN = Feature(
-    "FILE",
-    "a number on each line for each hypothesis, or a table of system, line and score",
-    lambda path, options, scoring: _ColumnFile(path, np.zeros(0)),
-    belongs_to_lists=True,
-)
+class Column(Feature):
+    usage = "FILE"
+    help = "a number on each line for each hypothesis, or a table of system, line and score"
+
+    @property
+    def list_files(self) -> list[str]:
+        return [self.value]
+
+    def load(self, scoring: ScoringOptions) -> Scorer:
+        return _ColumnFile(self.value, np.zeros(0))
+
+    def reuse(self, name: str) -> Scorer:
+        return self.load(ScoringOptions())  # Reading the file costs nothing.

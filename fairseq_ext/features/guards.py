@@ -12,7 +12,8 @@ import numpy as np
 
 from fairseq_ext.errors import check_known
 from fairseq_ext.features import llm_faults
-from fairseq_ext.features.base import Feature, Options
+from fairseq_ext.features.base import ScoringFeature
+from fairseq_ext.features.options import option
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import Scorer, ScoringOptions
 from fairseq_ext.lists.words import LETTERS, split_words
@@ -82,36 +83,30 @@ GUARDS = {
     "thinking": llm_faults.has_thinking,
     "refusal": llm_faults.is_refusal,
 }
-PARTS = (*GUARDS, "language")
 
 
-@dataclass
-class Guards(Scorer):
-    language: str | None = None
-    needs_source = True
+@dataclass(frozen=True)
+class Guards(ScoringFeature):
+    usage, is_penalty, needs_source = "", True, True
+    help = (
+        "penalties for copies, loops, an LLM's chatter, the wrong language and other gross faults"
+    )
+
+    language: str | None = option("the right one's code (default: the commonest in each list)")
+
+    def columns(self, name: str) -> list[str]:
+        return [f"{name}_{part}" for part in (*GUARDS, "language")]
+
+    def load(self, scoring: ScoringOptions) -> Scorer:
+        if self.language:
+            check_known("language", self.language, sorted(llm_faults.language_identifier().labels))
+        return self
 
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
         """[hypotheses, parts] for each list."""
         return [0.0 - self._faults(nbest.texts, nbest.source or "") for nbest in lists]
 
     def _faults(self, texts: list[str], source: str) -> np.ndarray:
-        wrong = llm_faults.in_wrong_language(texts, source, self.language)
+        wrong = llm_faults.in_wrong_language(texts, source, self.language or None)
         columns = [[fault(text, source) for text in texts] for fault in GUARDS.values()]
         return np.array([*columns, wrong], dtype=float).T
-
-
-def _load(value: str, options: Options, scoring: ScoringOptions) -> Scorer:
-    if language := options.get("language"):
-        check_known("language", language, sorted(llm_faults.language_identifier().labels))
-    return Guards(language or None)
-
-
-GUARD_COLUMNS = Feature(
-    "",
-    "penalties for copies, loops, an LLM's chatter, the wrong language and other gross faults",
-    _load,
-    {"language": "the right one's code, such as de (default: the commonest in each list)"},
-    parts=PARTS,
-    later_parts=PARTS[5:],
-    is_penalty=True,
-)

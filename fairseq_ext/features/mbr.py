@@ -1,21 +1,21 @@
 """Minimum Bayes risk: how well a hypothesis scores with the rest of its list as references."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.features.base import Feature, Options
-from fairseq_ext.features.learned import load_learned_mbr
-from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.features.base import Feature
+from fairseq_ext.features.learned import LearnedMbr, check_exact_size
+from fairseq_ext.features.options import option
+from fairseq_ext.lists.nbest import NBestList, distinct_texts
 from fairseq_ext.lists.scorer import Scorer, ScoringOptions
-from fairseq_ext.models.learned_metrics import DEFAULT_MODELS
+from fairseq_ext.models.learned_metrics import DEFAULT_MODELS, open_metric_model
+from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.tuning.checks import find_unsplit_text
 from fairseq_ext.tuning.metrics.overlap import Bleu, Chrf
 
-MAX_EXACT_HYPOTHESES = 2_000
 _PAIRS_AT_ONCE = 50_000
 
 
@@ -72,16 +72,14 @@ def _ngrams(symbols: np.ndarray, lengths: np.ndarray, orders: int) -> Iterator[_
         yield _Ngrams(owner, gram, index - np.maximum.accumulate(index * starts_run))
 
 
-class Mbr(Scorer):
+class OverlapMbr(Scorer):
     """The mean sentence score against every hypothesis of the list, itself and duplicates too.
 
     With `aggregate`, the score against the list's mean n-gram counts instead (Vamvas and
     Sennrich, 2024), which takes linear time.
     """
 
-    def __init__(self, utility: str, *, aggregate: bool = False, tokenize: str | None = None):
-        if utility not in ("chrf", "bleu"):
-            raise InputError(f"there is no mbr={utility}", "Use mbr=chrf, bleu, comet or metricx")
+    def __init__(self, utility: str, aggregate: bool = False, tokenize: str | None = None) -> None:
         self.metric = Chrf() if utility == "chrf" else Bleu(tokenize)
         self.orders = 6 if utility == "chrf" else 4
         self.aggregate = aggregate
@@ -92,19 +90,13 @@ class Mbr(Scorer):
         return [f"the hypotheses have {unsplit}"] if unsplit else []
 
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
+        if not self.aggregate:
+            check_exact_size(lists)
         return [self._score(nbest) if nbest.hypotheses else np.zeros(0) for nbest in lists]
 
     def _score(self, nbest: NBestList) -> np.ndarray:
-        copies = Counter(nbest.texts)
-        size = len(copies)
-        if size > MAX_EXACT_HYPOTHESES and not self.aggregate:
-            raise InputError(
-                f"list {nbest.id} has {size:,} distinct hypotheses, and exact MBR takes "
-                f"{MAX_EXACT_HYPOTHESES:,}",
-                f"Use --feature mbr={self.metric.name} aggregate=yes",
-            )
-        shares = np.array(list(copies.values())) / len(nbest.hypotheses)
-        symbols, lengths = self._encode(list(copies))
+        texts, shares, places = distinct_texts(nbest)
+        size, (symbols, lengths) = len(texts), self._encode(texts)
         ngrams = _ngrams(symbols, lengths, self.orders)
         counts = np.maximum(lengths[:, None] - np.arange(self.orders), 0)  # [texts, orders]
         if self.aggregate:
@@ -119,8 +111,7 @@ class Mbr(Scorer):
             [self._utility(counts[b], reference_counts, matches[b]) @ shares for b in blocks]
         )
         # Rounding keeps a true tie a tie, whatever the order of the additions.
-        by_text = dict(zip(copies, means.round(10), strict=True))
-        return np.array([by_text[text] for text in nbest.texts])
+        return means.round(10)[places]
 
     def _encode(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
         """What the metric counts, as numbers, and how many of them each text has."""
@@ -145,31 +136,35 @@ class Mbr(Scorer):
         return self.metric.sentence_scores(statistics.astype(float, copy=False))
 
 
-def _load(utility: str, options: Options, scoring: ScoringOptions) -> Scorer:
-    aggregate = options.get("aggregate", "no")
-    if aggregate not in ("yes", "no"):
-        raise InputError(f"aggregate is {aggregate!r}", "Write aggregate=yes or aggregate=no")
-    if utility in DEFAULT_MODELS:
-        model = options.get("model") or DEFAULT_MODELS[utility]
-        return load_learned_mbr(
-            utility, model, scoring, aggregate=aggregate == "yes", most=MAX_EXACT_HYPOTHESES
-        )
-    if "model" in options:
-        raise InputError(f"mbr={utility} takes no model=", "Use mbr=comet or mbr=metricx")
-    return Mbr(utility, aggregate=aggregate == "yes", tokenize=options.get("tokenize"))
+@dataclass(frozen=True)
+class Mbr(Feature):
+    usage, help = "chrf|bleu|comet|metricx", "the agreement with the rest of the list"
 
+    aggregate: bool = option("yes takes linear time", False)
+    tokenize: str | None = option("sacrebleu's tokenizer, for BLEU")
+    model: str | None = option("for comet or metricx: a hub name or a folder")
 
-MBR = Feature(
-    "chrf|bleu|comet|metricx",
-    "the agreement with the rest of the list",
-    _load,
-    {
-        "aggregate": "yes takes linear time",
-        "tokenize": "sacrebleu's tokenizer, for BLEU",
-        "model": "for comet or metricx: a hub name or a folder",
-    },
-    default_models=DEFAULT_MODELS,
-    metric=lambda utility: utility,
-    is_named_by_value=True,
-    tokenized_values=("bleu",),
-)
+    def __post_init__(self) -> None:
+        if self.value not in ("chrf", "bleu", *DEFAULT_MODELS):
+            raise InputError(
+                f"there is no mbr={self.value}", "Use mbr=chrf, bleu, comet or metricx"
+            )
+        if self.model and self.value not in DEFAULT_MODELS:
+            raise InputError(f"mbr={self.value} takes no model=", "Use mbr=comet or mbr=metricx")
+
+    def default_name(self, kind: str) -> str:
+        return f"{kind}_{self.value}"
+
+    @property
+    def model_spec(self) -> ModelSpec | None:
+        name = self.model or DEFAULT_MODELS.get(self.value)
+        return ModelSpec.parse(name) if name else None
+
+    @property
+    def metric_name(self) -> str:
+        return self.value
+
+    def load(self, scoring: ScoringOptions) -> Scorer:
+        if spec := self.model_spec:
+            return LearnedMbr(open_metric_model(str(spec), scoring, self.value), self.aggregate)
+        return OverlapMbr(self.value, self.aggregate, self.tokenize)

@@ -8,7 +8,7 @@ import gc
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from itertools import islice
@@ -28,19 +28,12 @@ _TO_WAIT = timedelta(days=365)  # `fit` may train for days between two passes.
 # A GPU needs enough chunks at once to be worth starting its workers for.
 _CHUNKS_ON_A_CPU, _CHUNKS_ON_A_GPU = 1, 64
 _RELEASE, _STOP = "release", "stop"
-_TORCHRUN = (
-    "RANK",
-    "LOCAL_RANK",
-    "WORLD_SIZE",
-    "MASTER_ADDR",
-    "MASTER_PORT",
-    "TORCHELASTIC_RUN_ID",
-)
+_TORCHRUN = "RANK LOCAL_RANK WORLD_SIZE MASTER_ADDR MASTER_PORT TORCHELASTIC_RUN_ID".split()
 _ranks = 1  # Only a command joins. A Python program's ranks may each have lists of their own.
 
 
 def run_on_first_rank(command: Callable[[], None]) -> None:
-    """Without torchrun, that is all. Under it, the other ranks score for the command."""
+    """Run the command on rank 0. Under torchrun, the other ranks score the lists it sends."""
     global _ranks
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
         command()
@@ -61,7 +54,9 @@ def run_on_first_rank(command: Callable[[], None]) -> None:
         distributed.destroy_process_group()
 
 
-def spread(scorer: Scorer, spec: FeatureSpec, options: ScoringOptions | None) -> Scorer:
+def load_for_ranks(spec: FeatureSpec, options: ScoringOptions | None) -> Scorer:
+    """Load a feature. Under torchrun, its scorer shares the work with the other ranks."""
+    scorer = load_feature(spec, options)
     return scorer if _ranks == 1 else _Dealer(scorer, spec, options)
 
 
@@ -82,7 +77,8 @@ class _Dealer(Scorer):
         self.needs_source = self.own.needs_source
 
     def begin(self, lists: Lists) -> Scorer:
-        return replace(self, own=self.own.begin(lists))
+        started = self.own.begin(lists)  # One that keeps track of a pass has to see all of it.
+        return self if started is self.own else started
 
     def faults(self, sample: Chunk) -> list[str]:
         return self.own.faults(sample)
@@ -96,8 +92,8 @@ class _Dealer(Scorer):
         while dealt := list(islice(chunks, each * _ranks)):
             _scatter([(self.spec, self.options, dealt[rank::_ranks]) for rank in range(_ranks)])
             results = _gather(_attempt(lambda: self.own, dealt[::_ranks]))
-            for error in (result for result in results if isinstance(result, Exception)):
-                raise error
+            if errors := [result for result in results if isinstance(result, Exception)]:
+                raise errors[0]
             yield from (results[index % _ranks][index // _ranks] for index in range(len(dealt)))
 
 

@@ -1,22 +1,20 @@
 """Running named features over lists, a chunk at a time."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain, islice
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import chain, islice, tee
 
 import numpy as np
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.features import FEATURES
 from fairseq_ext.features.base import Feature
-from fairseq_ext.features.ranks import spread
-from fairseq_ext.features.spec import FeatureSpec, load_feature
-from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.features.ranks import load_for_ranks
+from fairseq_ext.features.spec import FeatureSpec
+from fairseq_ext.lists.nbest import NBestList, list_size
 from fairseq_ext.lists.scorer import Lists, Progress, Scorer, ScoringOptions, no_progress
 from fairseq_ext.lists.text import in_chunks
-from fairseq_ext.parallel import copies_of
 from fairseq_ext.tuning.columns import ScoredList, not_finite
 
 logger = logging.getLogger(__name__)
@@ -24,34 +22,34 @@ logger = logging.getLogger(__name__)
 _SAMPLE_LISTS, _SAMPLE_HYPOTHESES = 200, 4
 
 
+@dataclass
 class LoadedFeatures:
-    """With `reuse_scores` nothing is loaded that `score` can have stored with the lists."""
+    """They load on first use. With `reuse_scores`, the lists hold what `score` stored."""
 
-    def __init__(
-        self, specs: list[FeatureSpec], scoring: ScoringOptions | None, reuse_scores: bool = False
-    ) -> None:
-        self.specs = specs
-        self._scorers: list[Scorer] = []
-        self._warned: set[str] = set()
-        for spec in specs:
-            if FEATURES[spec.kind].belongs_to_lists:
-                self._scorers.append(load_feature(spec, scoring))
-            elif reuse_scores:
-                self._scorers.append(_StoredColumns(spec))
-            else:
-                self._scorers.append(spread(load_feature(spec, scoring), spec, scoring))
+    specs: list[FeatureSpec]
+    scoring: ScoringOptions | None
+    reuse_scores: bool = False
+    _warned: set[str] = field(default_factory=set)
+
+    @cached_property
+    def scorers(self) -> list[Scorer]:
+        if self.reuse_scores:
+            return [spec.feature.reuse(spec.name) for spec in self.specs]
+        return [load_for_ranks(spec, self.scoring) for spec in self.specs]
 
     def run(self, lists: Lists, progress: Progress = no_progress) -> Iterator[ScoredList]:
         description = ", ".join(spec.name for spec in self.specs) or "lists"
         return iter(progress(chain.from_iterable(self.chunks(lists)), description, len(lists)))
 
     def chunks(self, lists: Lists) -> Iterator[list[ScoredList]]:
-        """A pass that starts where a chunk ended cuts the same chunks from there on."""
-        scorers = [scorer.begin(lists) for scorer in self._scorers]
+        """The scored lists in chunks. A pass that starts after a chunk cuts the same later ones."""
+        scorers = [scorer.begin(lists) for scorer in self.scorers]
         self._warn_of_faults(lists)
-        size = min((FEATURES[spec.kind].chunk for spec in self.specs), default=Feature.chunk)
-        cut = in_chunks(lists, lambda nbest: len(nbest.hypotheses) or 1, size)
-        chunks, *copies = copies_of(cut, 1 + len(scorers))
+        size = min((spec.feature.chunk for spec in self.specs), default=Feature.chunk)
+        # `tee` holds on to dozens of items that have passed, so it gets lists and not chunks.
+        chunks, *copies = (
+            in_chunks(each, list_size, size) for each in tee(lists, 1 + len(scorers))
+        )
         streams = [
             scorer.score_chunks(map(partial(_as_scored, spec, scorer), copy))
             for spec, scorer, copy in zip(self.specs, scorers, copies, strict=True)
@@ -59,22 +57,16 @@ class LoadedFeatures:
         return (self._join(chunk, scores) for chunk, *scores in zip(chunks, *streams, strict=True))
 
     def _warn_of_faults(self, lists: Lists) -> None:
-        """Once for each feature, however many passes a program makes."""
-        able = [
-            pair
-            for pair in zip(self.specs, self._scorers, strict=True)
-            if pair[0].name not in self._warned and type(pair[1]).faults is not Scorer.faults
-        ]
-        step = -(-len(lists) // _SAMPLE_LISTS) or 1
-        sample = [
-            replace(nbest, hypotheses=nbest.hypotheses[:_SAMPLE_HYPOTHESES])
-            for nbest in islice(lists if able else (), 0, None, step)
-            if nbest.hypotheses
-        ]
-        for spec, scorer in able if sample else ():
-            for fault in scorer.faults(_as_scored(spec, scorer, sample)):
-                self._warned.add(spec.name)
-                logger.warning(f"{spec}: {fault}")
+        """Warn once for each feature, however many passes a program makes."""
+        for spec, scorer in zip(self.specs, self.scorers, strict=True):
+            if spec.name in self._warned or type(scorer).faults is Scorer.faults:
+                continue
+            some = islice(lists, 0, None, -(-len(lists) // _SAMPLE_LISTS) or 1)
+            sample = [replace(n, hypotheses=n.hypotheses[:_SAMPLE_HYPOTHESES]) for n in some]
+            if sample := [nbest for nbest in sample if nbest.hypotheses]:
+                for fault in scorer.faults(_as_scored(spec, scorer, sample)):
+                    self._warned.add(spec.name)
+                    logger.warning(f"{spec}: {fault}")
 
     def _join(self, chunk: list[NBestList], by_feature: list[list[np.ndarray]]) -> list[ScoredList]:
         scored = [ScoredList(nbest, {}) for nbest in chunk]
@@ -89,28 +81,7 @@ class LoadedFeatures:
 
 
 def _as_scored(spec: FeatureSpec, scorer: Scorer, chunk: list[NBestList]) -> list[NBestList]:
-    """Without the references."""
+    """The lists as a scorer gets them, which is without their references."""
     if scorer.needs_source and any(n.source is None and n.hypotheses for n in chunk):
         raise InputError(f"the feature {spec} needs the source sentences", "Give --source")
     return [replace(nbest, references=[]) for nbest in chunk]
-
-
-@dataclass
-class _StoredColumns(Scorer):
-    spec: FeatureSpec
-
-    def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
-        return [self._stored(nbest) for nbest in lists]
-
-    def _stored(self, nbest: NBestList) -> np.ndarray:
-        columns = self.spec.columns
-        later = {f"{self.spec.name}_{part}": 0.0 for part in FEATURES[self.spec.kind].later_parts}
-        try:
-            rows = (later | hypothesis.features for hypothesis in nbest.hypotheses)
-            return np.array([[row[name] for name in columns] for row in rows])
-        except KeyError as error:
-            raise InputError(
-                f"list {nbest.id} has no stored column {error.args[0]}",
-                f"Store it with `fairseq-ext score --feature {self.spec} name={self.spec.name}`, "
-                "or leave out --reuse-scores",
-            ) from None

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features import FEATURES
-from fairseq_ext.features.base import Feature, ensemble_members
+from fairseq_ext.features.base import Feature
+from fairseq_ext.features.options import option_help, split_options, typed_options
 from fairseq_ext.lists.scorer import Scorer, ScoringOptions
+from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.tuning.columns import BUILT_IN
 
-USAGES = {kind: f"{kind}={each.value}".rstrip("=") for kind, each in FEATURES.items()}
+USAGES = {kind: f"{kind}={each.usage}".rstrip("=") for kind, each in FEATURES.items()}
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,9 @@ class FeatureSpec:
         if self.kind not in FEATURES:
             known = ", ".join(USAGES.values())
             raise InputError(f"unknown feature {self.kind!r}", f"Choose from {known}")
-        if bool(self.value) != bool(self._feature.value):
+        if bool(self.value) != bool(FEATURES[self.kind].usage):
             raise InputError(f"the feature {self} is not well formed", f"Write {USAGES[self.kind]}")
-        for option in self.options.keys() - self._feature.options.keys():
-            raise InputError(
-                f"the feature {self.kind} has no option {option!r}",
-                f"It takes {', '.join(('name', *self._feature.options))}; "
-                "each further feature needs its own --feature",
-            )
+        _ = self.model  # This checks the options and the prompt.
         if self.name in BUILT_IN or not re.fullmatch(r"[\w.+-]*", self.name):
             raise InputError(
                 f"a feature cannot be named {self.name!r}",
@@ -44,58 +42,35 @@ class FeatureSpec:
     def __str__(self) -> str:
         return f"{self.kind}={self.value}" if self.value else self.kind
 
-    @property
-    def _feature(self) -> Feature:
-        return FEATURES[self.kind]
-
-    @property
-    def files(self) -> dict[str, str]:
-        return {
-            key: path
-            for key, path in self.options.items()
-            if path and self._feature.options_are_files
-        }
+    @cached_property
+    def feature(self) -> Feature:
+        kind = FEATURES[self.kind]
+        return kind(self.value, **typed_options(kind, self.options, f"the feature {self.kind}"))
 
     @property
     def columns(self) -> list[str]:
-        return [f"{self.name}_{part}" for part in self._feature.parts] or [self.name]
+        return self.feature.columns(self.name)
 
+    @property
+    def model(self) -> ModelSpec | None:
+        return self.feature.model_spec
 
-def model_of(spec: FeatureSpec) -> str:
-    """The path or hub name of what the feature runs, or nothing."""
-    feature = FEATURES[spec.kind]
-    if feature.is_model:
-        return spec.value
-    default = feature.default_models.get(spec.value, "")
-    return default and (spec.options.get("model") or default)
-
-
-def models_of(spec: FeatureSpec) -> list[str]:
-    """Several, for an ensemble."""
-    return ensemble_members(model_of(spec)) if model_of(spec) else []
-
-
-def with_model(spec: FeatureSpec, model: str) -> FeatureSpec:
-    if FEATURES[spec.kind].is_model:
-        return replace(spec, value=model)
-    return replace(spec, options={**spec.options, "model": model})
+    def with_model(self, model: ModelSpec) -> "FeatureSpec":
+        """The same feature with its model, and that model's further files, somewhere else."""
+        if self.feature.usage == "MODEL":
+            return replace(self, value=str(model), options={**self.options, **model.files})
+        return replace(self, options={**self.options, "model": str(model)})
 
 
 def parse_feature(words: Sequence[str]) -> FeatureSpec:
-    """The words after one `--feature`."""
+    """The feature that the words after one `--feature` ask for."""
     kind, _, value = words[0].partition("=")
-    for word in words[1:]:
-        if "=" not in word:
-            raise InputError(
-                f"expected OPTION=VALUE after the feature {words[0]}, found {word!r}",
-                "Put quotes around a value with spaces, and give each feature its own --feature",
-            )
-    options = {key: setting for key, _, setting in (word.partition("=") for word in words[1:])}
+    options = split_options(words, "give each feature its own --feature")
     return FeatureSpec(kind, value, name=options.pop("name", ""), options=options)
 
 
 def load_feature(spec: FeatureSpec, scoring: ScoringOptions | None = None) -> Scorer:
-    return FEATURES[spec.kind].load(spec.value, spec.options, scoring or ScoringOptions())
+    return spec.feature.load(scoring or ScoringOptions())
 
 
 def name_features(
@@ -103,21 +78,19 @@ def name_features(
 ) -> list[FeatureSpec]:
     """Give each feature a name of its own: `reranker`, `reranker2`, `mbr_chrf`.
 
-    Those that count words as the metric does remember its tokenizer.
+    One with the option `tokenize` takes the metric's tokenizer, unless it has its own.
     """
     features = [features] if isinstance(features, str) else features
     specs = [parse_feature([f]) if isinstance(f, str) else f for f in features]
     taken = [spec.name for spec in specs if spec.name]
-    for name in taken:
-        if taken.count(name) > 1:
-            raise InputError(f"two features are named {name}", "Give each its own name=")
+    if twice := [name for name in taken if taken.count(name) > 1]:
+        raise InputError(f"two features are named {twice[0]}", "Give each its own name=")
     named = []
     for spec in specs:
-        feature = FEATURES[spec.kind]
-        if tokenize and spec.value in feature.tokenized_values:
+        if tokenize and "tokenize" in option_help(spec.feature):
             spec = replace(spec, options={"tokenize": tokenize, **spec.options})
         if not spec.name:
-            stem = f"{spec.kind}_{spec.value}" if feature.is_named_by_value else spec.kind
+            stem = spec.feature.default_name(spec.kind)
             names = (f"{stem}{number if number > 1 else ''}" for number in range(1, len(specs) + 1))
             spec = replace(spec, name=next(name for name in names if name not in taken))
             taken.append(spec.name)

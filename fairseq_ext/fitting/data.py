@@ -1,6 +1,5 @@
 """The splits of DATA: their files, and how much work they are."""
 
-import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,13 +9,11 @@ from pathlib import Path
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.fitting.steps import Workspace
+from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.numbers import is_table
-from fairseq_ext.training.reranking.split import NBestSplit, ReadingOptions, find_systems
+from fairseq_ext.training.reranking.split import NBestSplit, find_systems
 from fairseq_ext.training.split_files import find_file, require_file
-from fairseq_ext.tuning.checks import find_faults
 from fairseq_ext.tuning.metrics.base import Metric
-
-logger = logging.getLogger(__name__)
 
 SPLIT = "{split}"
 _BYTES_OF_A_TOKEN = 4
@@ -24,7 +21,7 @@ _BYTES_OF_A_TOKEN = 4
 
 @dataclass(frozen=True)
 class Split:
-    """Tokens are estimates. A prefix that hypotheses share is counted once."""
+    """A split's files and size. Tokens are estimates, in which a shared prefix counts once."""
 
     name: str
     files: NBestSplit
@@ -38,7 +35,7 @@ class Split:
 
     @property
     def has_lists(self) -> bool:
-        """Otherwise it is parallel text."""
+        """Whether it has n-best lists, and is not only parallel text."""
         return self.files.reads_hypotheses
 
 
@@ -53,29 +50,28 @@ class Data:
 
     def __post_init__(self) -> None:
         if not self.folder.is_dir():
-            raise InputError(
-                "no such folder",
-                "Give the folder that holds valid.nbest or valid/",
-                path=self.folder,
-            )
-        for pattern in filter(None, (self.target_scores, self.documents)):
-            if SPLIT not in pattern and self._has("test"):
-                remedy = f"Write {SPLIT} in its name where valid and test stand"
-                raise InputError("fits one split, and there are two", remedy, path=pattern)
+            remedy = "Give the folder that holds valid.nbest or valid/"
+            raise InputError("no such folder", remedy, path=self.folder)
+        self.check_patterns([path for path in (self.target_scores, self.documents) if path])
         if self.target_scores and self._has("train"):
             remedy = "Call the files SPLIT.scores, or in a pool SPLIT/human.tsv"
             raise InputError(
                 "training reads target scores only from DATA", remedy, path=self.folder
             )
 
+    def check_patterns(self, patterns: list[str]) -> None:
+        """A file that belongs to lists has to be named for each split."""
+        if self._has("test") and (fixed := [path for path in patterns if SPLIT not in path]):
+            remedy = f"Write {SPLIT} in its name where valid and test stand"
+            raise InputError("fits one split, and there are two", remedy, path=fixed[0])
+
     @property
     def has_scores(self) -> bool:
         """Whether people's scores are at hand, or at least no references."""
         if self.target_scores or find_file(self.folder / "valid" / "human.tsv"):
             return True
-        return bool(find_file(self.folder / "valid.scores")) and not any(
-            self.folder.glob("valid.ref*")
-        )
+        has_references = any(self.folder.glob("valid.ref*"))
+        return bool(find_file(self.folder / "valid.scores")) and not has_references
 
     def split(self, name: str, metric: Metric, space: Workspace) -> Split | None:
         """The files are read through, so that a fault in them shows before anything is trained."""
@@ -93,25 +89,18 @@ class Data:
             elsewhere={key: Path(path.replace(SPLIT, name)) for key, path in given.items() if path},
         )
         settings = [files.settings, is_text, files.needs_references]
-        return Split(
-            name, files, **space.remember(name, files.paths, settings, lambda: _count(files))
-        )
+        counts = space.remember(name, files.paths, settings, lambda: _count(files))
+        return Split(name, files, **counts)
 
     def tables(self, splits: Sequence[Split]) -> list[FeatureSpec]:
         """A pool's further tables of scores, as features."""
-        specs = []
-        for path in (
-            sorted((self.folder / "valid").glob("[!.]*.tsv")) if splits[0].files.systems else ()
-        ):
-            is_target = path.name == "human.tsv" or path.samefile(
-                splits[0].files.scores or self.folder
-            )
+        specs, valid = [], splits[0].files
+        for path in sorted((self.folder / "valid").glob("[!.]*.tsv")) if valid.systems else ():
+            is_target = path.name == "human.tsv" or path.samefile(valid.scores or self.folder)
             if is_target or not is_table(path):
                 continue
             for split in splits:
-                require_file(
-                    self.folder / split.name / path.name, f"the scores that {path} has for valid"
-                )
+                require_file(self.folder / split.name / path.name, f"the scores that {path} has")
             name = re.sub(r"[^\w.+-]", "_", path.stem)
             specs.append(FeatureSpec("column", str(self.folder / SPLIT / path.name), name=name))
         return specs
@@ -122,16 +111,6 @@ class Data:
     def _has(self, name: str) -> bool:
         texts = (self.folder / f"{name}.{ending}" for ending in ("src", "ref", "ref0"))
         return self._has_lists(name) or any(map(find_file, texts))
-
-
-def warn_of_faults(
-    split: Split, metrics: list[str], tokenize: str | None, space: Workspace
-) -> None:
-    """In every run, also one that reuses all its steps."""
-    files, settings = split.files, [split.files.settings, metrics, tokenize]
-    name, find = f"{split.name}.faults", lambda: find_faults(files.lists, metrics, tokenize)
-    for fault in space.remember(name, files.paths, settings, find):
-        logger.warning(f"{split.name}: {fault}")
 
 
 def _count(files: NBestSplit) -> dict[str, int]:

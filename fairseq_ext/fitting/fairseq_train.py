@@ -33,11 +33,11 @@ class OutOfGpuMemory(InputError):
 def run_fairseq_train(
     flags: list[str], log: Path, updates: int, progress: Progress, environment: Mapping[str, str]
 ) -> None:
-    """The variable FAIRSEQ_TRAIN replaces the program, as with `srun fairseq-train`."""
+    """Run it to its end. Its progress and its warnings are shown as it reports them."""
     flags = [*flags, "--user-dir", str(Path(__file__).parent.parent)]
     flags += ["--log-format", "simple", "--log-interval", str(min(10, updates // 100 + 1))]
     logger.info("%s", shlex.join(["fairseq-train", *flags]))
-    last_lines: deque[str] = deque(maxlen=1)
+    last_line = ""
     log.parent.mkdir(exist_ok=True)
     with (
         log.open("a", encoding="utf-8", buffering=1) as file,
@@ -54,10 +54,11 @@ def run_fairseq_train(
     ):
 
         def finished_updates() -> Iterator[int]:
+            nonlocal last_line
             done = 0
             for line in process.stdout or ():
                 file.write(line)
-                last_lines.extend([line.strip()] * bool(line.strip()))
+                last_line = line.strip() or last_line
                 if "attempting to recover from OOM" in line:  # fairseq would skip the batch.
                     remedy = "Give a smaller model, or lora-rank="
                     raise OutOfGpuMemory("the GPU ran out of memory", remedy, path=log)
@@ -77,12 +78,12 @@ def run_fairseq_train(
         cause = f"fairseq-train was ended by {signal.Signals(-process.returncode).name}"
         raise InputError(cause, "If memory ran out, make room. The same command resumes", path=log)
     if process.returncode:
-        cause = "".join(last_lines).removeprefix("error: ") or "fairseq-train failed"
+        cause = last_line.removeprefix("error: ") or "fairseq-train failed"
         raise InputError(cause, f"The whole log is in {log}")
 
 
 def _program() -> list[str]:
-    """That of this Python, even if another comes first on the PATH."""
+    """FAIRSEQ_TRAIN, such as `srun fairseq-train`, or else the fairseq-train of this Python."""
     if given := os.environ.get("FAIRSEQ_TRAIN"):
         return shlex.split(given)
     installed = shutil.which("fairseq-train", path=sysconfig.get_path("scripts"))
@@ -90,5 +91,5 @@ def _program() -> list[str]:
 
 
 def _end_with_parent() -> None:
-    """After a kill, it would go on writing the checkpoints that the next run resumes from."""
+    """Have the training die with us, or it would go on writing the next run's checkpoints."""
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)

@@ -36,7 +36,16 @@ class Hardware:
         from fairseq_ext.engine.precision import fast_precisions, scoring_device
 
         is_native = "bf16" in fast_precisions(scoring_device(self.options))
-        return is_native and self.options.precision != "fp32"
+        return is_native and not self.forbids_bf16
+
+    @property
+    def forbids_bf16(self) -> bool:
+        """A step's setting. The precision that the hardware leads to is none, so OUT can move."""
+        return self.options.precision == "fp32"
+
+    def flags(self, ranks: int) -> list[str]:
+        flags = ["--distributed-world-size", str(ranks), *([] if self.gpus else ["--cpu"])]
+        return [*flags, "--bf16"] if self.trains_in_bf16 else flags
 
     def hand_over(self) -> dict[str, str]:
         """Free every rank's GPU memory, and give the variables that show fairseq our device."""
@@ -62,7 +71,7 @@ class Hardware:
     def _operations_a_second(self) -> float:
         import torch
 
-        from fairseq_ext.engine.onednn_product import linear
+        from fairseq_ext.engine.linear import linear
         from fairseq_ext.engine.precision import scoring_device
 
         dtype = torch.bfloat16 if self.trains_in_bf16 else torch.float32

@@ -7,22 +7,29 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_ext.errors import InputError, check_range
-from fairseq_ext.features import FEATURES
-from fairseq_ext.features.mbr import MAX_EXACT_HYPOTHESES
+from fairseq_ext.features.learned import MAX_EXACT_HYPOTHESES
 from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath, real_path
-from fairseq_ext.fitting.data import SPLIT, Data, Split, warn_of_faults
-from fairseq_ext.fitting.hardware import Hardware
-from fairseq_ext.fitting.judging import TEST_FILES, Judging
+from fairseq_ext.fitting.data import SPLIT, Data, Split
+from fairseq_ext.fitting.judging import (
+    TEST_FILES,
+    judge_metric,
+    stored_evaluation,
+    tuning_step,
+    verdict_steps,
+)
 from fairseq_ext.fitting.neural import neural_reranker
-from fairseq_ext.fitting.scoring import Scorings, for_split
+from fairseq_ext.fitting.scoring import ScoredSplit, for_split
+from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step, Workspace
-from fairseq_ext.fitting.target import Target
-from fairseq_ext.fitting.trainings import Trainings
+from fairseq_ext.fitting.trainings import Trained, Trainings
+from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
-from fairseq_ext.training.reranking.split import ReadingOptions
+from fairseq_ext.models import FAMILIES
+from fairseq_ext.tuning.checks import find_faults
 from fairseq_ext.tuning.evaluation import Evaluation
-from fairseq_ext.weights import Weights
+from fairseq_ext.tuning.tuner import TuningSettings
+from fairseq_ext.weights import FILE_NAME, Weights
 
 logger = logging.getLogger(__name__)
 
@@ -65,105 +72,118 @@ def fit(
     are `out`/weights.json. What an earlier call left in `out` is reused if it is up to date, and
     an interrupted call goes on where it stopped.
     """
-    reading, space = (
-        ReadingOptions(format, beam, remove_bpe, unescape, text_key),
-        Workspace(Path(out)),
-    )
+    reading = ReadingOptions(format, beam, remove_bpe, unescape, text_key)
     scores, groups = (None if path is None else str(path) for path in (target_scores, documents))
     folder = Data(Path(data), reading, scores, groups)
     if model_options and model is None:
         raise InputError("there are options for a model, but no model", "Give one")
     check_range("--translator-updates", translator_updates or 0, 0)
-    given, hardware = name_features(features, tokenize), Hardware(options or ScoringOptions())
-    metric = metric or ("file" if folder.has_scores else "bleu+chrf")
-    target = Target(metric, tokenize, hardware.options)
-    judging = Judging(space, target, metrics, baseline, seed, progress)
-    with space.locked():
-        valid, test, train = (
-            folder.split(n, target.metric, space) for n in ("valid", "test", "train")
-        )
-        assert valid is not None
-        for split in filter(None, (train, valid, test)):
-            shown = judging.shown_metrics if split is test else [target.metric.name]
-            warn_of_faults(split, shown, tokenize, space)
-        untrained = _with_defaults(given, folder, [valid, test] if test else [valid])
+    settings = FitSettings(
+        data=folder,
+        space=Workspace(Path(out)),
+        model=None if model is None else str(model),
+        model_options=model_options or {},
+        translator_updates=translator_updates,
+        features=name_features(features, tokenize),
+        metric=metric or ("file" if folder.has_scores else "bleu+chrf"),
+        metrics=metrics,
+        tokenize=tokenize,
+        tuning=TuningSettings(keep_length, (), baseline, seed),
+        options=options or ScoringOptions(),
+        progress=progress,
+    )
+    with settings.space.locked():
+        return _fit(settings)
 
-        trained = []
-        if train:
-            trainings = Trainings(
-                folder.folder, train, valid, space, hardware, target, seed, progress
-            )
-            trained = _trained(trainings, model, model_options or {}, translator_updates)
-        elif model is not None or translator_updates:
+
+def _fit(settings: FitSettings) -> Fitted:
+    space, weights_file = settings.space, settings.space.folder / FILE_NAME
+    valid, test, train = (_read(settings, name) for name in ("valid", "test", "train"))
+    assert valid is not None
+    untrained = _with_defaults(settings.features, settings.data, [valid, test] if test else [valid])
+    trained = _trained(settings, train, valid)
+    specs = name_features([*(each.feature for each in trained), *untrained])
+    origins = {each.feature.name: each.origin for each in trained}
+
+    # The user's own features come first, so that a mistake in one shows before any training.
+    scored = ScoredSplit(settings, valid, specs, origins)
+    steps = [scored.feature_step(spec) for spec in untrained]
+    for each in trained:
+        steps += [*each.steps, scored.feature_step(each.feature)]
+    steps += [scored.storing_step(), tuning_step(scored)]
+
+    def test_steps(*, is_tuned: bool) -> list[Step]:
+        if test is None:
+            return []
+        unused = Weights.load(weights_file).tuning["left_out"] if is_tuned else []
+        judged = ScoredSplit(settings, test, [s for s in specs if s.name not in unused], origins)
+        scoring = [judged.feature_step(spec) for spec in judged.specs]
+        return [*scoring, judged.storing_step(), *verdict_steps(judged)]
+
+    plan = steps + test_steps(is_tuned=not space.outdated(steps))
+    given = [for_split(s, name).value for s in settings.features for name in ("valid", "test")]
+    paths = [path for split in (train, valid, test) if split for path in split.files.paths]
+    space.protect([*paths, *(Path(value) for value in (settings.model, *given) if value)], plan)
+    to_do = space.outdated(plan)
+    _announce(plan, to_do)
+    current = [step.output for step in plan if step not in to_do]
+    for path in (space.folder / name for name in TEST_FILES):
+        if path not in current and space.has_made(path):  # It must not outlive its weights.
+            space.discard(path)
+    _run(space, steps)
+    _run(space, test_steps(is_tuned=True))
+    return Fitted(Weights.load(weights_file), stored_evaluation(space) if test else None)
+
+
+def _read(settings: FitSettings, name: str) -> Split | None:
+    """A split, whose faults are reported in every run, also in one that reuses all its steps."""
+    if (split := settings.data.split(name, settings.target, settings.space)) is None:
+        return None
+    files, metrics, tokenize = split.files, [settings.target.name], settings.tokenize
+    if name == "test":
+        others = ["bleu", "ter"] if settings.metrics is None else settings.metrics
+        metrics = [judge_metric(settings), *others]
+    known_by, find = (
+        [files.settings, metrics, tokenize],
+        lambda: find_faults(files.lists, metrics, tokenize),
+    )
+    for fault in settings.space.remember(f"{name}.faults", files.paths, known_by, find):
+        logger.warning(f"{name}: {fault}")
+    return split
+
+
+def _trained(settings: FitSettings, train: Split | None, valid: Split) -> list[Trained]:
+    model, updates = settings.model, settings.translator_updates
+    if train is None:
+        if model is not None or updates:
             remedy = "Put train.nbest, train.src and train.ref there, or give it as --feature"
-            raise InputError("has no split to train a model on", remedy, path=data)
-        specs = name_features([*(spec for _, spec, _ in trained), *untrained])
-        origins = {spec.name: origin for _, spec, origin in trained}
-
-        scorings = Scorings(space, hardware, progress)
-        # The user's own features come first, so that a mistake in one shows before any training.
-        steps = [scorings.feature(valid, spec, None) for spec in untrained]
-        for training, spec, origin in trained:
-            steps += [*training, scorings.feature(valid, spec, origin)]
-        steps += [scorings.stored_lists(valid, specs), judging.tuning(valid, specs, keep_length)]
-
-        def test_steps(is_tuned: bool) -> list[Step]:
-            if test is None:
-                return []
-            unused = Weights.load(judging.weights).tuning["left_out"] if is_tuned else []
-            used = [spec for spec in specs if spec.name not in unused]
-            scores = [scorings.feature(test, spec, origins.get(spec.name)) for spec in used]
-            return [*scores, scorings.stored_lists(test, used), *judging.verdict(test)]
-
-        plan = steps + test_steps(is_tuned=not space.outdated(steps))
-        values = [model, *(for_split(spec, n).value for spec in given for n in ("valid", "test"))]
-        paths = [path for split in (train, valid, test) if split for path in split.files.paths]
-        space.protect([*paths, *(Path(value) for value in values if value)], plan)
-        to_do = space.outdated(plan)
-        _announce(plan, to_do)
-        current = [step.output for step in plan if step not in to_do]
-        for path in (space.folder / name for name in TEST_FILES):
-            if path not in current and space.has_made(path):  # It must not outlive its weights.
-                space.discard(path)
-        _run(space, steps)
-        _run(space, test_steps(is_tuned=True))
-        return Fitted(Weights.load(judging.weights), judging.evaluation() if test else None)
-
-
-def _trained(
-    trainings: Trainings, model: StrPath | None, options: Mapping[str, str], updates: int | None
-) -> list[tuple[list[Step], FeatureSpec, str]]:
-    """For each model to train: its steps, its feature, and any model that it starts from."""
-    train, trained = trainings.train, []
-    has_pairs = train.has_sources and trainings.valid.has_sources and train.reference_tokens
-    if updates is None and model is None and has_pairs:
-        updates = _TRANSLATOR_UPDATES * (train.lists >= _PAIRS_FOR_A_TRANSLATOR)
-    if train.has_lists:
-        trained.append((*trainings.ngram(), ""))
+            raise InputError("has no split to train a model on", remedy, path=settings.data.folder)
+        return []
+    trainings, trained = Trainings(settings, train, valid), []
+    has_pairs = train.has_sources and valid.has_sources and train.reference_tokens
+    if updates is None and model is None and has_pairs and "translation" in FAMILIES:
+        updates = _TRANSLATOR_UPDATES if train.lists >= _PAIRS_FOR_A_TRANSLATOR else 0
+    if train.has_lists and "ngram" in FAMILIES:
+        trained.append(trainings.ngram())
     if updates:
-        trained.append((*trainings.translator(updates), ""))
+        trained.append(trainings.translator(updates))
     if model is not None:
-        options = {name: str(value) for name, value in options.items()}
-        trained.append((*neural_reranker(trainings, str(model), options), str(model)))
+        trained.append(neural_reranker(trainings, model))
     return trained
 
 
 def _with_defaults(given: list[FeatureSpec], data: Data, splits: list[Split]) -> list[FeatureSpec]:
     """The user's features, the two that cost almost nothing, and a pool's tables."""
-    for spec in given:
-        if len(splits) > 1 and FEATURES[spec.kind].belongs_to_lists and SPLIT not in spec.value:
-            raise InputError(
-                f"the feature {spec} fits one split, and there are two",
-                f"Write {SPLIT} in its name where valid and test stand",
-            )
+    patterns = [path for spec in given for path in spec.feature.list_files]
+    data.check_patterns(patterns)
     is_large = max(split.largest_list for split in splits) > MAX_EXACT_HYPOTHESES
     defaults = [FeatureSpec("mbr", "chrf", options={"aggregate": "yes"} if is_large else {})]
-    defaults += [FeatureSpec("guards")] * all(split.has_sources for split in splits)
+    if all(split.has_sources for split in splits):
+        defaults.append(FeatureSpec("guards"))
     taken = {str(spec) for spec in given} | {spec.name for spec in given}
-    files = {real_path(for_split(spec, "valid").value) for spec in given if spec.kind == "column"}
-    defaults += [
-        s for s in data.tables(splits) if real_path(for_split(s, "valid").value) not in files
-    ]
+    files = {real_path(pattern.replace(SPLIT, "valid")) for pattern in patterns}
+    tables = data.tables(splits)
+    defaults += [spec for spec in tables if real_path(for_split(spec, "valid").value) not in files]
     return name_features([*given, *(d for d in defaults if not {str(d), d.name} & taken)])
 
 

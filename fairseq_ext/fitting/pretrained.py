@@ -1,13 +1,13 @@
 """What `fit` has to know of a model before it runs it."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fairseq_ext.engine.architectures import is_encoder
 from fairseq_ext.errors import InputError
-from fairseq_ext.features.base import ensemble_members
-from fairseq_ext.models.translation import VOCABULARY_FILES
+from fairseq_ext.models.spec import VOCABULARY_FILES, ModelSpec
 
-_ENCODER_TYPES = ("bert", "roberta", "xlm-roberta")
 _LARGEST_FULLY_TRAINED = 500_000_000
 _SHARE_OF_WORK_WITH_SPARSE_RELU = 0.7
 
@@ -21,7 +21,7 @@ class Size(NamedTuple):
 
 
 def measure_model(name: str) -> Size:
-    """Without loading its weights."""
+    """Count a model's weights without loading them."""
     if Path(name).is_file():
         return Size(total := Path(name).stat().st_size // 4, total / 3)  # The rest is Adam's state.
     import torch
@@ -39,29 +39,25 @@ def measure_model(name: str) -> Size:
     layers = (total - words) / (2 if config.is_encoder_decoder else 1)  # A token is in one half.
     if getattr(config, "feed_forward_proj", None) == "relu":
         layers *= _SHARE_OF_WORK_WITH_SPARSE_RELU
-    return Size(total, layers, words * (config.model_type not in _ENCODER_TYPES))
+    return Size(total, layers, 0 if is_encoder(config.model_type) else words)
 
 
-def model_identity(name: str) -> tuple[list[Path], str | None]:
+def model_identity(model: ModelSpec) -> tuple[list[Path], str | None]:
     """A step's inputs and settings for a model: its files, or else its name and revision."""
-    members = [Path(member) for member in ensemble_members(name)]
-    if (path := members[0]).is_file():
-        return [
-            *members,
-            *sorted(f for each in VOCABULARY_FILES for f in path.parent.glob(each)),
-        ], None
-    if path.exists():
-        return [path], None
+    paths = list(map(Path, [*model.members, *model.files.values()]))
+    if paths[0].is_file():
+        paths += sorted(file for each in VOCABULARY_FILES for file in paths[0].parent.glob(each))
+    if paths[0].exists():
+        return paths, None
     from huggingface_hub import hf_hub_download
 
-    try:
-        return [], f"{name} {Path(hf_hub_download(name, 'config.json')).parent.name}"
-    except Exception:  # The hub client has many errors of its own. Loading the model reports them.
-        return [], name
+    with suppress(Exception):  # The hub client has many errors. Loading the model reports them.
+        hf_hub_download(model.name, "config.json", revision=model.revision)
+    return [], str(model.pinned())
 
 
 def survey_model(name: str) -> dict[str, Any]:
-    """For a model to train. `weight_size` is the typical size of a weight, unless it is large."""
+    """Facts about a model to train. Unless it is large, `weight_size` is a weight's usual size."""
     import torch
     from transformers import AutoModel
 
@@ -69,12 +65,10 @@ def survey_model(name: str) -> dict[str, Any]:
     from fairseq_ext.models.storage.opening import StoredModel, open_model
 
     with open_model(name, stock=StoredModel).as_pretrained() as folder:
-        is_encoder = pretrained.load_config(folder).model_type in _ENCODER_TYPES
+        encodes = is_encoder(pretrained.load_config(folder).model_type)
         size, weight_size = measure_model(folder), None
-        if not is_encoder and size.total <= _LARGEST_FULLY_TRAINED:
+        if not encodes and size.total <= _LARGEST_FULLY_TRAINED:
             weights = pretrained.load_model(AutoModel, folder).parameters()
-            sizes = [
-                weight.detach().square().mean().sqrt() for weight in weights if weight.ndim == 2
-            ]
+            sizes = [each.detach().square().mean().sqrt() for each in weights if each.ndim == 2]
             weight_size = torch.stack(sizes).median().item()
-    return {"is_encoder": is_encoder, "weight_size": weight_size, **size._asdict()}
+    return {"is_encoder": encodes, "weight_size": weight_size, **size._asdict()}

@@ -1,6 +1,5 @@
 """A small Transformer for the feature `forward`, trained from scratch by fairseq's own task."""
 
-from collections.abc import Mapping, Sequence
 from io import BytesIO
 from pathlib import Path
 
@@ -15,18 +14,20 @@ FLAGS = (
     "--decoder-normalize-before --criterion label_smoothed_cross_entropy --label-smoothing 0.1 "
     "--dropout 0.1 --attention-dropout 0.1 --weight-decay 0.05 --optimizer adam "
     f"--adam-betas (0.9,0.98) --clip-norm 1 --max-tokens {BATCH_TOKENS} "
-    "--skip-invalid-size-inputs-valid-test"
+    "--lr 5e-3 --skip-invalid-size-inputs-valid-test"
 ).split()
 SHARED_FILES = ("dict.src.txt", "dict.ref.txt", "sentencepiece.bpe.model")
 
 
-def write_subwords(pairs: Mapping[str, Sequence[tuple[str, str]]], folder: Path) -> None:
-    """A folder for `--task translation` from each split's pairs, in subwords learned on `train`."""
+def write_subwords(
+    train: list[tuple[str, str]], valid: list[tuple[str, str]], folder: Path
+) -> None:
+    """Write a folder for `--task translation`, in subwords learned on `train`."""
     from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
     model = BytesIO()
     SentencePieceTrainer.train(
-        sentence_iterator=(pair[side] for side in (0, 1) for pair in pairs["train"]),
+        sentence_iterator=(pair[side] for side in (0, 1) for pair in train),
         model_writer=model,
         model_type="bpe",
         vocab_size=_PIECES,
@@ -41,7 +42,7 @@ def write_subwords(pairs: Mapping[str, Sequence[tuple[str, str]]], folder: Path)
     dictionary = "".join(f"{subwords.id_to_piece(i)} 1\n" for i in range(3, len(subwords)))
     folder.mkdir(parents=True, exist_ok=True)
     for side, language in enumerate(("src", "ref")):
-        for split, rows in pairs.items():
+        for split, rows in (("train", train), ("valid", valid)):
             encoded = subwords.encode([pair[side] for pair in rows], out_type=str)
             text = "".join(" ".join(pieces) + "\n" for pieces in encoded)
             (folder / f"{split}.src-ref.{language}").write_text(text, encoding="utf-8")

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from fairseq_ext import __version__
 from fairseq_ext.errors import InputError
-from fairseq_ext.files import atomic_output, content_hash, real_path, remove
+from fairseq_ext.files import content_hash, real_path, remove, write_lines
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Workspace:
                 raise InputError("is an input, and would be overwritten", remedy, path=path)
 
     def outdated(self, steps: Sequence[Step]) -> list[Step]:
-        """Those that have to run, or that read the output of one that has to."""
+        """The steps that have to run, or that read the output of one that has to."""
         found: list[Step] = []
         for step in steps:
             if any(other.output in step.inputs for other in found) or not self.is_current(step):
@@ -83,8 +83,7 @@ class Workspace:
         for folder in (unfinished / key, step.output.parent, record.parent):
             folder.mkdir(parents=True, exist_ok=True)
         step.make(unfinished / key)
-        with atomic_output(record) as file:
-            file.write(f"{key} {self._hash(step.output)}".encode())
+        write_lines(record, [f"{key} {self._hash(step.output)}"])
         remove(unfinished)
 
     def remember(
@@ -92,7 +91,11 @@ class Workspace:
     ) -> Any:
         """What `find` gives, as JSON, from the last time if nothing has changed since."""
         output = self.work / "facts" / f"{name}.json"
-        self.run(Step(name, output, inputs, settings, lambda _: write_json(output, find())))
+        self.run(
+            Step(
+                name, output, inputs, settings, lambda _: write_lines(output, [json.dumps(find())])
+            )
+        )
         return json.loads(output.read_bytes())
 
     def discard(self, output: Path) -> None:
@@ -118,8 +121,3 @@ class Workspace:
                 cause = f"cannot be read: {error.strerror}"
                 raise InputError(cause, "Check the path", path=error.filename) from None
         return self._hashes[path]
-
-
-def write_json(path: Path, value: object) -> None:
-    with atomic_output(path) as file:
-        file.write(json.dumps(value).encode())

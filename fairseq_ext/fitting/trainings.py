@@ -4,6 +4,7 @@ import math
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec
@@ -11,11 +12,9 @@ from fairseq_ext.files import drafted
 from fairseq_ext.fitting import scratch_translator
 from fairseq_ext.fitting.data import Split
 from fairseq_ext.fitting.fairseq_train import run_fairseq_train
-from fairseq_ext.fitting.hardware import Hardware
-from fairseq_ext.fitting.steps import Step, Workspace
-from fairseq_ext.fitting.target import Target
+from fairseq_ext.fitting.settings import FitSettings
+from fairseq_ext.fitting.steps import Step
 from fairseq_ext.lists.nbest import with_filled_references
-from fairseq_ext.lists.scorer import Progress
 
 _KL = "--task nbest_reranking --criterion kl_divergence_reranking --target-dist-norm minmax"
 _NGRAM = (
@@ -24,119 +23,106 @@ _NGRAM = (
 )
 START_SECONDS, LABELS_A_SECOND = 20, 3000
 
-Trained = tuple[list[Step], FeatureSpec]
+
+class Trained(NamedTuple):
+    """A model to train: its steps, its feature, and the pretrained model that it starts from."""
+
+    steps: list[Step]
+    feature: FeatureSpec
+    origin: str = ""
 
 
 @dataclass(frozen=True)
 class Trainings:
-    data: Path
+    settings: FitSettings
     train: Split
     valid: Split
-    space: Workspace
-    hardware: Hardware
-    target: Target
-    seed: int
-    progress: Progress
 
     def ngram(self) -> Trained:
-        name = self.target.metric.name
-        metric = "bleu" if name == "bleu+chrf" else name  # Its labels are cheaper.
-        flags = self.list_flags(metric) + _NGRAM.split() + ["--best-checkpoint-metric", metric]
-        flags += ["--maximize-best-checkpoint-metric"] * self.target.metric.higher_is_better
-        output, updates = self.space.models / "ngram", 5 * math.ceil(self.train.lists / 64)
+        settings, target = self.settings, self.settings.target
+        metric = "bleu" if target.name == "bleu+chrf" else target.name  # Its labels are cheaper.
+        flags = [*self.list_flags(metric), *_NGRAM.split(), "--best-checkpoint-metric", metric]
+        if target.higher_is_better:
+            flags.append("--maximize-best-checkpoint-metric")
+        output, updates = settings.space.models / "ngram", 5 * math.ceil(self.train.lists / 64)
 
         def make(unfinished: Path) -> None:
             hardware = ["--cpu", "--distributed-world-size", "1"]
-            saved = self.run(output, self.data, flags, hardware, updates, unfinished)
+            saved = self.run(
+                output, [str(settings.data.folder), *flags], hardware, updates, unfinished
+            )
             export(saved / "checkpoint_best.pt", output)
 
-        inputs = self.train.files.paths + self.valid.files.paths + self.target.files
+        inputs = self.train.files.paths + self.valid.files.paths + settings.target_identity[0]
         seconds = START_SECONDS + self.train.hypotheses / LABELS_A_SECOND
         step = Step("Train the n-gram reranker", output, inputs, flags, make, lambda: seconds)
-        return [step], FeatureSpec("reranker", str(output), name="ngram")
+        return Trained([step], FeatureSpec("reranker", str(output), name="ngram"))
 
     def translator(self, updates: int) -> Trained:
-        if not (self.train.has_sources and self.valid.has_sources):
-            remedy = "Put train.src and valid.src in DATA, or give --translator-updates 0"
-            raise InputError("a translation model needs the sources", remedy, path=self.data)
-        output = self.space.models / "translator"
+        self.require_sources("a translation model")
+        settings, output = self.settings, self.settings.space.models / "translator"
         flags = [
             *scratch_translator.FLAGS,
-            "--lr",
-            "5e-3",
             *schedule(updates, 10),
             "--seed",
-            str(self.seed),
+            str(settings.tuning.seed),
         ]
 
         def make(unfinished: Path) -> None:
-            pairs = {
-                split.name: [
-                    (n.source or "", n.references[0])
-                    for n in map(with_filled_references, split.files.lists)
-                    if n and n.references
-                ]
-                for split in (self.train, self.valid)
-            }
-            scratch_translator.write_subwords(pairs, unfinished / "text")
-            hardware = ["--distributed-world-size", "1", *self.device_flags()]
-            saved = self.run(output, unfinished / "text", flags, hardware, updates, unfinished)
+            text = unfinished / "text"
+            scratch_translator.write_subwords(_pairs(self.train), _pairs(self.valid), text)
+            hardware = settings.hardware.flags(ranks=1)
+            saved = self.run(output, [str(text), *flags], hardware, updates, unfinished)
             with drafted(output) as draft:
                 draft.mkdir()
                 _without_history(saved / "checkpoint_best.pt", draft / "model.pt")
                 for name in scratch_translator.SHARED_FILES:
-                    shutil.copy(unfinished / "text" / name, draft)
+                    shutil.copy(text / name, draft)
 
         def seconds() -> float:
             tokens = 2 * updates * scratch_translator.BATCH_TOKENS
-            return START_SECONDS + 2 * self.hardware.seconds(
-                scratch_translator.PARAMETERS, tokens, learning=True
-            )
+            work = settings.hardware.seconds(scratch_translator.PARAMETERS, tokens, learning=True)
+            return START_SECONDS + 2 * work
 
         inputs = self.train.files.paths + self.valid.files.paths
-        settings = [flags, self.forbids_bf16, vars(self.valid.files.options)]
-        step = Step("Train a small translation model", output, inputs, settings, make, seconds)
-        return [step], FeatureSpec("forward", str(output / "model.pt"), name="translator")
+        known_by = [flags, settings.hardware.forbids_bf16, settings.data.reading.flags]
+        step = Step("Train a small translation model", output, inputs, known_by, make, seconds)
+        return Trained([step], FeatureSpec("forward", str(output / "model.pt"), name="translator"))
+
+    def require_sources(self, model: str) -> None:
+        if not (self.train.has_sources and self.valid.has_sources):
+            remedy = "Put train.src and valid.src in DATA"
+            raise InputError(f"{model} needs the sources", remedy, path=self.settings.data.folder)
 
     def run(
-        self,
-        output: Path,
-        data: Path,
-        flags: list[str],
-        hardware: list[str],
-        updates: int,
-        unfinished: Path,
+        self, output: Path, flags: list[str], hardware: list[str], updates: int, unfinished: Path
     ) -> Path:
-        """Gives the folder of the checkpoints. A run resumes only under its own `hardware`."""
-        saved = unfinished / "-".join(flag.lstrip("-") for flag in hardware)
-        saving = "--no-epoch-checkpoints --num-workers 0".split()
-        if "--disable-validation" in flags:  # The others save after each of their short epochs.
-            interval = max(20, updates // 8 + 1)
-            saving += f"--save-interval-updates {interval} --keep-interval-updates 1".split()
-        log = self.space.folder / "logs" / f"{output.name}.log"
-        arguments = [str(data), *flags, *hardware, *saving, "--save-dir", str(saved)]
-        run_fairseq_train(arguments, log, updates, self.progress, self.hardware.hand_over())
+        """Train, and give the folder of the checkpoints. A run resumes only on its `hardware`."""
+        settings, saved = (
+            self.settings,
+            unfinished / "-".join(word.lstrip("-") for word in hardware),
+        )
+        flags = [*flags, *hardware, "--no-epoch-checkpoints", "--num-workers", "0"]
+        flags += ["--save-dir", str(saved)]
+        log = settings.space.folder / "logs" / f"{output.name}.log"
+        run_fairseq_train(flags, log, updates, settings.progress, settings.hardware.hand_over())
         return saved
 
     def list_flags(self, metric: str) -> list[str]:
-        flags = [*_KL.split(), "--target-metric", metric, "--seed", str(self.seed)]
-        given = {
-            "metric_tokenize": self.target.tokenize,
-            "metric_model": self.target.spec.partition("=")[2],
-            **vars(self.valid.files.options),
-        }
-        for name, value in given.items():
-            if value:
-                flags.append(f"--{name}".replace("_", "-") + f"={value}" * (value is not True))
-        return flags
+        settings = self.settings
+        flags = [*_KL.split(), "--target-metric", metric, "--seed", str(settings.tuning.seed)]
+        if settings.tokenize:
+            flags.append(f"--metric-tokenize={settings.tokenize}")
+        if model := settings.metric.partition("=")[2]:
+            flags.append(f"--metric-model={model}")
+        return flags + settings.data.reading.flags
 
-    def device_flags(self) -> list[str]:
-        return ["--cpu"] * (not self.hardware.gpus) + ["--bf16"] * self.hardware.trains_in_bf16
 
-    @property
-    def forbids_bf16(self) -> bool:
-        """A setting. The precision that the hardware leads to is none, so that OUT can move."""
-        return self.hardware.options.precision == "fp32"
+def _pairs(split: Split) -> list[tuple[str, str]]:
+    filled = map(with_filled_references, split.files.lists)
+    return [
+        (nbest.source or "", nbest.references[0]) for nbest in filled if nbest and nbest.references
+    ]
 
 
 def schedule(updates: int, parts: int = 20) -> list[str]:
@@ -154,7 +140,7 @@ def export(checkpoint: Path, folder: Path) -> None:
 
 
 def _without_history(checkpoint: Path, copy: Path) -> None:
-    """The optimizer's state is two thirds of a checkpoint."""
+    """Copy a checkpoint without the optimizer's state, which is two thirds of it."""
     import torch
 
     from fairseq_ext.training.checkpoint import read_checkpoint

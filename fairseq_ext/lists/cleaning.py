@@ -1,9 +1,12 @@
-"""What is done to each list as it is read, and the warnings that come of them all."""
+"""The options for reading lists, what they do to each list, and the warnings that follow."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
-from fairseq_ext.errors import InputError, counted
+from fairseq_ext.errors import InputError, check_known, check_range, counted
+from fairseq_ext.files import StrPath
+from fairseq_ext.lists.formats import FORMATS
+from fairseq_ext.lists.formats.base import MAX_HYPOTHESES
 from fairseq_ext.lists.nbest import NBestList, is_blocked, is_unfinished
 from fairseq_ext.lists.subwords import join_subwords, subword_scheme, unescape_moses
 from fairseq_ext.lists.text import MAX_SENTENCE_CHARACTERS
@@ -16,11 +19,43 @@ _LOSERS = {
 }
 
 
+@dataclass(frozen=True)
+class ReadingOptions:
+    """How lists are read. `read_lists` describes each."""
+
+    format: str | None = None
+    beam: int | None = None
+    remove_bpe: str | None = None
+    unescape: bool = False
+    text_key: str | None = None
+
+    @classmethod
+    def of(cls, flags: object) -> "ReadingOptions":
+        """From the flags of the same names. Under fairseq, a `beam` of 0 stands for none."""
+        given = {each.name: getattr(flags, each.name) for each in fields(cls)}
+        return cls(**{name: value for name, value in given.items() if value})
+
+    @property
+    def flags(self) -> list[str]:
+        given = {
+            f"--{name}".replace("_", "-"): value for name, value in vars(self).items() if value
+        }
+        return [flag if value is True else f"{flag}={value}" for flag, value in given.items()]
+
+    def check(self, paths: list[StrPath | None]) -> None:
+        if paths.count("-") > 1:
+            cause = "stdin (-) is given for more than one input"
+            raise InputError(cause, "Use files for the others")
+        if self.format is not None:
+            check_known("format", self.format, FORMATS)
+        if self.beam is not None:
+            check_range("--beam", self.beam, 1, MAX_HYPOTHESES)
+
+
 @dataclass
 class Cleaner:
     name: str
-    remove_bpe: str | None
-    unescape: bool
+    options: ReadingOptions
     _marked: dict[str | None, int] = field(default_factory=dict)  # Each scheme's first line.
     _losers: dict[str, list[int]] = field(default_factory=dict)  # The first line, and the count.
 
@@ -31,7 +66,7 @@ class Cleaner:
                 "Split the text into sentences",
                 line=line,
             )
-        if self.remove_bpe or self.unescape:
+        if self.options.remove_bpe or self.options.unescape:
             for hypothesis, text in zip(nbest.hypotheses, self._cleaned(nbest.texts), strict=True):
                 hypothesis.text = text
             nbest.references = self._cleaned(nbest.references)
@@ -43,12 +78,12 @@ class Cleaner:
                 self._losers.setdefault(message, [line, 0])[1] += count
 
     def _cleaned(self, texts: list[str]) -> list[str]:
-        texts = join_subwords(texts, self.remove_bpe or "none")
-        return [unescape_moses(text) for text in texts] if self.unescape else texts
+        texts = join_subwords(texts, self.options.remove_bpe or "none")
+        return [unescape_moses(text) for text in texts] if self.options.unescape else texts
 
     def warn(self) -> None:
         for scheme, line in self._marked.items():
-            if scheme and self.remove_bpe != "none":
+            if scheme and self.options.remove_bpe != "none":
                 logger.warning(
                     f"{self.name}:{line}: subword marks are left in the hypotheses, which "
                     f"distorts metrics and models. Remove them with --remove-bpe {scheme}."

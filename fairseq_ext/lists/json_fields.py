@@ -2,13 +2,14 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.nbest import MINUS_INFINITY
 from fairseq_ext.lists.text import LARGEST_NUMBER, excerpt, parse_json
 
 JSON_START = re.compile(r'[\s\[]*\{\s*"')
+Record = TypeVar("Record")
 
 
 def wrong_field(what: str, expected: str, value: object) -> InputError:
@@ -55,6 +56,18 @@ def as_id(value: Any, what: str) -> int | str:
     if type(value) is not int or not 0 <= value < 2**63:
         raise wrong_field(what, "a string or a whole number from 0", value)
     return value
+
+
+def as_dataclass(kind: type[Record], value: object, remedy: str = "") -> Record:
+    """Parsed JSON as a dataclass, each of whose fields is checked against its annotation."""
+    from pydantic import TypeAdapter, ValidationError  # Most commands are spared this import.
+
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = excerpt(".".join(map(str, fault["loc"])))
+        raise InputError(f"this file is damaged at {place}: {fault['msg']}", remedy) from None
 
 
 def json_line(record: dict[str, Any]) -> str:

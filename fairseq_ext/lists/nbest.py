@@ -1,7 +1,10 @@
 """An n-best list in memory."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 # Decoders give a blocked or empty hypothesis -inf, or some number that no real score comes near.
 HIGHEST_BLOCKED_SCORE = -1e6
@@ -50,6 +53,11 @@ class NBestList:
         return decoder_order(self)[0] if self.hypotheses else 0
 
 
+def list_size(nbest: NBestList) -> int:
+    """How much it counts when lists are cut into chunks."""
+    return len(nbest.hypotheses) or 1
+
+
 def is_blocked(hypothesis: Hypothesis) -> bool:
     return hypothesis.score is not None and hypothesis.score <= HIGHEST_BLOCKED_SCORE
 
@@ -85,3 +93,11 @@ def with_filled_references(nbest: NBestList) -> NBestList | None:
     if len(filled) == len(nbest.references):
         return nbest
     return replace(nbest, references=filled) if filled else None
+
+
+def distinct_texts(nbest: NBestList) -> tuple[list[str], np.ndarray, list[int]]:
+    """The distinct texts, each one's share of the list, and each hypothesis's place among them."""
+    copies = Counter(nbest.texts)
+    places = {text: place for place, text in enumerate(sorted(copies))}
+    shares = np.array([copies[text] / len(nbest.hypotheses) for text in places])
+    return list(places), shares, [places[text] for text in nbest.texts]

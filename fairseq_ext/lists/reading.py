@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from os import PathLike
 
-from fairseq_ext.errors import InputError, check_known
+from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath, needing_room
 from fairseq_ext.lists.alignment import NO_LIST, Ids
-from fairseq_ext.lists.cleaning import Cleaner
-from fairseq_ext.lists.formats import FORMATS, READERS, detect
-from fairseq_ext.lists.formats.base import MAX_HYPOTHESES, Lines, Located
+from fairseq_ext.lists.cleaning import Cleaner, ReadingOptions
+from fairseq_ext.lists.formats import READERS, detect
+from fairseq_ext.lists.formats.base import Lines, Located
 from fairseq_ext.lists.leftovers import Leftovers, check_for_tabs
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
 from fairseq_ext.lists.sentences import REFERENCE_KEYS, SOURCE_KEYS, SentenceFile, check_same_ids
@@ -44,8 +44,8 @@ def read_lists(
     Everything is checked before this returns, and little is kept in memory. A source that the
     decoder skipped gets a list with no hypotheses, and a warning is logged.
     """
-    options = format, beam, remove_bpe, unescape
-    return iter(NBestFile(nbest, source, references, *options, text_key, documents=documents))
+    options = ReadingOptions(format, beam, remove_bpe, unescape, text_key)
+    return iter(NBestFile(nbest, source, references, options, documents=documents))
 
 
 class NBestFile:
@@ -60,16 +60,14 @@ class NBestFile:
         nbest: StrPath | Systems,
         source: StrPath | None = None,
         references: StrPath | Sequence[StrPath] = (),
-        format: str | None = None,
-        beam: int | None = None,
-        remove_bpe: str | None = None,
-        unescape: bool = False,
-        text_key: str | None = None,
+        options: ReadingOptions | None = None,
         *,
         documents: StrPath | None = None,
         allow_gaps: bool = False,
     ) -> None:
-        check_arguments([*_paths(nbest), source, *_paths(references), documents], format, beam)
+        options = options or ReadingOptions()
+        options.check([*_paths(nbest), source, *_paths(references), documents])
+        format, text_key = options.format, options.text_key
         self._source = None if source is None else SentenceFile(source, SOURCE_KEYS, text_key)
         self._references = [SentenceFile(p, REFERENCE_KEYS, text_key) for p in _paths(references)]
         self._documents = None if documents is None else _read_documents(documents)
@@ -79,11 +77,11 @@ class NBestFile:
 
         self._lists, self._has_tabs = Spool(), False
         if isinstance(nbest, str | PathLike):
-            lines = Lines(nbest, beam=beam, expected=expected, is_forced=format is not None)
+            lines = Lines(nbest, beam=options.beam, expected=expected, is_forced=format is not None)
             self.name, self.format = lines.name, format or detect(lines.sample)
             first_id, systems = READERS[self.format].first_id, {}
             try:
-                ids = self._store(self._read(lines), Cleaner(self.name, remove_bpe, unescape))
+                ids = self._store(self._read(lines), options)
             except InputError as error:
                 raise lines.locate(error) from None
         else:
@@ -94,8 +92,7 @@ class NBestFile:
             if not systems:
                 raise InputError("there are no systems", "Give a file for each")
             self.name, self.format, first_id = next(iter(systems.values())).name, "systems", 0
-            cleaner = Cleaner(self.name, remove_bpe, unescape)
-            ids = self._store(combine_systems(systems, expected), cleaner)
+            ids = self._store(combine_systems(systems, expected), options)
         check_same_ids([*systems.values(), *texts])
         for file in texts:
             are_references = file is not self._source and not self._has_tabs
@@ -143,8 +140,8 @@ class NBestFile:
         if reader.has_separators:
             leftovers.check(self.format, is_forced=lines.is_forced)
 
-    def _store(self, lists: Iterator[Located], cleaner: Cleaner) -> Ids:
-        ids, self._empty = Ids(self.name), 0
+    def _store(self, lists: Iterator[Located], options: ReadingOptions) -> Ids:
+        ids, cleaner, self._empty = Ids(self.name), Cleaner(self.name, options), 0
         for line, nbest in lists:
             ids.add(nbest.id, line)
             cleaner.clean(nbest, line)
@@ -180,15 +177,6 @@ def _read_documents(path: StrPath) -> SentenceFile:
             cause = f"expected `domain<tab>document` or a document's name, found {excerpt(line)}"
             raise InputError(cause, "Fix the line", path=file.name, line=index + 1)
     return file
-
-
-def check_arguments(paths: list[StrPath | None], format: str | None, beam: int | None) -> None:
-    if paths.count("-") > 1:
-        raise InputError("stdin (-) is given for more than one input", "Use files for the others")
-    if format is not None:
-        check_known("format", format, FORMATS)
-    if beam is not None and not 1 <= beam <= MAX_HYPOTHESES:
-        raise InputError(f"--beam is {beam}", f"Give a list size from 1 to {MAX_HYPOTHESES:,}")
 
 
 class Shard:

@@ -2,34 +2,24 @@
 
 from collections.abc import Iterator
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, located
 from fairseq_ext.files import StrPath
-from fairseq_ext.lists.cleaning import Cleaner
+from fairseq_ext.lists.cleaning import Cleaner, ReadingOptions
 from fairseq_ext.lists.formats import READERS, detect
 from fairseq_ext.lists.formats.base import Lines
 from fairseq_ext.lists.nbest import NBestList
-from fairseq_ext.lists.reading import check_arguments
 from fairseq_ext.lists.text import display_name, read_lines
 
 _IN_ORDER = "A stream must be in source order and whole. Leave out --stream to have it sorted"
 
 
 def stream_lists(
-    path: StrPath,
-    source: StrPath | None,
-    *,
-    format: str | None,
-    beam: int | None,
-    remove_bpe: str | None,
-    unescape: bool,
+    path: StrPath, source: StrPath | None, options: ReadingOptions
 ) -> Iterator[NBestList]:
     """The format is told from the first line, and an error shows only when its line comes."""
-    check_arguments([path, source], format, beam)
-    lines = Lines(path, beam=beam, is_forced=format is not None, sample_lines=1)
-    reader, cleaner = (
-        READERS[format or detect(lines.sample)],
-        Cleaner(lines.name, remove_bpe, unescape),
-    )
+    options.check([path, source])
+    lines = Lines(path, beam=options.beam, is_forced=options.format is not None, sample_lines=1)
+    reader, cleaner = READERS[options.format or detect(lines.sample)], Cleaner(lines.name, options)
     sources = iter(()) if source is None else read_lines(source)
     expected: tuple[int, ...] = (0, 1) if reader.first_id is None else (reader.first_id,)
     try:
@@ -46,9 +36,9 @@ def stream_lists(
                 if nbest.source is None:
                     raise _unequal(source, "fewer")
             yield nbest
-    except InputError as error:  # Looking for the end of the file would wait for the pipe.
-        place = (error.path, error.line) if error.path else (lines.name, error.line or lines.number)
-        raise InputError(error.cause, error.remedy, path=place[0], line=place[1]) from None
+    except InputError:
+        with located(lines.name, lines.number):  # `lines.locate` would wait for the pipe.
+            raise
     cleaner.warn()
     if source is not None and any(map(str.strip, sources)):
         raise _unequal(source, "more")

@@ -12,7 +12,6 @@ from fairseq_ext.lists.leftovers import check_is_plain
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
 from fairseq_ext.lists.sentences import OUTPUT_KEYS, SOURCE_KEYS, SentenceFile
 
-POSITION_COLUMN = re.compile(r"system[0-9]+")  # Weights from before systems had names use these.
 Systems = Sequence[StrPath] | Mapping[str, StrPath]
 _PARTS = re.compile(r"[^./_-]+|.")
 
@@ -26,8 +25,7 @@ def name_systems(systems: Systems) -> dict[str, StrPath]:
     if len(set(names)) < len(names):
         parts = distinct_parts([path for _, path in pairs])
         names = [
-            given or part or stem
-            for (given, _), part, stem in zip(pairs, parts, names, strict=True)
+            pair[0] or part or stem for pair, part, stem in zip(pairs, parts, names, strict=True)
         ]
     named: dict[str, StrPath] = {}
     for number, (name, (_, path)) in enumerate(zip(names, pairs, strict=True), 1):
@@ -71,12 +69,11 @@ def combine_systems(systems: Mapping[str, SentenceFile], expected: int) -> Itera
             )
     for index in range(count):
         nbest = NBestList(index, [])
-        for number, (name, system) in enumerate(systems.items(), 1):
+        for name, system in systems.items():
             extra = system.records[index] if system.records else {}
             if key := next((key for key in SOURCE_KEYS if isinstance(extra.get(key), str)), None):
                 nbest.source = extra.pop(key).encode(errors="replace").decode()
             for key in extra.keys() & {"text", "system", "score", "features"}:  # Ours mean more.
                 extra[f"own_{key}"] = extra.pop(key)
-            position = {f"system{number}": 1.0}
-            nbest.hypotheses.append(Hypothesis(system[index], None, position, name, extra))
+            nbest.hypotheses.append(Hypothesis(system[index], system=name, extra=extra))
         yield index + 1, nbest

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +11,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 import webencodings
 
 from fairseq_ext.errors import InputError
@@ -21,9 +21,8 @@ from fairseq_ext.lists.nbest import MINUS_INFINITY
 MAX_LINE_CHARACTERS = 20_000_000
 MAX_SENTENCE_CHARACTERS = 100_000
 MAX_BLANK_RUN = 1_000_000  # In characters, line ends included.
-MAX_JSON_DEPTH = 100
+MAX_JSON_DEPTH = 200  # This is where pydantic's parser stops.
 LARGEST_NUMBER = 1e300
-_NOT_JSON_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 _CHUNK_BYTES = 1 << 18
 Item = TypeVar("Item")
 _BOM = "\ufeff"
@@ -74,7 +73,7 @@ def parse_number(text: str, what: str = "score", *, is_cost: bool = False) -> fl
 
 def parse_json(text: str) -> Any:
     """Raises `json.JSONDecodeError`, which callers explain."""
-    if text.count("[") + text.count("{") > MAX_JSON_DEPTH and _depth(text) > MAX_JSON_DEPTH:
+    if text.count("[") + text.count("{") > MAX_JSON_DEPTH and _is_too_deep(text):
         cause = f"this JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels"
         raise InputError(cause, "Check that this is the right file")
     try:
@@ -85,12 +84,14 @@ def parse_json(text: str) -> Any:
         raise InputError("a number has too many digits", "Fix the line") from None
 
 
-def _depth(text: str) -> int:
-    unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(unescaped.translate(None, _NOT_JSON_MARKS), dtype=np.uint8)
-    brackets = marks[~np.logical_xor.accumulate(marks == ord('"')) & (marks != ord('"'))]
-    opens = (brackets == ord("[")) | (brackets == ord("{"))
-    return int((2 * opens.view(np.int8) - 1).cumsum(dtype=np.int32).max(initial=0))
+def _is_too_deep(text: str) -> bool:
+    from pydantic_core import from_json
+
+    try:
+        from_json(re.sub(r"\\u[dD]", r"\\u0", text))  # Half a surrogate pair would stop it early.
+    except ValueError as error:
+        return "recursion limit" in str(error)
+    return False
 
 
 def read_lines(path: StrPath, *, limit: int = MAX_SENTENCE_CHARACTERS) -> Iterator[str]:

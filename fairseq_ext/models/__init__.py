@@ -1,30 +1,40 @@
-"""The kinds of model by their --arch. A new one is a folder and a row here."""
+"""The families of models. A new one is a folder and a row here.
 
-from typing import NamedTuple
+Code outside a family reaches it only through `family_part`, so the rest works without it.
+"""
 
+import pkgutil
+from typing import Any, NamedTuple
 
-class Kind(NamedTuple):
-    """Classes are named and not imported, because most of them take seconds to import."""
-
-    stored_class: str  # The subclass of `StoredModel` that builds, scores and exports it.
-    task: str  # The one that trains it.
-    uses: tuple[str, ...]  # The features that score with it, and its roles in training.
+from fairseq_ext.errors import InputError
 
 
-KINDS = {
-    "hf_reranker": Kind(
-        "encoder.stored:StoredEncoder",
-        "nbest_reranking",
-        ("reranker", "encoder", "teacher"),
+class Family(NamedTuple):
+    """Its class is named and not imported, because most take seconds to import."""
+
+    archs: tuple[str, ...] = ()  # The values of --arch that train its models.
+    stored_class: str = ""  # The subclass of `StoredModel` that builds, scores and exports them.
+    uses: tuple[str, ...] = ()  # The features that score with them, and their roles in training.
+
+
+FAMILIES = {
+    "ngram": Family(("ngram_reranker",), "network:StoredNgram", ("reranker",)),
+    "encoder": Family(("hf_reranker",), "stored:StoredEncoder", ("reranker", "encoder", "teacher")),
+    # It is built on `encoder`.
+    "drnmt": Family(("discriminative_nmt_reranker",), "stored:StoredDrnmt", ("reranker",)),
+    "bert": Family(("hf_bert",), "network:StoredBert", ("encoder",)),
+    "lm": Family(("hf_causal_lm", "linearized_lm"), "stored:StoredLm", ("lm",)),
+    "translation": Family(
+        ("translation_reranker",), "stored:StoredTranslator", ("reranker", "translator")
     ),
-    "ngram_reranker": Kind("ngram.network:StoredNgram", "nbest_reranking", ("reranker",)),
-    "translation_reranker": Kind(
-        "translation.stored:StoredTranslator", "nbest_reranking", ("reranker", "translator")
-    ),
-    "discriminative_nmt_reranker": Kind(
-        "drnmt.stored:StoredDrnmt", "discriminative_reranking_nmt", ("reranker",)
-    ),
-    "hf_bert": Kind("bert.network:StoredBert", "bert_pretraining", ("encoder",)),
-    "hf_causal_lm": Kind("lm.stored:StoredLm", "causal_language_modeling", ("lm",)),
-    "linearized_lm": Kind("lm.stored:StoredLm", "causal_language_modeling", ("lm",)),
+    "comet": Family(),
+    "metricx": Family(),
 }
+
+
+def family_part(family: str, name: str) -> Any:
+    """Import a class or a function of a family, named as `module:part`."""
+    if family not in FAMILIES:
+        cause = f"this needs the family of models `{family}`, which this installation lacks"
+        raise InputError(cause, "Install the whole of fairseq-ext")
+    return pkgutil.resolve_name(f"{__name__}.{family}.{name}")

@@ -1,10 +1,13 @@
 """The text around a source. Scoring, training, generating and preference pairs all use it."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from fairseq_ext.errors import InputError
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _SLOTS = ("{source}", "{text}")
 _ESCAPES = {"{{": "{", "}}": "}", "\\n": "\n", "\\\\n": "\\n"}
@@ -60,6 +63,12 @@ class Prompt:
         """The text that a model reads. Nothing in the source is taken for a mark."""
         return source.join(self.parts)
 
-    def in_template(self, wrap: Callable[[str], str]) -> "Prompt":
-        """A plain prompt with the chat template filled in. `wrap` applies it to a message."""
-        return Prompt(tuple(wrap(self.with_source().fill(_STAND_IN)).split(_STAND_IN)))
+    def for_model(self, name: str, tokenizer: "PreTrainedTokenizerBase") -> "Prompt":
+        """A plain prompt. A message goes into the chat template, up to where the answer begins."""
+        if not self.is_chat:
+            return self
+        if not tokenizer.chat_template:
+            raise InputError("has no chat template", "Give a prompt alone", path=name)
+        messages = [{"role": "user", "content": self.with_source().fill(_STAND_IN)}]
+        text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        return Prompt(tuple(text.split(_STAND_IN)))

@@ -1,6 +1,5 @@
 """Scoring many lists with a reranker: sorted by length and batched by tokens."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,12 +8,10 @@ from torch import Tensor
 from fairseq_ext.engine.batching import packed_batches
 from fairseq_ext.engine.device_scorer import DeviceScorer, Work
 from fairseq_ext.engine.memory import size_for
+from fairseq_ext.engine.tokens import warn_of_cuts
 from fairseq_ext.engine.transfer import TensorBatch
-from fairseq_ext.errors import InputError, counted
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.training.reranking.network import RerankerNetwork
-
-logger = logging.getLogger(__name__)
 
 CPU_BATCH_TOKENS = 1024
 
@@ -34,17 +31,8 @@ class RerankerScorer(DeviceScorer):
 
     def prepare(self, lists: Sequence[NBestList], batch_tokens: int) -> Work:
         layout = self.network.layout
-        for nbest in lists:
-            if self.needs_source and nbest.hypotheses and nbest.source is None:
-                raise InputError(
-                    f"the reranker reads the source, and list {nbest.id} has none", "Give --source"
-                )
         items = layout.tokenize([nbest for nbest in lists if nbest.hypotheses])
-        if truncated := sum(item.truncated for item in items):
-            logger.warning(
-                "%s too long for the reranker, and will be cut",
-                counted(truncated, "text is", "texts are"),
-            )
+        warn_of_cuts("the reranker", sum(item.truncated for item in items))
 
         order = np.argsort([len(i.source) + len(i.hypotheses[0]) for i in items], kind="stable")
         groups = packed_batches(order, [layout.count_tokens(item) for item in items], batch_tokens)

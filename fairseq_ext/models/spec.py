@@ -1,14 +1,18 @@
 """How to reach a model and how to speak to it. Importing this needs no torch."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from fairseq_ext.files import StrPath
 from fairseq_ext.models.prompt import Prompt
 
 _HUB_NAME_AT_REVISION = re.compile(r"(\w[\w.-]*(?:/[\w.-]+)?)@([\w./-]+)")
+# The names under which fairseq's own hub interface looks for a checkpoint's subword model.
+SUBWORD_FILES = ("sentencepiece.bpe.model", "bpecodes", "code")
+VOCABULARY_FILES = ("dict*.txt", *SUBWORD_FILES)
 
 
 @dataclass(frozen=True)
@@ -16,7 +20,7 @@ class ModelSpec:
     """A model as flags, features, exports and weights name it.
 
     A prompt or a language that is None is the one that the model was trained with, if it is one
-    of ours. `options` are for one family alone, such as the `dictionary` of a DrNMT checkpoint.
+    of ours. `files` are those that it needs beside its own, by the name of their option.
     """
 
     name: str  # A hub name, a folder or a checkpoint.
@@ -24,7 +28,7 @@ class ModelSpec:
     prompt: Prompt | None = None
     source_lang: str | None = None
     target_lang: str | None = None
-    options: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def parse(
@@ -34,7 +38,7 @@ class ModelSpec:
         chat_template: bool = False,
         source_lang: str | None = None,
         target_lang: str | None = None,
-        options: Mapping[str, str] | None = None,
+        files: Mapping[str, str | None] | None = None,
     ) -> "ModelSpec":
         """From what users write. A hub model's name may end in `@REVISION`."""
         name, revision = str(name), None
@@ -42,7 +46,8 @@ class ModelSpec:
             name, revision = match.groups()
         has_prompt = prompt is not None or chat_template
         parsed = Prompt.parse(prompt or "", chat_template) if has_prompt else None
-        return cls(name, revision, parsed, source_lang, target_lang, options or {})
+        given = {option: path for option, path in (files or {}).items() if path}
+        return cls(name, revision, parsed, source_lang, target_lang, given)
 
     def __str__(self) -> str:
         """The name and the revision, as `parse` reads them."""
@@ -56,6 +61,35 @@ class ModelSpec:
     @property
     def is_local(self) -> bool:
         return all(Path(member).exists() for member in self.members)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """How the model is spoken to, as checkpoints and exports store it."""
+        prompt = self.prompt and str(self.prompt)
+        return {"prompt": prompt, "source_lang": self.source_lang, "target_lang": self.target_lang}
+
+    @property
+    def flags(self) -> list[str]:
+        """The same for fairseq-train."""
+        given = {name: text for name, text in self.settings.items() if text is not None}
+        flags = [f"--{name.replace('_', '-')}={text}" for name, text in given.items()]
+        return [*flags, "--chat-template"] if self.prompt and self.prompt.is_chat else flags
+
+    def completed(self, settings: Mapping[str, Any]) -> "ModelSpec":
+        """The same, with a stored model's `settings` for whatever was left out."""
+        stored = settings.get("prompt")
+        return replace(
+            self,
+            prompt=self.prompt or (None if stored is None else Prompt.parse(stored)),
+            source_lang=self.source_lang or settings.get("source_lang"),
+            target_lang=self.target_lang or settings.get("target_lang"),
+        )
+
+    def moved(self, place: Callable[[str], str]) -> "ModelSpec":
+        """The same local model, with each of its paths changed by `place`."""
+        files = {option: place(path) for option, path in self.files.items()}
+        name = ":".join(map(place, ModelSpec(str(self)).members))  # A path may hold an @.
+        return replace(self, name=name, revision=None, files=files)
 
     def pinned(self) -> "ModelSpec":
         """A hub model at the commit that this machine has loaded. Any other stays as it is."""

@@ -7,8 +7,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from fairseq_ext.models import KINDS
-
 
 def flag(default: object, help: str) -> Any:
     """A field of a config class, which fairseq turns into a flag."""
@@ -26,13 +24,12 @@ def import_fairseq() -> None:
 
 
 @functools.cache
-def register_with_fairseq() -> None:
-    """Import each family's task.py, model.py and criterion.py, which register what they hold."""
+def register_with_fairseq(*families: str) -> None:
+    """Import each task.py, model.py and criterion.py, which register what they hold."""
     import_fairseq()
     root = Path(__file__).parent.parent
-    families = sorted({f"models/{kind.stored_class.partition('.')[0]}" for kind in KINDS.values()})
-    for family in ["training/reranking", *families]:
-        for path in sorted(file.relative_to(root) for file in (root / family).rglob("*.py")):
+    for folder in ["training/reranking", *(f"models/{family}" for family in families)]:
+        for path in sorted(file.relative_to(root) for file in (root / folder).rglob("*.py")):
             if path.stem in ("task", "model", "criterion"):
                 import_module(".".join(["fairseq_ext", *path.with_suffix("").parts]))
     import_module(f"{__name__}.optimizer")

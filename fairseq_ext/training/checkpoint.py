@@ -15,11 +15,11 @@ from omegaconf import DictConfig, ListConfig, base, nodes
 
 from fairseq_ext.errors import InputError, check_version
 from fairseq_ext.files import StrPath
+from fairseq_ext.migrations import migrate_description
 
 # The key in a checkpoint's task state under which a model describes itself.
 DESCRIPTION_KEY = "fairseq_ext"
-FORMAT_VERSION = 1
-LATEST_VERSION = 2  # Of a checkpoint that names its `base_model`, and of a linearized model.
+FORMAT_VERSION = 3
 
 Checkpoint = dict[str, Any]  # All that fairseq stores.
 NamedTensors = dict[str, torch.Tensor]
@@ -99,8 +99,7 @@ def load_safely(path: StrPath, remedy: str, stand_ins: list[Any]) -> Any:
 
 def describe(kind: str, description: Description) -> Description:
     """A model's description as checkpoints and exports hold it."""
-    version = LATEST_VERSION if "base_model" in description else FORMAT_VERSION
-    return {"format_version": version, "kind": kind, **description}
+    return {"format_version": FORMAT_VERSION, "kind": kind, **description}
 
 
 def checkpoint_description(state: Checkpoint, path: StrPath, *kinds: str) -> Description:
@@ -113,14 +112,17 @@ def checkpoint_description(state: Checkpoint, path: StrPath, *kinds: str) -> Des
 
 
 def check_description(description: Description, path: StrPath, *kinds: str) -> Description:
+    """Refuse a description of another kind or a later version, and bring it up to date."""
     version = description.get("format_version") if isinstance(description, dict) else None
-    check_version(version, LATEST_VERSION, path)
+    check_version(version, FORMAT_VERSION, path)
     if kinds and description.get("kind") not in kinds:
         raise InputError(
             f"holds a model of the kind {description.get('kind')}",
             f"Here it must be one trained with --arch {' or '.join(kinds)}",
             path=path,
         )
+    migrate_description(description)
+    description["format_version"] = FORMAT_VERSION
     return description
 
 

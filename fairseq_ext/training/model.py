@@ -9,14 +9,14 @@ from fairseq.tasks import FairseqTask
 from torch import nn
 
 from fairseq_ext.errors import InputError, check_range
-from fairseq_ext.models import KINDS
 from fairseq_ext.training.checkpoint import Description
 from fairseq_ext.training.task import require_task
 
 
 class NetworkModel(BaseFairseqModel):
-    """Its --arch must have a row in `KINDS`."""
+    """The fairseq model around a network. Its --arch must be in a row of `FAMILIES`."""
 
+    task_name = "nbest_reranking"  # The task that trains it.
     # What `--criterion attention_distillation` is for this model, if it can be a student.
     distillation_criterion: type[FairseqCriterion] | None = None
 
@@ -26,7 +26,7 @@ class NetworkModel(BaseFairseqModel):
 
     @classmethod
     def build_model(cls, cfg: FairseqDataclass, task: FairseqTask) -> BaseFairseqModel:
-        require_task(task, KINDS[cfg._name].task, f"--arch {cfg._name}")
+        require_task(task, cls.task_name, f"--arch {cfg._name}")
         return task.build_described_model(
             cfg._name, lambda stored: cls(cls.build_network(cfg, stored))
         )
@@ -47,7 +47,7 @@ class NetworkModel(BaseFairseqModel):
 
 
 def set_dropout(network: nn.Module, rate: float | None) -> None:
-    """For `--dropout`. Some models hold modules for it, and some plain numbers."""
+    """Apply `--dropout`. Some models hold modules for it, and some plain numbers."""
     if rate is None:
         return
     check_range("--dropout", rate, 0, 1)

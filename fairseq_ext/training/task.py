@@ -11,14 +11,13 @@ from fairseq.criterions import FairseqCriterion
 from fairseq.data import EpochBatchIterator, FairseqDataset
 from fairseq.dataclass import FairseqDataclass
 from fairseq.logging.meters import MetersDict
-from fairseq.models import BaseFairseqModel
+from fairseq.models import MODEL_REGISTRY, BaseFairseqModel
 from fairseq.tasks import TASK_REGISTRY, FairseqTask
 from fairseq.utils import split_paths
 from omegaconf import II, MISSING, DictConfig
 
-from fairseq_ext.engine.attention_kernels import without_cudnn_attention
+from fairseq_ext.engine.attention import without_cudnn_attention
 from fairseq_ext.errors import InputError
-from fairseq_ext.models import KINDS
 from fairseq_ext.training import checkpoint, flag
 from fairseq_ext.training.early_stopping import EarlyStopping
 from fairseq_ext.training.patches.stopping import request_stop
@@ -84,7 +83,8 @@ class SelfContainedTask(FairseqTask):
             )
 
     def build_model(self, cfg: DictConfig, from_checkpoint: bool = False) -> BaseFairseqModel:
-        known = [arch for arch, kind in KINDS.items() if isinstance(self, TASK_REGISTRY[kind.task])]
+        tasks = {arch: getattr(model, "task_name", "") for arch, model in MODEL_REGISTRY.items()}
+        known = [arch for arch, task in tasks.items() if TASK_REGISTRY.get(task) is type(self)]
         _check_suits("--arch", cfg._name, known)
         self.model = super().build_model(cfg, from_checkpoint)
         if not from_checkpoint:

@@ -11,8 +11,13 @@ from fairseq_ext.lists.words import split_words
 
 DECODER_SCORE, DECODER_RANK, LENGTH = BUILT_IN = ("decoder_score", "decoder_rank", "length")
 SYSTEM = "system:"  # With a system's name after it, a column that is 1 for that system.
+POSITION = "position:"  # With a number from 1 after it, a column that is 1 for that hypothesis.
 # Marian and our own lists have different names for the sum of the tokens' log-probabilities.
 SYNONYMS = {"F0": "log_probability", "log_probability": "F0"}
+
+
+def is_built_in(name: str) -> bool:
+    return name in BUILT_IN or name.startswith((SYSTEM, POSITION))
 
 
 @dataclass
@@ -29,9 +34,9 @@ class ScoredList:
         if name == DECODER_RANK:
             return -np.log1p(np.arange(len(hypotheses)))
         if name.startswith(SYSTEM):
-            return np.array(
-                [h.system == name.removeprefix(SYSTEM) for h in hypotheses], dtype=float
-            )
+            return np.array([SYSTEM + (h.system or "") == name for h in hypotheses], dtype=float)
+        if name.startswith(POSITION):
+            return np.array([f"{POSITION}{i}" == name for i, _ in enumerate(hypotheses, 1)], float)
         if name != DECODER_SCORE:
             return np.array([h.features.get(name, 0.0) for h in hypotheses])  # Sparse: absent is 0.
         if any(h.score is None for h in hypotheses):
@@ -48,8 +53,8 @@ class ScoredList:
             matrix[:, index] = self.column(name)
         if not np.isfinite(matrix).all():
             matrix[matrix == -np.inf] = MINUS_INFINITY  # For lists that no reader made.
-            for index in np.flatnonzero(~np.isfinite(matrix).all(0)).tolist():
-                raise not_finite(names[index], self.nbest)
+            if len(faulty := np.flatnonzero(~np.isfinite(matrix).all(0))):
+                raise not_finite(names[faulty[0]], self.nbest)
         return matrix
 
     def rank(self, weights: Mapping[str, float]) -> "Ranking":

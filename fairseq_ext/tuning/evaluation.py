@@ -115,16 +115,3 @@ def opponent(result: Evaluation) -> str:
 def describe_test(result: Evaluation) -> str:
     units = "sentences" if result.documents is None else counted(result.documents, "document")
     return f"p-values are from {TEST} over {units}, and two-sided."
-
-
-def from_record(record: dict[str, Any]) -> Evaluation:
-    """The reverse of `asdict` and JSON, which has neither tuples nor numbers as keys."""
-    for name in ("oracle_curve", "ranks"):
-        record[name] = {int(key): value for key, value in record[name].items()}
-    record["changes"] = [Change(**change) for change in record["changes"]]
-    for name, kind in (("systems", SystemScore), ("domains", DomainScore)):
-        record[name] = {key: kind(**row) for key, row in record[name].items()}
-    for metric, parts in record["comparisons"].items():
-        difference, p_value, *intervals = parts.values()
-        record["comparisons"][metric] = Comparison(difference, p_value, *map(tuple, intervals))
-    return Evaluation(**record)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fairseq_ext.lists.nbest import NBestList
-from fairseq_ext.lists.systems import POSITION_COLUMN
 from fairseq_ext.lists.words import split_words
 from fairseq_ext.tuning import pools
 from fairseq_ext.tuning.checks import decoder_text
@@ -88,11 +87,7 @@ def count_and_compare(
     result.lists, result.empty_lists = sizes.total(), sizes[0]
     result.hypotheses = sum(size * count for size, count in sizes.items())
     result.smallest_list, result.largest_list = min(sizes), max(sizes)
-    result.columns = [
-        name
-        for name in columns
-        if name != TARGET_COLUMN and not (systems and POSITION_COLUMN.fullmatch(name))
-    ]
+    result.columns = [name for name in columns if name != TARGET_COLUMN]
     result.oracle_curve = {} if curve is None else curve.scores()
     result.length_ratio = float(words / reference_words) if reference_words else None
     result.systems = pools.with_picks(scores, systems, picked)

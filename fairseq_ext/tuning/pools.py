@@ -9,7 +9,7 @@ import numpy as np
 
 from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.lists.nbest import NBestList, decoder_order
-from fairseq_ext.lists.systems import POSITION_COLUMN, distinct_parts
+from fairseq_ext.lists.systems import distinct_parts
 from fairseq_ext.tuning.columns import SYSTEM
 from fairseq_ext.tuning.metrics.base import Metric
 
@@ -104,18 +104,6 @@ def with_picks(
 def systems_with(nbest: NBestList, text: str) -> set[str]:
     words = text.split()
     return {h.system for h in nbest.hypotheses if h.system and h.text.split() == words}
-
-
-def warn_of_positions(columns: Collection[str], present: Collection[str]) -> None:
-    positions = sum(bool(POSITION_COLUMN.fullmatch(name)) for name in columns)
-    if positions and present:
-        count = f" They know {positions}, and here are {len(present)}." * (
-            positions != len(present)
-        )
-        logger.warning(
-            "These weights know the systems only by position, so the files must be in the order "
-            f"that they were tuned in.{count} Tune again to have the weights follow the names."
-        )
 
 
 def renamed_systems(columns: Collection[str], present: Collection[str]) -> dict[str, str]:

@@ -9,8 +9,14 @@ import numpy as np
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.scorer import Lists
-from fairseq_ext.lists.systems import POSITION_COLUMN
-from fairseq_ext.tuning.columns import BUILT_IN, DECODER_RANK, DECODER_SCORE, LENGTH, SYSTEM
+from fairseq_ext.tuning.columns import (
+    BUILT_IN,
+    DECODER_RANK,
+    DECODER_SCORE,
+    LENGTH,
+    SYSTEM,
+    is_built_in,
+)
 from fairseq_ext.tuning.comparing import shown_domains
 from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.metrics.from_file import TARGET_COLUMN
@@ -40,6 +46,16 @@ class HeldOut:
     adds: dict[str, float]
     domains: dict[str, dict[str, float]]
 
+    def record(self) -> dict[str, object]:
+        """Its part of a weights file's `tuning`."""
+        return {
+            "cross_validated": self.tuned,
+            "cross_validated_gain": self.tuned - self.decoder,
+            "cross_validated_interval": list(self.interval),
+            "adds": self.adds,
+            "domains": self.domains,
+        }
+
 
 @dataclass
 class Fit:
@@ -53,6 +69,16 @@ class Fit:
     baseline: str | None = None
     held_out: HeldOut | None = None
     notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class TuningSettings:
+    """As `tune` describes them."""
+
+    keep_length: bool = False
+    exclude: Sequence[str] = ()
+    baseline: str | None = None
+    seed: int = 1
 
 
 def choose_columns(
@@ -78,7 +104,7 @@ def choose_columns(
             )
     left_out = (TARGET_COLUMN, DECODER_SCORE, DECODER_RANK)
     names = [n for n in names if n not in left_out and not any(fnmatchcase(n, p) for p in exclude)]
-    if sum(not name.startswith(SYSTEM) for name in names) - len(systems) >= MAX_COLUMNS:
+    if sum(not name.startswith(SYSTEM) for name in names) >= MAX_COLUMNS:
         raise InputError(
             f"the lists have {len(names):,} columns, and tuning takes fewer than {MAX_COLUMNS}",
             "Leave sparse features out with --exclude 'PATTERN*'",
@@ -87,8 +113,7 @@ def choose_columns(
         return [DECODER_SCORE if True in scored else DECODER_RANK, *names]
     own = sorted(name for name in names if name in stored and name not in computed)
     names = [name for name in names if name not in own] + own  # Whatever the order of the systems.
-    names = [name for name in names if not POSITION_COLUMN.fullmatch(name) or name in computed]
-    return [DECODER_RANK, *[DECODER_SCORE] * (scored == {True}), *names]
+    return [DECODER_RANK, DECODER_SCORE, *names] if scored == {True} else [DECODER_RANK, *names]
 
 
 @dataclass(frozen=True)
@@ -97,11 +122,9 @@ class Tuner:
 
     names: Sequence[str]
     metric: Metric
-    seed: int = 1
-    keep_length: bool = False
+    settings: TuningSettings = TuningSettings()
     penalties: Collection[str] = ()
     systems: Sequence[str] = ()
-    baseline: str | None = None
 
     def fit(self, data: TuningSet) -> Fit:
         """The result is never below the baseline on `data`."""
@@ -132,20 +155,20 @@ class Tuner:
     @property
     def _always(self) -> np.ndarray:
         """The columns that need show no evidence."""
-        return np.array([name in BUILT_IN or name.startswith(SYSTEM) for name in self.names])
+        return np.array(list(map(is_built_in, self.names)))
 
     def _optimizer(self, data: TuningSet) -> Optimizer:
         return (PoolOptimizer if self.systems else Optimizer)(
             data,
             self.metric,
-            seed=self.seed,
-            length_column=self.names.index(LENGTH) if self.keep_length else None,
+            seed=self.settings.seed,
+            length_column=self.names.index(LENGTH) if self.settings.keep_length else None,
             penalties=np.array([name in self.penalties for name in self.names]),
         )
 
     def _choose_baseline(self, data: TuningSet) -> str | None:
-        if self.baseline or not self.systems:
-            return self.baseline
+        if self.settings.baseline or not self.systems:
+            return self.settings.baseline
         systems, statistics = (
             np.split(rows, data.starts[1:]) for rows in (data.systems, data.statistics)
         )
@@ -173,7 +196,7 @@ class Tuner:
         return named | systems
 
     def _cross_validate(self, data: TuningSet) -> HeldOut:
-        order = np.random.default_rng(self.seed).permutation(data.units.max() + 1)
+        order = np.random.default_rng(self.settings.seed).permutation(data.units.max() + 1)
         fold_of, metric = order[data.units] % FOLDS, self.metric
         parts = [self._hold_out(data, fold_of == fold) for fold in range(FOLDS)]
         # [the baseline, all columns, and all but each in turn; lists; width]
@@ -191,7 +214,7 @@ class Tuner:
             before, after = metric.scores(table[:2, domains == domain].sum(1)).tolist()
             by_domain[domain] = {"lists": int((domains == domain).sum()), "gain": after - before}
         interval = compare_statistics(
-            metric, table[0], table[1], units, seed=self.seed
+            metric, table[0], table[1], units, seed=self.settings.seed
         ).difference_interval
         return HeldOut(decoder, tuned, interval, adds, by_domain)
 

@@ -14,7 +14,7 @@ from transformers import (
     pipeline,
 )
 
-from fairseq_ext.engine.encoder.fused import FusedEncoder
+from fairseq_ext.engine.fusing import FusedEncoder
 from fairseq_ext.models.bert.network import MaskedLM
 from tests.bert.corpus import next_sentence_labels, padded, set_up
 from tests.support import (

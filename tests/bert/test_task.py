@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fairseq_ext import InputError
-from fairseq_ext.engine.encoder.fused import encode_tokens
+from fairseq_ext.engine.encoder import encode_tokens
 from tests.bert.corpus import set_up
 from tests.support import FAMILIES, save_tiny_encoder, tiny_tokenizer
 

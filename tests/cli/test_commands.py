@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +57,7 @@ def test_reused_scores_give_the_same_weights_and_run_no_feature(cli, monkeypatch
     cli(f"score {VALID} {features} --output valid.jsonl")
     cli(f"score {TEST} {features} --output test.jsonl")
 
-    monkeypatch.delattr("fairseq_ext.features.running.load_feature")
+    monkeypatch.delattr("fairseq_ext.features.ranks.load_feature")
     cli(f"tune --nbest valid.jsonl {features} --reuse-scores")
     assert lines("weights.json") == lines("direct.json")
     assert cli("rerank --nbest test.jsonl --weights weights.json --reuse-scores").stdout == expected
@@ -119,7 +118,7 @@ def word_models(monkeypatch):
     class WordModel(Scorer):
         needs_source = False
 
-        def __init__(self, name, options, scoring):
+        def __init__(self, name):
             path = Path(name)
             self.word = (path / "word" if path.is_dir() else path).read_text()
 
@@ -127,7 +126,7 @@ def word_models(monkeypatch):
             assert not any(nbest.references for nbest in lists)
             return [np.array([-text.count(self.word) for text in n.texts]) for n in lists]
 
-    monkeypatch.setitem(FEATURES, "reranker", replace(FEATURES["reranker"], load=WordModel))
+    monkeypatch.setattr(FEATURES["reranker"], "load", lambda self, _: WordModel(self.value))
 
 
 def test_weights_find_their_models_after_a_move_and_notice_a_change(cli, word_models, monkeypatch):
@@ -243,8 +242,8 @@ def test_bad_input_gets_one_line_and_no_output(cli, command, message):
     ("content", "message"),
     [
         ("[]", "not a weights file"),
-        ('{"version": 2, "weights": {}}', "version 2"),
-        ('{"version": 1, "weights": {"length": NaN}}', "NaN"),
+        ('{"version": 3, "weights": {}}', "version 3"),
+        ('{"version": 1, "weights": {"length": NaN}}', "weights.length': Input should be a finite"),
         ('{"version": 1, "weights": {"length": 1}, "features": [{}]}', "damaged"),
     ],
 )

@@ -6,8 +6,8 @@ import re
 import pytest
 import torch
 
-from fairseq_ext.models.encoder.precision import set_precision
-from tests.support import ROOT, finish, start, tiny_reranker
+from fairseq_ext.models.encoder.stored import TOLERANCE
+from tests.support import ROOT, finish, set_precision, start, tiny_reranker
 
 
 def install(folder, name, version):
@@ -23,7 +23,7 @@ def test_user_dir_is_the_package(cli):
 def test_a_sound_install_shows_its_versions_and_what_auto_picks(cli, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr("shutil.which", lambda _: None)
-    monkeypatch.setattr("fairseq_ext.models.encoder.precision.MAX_NOISE", float("inf"))
+    monkeypatch.setitem(vars(TOLERANCE), "limit", float("inf"))
     report = cli("doctor").stdout
     picked = set_precision(tiny_reranker(), "auto", fused=True)
     assert re.search(rf"^torch +{re.escape(torch.__version__.partition('+')[0])}", report, re.M)

@@ -5,7 +5,7 @@ import torch
 from transformers import AutoTokenizer
 
 from fairseq_ext import read_lists
-from fairseq_ext.models.translation import search as generation
+from fairseq_ext.models.search import Search
 from tests.lm.models import save_tiny_lm, stock
 from tests.translation.models import save_translation_model
 
@@ -32,15 +32,15 @@ def test_an_interrupted_run_resumes_to_the_same_samples(cli, command, monkeypatc
     command += " --sampling --epsilon 0.001 --batch-size 2"
     unbroken = cli(command).stdout
     assert cli(f"{command} --seed 2").stdout != unbroken
-    generate, calls = generation.generate, []
+    generate, calls = Search.run, []
 
-    def interrupted(*arguments):
+    def interrupted(*arguments, **settings):
         calls.append(arguments)
         if len(calls) == 3:
             raise KeyboardInterrupt
-        return generate(*arguments)
+        return generate(*arguments, **settings)
 
-    monkeypatch.setattr(generation, "generate", interrupted)
+    monkeypatch.setattr(Search, "run", interrupted)
     assert "keeps 4 lists" in cli(f"{command} --output lists", status=130).stderr
     assert not Path("lists").exists()
     partial = Path("lists.partial")

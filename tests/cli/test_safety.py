@@ -84,7 +84,7 @@ def test_a_loop_of_links_gets_one_line(cli, command):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("[" * 100_000, "limit of 100 levels"),
+        ("[" * 100_000, "limit of 200 levels"),
         ('{"a": 1,\n' * 200_000, "limit of 1,000,000 characters"),
         ('{"version": 1, "weights": {"length": ' + "9" * 400 + "}}", "damaged"),
         ('{"version": 1, "weights": {"length": 1e308}}', "overflow"),

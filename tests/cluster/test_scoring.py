@@ -20,7 +20,7 @@ def in_small_chunks():
     from fairseq_ext.features import FEATURES
     from fairseq_ext.models.scorer import RerankerScorer
 
-    object.__setattr__(FEATURES["reranker"], "chunk", 30)
+    FEATURES["reranker"].chunk = 30
     prepare, notes = RerankerScorer.prepare, Path(f"rank{os.environ.get('RANK', '')}")
 
     def noting(scorer, lists, size):

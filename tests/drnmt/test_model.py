@@ -11,7 +11,8 @@ import pytest
 import torch
 
 from fairseq_ext import InputError, ScoringOptions
-from fairseq_ext.engine.encoder.fused import FusedEncoder
+from fairseq_ext.engine.encoder import encode_tokens
+from fairseq_ext.engine.fusing import FusedEncoder
 from fairseq_ext.models.drnmt.model import DrnmtModelConfig
 from fairseq_ext.training.checkpoint import read_checkpoint
 from fairseq_ext.training.reranking.network import TokenizedList
@@ -31,7 +32,7 @@ ITEM = TokenizedList([5, 6, 7], [[8, 9], [10, 5, 6, 4]])
 def token_states(model, hypothesis):
     network = model.eval().network
     (inputs,) = network.layout.collate([TokenizedList([], [hypothesis])]).passes
-    return network.encode(inputs)
+    return encode_tokens(network.encoder, inputs)
 
 
 def scores(model):

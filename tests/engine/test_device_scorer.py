@@ -16,7 +16,7 @@ from fairseq_ext import (
 )
 from fairseq_ext.engine.memory import size_for
 from fairseq_ext.features.spec import load_feature
-from fairseq_ext.models.translation import search
+from fairseq_ext.models.search import Search
 from tests.lm.models import save_tiny_lm
 from tests.support import DEVICES, random_lists, save_tiny_encoder, save_tiny_teacher
 from tests.translation.models import save_word_translator
@@ -40,8 +40,7 @@ def device(request):
 def scorer(request, device, tmp_path):
     MODELS[request.param](tmp_path / "model")
     spec = FeatureSpec(request.param, str(tmp_path / "model"))
-    scorer = load_feature(spec, ScoringOptions(device, "fp32"))
-    return getattr(scorer, "cosines", scorer)
+    return load_feature(spec, ScoringOptions(device, "fp32"))
 
 
 def flat(chunks):
@@ -83,18 +82,14 @@ def run_out():
 
 
 def test_generating_halves_its_batch_too(tmp_path, monkeypatch):
-    model, sources, generate = (
-        save_word_translator(tmp_path),
-        [n.source for n in LISTS[:7]],
-        search.generate,
-    )
+    model, sources, run = save_word_translator(tmp_path), [n.source for n in LISTS[:7]], Search.run
     options = {"beam": 2, "max_length": 5, "prompt": "", "options": ScoringOptions("cpu")}
     expected = [nbest.texts for nbest in generate_lists(model, sources, **options)]
-    monkeypatch.setattr(
-        search,
-        "generate",
-        lambda m, ids, *rest: run_out() if len(ids) > 2 else generate(m, ids, *rest),
-    )
+
+    def run_in_little_memory(search, model, ids, *rest, **settings):
+        return run_out() if len(ids) > 2 else run(search, model, ids, *rest, **settings)
+
+    monkeypatch.setattr(Search, "run", run_in_little_memory)
     assert [nbest.texts for nbest in generate_lists(model, sources, **options)] == expected
 
 

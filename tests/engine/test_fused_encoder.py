@@ -14,8 +14,8 @@ from transformers import (
 )
 
 from fairseq_ext import InputError, fuse_encoder, unfuse_encoder
-from fairseq_ext.engine.encoder.fused import FusedEncoder
-from fairseq_ext.engine.encoder.layer import dropout_mask
+from fairseq_ext.engine.attention import dropout_mask
+from fairseq_ext.engine.fusing import FusedEncoder
 from tests.support import DEVICES, FAMILIES, tiny_model
 
 

@@ -9,7 +9,6 @@ from transformers import AutoModelForSeq2SeqLM
 from fairseq_ext import FeatureSpec, ScoringOptions
 from fairseq_ext.engine import lower_precision
 from fairseq_ext.engine.int8 import linear
-from fairseq_ext.engine.lower_precision import MAX_ERROR
 from fairseq_ext.features.spec import load_feature
 from tests.lm.models import save_tiny_lm
 from tests.support import random_lists
@@ -21,7 +20,7 @@ LISTS = random_lists(8, seed=1)
 @pytest.fixture(autouse=True)
 def every_precision(monkeypatch):
     monkeypatch.setattr(lower_precision, "fast_precisions", lambda _: ["int8", "bf16", "fp32"])
-    monkeypatch.setattr(lower_precision, "_NARROWEST", 0)
+    monkeypatch.setitem(vars(lower_precision.LOG_PROBABILITIES), "narrowest", 0)
     if not linear.largest_weight():
         pytest.skip("this CPU has no int8 product")
 
@@ -70,14 +69,14 @@ def test_a_layer_with_outliers_stays_in_floats(tmp_path):
         block.layer[-1].DenseReluDense.wo.weight.data[:, 0] = 0
     model.save_pretrained(folder)
     scorer = load("forward", folder, "auto")
-    block = scorer.model.network.packed.decoder.layers[-1].body
+    block = scorer.network.scoring_view.decoder.layers[-1].sublayers[-1].body
     assert isinstance(block.expand, linear.Int8Linear)
     assert not isinstance(block.contract, linear.Int8Linear)
-    assert error(scorer, load("forward", folder, "fp32")) < MAX_ERROR
+    assert error(scorer, load("forward", folder, "fp32")) < 0.25
 
 
 def test_auto_keeps_float32_where_nothing_else_is_close_enough(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(lower_precision, "MAX_ERROR", 0)
+    monkeypatch.setitem(vars(lower_precision.LOG_PROBABILITIES), "limit", 0)
     folder = save_translation_model(tmp_path, "t5")
     exact = load("forward", folder, "fp32")
     assert error(load("forward", folder, "auto"), exact) == 0

@@ -7,15 +7,21 @@ import pytest
 import torch
 
 from fairseq_ext import InputError
-from fairseq_ext.engine.int8.attention import BlockAttention
-from fairseq_ext.engine.int8.encoder import CompiledEncoder
-from fairseq_ext.engine.int8.kernels import Product, Quantized, load_kernels
+from fairseq_ext.engine.int8.compiled import CompiledStack
+from fairseq_ext.engine.int8.kernels import Quantized, Sums, load_kernels
 from fairseq_ext.engine.int8.linear import InputRange, Int8Linear, record_input_ranges
 from fairseq_ext.engine.int8.products import has_vnni
 from fairseq_ext.engine.precision import fast_precisions, resolve_device
-from fairseq_ext.models.encoder.precision import set_precision
 from fairseq_ext.models.scorer import RerankerScorer
-from tests.support import DEVICES, finish, random_lists, start, tiny_reranker, visibility
+from tests.support import (
+    DEVICES,
+    finish,
+    random_lists,
+    set_precision,
+    start,
+    tiny_reranker,
+    visibility,
+)
 
 LISTS = random_lists(30, max_size=20)
 needs_int8 = pytest.mark.skipif(
@@ -24,8 +30,14 @@ needs_int8 = pytest.mark.skipif(
 
 
 @pytest.fixture
-def kernels():
-    return (has_vnni() and load_kernels(8)) or pytest.skip("the kernels need VNNI and a compiler")
+def kernels(monkeypatch):
+    """Without VNNI they are only slow: torch then multiplies in a plain loop."""
+    if torch.cpu.get_capabilities().get("avx512_f") and not has_vnni():
+        pytest.skip("this CPU's int8 product overflows")
+    for module in ("linear", "compiled"):
+        monkeypatch.setattr(f"fairseq_ext.engine.int8.{module}.has_vnni", lambda: True)
+    monkeypatch.setattr("fairseq_ext.engine.int8.linear.largest_weight", lambda: 127)
+    return load_kernels(8) or pytest.skip("the kernels need a compiler")
 
 
 def scores(network, batch_tokens=None):
@@ -52,7 +64,7 @@ def test_floating_point_formats_stay_near_fp32(precision, limit, fused, device):
 def test_compiled_int8_stays_near_fp32_in_any_batch(encoding, shape, kernels):
     network = tiny_reranker(config=shape | {"initializer_range": 0.1}, encoding=encoding)
     assert 0 < noise(network, "int8") < 0.05
-    assert isinstance(network.encoder.encoder, CompiledEncoder)
+    assert isinstance(network.encoder.encoder.stack(), CompiledStack)
     np.testing.assert_allclose(scores(network, 1), scores(network, 10_000), atol=1e-5)
 
 
@@ -64,28 +76,16 @@ def test_compiled_int8_stays_near_fp32_in_any_batch(encoding, shape, kernels):
 def test_int8_works_where_the_kernels_do_not_apply(config, fused):
     network = tiny_reranker(config=config | {"initializer_range": 0.1})
     assert 0 < noise(network, "int8", fused) < 0.05
-    assert not isinstance(network.encoder.encoder, CompiledEncoder)
+    assert not fused or not isinstance(network.encoder.encoder.stack(), CompiledStack)
 
 
 @needs_int8
 def test_int8_works_without_a_compiler(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
-    monkeypatch.setattr("fairseq_ext.engine.int8.encoder.load_kernels", load_kernels.__wrapped__)
+    monkeypatch.setattr("fairseq_ext.engine.int8.compiled.load_kernels", load_kernels.__wrapped__)
     network = tiny_reranker(config={"initializer_range": 0.1})
     assert 0 < noise(network, "int8") < 0.05
-    assert not isinstance(network.encoder.encoder, CompiledEncoder)
-
-
-@pytest.mark.parametrize("encoding", ["tree", "pair"])
-@pytest.mark.parametrize("lists", [LISTS[:4], random_lists(1, max_size=1)])
-def test_attention_by_products_equals_torch(encoding, lists):
-    layout = tiny_reranker(encoding=encoding).layout
-    packing = layout.collate(layout.tokenize(lists)).passes[0].packing
-    qkv = torch.randn(len(packing), 3, 2, 8, generator=torch.Generator().manual_seed(0))
-    visible = torch.block_diag(*(visibility(packing, i) for i in range(len(packing.lengths))))
-    expected = torch.nn.functional.scaled_dot_product_attention(*qkv.permute(1, 2, 0, 3), visible)
-    found = BlockAttention(packing.blocks(), len(packing), heads=2)(qkv.flatten(1))
-    torch.testing.assert_close(found, expected.transpose(0, 1).flatten(1))
+    assert not isinstance(network.encoder.encoder.stack(), CompiledStack)
 
 
 def as_product(values):
@@ -97,7 +97,7 @@ def as_product(values):
         torch.full([columns], 2.0**-10),
         torch.zeros(columns),
     )
-    return tensors, Product(*(tensor.data_ptr() for tensor in tensors), rows, columns)
+    return tensors, Sums.of(*tensors)
 
 
 def test_the_gelu_kernel_equals_torch(kernels):
@@ -178,7 +178,7 @@ def test_int8_on_avx2_does_not_saturate():
 @needs_int8
 @pytest.mark.parametrize("encoding", ["tree", "pair"])
 def test_an_encoder_on_the_portable_product_stays_near_fp32(encoding, monkeypatch):
-    for module in ("linear", "encoder"):
+    for module in ("linear", "compiled"):
         monkeypatch.setattr(f"fairseq_ext.engine.int8.{module}.has_vnni", lambda: False)
     monkeypatch.setattr("fairseq_ext.engine.int8.linear.largest_weight", lambda: 63)
     network = tiny_reranker(config={"initializer_range": 0.1}, encoding=encoding)
@@ -188,7 +188,7 @@ def test_an_encoder_on_the_portable_product_stays_near_fp32(encoding, monkeypatc
 def test_auto_takes_the_first_precision_that_is_accurate(monkeypatch, caplog):
     caplog.set_level(logging.INFO)
     monkeypatch.setattr(
-        "fairseq_ext.engine.encoder.precision.fast_precisions", lambda _: ["fp16", "bf16", "fp32"]
+        "fairseq_ext.engine.lower_precision.fast_precisions", lambda _: ["fp16", "bf16", "fp32"]
     )
     assert set_precision(tiny_reranker(), "auto", fused=True) == "fp16"
 
@@ -200,12 +200,11 @@ def test_auto_takes_the_first_precision_that_is_accurate(monkeypatch, caplog):
     assert np.corrcoef(scores(network), expected)[0, 1] > 0.99
 
 
-def test_what_the_hardware_lacks_is_refused(monkeypatch):
+def test_what_the_hardware_lacks_is_not_used(monkeypatch, caplog):
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     monkeypatch.setattr("fairseq_ext.engine.precision.largest_weight", lambda: 0)
     assert set_precision(tiny_reranker(), "auto", fused=True) == "fp32"
-    with pytest.raises(InputError, match="int8 needs a CPU with AVX2"):
-        set_precision(tiny_reranker(), "int8", fused=True)
+    assert set_precision(tiny_reranker(), "int8") == "fp32" and "no int8 product" in caplog.text
     for name in ("cuda:99", "gpu"):
         with pytest.raises(InputError, match=f"the device {name} is not available"):
             resolve_device(name)

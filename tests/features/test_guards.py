@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from fairseq_ext import Hypothesis, NBestList
-from fairseq_ext.features.guards import PARTS, Guards
-from fairseq_ext.features.similarity import Similarity
+from fairseq_ext.features.guards import GUARDS, Guards
+from fairseq_ext.features.similarity import demote_copies
 from fairseq_ext.lists.scorer import Scorer
 
 SOURCE = "Anna paid 1,200.50 euros for 3 old chairs."
@@ -47,8 +47,10 @@ GERMAN = "Der Stadtrat hat beschlossen, die alte Brücke bis Jahresende offen zu
     ],
 )
 def test_each_guard_fires_for_its_fault_only(source, text, failed):
-    [[values]] = Guards().score([NBestList(0, [Hypothesis(text)], source)])
-    assert {name for name, value in zip(PARTS, values, strict=True) if value < 0} == failed
+    [[values]] = Guards("").score([NBestList(0, [Hypothesis(text)], source)])
+    assert {
+        name for name, value in zip([*GUARDS, "language"], values, strict=True) if value < 0
+    } == failed
     assert values.max() <= 0
 
 
@@ -59,7 +61,7 @@ def test_a_copy_of_the_source_does_not_win_on_similarity():
 
     texts = [SOURCE.upper(), "Anna kaufte Stühle.", "Anna zahlte für alte Stühle."]
     lists = [NBestList(0, [Hypothesis(t) for t in group], SOURCE) for group in (texts, texts[:1])]
-    mixed, only_copy = Similarity(Cosines()).score(lists)
+    mixed, only_copy = map(demote_copies, lists, Cosines().score(lists))
     assert mixed[0] < 0.7 and mixed[1:].tolist() == [0.7, 0.9] and only_copy.tolist() == [1.0]
 
 
@@ -68,5 +70,5 @@ def test_the_wrong_language_is_the_sources_or_the_minoritys_unless_one_is_given(
     english = "The old bridge will stay open for the rest of this year, the councillors decided."
     texts = [english, english, english, GERMAN, GERMAN, french, "OK"]
     nbest = NBestList(0, [Hypothesis(text) for text in texts], LONG)
-    assert Guards().score([nbest])[0][:, -1].tolist() == [-1, -1, -1, 0, 0, -1, 0]
-    assert Guards("fr").score([nbest])[0][:, -1].tolist() == [-1, -1, -1, -1, -1, 0, 0]
+    assert Guards("").score([nbest])[0][:, -1].tolist() == [-1, -1, -1, 0, 0, -1, 0]
+    assert Guards("", "fr").score([nbest])[0][:, -1].tolist() == [-1, -1, -1, -1, -1, 0, 0]

@@ -7,7 +7,7 @@ import sacrebleu
 
 from fairseq_ext import Hypothesis, InputError, NBestList
 from fairseq_ext.features import mbr
-from fairseq_ext.features.mbr import Mbr
+from fairseq_ext.features.mbr import OverlapMbr
 
 WORDS = ["a", "a", "aa", "the", "cat", "sat.", "größer", "😀"]
 
@@ -28,7 +28,7 @@ def test_exact_scores_equal_a_plain_sacrebleu_loop(utility, monkeypatch):
     for _ in range(80):
         texts = random_texts(rng)
         expected = [np.mean([peer(text, [other]).score for other in texts]) for text in texts]
-        assert Mbr(utility).score([as_list(texts)])[0] == pytest.approx(expected, abs=1e-8)
+        assert OverlapMbr(utility).score([as_list(texts)])[0] == pytest.approx(expected, abs=1e-8)
 
 
 def test_aggregation_scores_against_the_mean_counts():
@@ -48,13 +48,15 @@ def test_aggregation_scores_against_the_mean_counts():
             )
             for orders in grams
         ]
-        assert Mbr("chrf", aggregate=True).score([as_list(texts)])[0] == pytest.approx(expected)
+        assert OverlapMbr("chrf", aggregate=True).score([as_list(texts)])[0] == pytest.approx(
+            expected
+        )
 
 
 @pytest.mark.parametrize("aggregate", [False, True])
 def test_bleu_takes_a_tokenizer_and_the_consensus_wins(aggregate):
     texts = ["他明天不来", "我们今天去公园", "我们今天去公园玩", "你们今天去公园"]
-    scorer = Mbr("bleu", aggregate=aggregate, tokenize="zh")
+    scorer = OverlapMbr("bleu", aggregate=aggregate, tokenize="zh")
     scores, nothing = scorer.score([as_list(texts), as_list([])])
     assert (scores.argmax(), len(nothing)) == (1, 0)
 
@@ -62,5 +64,5 @@ def test_bleu_takes_a_tokenizer_and_the_consensus_wins(aggregate):
 def test_a_huge_list_needs_aggregation():
     huge = as_list([f"text {number}" for number in range(2001)])
     with pytest.raises(InputError, match="aggregate=yes"):
-        Mbr("chrf").score([huge])
-    assert len(Mbr("chrf", aggregate=True).score([huge])[0]) == 2001
+        OverlapMbr("chrf").score([huge])
+    assert len(OverlapMbr("chrf", aggregate=True).score([huge])[0]) == 2001

@@ -2,18 +2,18 @@ import pytest
 
 from fairseq_ext import Hypothesis, InputError, NBestList
 from fairseq_ext.cli.main import main
-from fairseq_ext.features.normalized import NormalizedScore
+from fairseq_ext.features.normalized import Normalized
 
 
 def test_the_score_is_divided_by_a_power_of_the_words():
     nbest = NBestList(0, [Hypothesis("a b c d", -6.0), Hypothesis("", -2.0)])
-    scores, none = NormalizedScore("0.5").score([nbest, NBestList(1, [])])
+    scores, none = Normalized("0.5").score([nbest, NBestList(1, [])])
     assert scores.tolist() == [-3.0, -2.0] and len(none) == 0
 
 
 def test_lists_without_scores_are_refused():
     with pytest.raises(InputError, match="list 4 has no decoder scores"):
-        NormalizedScore("1").score([NBestList(4, [Hypothesis("a")])])
+        Normalized("1").score([NBestList(4, [Hypothesis("a")])])
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from safetensors.torch import save_file
 from transformers import AutoModel, AutoTokenizer
 
 from fairseq_ext import Hypothesis, InputError, NBestList, Reranker, ScoringOptions, score_lists
-from fairseq_ext.features.similarity.embeddings import EmbeddingScorer
+from fairseq_ext.models.embeddings import EmbeddingScorer
+from fairseq_ext.models.spec import ModelSpec
 from tests.support import finish, random_lists, save_tiny_encoder, start, write_split
 
 POOLINGS = {
@@ -46,7 +47,11 @@ def test_cosines_equal_the_stock_encoder_on_each_sentence_alone(tmp_path, poolin
         return dense(POOLINGS[pooling](hidden)).tanh() if pooling else hidden.mean(0)
 
     lists = [*random_lists(6), NBestList(6, [], "w1"), NBestList(7, [Hypothesis("")], "w1")]
-    scorer = EmbeddingScorer(str(folder), ScoringOptions("cpu", fused=fused), prompt="w0 ")
+    scorer = EmbeddingScorer(
+        ModelSpec.parse(folder, "w0 "),
+        ScoringOptions("cpu", fused=fused),
+        lambda _, cosines: cosines,
+    )
     for nbest, scores in zip(lists, scorer.score(lists), strict=True):
         cosines = [torch.cosine_similarity(embed(t), embed(nbest.source), 0) for t in nbest.texts]
         assert scores == pytest.approx([cosine.item() for cosine in cosines], abs=1e-4)

@@ -84,7 +84,7 @@ def test_nllb_reads_its_language_first_whatever_its_tokenizer_was_saved_with(tmp
         )
         options = {"source-lang": "eng_Latn", "target-lang": "deu_Latn"}
         scorer = load_feature(FeatureSpec("forward", folder, options=options))
-        first = scorer.model.encode(["a"], as_target=True)[0][0]
-        assert scorer.model.tokenizer.convert_ids_to_tokens(first) == "deu_Latn"
+        first = scorer.reader.encode(["a"], as_output=True)[0][0][0]
+        assert scorer.reader.tokenizer.convert_ids_to_tokens(first) == "deu_Latn"
         scores.append(scorer.score(LISTS)[0].tolist())
     assert scores[0] == scores[1]

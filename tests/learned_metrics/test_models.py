@@ -29,7 +29,7 @@ LISTS = [
 def test_comet_agrees_with_unbabel_comet(name, fused, device, caplog):
     scores = load(name, fused=fused, device=device).score(TRIPLES)
     assert scores == pytest.approx(RECORD["scores"][name], abs=1e-4)
-    assert "which cuts" in caplog.text
+    assert "too long, and will be cut" in caplog.text
 
 
 @pytest.mark.parametrize("precision", ["auto", "bf16"])

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from fairseq_ext import InputError, Reranker, Weights, read_lists
+from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.reading import NBestFile
 
 REAL_FILES = Path(__file__).parents[3] / "shared" / "data" / "formats"
@@ -145,7 +146,7 @@ def assert_same(lists, expected, name):
 def test_every_format_is_detected_and_read_however_it_was_saved(tmp_path, name, saved_as):
     path = tmp_path / "lists"
     path.write_bytes(SAVED_AS[saved_as]("".join(f"{line}\n" for line in WRITERS[name](LISTS))))
-    file = NBestFile(path, beam=2)
+    file = NBestFile(path, options=ReadingOptions(beam=2))
     assert file.format == name.partition(":")[0]
     assert_same(list(file), LISTS, name)
 
@@ -274,7 +275,11 @@ GOOD = "0 ||| a ||| F0= -1 ||| -1"
         (["0 ||| -0.5 ||| a ||| F0= -1 ||| -1"], r"nearly every text holds \|\|\|"),
         (["-0.5 a"] * 4, "begins or ends with a score"),
         (['{"version": "1", "hypotheses": []}'], "version is '1'.*without quotes"),
-        (['{"hypotheses": ["a"], "x": ' + "[" * 101 + "]" * 101 + "}"], "limit of 100 levels"),
+        (
+            [r'{"hypotheses": ["a"], "y": "\ud83d", "x": ' + "[" * 900 + "]" * 900 + "}"],
+            "200 levels",
+        ),
+        (['{"hypotheses": ["a"], "x": ' + "[" * 201 + "]" * 201 + "}"], "limit of 200 levels"),
         (['{"hypotheses": ["a"], "id": ' + "9" * 5000 + "}"], "too many digits"),
         (
             ['{"custom_id": "abc", "response": {"body": {"choices": []}}}'],

@@ -72,7 +72,7 @@ def test_lists_that_cannot_be_lined_up_are_refused_at_once(write, ids, sources, 
 def test_systems_make_one_list_of_each_line(write):
     lists = list(read_lists([write("a", "a1", "a2"), write("b", "b1", "", "")]))
     assert [nbest.texts for nbest in lists] == [["a1", "b1"], ["a2", ""]]
-    assert [h.features for h in lists[0].hypotheses] == [{"system1": 1}, {"system2": 1}]
+    assert [h.features for h in lists[0].hypotheses] == [{}, {}]
     with pytest.raises(InputError, match="b: has 1 line, but .*a has 2"):
         read_lists([write("a", "a1", "a2"), write("b", "b1")])
 

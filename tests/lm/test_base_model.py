@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from fairseq_ext.cli.main import main
-from fairseq_ext.models.storage.base_model import BaseModel
+from fairseq_ext.models.adapters.base_model import BaseModel
+from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.training.checkpoint import read_checkpoint
 from tests.lm.models import save_tiny_lm, set_up
 from tests.recipes import BY_NAME
@@ -20,7 +21,7 @@ def test_the_base_is_left_out_found_again_and_checked(name, tmp_path, capfd):
     state = read_checkpoint(checkpoint)
     assert state["model"] and all(".lora_" in key for key in state["model"])
     description = state["task_state"]["fairseq_ext"]
-    assert (description["format_version"], description["base_model"]["name"]) == (2, "model")
+    assert (description["format_version"], description["base_model"]["name"]) == (3, "model")
     assert main(["export", str(checkpoint), str(tmp_path / "before")]) == 0
 
     moved = shutil.move(tmp_path / "model", tmp_path / "moved")
@@ -46,4 +47,4 @@ def test_a_hub_model_is_named_by_its_commit(tmp_path, monkeypatch):
     (cached / "main").write_text(commit := "a" * 40)
     save_tiny_lm(cached.parent / "snapshots" / commit)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    assert BaseModel.of("group/tiny").find() == ("group/tiny", commit)
+    assert BaseModel.of("group/tiny").find() == ModelSpec("group/tiny", commit)

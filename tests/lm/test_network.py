@@ -5,13 +5,15 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from fairseq_ext import InputError
+from fairseq_ext.engine import output_layer
 from fairseq_ext.models.lm import model, network
 from tests.lm.models import FAMILIES, log_probability, save_tiny_lm, set_up, stock
 
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(network.CausalLM, "chunk_tokens", 16)
+    monkeypatch.setattr(output_layer, "_FEWEST_ROWS", 16)
+    monkeypatch.setattr(output_layer, "_TILE_WORDS", 16)
     monkeypatch.setattr(model, "SMALL_BATCH_TOKENS", 16)
 
 

@@ -5,12 +5,14 @@ import pytest
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer
 
-from fairseq_ext import FeatureSpec, Hypothesis, InputError, NBestList, ScoringOptions
+from fairseq_ext import FeatureSpec, Hypothesis, InputError, NBestList, Reranker, ScoringOptions
+from fairseq_ext.engine import output_layer
 from fairseq_ext.features.spec import load_feature
 from fairseq_ext.models.lm import network
 from fairseq_ext.models.lm.corpus import tokenize_documents
 from fairseq_ext.models.lm.dataset import LmDataset
-from fairseq_ext.models.lm.tokenizer import LmTokenizer
+from fairseq_ext.models.lm.tokenizer import LmTokenizer, PromptedReader
+from fairseq_ext.models.prompt import Prompt
 from tests.lm.models import FAMILIES, log_probability, stock
 from tests.support import DEVICES, random_lists
 
@@ -42,7 +44,8 @@ def one_by_one(folder, prompt=""):
 @pytest.mark.parametrize("family", [*FAMILIES, "gemma2", "bloom", "mamba"])
 @pytest.mark.parametrize("prompt", ["", "{source} :\n: "])
 def test_scores_equal_one_by_one_scoring(lm_folder, monkeypatch, family, prompt, device):
-    monkeypatch.setattr(network.CausalLM, "chunk_tokens", 7)
+    monkeypatch.setattr(output_layer, "_FEWEST_ROWS", 7)
+    monkeypatch.setattr(output_layer, "_TILE_WORDS", 7)
     monkeypatch.setattr(network, "TREE_NODES", 40)
     monkeypatch.setattr(network.CausalLM, "batch_tokens", 200)
     feature = load(lm_folder(family), prompt.replace("\n", "\\n"), device=device)
@@ -77,8 +80,9 @@ def test_overlong_text_is_cut_with_a_warning(lm_folder, caplog):
 
 
 def test_a_missing_source_or_checkpoint_is_reported(lm_folder):
-    with pytest.raises(InputError, match="list 7 has none. Give --source"):
-        load(lm_folder(), "{source}").score([NBestList(7, [Hypothesis("w1")])])
+    spec = FeatureSpec("lm", str(lm_folder()), options={"prompt": "{source}"})
+    with pytest.raises(InputError, match="needs the source sentences. Give --source"):
+        Reranker(features=[spec]).rerank([NBestList(7, [Hypothesis("w1")])])
     with pytest.raises(InputError, match="no such file"):
         load("checkpoint_best.pt")
 
@@ -106,7 +110,8 @@ def test_a_last_space_is_always_scored_and_a_template_gets_no_second_start(
     tmp_path, prompt, text, given, scored
 ):
     tokenizer = splitting_digits()
-    assert tokenizer.texts([(prompt, text)], None)[0] == [(given + scored, len(given))]
+    reader = PromptedReader("", tokenizer, Prompt.parse(prompt), None)
+    assert reader.read([("", text)]) == ([((), (given + scored, len(given)))], 0)
     (tmp_path / "train.jsonl").write_text(json.dumps({"prompt": prompt, "completion": text}))
     corpus = tokenize_documents(tmp_path / "train.jsonl", tokenizer, tmp_path, join_lines=False)
     [item] = LmDataset(corpus, 9, pack=False, isolate=False, shuffle=False)

@@ -129,10 +129,8 @@ def test_overlong_texts_are_truncated_and_counted(family, encoding, caplog):
     assert "3 texts are too long" in caplog.text
 
 
-def test_a_missing_source_and_a_broken_model_are_refused():
+def test_a_broken_model_is_refused():
     network = tiny_reranker()
-    with pytest.raises(InputError, match="list 7 has none. Give --source"):
-        RerankerScorer(network).score([NBestList(7, [Hypothesis("w1")])])
     network.head.out_proj.bias.data.fill_(torch.nan)
     with pytest.raises(InputError, match="not a finite number"):
         RerankerScorer(network).score(LISTS)

@@ -127,8 +127,8 @@ def test_other_files_are_refused_with_their_cause(checkpoint, tmp_path):
         torch.save(state, path)
         with pytest.raises(InputError, match=cause):
             load_reranker(path)
-    with pytest.raises(InputError, match="format version 3.*Upgrade"):
-        load_reranker(save_checkpoint(ngram_network(), "ngram_reranker", path, format_version=3))
+    with pytest.raises(InputError, match="format version 4.*Upgrade"):
+        load_reranker(save_checkpoint(ngram_network(), "ngram_reranker", path, format_version=4))
 
 
 def test_an_unusable_encoder_is_refused_with_its_cause(tmp_path):

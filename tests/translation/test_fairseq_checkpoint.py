@@ -107,9 +107,9 @@ def test_a_subword_model_beside_the_checkpoint_is_applied(decoded, tmp_path):
         input=decoded / "data/train.xx-yy.xx", model_prefix=prefix, vocab_size=16, minloglevel=2
     )
     pieces = sentencepiece.SentencePieceProcessor(f"{prefix}.model").encode("w12 w3", out_type=str)
-    model = load("forward", tmp_path / "checkpoint_last.pt").model
-    assert len(model.encode(["w12 w3"], as_target=True)[0]) == len(pieces) + 1 > 3
-    assert "unknown to the model" in model.faults(["w12"], ["w12 w3"], reverse=False)[0]
+    model = load("forward", tmp_path / "checkpoint_last.pt").reader
+    assert len(model.encode(["w12 w3"], as_output=True)[0][0]) == len(pieces) + 1 > 3
+    assert "unknown to the model" in model.faults([("w12", "w12 w3")])[0]
 
 
 def test_a_checkpoint_of_another_task_is_refused(tmp_path):
@@ -143,7 +143,7 @@ def test_a_model_that_was_trained_without_languages_finds_them(decoded, tmp_path
     with pytest.raises(InputError, match="which of its dictionaries.*source-lang="):
         load("forward", path)
     spec = FeatureSpec("forward", str(path), options={"source-lang": "yy", "target-lang": "xx"})
-    assert load_feature(spec).model.encode(["w0"], as_target=False) == [(4, 2)]
+    assert load_feature(spec).reader.encode(["w0"], as_output=False)[0] == [(4, 2)]
 
 
 @pytest.mark.slow
@@ -180,6 +180,6 @@ def test_codes_of_fastbpe_and_of_subword_nmt_split_alike(decoded, tmp_path, code
     pytest.importorskip("subword_nmt")
     shutil.copy(decoded / "checkpoint_last.pt", tmp_path)
     (tmp_path / "bpecodes").write_text(codes)
-    model = load("forward", tmp_path / "checkpoint_last.pt").model
+    model = load("forward", tmp_path / "checkpoint_last.pt").reader
     unknown, end = 3, 2
-    assert model.encode(["w12 w13"], as_target=True) == [(4 + 12, unknown, unknown, end)]
+    assert model.encode(["w12 w13"], as_output=True)[0] == [(4 + 12, unknown, unknown, end)]

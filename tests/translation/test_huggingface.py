@@ -5,11 +5,13 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from fairseq_ext import FeatureSpec, Hypothesis, InputError, NBestList, ScoringOptions
+from fairseq_ext.engine.output_layer import OutputLayer
+from fairseq_ext.engine.trees.log_probabilities import sum_log_probabilities
 from fairseq_ext.features.spec import load_feature
+from fairseq_ext.models.search import Search
+from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.translation import huggingface
-from fairseq_ext.models.translation import scorer as translation_scorer
-from fairseq_ext.models.translation.huggingface import HfTranslationModel
-from fairseq_ext.models.translation.search import Search, generate
+from fairseq_ext.models.translation.generator import Generator
 from tests.translation.models import LANGUAGES, save_translation_model
 
 CPU = ScoringOptions(device="cpu")
@@ -23,6 +25,17 @@ LISTS = [
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     return {name: save_translation_model(tmp_path_factory.mktemp(name), name) for name in LANGUAGES}
+
+
+def load(name):
+    return huggingface.load_translator(
+        ModelSpec.parse(name, ""), torch.device("cpu"), torch.float32
+    )
+
+
+def score_pairs(network, reader, sources, targets):
+    pairs = list(zip(sources, map(reader.as_text, targets), strict=True))
+    return sum_log_probabilities(network, pairs)
 
 
 def stock(folder, languages):
@@ -55,18 +68,22 @@ def test_scores_equal_the_stock_model_on_each_pair_alone(folders, monkeypatch, f
 
 
 @pytest.mark.parametrize("family", ["t5", "mt5", "bart", "m2m_100", "marian", "mbart"])
-def test_a_shared_beginning_is_decoded_once_with_the_same_result(tmp_path, family):
+def test_a_shared_beginning_is_decoded_once_with_the_same_result(tmp_path, monkeypatch, family):
     name = save_translation_model(tmp_path, "t5", architecture=family)
-    ours = HfTranslationModel(name, torch.device("cpu"), torch.float32, prompt="")
+    network, reader = load(name)
     stock_model = AutoModelForSeq2SeqLM.from_pretrained(name)
     draw = random.Random(1)
     sources = [draw.choice([(5, 6, 1), (7, 8, 9, 10, 1)]) for _ in range(40)]
     targets = [(*[4] * 12, *draw.choices([5, 6], k=draw.randrange(6)), 1) for _ in sources]
-    decoded = []
-    ours.network.packed.output.register_forward_hook(
-        lambda _, inputs, __: decoded.append(len(inputs[1].unique()))
-    )
-    found = translation_scorer.score_pairs(ours, sources, targets)
+    decoded, predict = [], OutputLayer.__call__
+
+    def count_nodes(layer, states, targets, nodes):
+        decoded.append(len(nodes.unique()))
+        return predict(layer, states, targets, nodes)
+
+    assert network.is_packed
+    monkeypatch.setattr(OutputLayer, "__call__", count_nodes)
+    found = score_pairs(network, reader, sources, targets)
     assert 0 < sum(decoded) < sum(map(len, targets)) / 3
     for source, target, score in zip(sources, targets, found, strict=True):
         loss = stock_model(torch.tensor([source]), labels=torch.tensor([target])).loss
@@ -78,11 +95,11 @@ def test_a_padding_token_in_a_text_and_an_unknown_family_score_as_in_the_stock_m
     tmp_path, family
 ):
     name = save_translation_model(tmp_path, "t5", architecture=family)
-    ours = HfTranslationModel(name, torch.device("cpu"), torch.float32, prompt="")
+    network, reader = load(name)
     stock_model = AutoModelForSeq2SeqLM.from_pretrained(name)
     sources, targets = [(5, 0, 6, 1), (5, 0, 6, 1), (7, 1)], [(4, 0, 5, 1), (4, 6, 1), (4, 1)]
-    found = translation_scorer.score_pairs(ours, sources, targets)
-    assert (ours.network.packed is None) == (family == "pegasus")
+    found = score_pairs(network, reader, sources, targets)
+    assert network.is_packed == (family != "pegasus")
     for source, target, score in zip(sources, targets, found, strict=True):
         loss = stock_model(torch.tensor([source]), labels=torch.tensor([target])).loss
         assert score == pytest.approx(-loss.item() * len(target), abs=1e-3)
@@ -93,11 +110,12 @@ def test_beam_search_gives_the_stock_models_hypotheses(folders, family):
     model, tokenizer = stock(folders[family], LANGUAGES[family])
     start = "decoder_start_token_id" if family == "mbart" else "forced_bos_token_id"
     code = {} if family == "t5" else {start: tokenizer.convert_tokens_to_ids(LANGUAGES[family][1])}
-    ours = HfTranslationModel(
-        folders[family], torch.device("cpu"), torch.float32, languages=LANGUAGES[family]
+    spec, sources = (
+        ModelSpec(folders[family], None, None, *LANGUAGES[family]),
+        ["a house", "the old cat"],
     )
-    sources = ["a house", "the old cat"]
-    lists, _ = generate(ours, ours.encode(sources, as_target=False), Search(3, max_length=8), 1)
+    generate = Generator(spec, torch.device("cpu"), torch.float32, sources)
+    lists, _ = generate(sources, Search(3, max_length=8), 1)
     for source, hypotheses in zip(sources, lists, strict=True):
         inputs = tokenizer(source, return_tensors="pt")
         rows = model.generate(**inputs, num_beams=3, num_return_sequences=3, max_length=9, **code)
@@ -110,7 +128,7 @@ def test_an_overlong_text_is_cut_and_counted(folders, caplog):
     options = {"source-lang": "en_XX", "target-lang": "de_DE"}
     scorer = load_feature(FeatureSpec("forward", folders["mbart"], options=options), CPU)
     [scores] = scorer.score([NBestList(0, [Hypothesis("a " * 99), Hypothesis("a")], "b " * 99)])
-    assert scores[0] < scores[1] < 0 and "reads 64 tokens, which cuts" in caplog.text
+    assert scores[0] < scores[1] < 0 and "2 texts are too long" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokeni
 from fairseq_ext import FeatureSpec, InputError, ScoringOptions
 from fairseq_ext.engine import output_layer, sparse_relu
 from fairseq_ext.features.spec import load_feature
-from fairseq_ext.models.translation.network import TranslationReranker, TranslatorSettings
+from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.models.translation.network import TranslationReranker
 from tests.lm.models import build, save_tiny_lm
 from tests.support import (
     export_model,
@@ -76,9 +77,8 @@ def test_a_tree_gives_a_plain_loops_scores_and_gradients(
     monkeypatch.setattr(output_layer, "_TILE_WORDS", 8)
     monkeypatch.setattr(sparse_relu, "MAX_DENSITY", 1)  # Half of a random model's features pass.
     folder = save_word_translator(tmp_path, family)
-    network = TranslationReranker.from_pretrained(folder, TranslatorSettings("w1 {source} w2"))
-    network.translator.recomputes = bool(max_hypotheses)
-    assert (network.translator.packed is None) == (family == "pegasus")
+    network = TranslationReranker.from_pretrained(ModelSpec.parse(folder, "w1 {source} w2"))
+    assert network.translator.is_packed == (family != "pegasus")
     stock, expected = plain_loop(folder, prompt="w1 {} w2")
     if family == "marian":  # Its sinusoids must not learn. Some versions of transformers let them.
         for stack in (stock.get_encoder(), stock.get_decoder()):
@@ -89,8 +89,8 @@ def test_a_tree_gives_a_plain_loops_scores_and_gradients(
 @pytest.mark.parametrize("family", ["nllb", "mbart", "mbart50"])
 def test_a_language_code_is_given_and_not_scored(tmp_path, family):
     folder, (source, target) = save_translation_model(tmp_path, family), LANGUAGES[family]
-    settings = TranslatorSettings(source_lang=source, target_lang=target)
-    network = TranslationReranker.from_pretrained(folder, settings)
+    spec = ModelSpec(folder, source_lang=source, target_lang=target)
+    network = TranslationReranker.from_pretrained(spec)
     assert_same_scores_and_gradients(network, *plain_loop(folder, src_lang=source, tgt_lang=target))
 
 
@@ -99,8 +99,8 @@ def test_a_language_code_is_given_and_not_scored(tmp_path, family):
 def test_a_causal_lm_reads_the_source_in_a_prompt_or_a_chat(tmp_path, family, chat):
     folder = str(save_tiny_lm(tmp_path, family))
     (tmp_path / "chat_template.jinja").write_text(CHAT)
-    settings = TranslatorSettings("w1 " if chat else "w1 {source} :\n", chat_template=chat)
-    network = TranslationReranker.from_pretrained(folder, settings)
+    spec = ModelSpec.parse(folder, "w1 " if chat else "w1 {source} :\n", chat_template=chat)
+    network = TranslationReranker.from_pretrained(spec)
     start = "<s>" if chat or family == "llama" else "<|endoftext|>"
     stock, expected = plain_loop(folder, mean_after_prompt, start + "w1 {} :\n")
     assert_same_scores_and_gradients(network, stock, expected)
@@ -112,7 +112,7 @@ def test_a_head_that_is_not_the_embedding_survives_a_checkpoint_and_an_export(tm
     weights = load_file(f"{folder}/model.safetensors")
     weights["lm_head.weight"] = torch.randn_like(weights["shared.weight"])
     save_file(weights, f"{folder}/model.safetensors")
-    network = TranslationReranker.from_pretrained(folder, TranslatorSettings(""))
+    network = TranslationReranker.from_pretrained(ModelSpec.parse(folder, ""))
     export_model(
         save_checkpoint(network, "translation_reranker", tmp_path / "a.pt"), tmp_path / "b"
     )
@@ -126,8 +126,25 @@ def test_a_head_that_is_not_the_embedding_survives_a_checkpoint_and_an_export(tm
 @pytest.mark.parametrize("family", ["t5", "marian"])
 def test_half_precision_keeps_the_trees(tmp_path, family, dtype):
     folder = save_word_translator(tmp_path, family)
-    network = TranslationReranker.from_pretrained(folder, TranslatorSettings("")).to(dtype)
-    assert network.translator.packed is not None
+    network = TranslationReranker.from_pretrained(ModelSpec.parse(folder, "")).to(dtype)
+    assert network.translator.is_packed
+
+
+@pytest.mark.parametrize("family", ["t5", "marian"])
+def test_gradient_checkpointing_keeps_less_and_gives_the_same_gradients(
+    tmp_path, data_folder, family
+):
+    folder, results = save_word_translator(tmp_path, family), []
+    for flag in ("", "--gradient-checkpointing"):
+        run, sizes = build(data_folder, f"{TASK} --hf-model {folder} --dropout 0 {flag}"), []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t, sizes=sizes: sizes.append(t.numel()) or t, lambda t: t
+        ):
+            loss = run.criterion(run.model.train(), run.batch(4))[0]
+        loss.backward()
+        results.append((sum(sizes), [p.grad for p in run.model.parameters()]))
+    assert results[1][0] < results[0][0] / 2
+    torch.testing.assert_close(results[1][1], results[0][1])
 
 
 def test_the_loss_is_the_scaled_kl_and_the_references_cross_entropy(tmp_path, data_folder):
@@ -155,7 +172,7 @@ def test_a_shortlist_holds_the_training_targets_and_applies_only_in_training(tmp
         write_split(tmp_path, split, [nbest])
     run = build(tmp_path, f"{TASK} --hf-model {folder} --dropout 0 --shortlist")
     run.task.load_dataset("train")
-    ids = run.model.network.translator.packed.shortlist.tolist()
+    ids = run.model.network.translator.shortlist.tolist()
     model = AutoModelForSeq2SeqLM.from_pretrained(folder)
     tokenizer = AutoTokenizer.from_pretrained(folder)
     assert set(ids) - {0} == {i for text in nbest.texts for i in tokenizer.encode(text)}
@@ -217,7 +234,7 @@ def test_the_first_stage_needs_only_parallel_text_and_the_second_keeps_its_promp
     assert logged(result, "valid")[0]["reference_loss"] == pytest.approx(losses[-1], abs=1e-3)
     spec = FeatureSpec("reranker", str(tmp_path / "second/checkpoint_last.pt"))
     network = load_feature(spec, EXACT).network
-    assert network.settings.prompt == "w3"
+    assert network.settings["prompt"] == "w3"
 
 
 @pytest.mark.parametrize(

@@ -130,13 +130,6 @@ def test_files_that_are_named_after_their_split_still_match(cli, data, pattern):
     assert picks == paths["test"][1].read_text()
 
 
-def test_released_weights_apply_by_position_and_say_so(cli, data):
-    Weights({"decoder_rank": 1.0, "system1": 0.0, "system2": 9.0}).save("old.json")
-    result = cli(f"rerank {pool('test', ['gamma', 'alpha'])} --weights old.json")
-    assert result.stdout == Path("data/test/systems/alpha.txt").read_text()
-    assert "only by position" in result.stderr
-
-
 def test_sparse_scores_are_shared_by_equal_texts_and_the_rest_is_counted(cli):
     for name, text in {
         "a": "x\ny\nz\n",

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from fairseq_ext import Hypothesis, NBestList, evaluate
-from fairseq_ext.tuning.report import mark_differences, render_report
+from fairseq_ext.tuning.report import mark_differences, render_reports
 from tests.support import random_lists
 
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "chrome"])), None)
@@ -39,7 +39,7 @@ def test_markup_stays_text_and_the_page_fits(tmp_path, width):
     nasty = NBestList(0, [Hypothesis("</b>", -1), Hypothesis(better, -2)], source, [better])
     lists = [nasty, *random_lists(40)]
     result = evaluate(lists, [nbest.texts[-1] for nbest in lists])
-    (tmp_path / "report.html").write_text(render_report(result, "<b>out", "<img>"), "utf-8")
+    (tmp_path / "report.html").write_text(render_reports({"<b>out": result}, "<img>"), "utf-8")
     (tmp_path / "probe.html").write_text(PROBE % width)
     flags = "--headless --no-sandbox --disable-gpu --disable-background-networking --dump-dom"
     command = [BROWSER, *flags.split(), "--allow-file-access-from-files"]

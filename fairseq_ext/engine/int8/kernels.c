@@ -15,7 +15,7 @@ typedef struct {
     const int32_t *sums;
     const float *row_scales, *column_scales, *bias;
     int64_t rows, columns;
-} Product;
+} Sums;
 
 /* The real values are values[row][column] * scales[row]. */
 typedef struct {
@@ -23,7 +23,7 @@ typedef struct {
     float *scales;
 } Quantized;
 
-static inline void dequantize(Product p, int64_t row, int64_t first, int64_t n, float *out) {
+static inline void dequantize(Sums p, int64_t row, int64_t first, int64_t n, float *out) {
     const int32_t *sums = p.sums + row * p.columns + first;
     const float scale = p.row_scales[row], *scales = p.column_scales + first, *bias = p.bias + first;
 #pragma omp simd
@@ -59,14 +59,14 @@ void quantize(const float *x, const float *smoothing, int64_t rows, int64_t n, Q
 }
 
 /* Each sum becomes its real value, as a float in the same place. */
-void to_floats(Product p) {
+void to_floats(Sums p) {
 #pragma omp parallel for
     for (int64_t row = 0; row < p.rows; row++)
         dequantize(p, row, 0, p.columns, (float *)p.sums + row * p.columns);
 }
 
 /* hidden = LayerNorm(hidden + product), and that smoothed, in int8, for the next product. */
-void add_and_normalize(Product p, float *hidden, const float *weight, const float *bias,
+void add_and_normalize(Sums p, float *hidden, const float *weight, const float *bias,
                        float epsilon, const float *smoothing, Quantized out) {
     const int64_t n = p.columns;
 #pragma omp parallel for
@@ -89,7 +89,7 @@ void add_and_normalize(Product p, float *hidden, const float *weight, const floa
 }
 
 /* The exact GELU, with erfc within 3e-7 by formula 7.1.28 of Abramowitz and Stegun. */
-void gelu(Product p, const float *smoothing, Quantized out) {
+void gelu(Sums p, const float *smoothing, Quantized out) {
 #pragma omp parallel for
     for (int64_t row = 0; row < p.rows; row++) {
         float x[p.columns];
@@ -143,7 +143,7 @@ static inline void attend_query(const floats *query, const floats *keys, const f
 
 /* Attention over exactly the keys that a Packing lets each token see.
  * `scratch` has longest * (2 * GROUP + LANES) floats for each of the `threads`. */
-void attend(Product qkv, int64_t sequences, const int64_t *starts, const int64_t *lengths,
+void attend(Sums qkv, int64_t sequences, const int64_t *starts, const int64_t *lengths,
             const int64_t *stems, const int64_t *parents, int64_t longest, float *scratch,
             int64_t threads, float *context) {
     const int64_t width = qkv.columns / 3, groups = width / GROUP;

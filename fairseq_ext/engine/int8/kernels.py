@@ -20,11 +20,16 @@ _FLAGS = (
 )
 
 
-class Product(ctypes.Structure):
+class Sums(ctypes.Structure):
     _fields_ = [
         *((name, ctypes.c_void_p) for name in ("sums", "row_scales", "column_scales", "bias")),
         *((name, ctypes.c_int64) for name in ("rows", "columns")),
     ]
+
+    @classmethod
+    def of(cls, sums: Tensor, *scales_and_bias: Tensor) -> "Sums":
+        """It points at the tensors, which the caller has to keep alive."""
+        return cls(*(tensor.data_ptr() for tensor in (sums, *scales_and_bias)), *sums.shape)
 
 
 class Quantized(ctypes.Structure):

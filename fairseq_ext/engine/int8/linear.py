@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fairseq_ext.engine.int8.kernels import Product, Quantized, load_kernels
+from fairseq_ext.engine.int8.kernels import Quantized, Sums, load_kernels
 from fairseq_ext.engine.int8.products import ZERO, PortableProduct, has_vnni, largest_weight
 
 _ANY_HEAD_SIZE = 64  # Only the attention kernel depends on it.
@@ -54,8 +54,7 @@ class Int8Linear(nn.Module):
         quantized = Quantized(values.data_ptr(), scales.data_ptr())
         kernels.call("quantize", rows, self.smoothing, *rows.shape, quantized)
         sums = torch._int_mm(values, self.weight.T)
-        tensors = (sums, scales, self.scales, self.bias)
-        kernels.call("to_floats", Product(*(each.data_ptr() for each in tensors), *sums.shape))
+        kernels.call("to_floats", Sums.of(sums, scales, self.scales, self.bias))
         return sums.view(torch.float32).view(shape)
 
     def _without_kernels(self, rows: Tensor) -> Tensor:
@@ -92,7 +91,7 @@ def _gains_for_coarse_weights(input_peaks: Tensor, weight: Tensor) -> Tensor:
 def record_input_ranges(
     layers: Iterable[nn.Module], run: Callable[[], object]
 ) -> dict[nn.Module, InputRange]:
-    """For each of the layers that `run` calls."""
+    """The range of the inputs of each of the layers that `run` calls."""
     seen: dict[nn.Module, list[Tensor]] = {}
 
     def record(linear: nn.Module, inputs: tuple[Tensor]) -> None:

@@ -5,8 +5,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from fairseq_ext.engine.onednn_product import has_avx512
-from fairseq_ext.engine.packing import round_up_rows
+from fairseq_ext.engine.linear import has_avx512, round_up_rows
 
 ZERO = 128  # The portable product takes unsigned inputs, in which this stands for 0.
 
@@ -20,10 +19,7 @@ class PortableProduct:
 
     def __call__(self, values: Tensor) -> Tensor:
         """[rows, inputs] in uint8 -> [rows, outputs] in float32"""
-        # Plain AVX2 has one kernel for every shape, so there rows of padding would only cost.
-        cpu = torch.cpu.get_capabilities()
-        is_plain = cpu.get("avx2") and not cpu.get("avx_vnni")
-        padded = values if is_plain else round_up_rows(values, always=True)
+        padded = round_up_rows(values, torch.int8)
         weights = self._weight, self._scales, self._zeros
         return torch.ops.onednn.qlinear_pointwise(
             padded, 1.0, ZERO, *weights, None, 1.0, 0, torch.float32, "none", [], ""

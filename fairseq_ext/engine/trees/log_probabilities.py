@@ -1,6 +1,6 @@
 """Log-probabilities of texts that were merged into prefix trees, for any left-to-right model."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -12,6 +12,8 @@ from torch import Tensor
 
 from fairseq_ext.engine.batching import Ids, Integers, joined, largest_first, padded_batches
 from fairseq_ext.engine.device_scorer import DeviceScorer, Work
+from fairseq_ext.engine.linear import Slot
+from fairseq_ext.engine.tokens import USUAL_REMEDY, unknown_token_faults, warn_of_cuts
 from fairseq_ext.engine.transfer import TensorBatch
 from fairseq_ext.engine.trees.prefix_tree import PrefixTree, build_trees
 from fairseq_ext.lists.nbest import NBestList
@@ -59,21 +61,63 @@ class TreeModel(Protocol):
     def log_probabilities(self, batch: Any) -> Tensor:
         """[texts] in float32 and in nats, tree after tree."""
 
+    def scoring_slots(self) -> list[Slot]:
+        """The layers that may take a lower precision. The model must not be trained afterwards."""
 
-class TreeScorer(DeviceScorer):
-    """Log-probabilities of texts. What the texts of one source share is computed once."""
 
-    def __init__(self, network: TreeModel) -> None:
-        super().__init__(network.device, network.batch_tokens)
-        self.network = network
-        network.tree_nodes([((0, 0), 1)])  # It probes the model, which no worker could.
+class PairReader(ABC):
+    """Turns an input and its output, both text, into the ids that a `TreeModel` scores."""
+
+    name: str
+    unknown_id: int | None
+    needs_input, unknown_remedy = True, USUAL_REMEDY
 
     @abstractmethod
-    def texts(self, lists: Sequence[NBestList]) -> list[tuple[Ids, Text]]:
-        """The source and the text that are scored for each hypothesis."""
+    def read(self, pairs: Sequence[tuple[str, str]]) -> tuple[list[tuple[Ids, Text]], int]:
+        """The encoder's ids and the scored text for each pair, and how many texts were cut."""
+
+    @abstractmethod
+    def plain_ids(self, texts: list[str], *, as_output: bool) -> Sequence[Sequence[int]]:
+        """The ids without the prompt, which is always known and would hide unknown tokens."""
+
+    def language_faults(self, inputs: Sequence[Sequence[int]]) -> list[str]:
+        return []
+
+    def faults(self, pairs: Sequence[tuple[str, str]], *, reverse: bool = False) -> list[str]:
+        """As `Scorer.faults`. With `reverse`, the inputs are hypotheses."""
+        inputs = self.plain_ids([text for text, _ in pairs], as_output=False)
+        outputs = self.plain_ids([text for _, text in pairs], as_output=True)
+        sources, hypotheses = (outputs, inputs) if reverse else (inputs, outputs)
+        unknown = unknown_token_faults(sources, hypotheses, self.unknown_id, self.unknown_remedy)
+        return unknown + self.language_faults([ids for ids, _ in self.read(pairs)[0]])
+
+
+class TreeScorer(DeviceScorer):
+    """log P(hypothesis | source) in nats, or with `reverse` log P(source | hypothesis).
+
+    What the texts of one input share is computed once.
+    """
+
+    def __init__(self, network: TreeModel, reader: PairReader, *, reverse: bool = False) -> None:
+        super().__init__(network.device, network.batch_tokens)
+        self.network, self.reader, self.reverse = network, reader, reverse
+        self.needs_source = reader.needs_input
+        network.tree_nodes([((0, 0), 1)])  # It probes the model, which no worker could.
+
+    def faults(self, sample: Sequence[NBestList]) -> list[str]:
+        return self.reader.faults(self._pairs(sample), reverse=self.reverse)
 
     def prepare(self, lists: Sequence[NBestList], batch_tokens: int) -> Work:
-        return tree_work(self.network, self.texts(lists), batch_tokens)
+        distinct = list(dict.fromkeys(pairs := self._pairs(lists)))
+        texts, cut = self.reader.read(distinct)
+        warn_of_cuts(self.reader.name, cut)
+        by_pair = dict(zip(distinct, texts, strict=True))
+        return tree_work(self.network, [by_pair[pair] for pair in pairs], batch_tokens)
+
+    def _pairs(self, lists: Sequence[NBestList]) -> list[tuple[str, str]]:
+        sources = ((nbest.source or "") if self.needs_source else "" for nbest in lists)
+        pairs = [(s, text) for s, nbest in zip(sources, lists, strict=True) for text in nbest.texts]
+        return [(text, source) for source, text in pairs] if self.reverse else pairs
 
     def run(self, batch: Any) -> Tensor:
         return self.network.log_probabilities(batch)
@@ -95,7 +139,7 @@ def tree_work(model: TreeModel, pairs: Sequence[tuple[Ids, Text]], batch_tokens:
 
 @torch.inference_mode()
 def sum_log_probabilities(model: TreeModel, pairs: Sequence[tuple[Ids, Text]]) -> np.ndarray:
-    """For each source and text, without workers."""
+    """The log-probability of each text given its source, computed without workers."""
     work = tree_work(model, pairs, model.batch_tokens)
     sums = torch.cat([model.log_probabilities(batch) for batch in work.batches])
     return sums.cpu().double().numpy()[work.places]

@@ -1,26 +1,33 @@
 """Trees or single texts as padded rows, for a model that runs its own layers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from fairseq_ext.engine.batching import Ids, largest_first, padded, padded_batches
-from fairseq_ext.engine.cross_entropy import log_normalizers
+from fairseq_ext.engine.memory import size_for
+from fairseq_ext.engine.output_layer import OutputLayer
 from fairseq_ext.engine.transfer import TensorBatch, on_device
 from fairseq_ext.engine.trees.log_probabilities import Predictions, TextTree, text_trees
 from fairseq_ext.engine.trees.rows import Rows
+
+_FEWEST_BATCH_TOKENS, _MOST_BATCH_TOKENS = 1024, 16_384
+
+
+def padded_batch_tokens(device: torch.device, words: int) -> int:
+    """The size of a pass whose logits all exist at once, and are its largest tensor."""
+    logits = size_for(device, on_cpu=1 << 26, for_each_gib=1 << 24)
+    return min(max(logits // words, _FEWEST_BATCH_TOKENS), _MOST_BATCH_TOKENS)
 
 
 @dataclass(frozen=True)
 class PaddedPass(TensorBatch):
     rows: Rows
-    predictions: Predictions  # In the order of their nodes, which are counted through `used`.
+    predictions: Predictions  # Their nodes are counted through `used`.
     used: Tensor  # [nodes], the places in the rows that predict something
-    bounds: np.ndarray  # [nodes + 1], where each node's predictions start
     sources: list[Ids]  # Each stands once.
     owners: Tensor  # [rows], the source of each
 
@@ -31,36 +38,16 @@ class PaddedPass(TensorBatch):
         else:
             rows = Rows.of_trees([item.tree for item in trees])
         found = Predictions.of(trees, np.arange(len(trees)) * rows.tokens.shape[1])
-        nodes, order = found.nodes.sort(stable=True)
-        used, nodes, counts = nodes.unique_consecutive(return_inverse=True, return_counts=True)
-        predictions = Predictions(nodes, found.targets[order], found.owners[order], found.texts)
+        used, nodes = found.nodes.unique(return_inverse=True)
         numbers: dict[Ids, int] = {}
         owners = torch.tensor([numbers.setdefault(item.source, len(numbers)) for item in trees])
-        return cls(rows, predictions, used, np.append(0, counts.cumsum(0)), list(numbers), owners)
+        return cls(rows, replace(found, nodes=nodes), used, list(numbers), owners)
 
-    def sum_paths(
-        self,
-        states: Tensor,
-        to_logits: Callable[[Tensor], Tensor] = lambda logits: logits,
-        step: int = 256,
-    ) -> Tensor:
-        """[rows, length, width] -> [texts], from logits that exist for `step` nodes at a time."""
-
-        def pick(chunk: Tensor, row: Tensor, column: Tensor) -> Tensor:
-            logits = to_logits(chunk)
-            if logits.requires_grad:
-                return logits.float().log_softmax(1)[row, column]
-            return logits[row, column] - log_normalizers(logits)[row]
-
-        values, predictions = [], self.predictions
-        for number, chunk in enumerate(states.flatten(0, 1).index_select(0, self.used).split(step)):
-            here = slice(self.bounds[number * step], self.bounds[number * step + len(chunk)])
-            arguments = (chunk, predictions.nodes[here] % step, predictions.targets[here])
-            if torch.is_grad_enabled():  # Then the backward pass makes the logits again.
-                values.append(checkpoint(pick, *arguments, use_reentrant=False))
-            else:
-                values.append(pick(*arguments))
-        return predictions.sum(torch.cat(values))
+    def sum_paths(self, states: Tensor, output: OutputLayer | None = None) -> Tensor:
+        """[rows, length, width] -> [texts]. Without an `output`, the states are logits already."""
+        output = output or OutputLayer(lambda logits: logits, states.shape[-1])
+        used, predictions = states.flatten(0, 1).index_select(0, self.used), self.predictions
+        return predictions.sum(output(used, predictions.targets, predictions.nodes))
 
 
 @dataclass(frozen=True)

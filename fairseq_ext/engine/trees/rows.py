@@ -43,8 +43,3 @@ class Rows(TensorBatch):
 
 def labelled_places(targets: Tensor) -> Tensor:
     return (targets.flatten() != IGNORED).nonzero()[:, 0]
-
-
-def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
-    """The form of a square mask that every attention in transformers takes."""
-    return (~visible).to(dtype) * torch.finfo(dtype).min

@@ -17,6 +17,7 @@ from fairseq_ext.lists.json_fields import (
     wrong_field,
 )
 from fairseq_ext.lists.nbest import MINUS_INFINITY, Hypothesis, NBestList
+from fairseq_ext.migrations import migrate_columns
 
 VERSION = 1
 _LIST_KEYS = {"version", "id", "source", "references", "hypotheses"}
@@ -70,12 +71,12 @@ def _hypothesis(record: object, system: str | None = None) -> Hypothesis:
     )
 
 
-def _hypotheses(value: object) -> list[Hypothesis]:
+def _hypotheses(value: Any) -> list[Hypothesis]:
     """An array, or an object with a key for each system."""
     check_size(value if isinstance(value, dict) else as_array(value, '"hypotheses"'))
     if isinstance(value, dict):
         return [_hypothesis(each, as_string(name, "a name")) for name, each in value.items()]
-    return [_hypothesis(each) for each in as_array(value, '"hypotheses"')]
+    return list(map(_hypothesis, value))
 
 
 def _check_scores(hypotheses: list[Hypothesis]) -> None:
@@ -87,6 +88,9 @@ def from_record(record: dict[str, Any], position: int) -> NBestList:
     check_version(record.get("version", VERSION), VERSION)
     hypotheses = _hypotheses(record.get("hypotheses"))
     _check_scores(hypotheses)
+    if "version" in record:  # We wrote it, and perhaps in an earlier release.
+        for hypothesis in hypotheses:
+            migrate_columns(hypothesis.features, hypothesis.system)
     source = record.get("source")
     references = as_array(record.get("references", []), '"references"')
     extra = {key: value for key, value in record.items() if key not in _LIST_KEYS}
@@ -112,11 +116,8 @@ def _sockeye_score(cost: Any) -> float | None:
         cost = cost[0]  # The costs of target factors follow the total.
     if cost == -math.inf:  # Sockeye's cost for the empty translation of a blank line.
         return MINUS_INFINITY
-    return (
-        None
-        if cost is None
-        else as_number(-cost if type(cost) in (int, float) else cost, "a score")
-    )
+    is_number = type(cost) in (int, float)
+    return None if cost is None else as_number(-cost if is_number else cost, "a score")
 
 
 def _read_sockeye(lines: Lines) -> Iterator[Located]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fairseq_ext.engine.plain_tokenizer import plain_tokenizer
+from fairseq_ext.engine.tokens import plain_tokenizer
 from fairseq_ext.errors import InputError, counted
 from fairseq_ext.lists.text import MAX_LINE_CHARACTERS, in_chunks, read_lines
 from fairseq_ext.training.cache import Chunk, Columns, cached_columns

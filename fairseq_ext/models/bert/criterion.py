@@ -11,7 +11,6 @@ from fairseq.logging.meters import MetersDict
 from fairseq.tasks import FairseqTask
 from torch import Tensor, nn
 
-from fairseq_ext.engine.cross_entropy import cross_entropy
 from fairseq_ext.training.criterion import SummingCriterion, total
 from fairseq_ext.training.task import Log, Sample, require_task
 
@@ -37,9 +36,8 @@ class MlmNspCriterion(SummingCriterion):
 
         So a batch's mean NSP loss is multiplied by the batch's number of predictions.
         """
-        token_logits, sentence_logits = model(**sample["net_input"])
-        predictions, sequences = len(token_logits), len(sentence_logits)
-        loss, correct = cross_entropy(token_logits, sample["targets"])
+        loss, correct, sentence_logits = model(**sample["net_input"])
+        predictions, sequences = len(sample["net_input"]["targets"]), len(sentence_logits)
         log = {
             "ntokens": sample["ntokens"],
             "nsentences": sequences,
@@ -48,13 +46,14 @@ class MlmNspCriterion(SummingCriterion):
             "mlm_correct": correct,
         }
         if self.nsp_weight:
-            nsp_loss, correct = cross_entropy(sentence_logits, sample["next_sentence_labels"])
+            labels = sample["next_sentence_labels"]
+            nsp_loss = nn.functional.cross_entropy(sentence_logits.float(), labels, reduction="sum")
             weighted = self.nsp_weight * nsp_loss
             loss = loss + weighted * (predictions / sequences)
             log |= {
                 "nsp_loss": nsp_loss.detach(),
                 "weighted_nsp_loss": weighted.detach(),
-                "nsp_correct": correct,
+                "nsp_correct": (sentence_logits.argmax(1) == labels).sum(),
             }
         return loss, predictions, log
 

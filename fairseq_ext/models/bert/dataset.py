@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from fairseq_ext.engine.encoder.input import EncoderInput, PairTemplate
+from fairseq_ext.engine.encoder_input import EncoderInput, PairTemplate
 from fairseq_ext.engine.packing import Packing
 from fairseq_ext.models.bert.corpus import TextCorpus
 from fairseq_ext.models.bert.masking import Masking
@@ -88,14 +88,14 @@ class MaskedDataset(SizedDataset):
         packing = Packing.of_sequences([len(sample.tokens) for sample in samples])
         inputs = EncoderInput(
             join(sample.tokens for sample in samples),
-            join(np.arange(length) for length in packing.lengths) + self.first_position,
+            torch.from_numpy(packing.offsets + self.first_position),
             join(sample.segments for sample in samples),
             packing.with_blocks(),
         )
         masked = join(s.masked + start for s, start in zip(samples, packing.starts, strict=True))
+        targets = join(sample.targets for sample in samples)
         return {
-            "net_input": {"inputs": inputs, "masked": masked},
-            "targets": join(sample.targets for sample in samples),
+            "net_input": {"inputs": inputs, "masked": masked, "targets": targets},
             "next_sentence_labels": torch.tensor([s.next_sentence_label for s in samples]),
             "ntokens": len(packing),
         }

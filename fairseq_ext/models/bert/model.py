@@ -28,9 +28,11 @@ class HfBertConfig(FairseqDataclass):
 
 @register_model("hf_bert", dataclass=HfBertConfig)
 class HfBertModel(NetworkModel):
+    task_name = "bert_pretraining"
+
     @classmethod
     def build_network(cls, cfg: HfBertConfig, stored: Description | None) -> nn.Module:
-        from fairseq_ext.engine.encoder.fused import fuse_encoder
+        from fairseq_ext.engine.fusing import fuse_encoder
         from fairseq_ext.models.bert.network import MaskedLM
 
         if cfg.mixing_init and not cfg.random_init:

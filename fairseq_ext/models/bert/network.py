@@ -1,6 +1,5 @@
 """A BERT, RoBERTa or XLM-R with the heads for masked tokens and for the next sentence."""
 
-import json
 from dataclasses import asdict
 from typing import Any
 
@@ -15,10 +14,12 @@ from transformers import (
 )
 from transformers.models.bert.modeling_bert import BertPooler
 
-from fairseq_ext.engine.encoder.fused import check_encoder_config, encode_tokens, first_position
-from fairseq_ext.engine.encoder.input import EncoderInput, PairTemplate
+from fairseq_ext.engine.encoder import encode_tokens, first_position
+from fairseq_ext.engine.encoder_input import EncoderInput, PairTemplate
+from fairseq_ext.engine.fusing import check_encoder_config
+from fairseq_ext.engine.output_layer import OutputLayer
 from fairseq_ext.engine.transfer import on_device
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.files import StrPath
 from fairseq_ext.models.bert.masking import MaskingVocabulary
 from fairseq_ext.models.storage import pretrained
@@ -74,6 +75,7 @@ class MaskedLM(nn.Module):
     def from_pretrained(cls, name: str, *, random_weights: bool = False) -> "MaskedLM":
         config, tokenizer = pretrained.load_config(name), pretrained.load_tokenizer(name)
         check_encoder_config(config, name)
+        check_known("type of model to pre-train", config.model_type, _CLASSES)
         template, vocabulary = PairTemplate.of(tokenizer), MaskingVocabulary.of(tokenizer)
         if vocabulary.size > config.vocab_size:
             raise InputError(
@@ -89,13 +91,13 @@ class MaskedLM(nn.Module):
         else:
             model = pretrained.load_model(model_class, name, attn_implementation="sdpa")
         model.config.architectures = [stock_name]
-        return cls(model, pretrained.model_files(model.config, tokenizer), template, vocabulary)
+        return cls(model, pretrained.model_files(model, tokenizer), template, vocabulary)
 
     @classmethod
     def from_description(cls, description: Description) -> "MaskedLM":
         """With weights that are yet to be loaded."""
         settings, files = description["settings"], description["files"]
-        model_class = _CLASSES[json.loads(files["config.json"])["model_type"]][0]
+        model_class = _CLASSES[pretrained.stored_config(files).model_type][0]
         model = pretrained.empty_model(model_class._from_config, files, attn_implementation="sdpa")
         template = PairTemplate(**settings["template"])
         return cls(model, files, template, MaskingVocabulary(**settings["vocabulary"]))
@@ -127,14 +129,21 @@ class MaskedLM(nn.Module):
         self.model.base_model.pooler.requires_grad_(False)
         self._heads()[1].requires_grad_(False)
 
-    def forward(self, inputs: EncoderInput, masked: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits: [masked, vocabulary] for the tokens that `masked` indexes, and [sequences, 2]."""
-        encoder = self.model.base_model
+    def forward(self, inputs: EncoderInput, masked: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
+        """For the tokens that `masked` indexes, the summed loss and how many were predicted right.
+
+        Then the logits for the next sentence: [sequences, 2].
+        """
+        encoder, (head, sentence_head) = self.model.base_model, self._heads()
         states = encode_tokens(encoder, inputs)  # [tokens, width]
         firsts = states.index_select(0, on_device(inputs.packing.starts, states.device))
-        token_head, sentence_head = self._heads()
-        pooled = encoder.pooler(firsts[:, None])
-        return token_head(states.index_select(0, masked)), sentence_head(pooled)
+        states = states.index_select(0, masked)
+        if self.model.config.model_type == "bert":
+            states = head.transform(states)
+        else:
+            states = head.layer_norm(nn.functional.gelu(head.dense(states)))
+        output = OutputLayer(head.decoder, self.model.config.vocab_size)
+        return *output.loss(states, targets), sentence_head(encoder.pooler(firsts[:, None]))
 
     def _heads(self) -> tuple[Any, Any]:
         if self.model.config.model_type == "bert":

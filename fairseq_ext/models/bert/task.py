@@ -10,8 +10,7 @@ from fairseq.models import BaseFairseqModel
 from fairseq.tasks import register_task
 from omegaconf import II, DictConfig
 
-from fairseq_ext.engine.plain_tokenizer import plain_tokenizer
-from fairseq_ext.engine.unknown_tokens import warn_of_unknown_tokens
+from fairseq_ext.engine.tokens import plain_tokenizer, warn_of_unknown_tokens
 from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.models.bert.corpus import tokenize_text
 from fairseq_ext.models.bert.dataset import MaskedDataset

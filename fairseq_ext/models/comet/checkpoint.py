@@ -55,6 +55,11 @@ class CometSettings:
     final_activation: str | None = None
     input_segments: tuple[str, ...] = ("mt", "src", "ref")
 
+    @property
+    def is_like_bert(self) -> bool:
+        """Whether the encoder has a pooler and a second segment."""
+        return self.encoder_model in ("BERT", "RemBERT")
+
 
 def read_comet(published: Published) -> tuple[CometSettings, NamedTensors]:
     """As in unbabel-comet, the checkpoint's settings count, and the YAML file names the class."""
@@ -69,27 +74,19 @@ def read_comet(published: Published) -> tuple[CometSettings, NamedTensors]:
     if kind not in CLASSES:
         label = "xCOMET" if "xcomet" in kind else f"the class {kind:.60}"
         raise InputError(f"{label} is not supported", ELSEWHERE, path=path)
-    state = load_safely(published.folder / COMET_WEIGHTS, _REMEDY, _STAND_INS)
-    parts = (
-        [state.get(key) for key in ("hyper_parameters", "state_dict")]
-        if isinstance(state, dict)
-        else []
-    )
-    if not parts or not all(isinstance(part, dict) for part in parts):
-        raise InputError(
-            "this is not a COMET checkpoint", _REMEDY, path=published.folder / COMET_WEIGHTS
-        )
+    state = load_safely(path := published.folder / COMET_WEIGHTS, _REMEDY, _STAND_INS)
+    state = state if isinstance(state, dict) else {}
+    if not all(isinstance(state.get(key), dict) for key in ("hyper_parameters", "state_dict")):
+        raise InputError("this is not a COMET checkpoint", _REMEDY, path=path)
 
     own, weights = state["hyper_parameters"] | {"class_identifier": kind}, state["state_dict"]
     if kind == UNIFIED:
         own = _UNIFIED_DEFAULTS | own | {"layer": own.get("sent_layer", "mix"), "pool": "cls"}
     if listed.get("layer_transformation") == "sparsemax_patch":
         own["layer_transformation"] = "softmax"
-    if isinstance(
-        encoder := listed.get("pretrained_model"), str
-    ):  # Offline, users point it at a folder.
+    encoder = listed.get("pretrained_model")
+    if isinstance(encoder, str):  # Offline, users point it at a folder.
         nearby = published.folder / encoder
         own["pretrained_model"] = str(nearby) if nearby.is_dir() else encoder
-    return CometSettings(
-        **{f.name: own[f.name] for f in fields(CometSettings) if f.name in own}
-    ), weights
+    known = {field.name: own[field.name] for field in fields(CometSettings) if field.name in own}
+    return CometSettings(**known), weights

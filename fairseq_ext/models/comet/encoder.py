@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from scipy.special import softmax
 from torch import Tensor, nn
 from transformers import AutoModel
 
-from fairseq_ext.engine.batching import Ids, joined, padded_with_mask
-from fairseq_ext.engine.encoder.fused import ENCODER_TYPES, PackedLayers, first_position
+from fairseq_ext.engine.architectures import is_encoder
+from fairseq_ext.engine.batching import Ids
+from fairseq_ext.engine.encoder import encode_rows, pool_sequences
 from fairseq_ext.engine.packing import Packing
 from fairseq_ext.engine.transfer import on_device
 from fairseq_ext.errors import check_known
@@ -17,21 +19,19 @@ from fairseq_ext.models.storage import pretrained
 from fairseq_ext.training.checkpoint import NamedTensors
 
 _EPSILON = 1e-12
+_POOLINGS = {"avg": "mean", "max": "max", "cls": "cls", "default": "cls"}
 
 
 class SentenceEncoder(nn.Module):
     def __init__(self, settings: CometSettings, weights: NamedTensors) -> None:
         super().__init__()
-        check_known("pooling", settings.pool, ("avg", "max", "cls", "default"))
+        check_known("pooling", settings.pool, _POOLINGS)
         config = pretrained.load_config(settings.pretrained_model)
-        self.pool, self.is_packable = settings.pool, config.model_type in ENCODER_TYPES
+        self.pool = _POOLINGS[settings.pool]
         self.shares, self.standardizes = _layer_shares(settings, weights, config.num_hidden_layers)
-        self.uses_pooler = settings.pool == "default" and settings.encoder_model in (
-            "BERT",
-            "RemBERT",
-        )
+        self.uses_pooler = settings.pool == "default" and settings.is_like_bert
         # The layers above the last one that counts need not run. XLM-R XL norms its last output.
-        if self.is_packable:
+        if is_encoder(config.model_type):
             config.num_hidden_layers = max(1, int(np.flatnonzero(self.shares).max(initial=0)))
         files = {"config.json": config.to_json_string(use_diff=False)}
         self.model = pretrained.empty_model(
@@ -42,67 +42,28 @@ class SentenceEncoder(nn.Module):
 
     def forward(self, rows: Sequence[Ids], second_segments: Sequence[int] | None = None) -> Tensor:
         """[rows, width] in float32. `second_segments` has where BERT's starts in each row."""
-        device, packing = self.model.device, Packing.of_sequences([len(row) for row in rows])
-        owners = np.arange(len(rows)).repeat(packing.lengths)
-        positions = np.arange(len(packing)) - packing.starts[owners]
-        segments = positions >= np.array(second_segments or packing.lengths)[owners]
-        mix = _Mix(
-            self.shares,
-            self.standardizes,
-            on_device(owners, device),
-            on_device(packing.lengths, device),
-        )
-        if isinstance(stack := self.model.encoder, PackedLayers):
-            columns = np.stack(
-                [joined(rows), segments, positions + first_position(self.model.config)]
-            )
-            tokens, types, places = on_device(columns, device)[:, None]
-            hidden = self.model.embeddings(
-                input_ids=tokens, token_type_ids=types, position_ids=places
-            )[0]
-            mix.add(hidden)
-            stack.forward_packing(hidden, packing, mix.add)
-        else:
-            ids, is_token = padded_with_mask(rows, self.model.config.pad_token_id, device)
-            types = torch.zeros_like(ids).masked_scatter(
-                is_token, on_device(segments.astype(int), device)
-            )
-            output = self.model(
-                ids, is_token.long(), token_type_ids=types, output_hidden_states=True
-            )
-            for hidden in output.hidden_states:
-                mix.add(hidden[is_token])
-        return self._pool(mix, on_device(packing.starts, device))
-
-    def _pool(self, mix: "_Mix", starts: Tensor) -> Tensor:
-        if self.pool in ("cls", "default"):
-            firsts = mix.total[starts]
-            return (
-                self.model.pooler(firsts[:, None].to(self.model.dtype)).float()
-                if self.uses_pooler
-                else firsts
-            )
-        pooled = mix.total.new_zeros(len(starts), mix.total.shape[1])
-        if self.pool == "avg":
-            return pooled.index_add_(0, mix.owners, mix.total) / mix.lengths[:, None]
-        index = mix.owners[:, None].expand_as(mix.total)
-        return pooled.scatter_reduce_(0, index, mix.total, "amax", include_self=False)
+        lengths = [len(row) for row in rows]
+        mix = _Mix(self.shares, self.standardizes, Packing.of_sequences(lengths), self.model.device)
+        encode_rows(self.model, rows, mix.add, second_segments)
+        vectors = pool_sequences(mix.total, lengths, self.pool)
+        return self.model.pooler(vectors[:, None]) if self.uses_pooler else vectors
 
 
 class _Mix:
     """The weighted sum of the layers so far, for packed tokens: [tokens, width]"""
 
-    total: Tensor
-
     def __init__(
-        self, shares: np.ndarray, standardizes: bool, owners: Tensor, lengths: Tensor
+        self, shares: np.ndarray, standardizes: bool, packing: Packing, device: torch.device
     ) -> None:
         self._shares, self._standardizes = iter(shares.tolist()), standardizes
-        self.owners, self.lengths, self._is_empty = owners, lengths, True
+        self.owners, self.lengths = (
+            on_device(x, device) for x in (packing.owners, packing.lengths)
+        )
+        self.total = torch.zeros(0)
 
     def add(self, hidden: Tensor) -> None:
-        if self._is_empty:
-            self.total, self._is_empty = torch.zeros_like(hidden, dtype=torch.float32), False
+        if not len(self.total):
+            self.total = torch.zeros_like(hidden, dtype=torch.float32)
         if not (share := next(self._shares)):
             return
         hidden = hidden.float()
@@ -111,9 +72,8 @@ class _Mix:
             return
         # Over all of a sentence's tokens and dimensions together.
         centred = hidden - self._sentence_means(hidden.mean(1))
-        variances = self._sentence_means(
-            torch.linalg.vector_norm(centred, dim=1) ** 2 / hidden.shape[1]
-        )
+        squares = torch.linalg.vector_norm(centred, dim=1) ** 2
+        variances = self._sentence_means(squares / hidden.shape[1])
         self.total.addcmul_(centred, (variances + _EPSILON).rsqrt(), value=share)
 
     def _sentence_means(self, values: Tensor) -> Tensor:
@@ -125,20 +85,15 @@ class _Mix:
 def _layer_shares(
     settings: CometSettings, weights: NamedTensors, layers: int
 ) -> tuple[np.ndarray, bool]:
-    """For the embeddings and each layer, and whether each is standardized first."""
+    """The share of the embeddings and of each layer, and whether each is standardized first."""
     if settings.pool == "default":  # The encoder's own last output.
         return np.eye(layers + 1)[-1], False
     if settings.layer != "mix":
         return np.eye(layers + 1)[int(settings.layer)], False
-    scalars = np.array(
-        [float(weights[f"layerwise_attention.scalar_parameters.{k}"]) for k in range(layers + 1)]
-    )
-    scalars -= scalars.max()
-    shares = (
-        sparsemax(scalars)
-        if settings.layer_transformation == "sparsemax"
-        else np.exp(scalars) / np.exp(scalars).sum()
-    )
+    names = (f"layerwise_attention.scalar_parameters.{k}" for k in range(layers + 1))
+    scalars = np.array([float(weights[name]) for name in names])
+    is_sparse = settings.layer_transformation == "sparsemax"
+    shares = sparsemax(scalars - scalars.max()) if is_sparse else softmax(scalars)
     return float(weights["layerwise_attention.gamma"]) * shares, bool(settings.layer_norm)
 
 

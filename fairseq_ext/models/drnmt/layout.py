@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from fairseq_ext.engine.encoder.input import EncoderInput, PairTemplate
+from fairseq_ext.engine.encoder_input import EncoderInput, PairTemplate
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.models.drnmt.vocabulary import BOS, EOS, PAD, UNK, Vocabulary
 from fairseq_ext.models.encoder.layout import EncoderLayout, EncoderSequence

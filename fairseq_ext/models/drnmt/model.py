@@ -68,12 +68,13 @@ class DrnmtModel(BaseFairseqModel):
     So its checkpoints resume as they are, with any optimizer's state, even as one flat buffer.
     """
 
+    task_name = "discriminative_reranking_nmt"
     network: "DrnmtReranker"
     _build_on_load: Callable[[NamedTensors], None] | None = None
 
     @classmethod
     def build_model(cls, cfg: DrnmtModelConfig, task: FairseqTask) -> "DrnmtModel":
-        require_task(task, "discriminative_reranking_nmt", f"--arch {KIND}")
+        require_task(task, cls.task_name, f"--arch {KIND}")
         flags = {f.name: getattr(cfg, f.name) for f in fields(DrnmtModelConfig)}
         model = cls()
         if task.loads_examples_checkpoint:  # Only its weights tell its shape, and they come later.

@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import AutoModel, PreTrainedConfig, PreTrainedTokenizerBase
 
-from fairseq_ext.engine.encoder.fused import check_encoder_config, first_position
+from fairseq_ext.engine.encoder import first_position
+from fairseq_ext.engine.fusing import check_encoder_config
 from fairseq_ext.errors import InputError
 from fairseq_ext.models.drnmt.layout import FIRST_POSITION
 from fairseq_ext.models.drnmt.settings import ACTIVATIONS, EncoderShape

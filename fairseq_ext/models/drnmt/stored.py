@@ -56,7 +56,7 @@ class StoredDrnmt(StoredEncoder):
     def read(self) -> tuple[Description, NamedTensors]:
         if self.checkpoint is None:
             return super().read()
-        return _with_vocabulary(self.checkpoint, self.description, self.name, self.options)
+        return _with_vocabulary(self.checkpoint, self.description, self.name, self.spec.files)
 
 
 def _with_vocabulary(

@@ -12,12 +12,11 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from fairseq_ext.engine.batching import joined
-from fairseq_ext.engine.encoder.input import EncoderInput, PairTemplate
+from fairseq_ext.engine.encoder_input import EncoderInput, PairTemplate
 from fairseq_ext.engine.packing import Packing
-from fairseq_ext.engine.plain_tokenizer import plain_tokenizer
+from fairseq_ext.engine.tokens import plain_tokenizer, unknown_id
 from fairseq_ext.engine.transfer import TensorBatch
 from fairseq_ext.engine.trees.prefix_tree import build_trees
-from fairseq_ext.engine.unknown_tokens import unknown_id
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.training.reranking.network import ListLayout, TokenizedList
 
@@ -74,6 +73,8 @@ class EncoderLayout(ListLayout):
         self.tokenizer_json, self.template, self.tree = tokenizer_json, template, tree
         self.max_text_tokens = max_positions - len(template)
         self.first_position = first_position
+        digest = hashlib.sha256(tokenizer_json.encode()).hexdigest()
+        self.fingerprint = f"{digest} {template} {tree} {self.max_text_tokens}"
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -82,11 +83,6 @@ class EncoderLayout(ListLayout):
     @property
     def unknown_id(self) -> int | None:
         return unknown_id(self.tokenizer)
-
-    @property
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256(self.tokenizer_json.encode()).hexdigest()
-        return f"{digest} {self.template} {self.tree} {self.max_text_tokens}"
 
     def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:
         """A source may take half the room, so that a hypothesis's cut depends on no other's."""
@@ -161,9 +157,9 @@ class EncoderLayout(ListLayout):
         lengths = np.array([len(sequence) for sequence in sequences])
         stems = np.array([len(sequence.stem) for sequence in sequences])
         tokens = joined([part for s in sequences for part in (s.stem, s.tokens)])
-        positions = np.arange(len(tokens)) - (lengths.cumsum() - lengths).repeat(lengths)
-        in_hypothesis = positions >= stems.repeat(lengths)
         packing = Packing.of_sequences(lengths)
+        positions = packing.offsets
+        in_hypothesis = positions >= stems.repeat(lengths)
         if self.tree:
             stem_of_node = stems.repeat(lengths - stems)
             positions[in_hypothesis] = stem_of_node + joined([s.depths for s in sequences])

@@ -7,16 +7,11 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 
-from fairseq_ext.engine.encoder.fused import (
-    FusedEncoder,
-    check_encoder_config,
-    encode_packed,
-    encode_tokens,
-    first_position,
-    fuse_encoder,
-)
-from fairseq_ext.engine.encoder.input import EncoderInput, PairTemplate
-from fairseq_ext.engine.packing import Packing, round_up_rows
+from fairseq_ext.engine.encoder import encode_packed, encode_tokens, first_position, pool
+from fairseq_ext.engine.encoder_input import PairTemplate
+from fairseq_ext.engine.fusing import FusedEncoder, check_encoder_config, fuse_encoder
+from fairseq_ext.engine.linear import round_up_rows
+from fairseq_ext.engine.packing import Packing
 from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.models.encoder.layout import EncoderBatch, EncoderLayout
 from fairseq_ext.models.storage import pretrained
@@ -100,7 +95,7 @@ class EncoderReranker(RerankerNetwork):
         template = PairTemplate.of(tokenizer)
         _ensure_second_segment(encoder)
         encoder.config.architectures = [type(encoder).__name__]
-        return cls(encoder, pretrained.model_files(encoder.config, tokenizer), template, settings)
+        return cls(encoder, pretrained.model_files(encoder, tokenizer), template, settings)
 
     @classmethod
     def from_description(
@@ -138,24 +133,17 @@ class EncoderReranker(RerankerNetwork):
 
     def forward(self, batch: EncoderBatch) -> Tensor:
         batch = batch.to(self.head.dense.weight.device)
-        states = torch.cat([self.encode(inputs) for inputs in batch.passes])  # [tokens, width]
-        tokens, owners, heads, paths = (
-            batch.path_tokens,
-            batch.path_owners,
-            batch.heads,
-            batch.paths,
-        )
+        states = torch.cat([encode_tokens(self.encoder, each) for each in batch.passes])
+        heads, paths = batch.heads, batch.paths
 
-        def pool(values: Tensor, reduce: str) -> Tensor:  # [tokens, n] -> [paths, n]
-            values = values.float().index_select(0, tokens)
-            index = owners[:, None].expand_as(values)
-            pooled = values.new_zeros(len(heads), values.shape[1])
-            return pooled.scatter_reduce(0, index, values, reduce, include_self=False)
+        def by_path(values: Tensor, reduce: str) -> Tensor:  # [tokens, n] -> [paths, n]
+            values = values.float().index_select(0, batch.path_tokens)
+            return pool(values, batch.path_owners, len(heads), reduce)
 
         representation = self.settings.sentence_rep
         scores = states.new_zeros(len(paths), dtype=torch.float32)
         if representation == "sum":
-            scores = pool(self.head(round_up_rows(states))[:, None], "sum")[paths, 0]
+            scores = by_path(self.head(round_up_rows(states))[:, None], "sum")[paths, 0]
             if self.joint is None:
                 return scores
 
@@ -163,7 +151,7 @@ class EncoderReranker(RerankerNetwork):
         if representation == "head":
             vectors = states[heads]
         else:
-            vectors = pool(states, "amax" if representation == "maxpool" else "mean")
+            vectors = by_path(states, "amax" if representation == "maxpool" else "mean")
         vectors = self.adapt(vectors.to(states.dtype))
         if self.joint is None:
             return self.head(vectors)[paths]
@@ -173,10 +161,6 @@ class EncoderReranker(RerankerNetwork):
     def adapt(self, vectors: Tensor) -> Tensor:
         """What the joint layers and the head get of the paths' vectors: [paths, head width]"""
         return vectors
-
-    def encode(self, inputs: EncoderInput) -> Tensor:
-        """[tokens, width]"""
-        return encode_tokens(self.encoder, inputs)
 
 
 def _joint_layers(encoder: PreTrainedModel, count: int, width: int) -> nn.Module | None:

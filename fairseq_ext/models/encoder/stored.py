@@ -3,15 +3,20 @@
 import logging
 from typing import cast
 
+from fairseq_ext.engine.encoder import lower_encoder_precision
+from fairseq_ext.engine.lower_precision import Tolerance
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.encoder.network import EncoderReranker, EncoderSettings
-from fairseq_ext.models.encoder.precision import set_precision
 from fairseq_ext.models.scorer import RerankerScorer
 from fairseq_ext.models.storage.opening import StoredModel, open_model
 from fairseq_ext.models.storage.reranker import StoredReranker
 from fairseq_ext.training.checkpoint import Description, load_weights
 
 logger = logging.getLogger(__name__)
+
+# Noise of this size, relative to the spread of scores within a list, costs about 1% of a
+# reranker's gain: it scales the correlation with quality by 1 / sqrt(1 + noise^2).
+TOLERANCE = Tolerance(0.15)
 
 
 class StoredEncoder(StoredReranker):
@@ -20,14 +25,13 @@ class StoredEncoder(StoredReranker):
 
     def scorer(self, scoring: ScoringOptions) -> RerankerScorer:
         scorer = super().scorer(scoring)
-        network = cast(EncoderReranker, scorer.network)
-        precision = set_precision(network, scoring.precision, fused=scoring.fused)
-        logger.info("%s: scoring in %s on %s", self.name, precision, network.encoder.device)
+        encoder = cast(EncoderReranker, scorer.network).encoder
+        lower_encoder_precision(self.name, encoder, scoring, scorer.score, TOLERANCE)
         return scorer
 
 
 def starting_network(name: str, settings: EncoderSettings) -> EncoderReranker:
-    """For --hf-model. A trained reranker keeps its score head, and any joint layers that fit."""
+    """The network for --hf-model. A reranker keeps its head and the joint layers that fit."""
     stored = open_model(name, "encoder", stock=StoredModel)
     if not isinstance(stored, StoredEncoder):
         with stored.as_pretrained() as folder:

@@ -13,7 +13,8 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from fairseq_ext.engine.encoder.fused import FusedEncoder, first_position
+from fairseq_ext.engine.encoder import first_position
+from fairseq_ext.engine.fusing import FusedEncoder
 from fairseq_ext.engine.packing import Blocks, take
 from fairseq_ext.engine.transfer import on_device
 from fairseq_ext.errors import InputError

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.scorer import ScoringOptions
+from fairseq_ext.models import family_part
 from fairseq_ext.tuning.metrics import METRICS, get_metric
 from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.metrics.learned import LearnedMetric
@@ -39,12 +40,10 @@ def open_metric_model(
     name: str, options: ScoringOptions | None, family: str | None = None
 ) -> "MetricModel":
     """From a hub name or a folder. Its weights are loaded when they are first needed."""
-    from fairseq_ext.models.comet.metric import open_comet
     from fairseq_ext.models.learned_metrics.published import find_model
-    from fairseq_ext.models.metricx.metric import MetricXModel
 
     published, options = find_model(name), options or ScoringOptions()
     if family not in (None, published.family):
         remedy = f"Write {published.family} in the place of {family}"
         raise InputError(f"this is no {METRICS[str(family)].label} model", remedy, path=name)
-    return (open_comet if published.family == "comet" else MetricXModel)(published, options)
+    return family_part(published.family, "metric:open_metric")(published, options)

@@ -1,8 +1,6 @@
 """What every learned metric's model can do."""
 
-import logging
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -11,18 +9,16 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from fairseq_ext.engine.attention_kernels import without_cudnn_attention
+from fairseq_ext.engine.attention import without_cudnn_attention
 from fairseq_ext.engine.batching import Ids, largest_first, padded_batches
+from fairseq_ext.engine.device_scorer import finite
 from fairseq_ext.engine.memory import BatchLimit, size_for
 from fairseq_ext.engine.precision import scoring_device
-from fairseq_ext.engine.unknown_tokens import tokenizer_faults
-from fairseq_ext.errors import InputError
-from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.engine.tokens import tokenizer_faults
+from fairseq_ext.lists.nbest import NBestList, distinct_texts
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.learned_metrics.published import Published
 from fairseq_ext.tuning.metrics.learned import Triple
-
-logger = logging.getLogger(__name__)
 
 
 class MetricModel(ABC):
@@ -53,15 +49,12 @@ class MetricModel(ABC):
     def precision(self) -> str:
         """Asking for it loads the model."""
         with torch.no_grad():
-            precision = self._load()
-        logger.info("%s: scoring in %s on %s", self.name, precision, self.device)
-        return precision
+            return self._load()
 
     @property
     def signature(self) -> str:
-        return (
-            f"model:{self.name}|revision:{self.published.revision[:12]}|precision:{self.precision}"
-        )
+        revision = self.published.revision[:12]
+        return f"model:{self.name}|revision:{revision}|precision:{self.precision}"
 
     def score(self, triples: Sequence[Triple]) -> np.ndarray:
         places = {triple: place for place, triple in enumerate(dict.fromkeys(triples))}
@@ -78,13 +71,9 @@ class MetricModel(ABC):
         return rows
 
     def compute(self, run: Callable[[], Tensor]) -> np.ndarray:
-        precision = self.precision
+        _ = self.precision  # This loads the model.
         with torch.inference_mode(), without_cudnn_attention():
-            scores = run().cpu().double().numpy()
-        if not np.isfinite(scores).all():
-            cause = f"gave a score that is not a finite number in {precision}"
-            raise InputError(cause, "Try --precision fp32", path=self.name)
-        return scores
+            return finite(run().cpu().double().numpy())
 
     def in_batches(self, rows: Sequence[Ids], run: Callable[[list[Ids]], Tensor]) -> Tensor:
         """What `run` gives for each row, in their order. Rows of like length go together."""
@@ -102,17 +91,3 @@ class MetricModel(ABC):
 
     def token_ids(self, texts: list[str]) -> list[list[int]]:
         return self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
-
-    def warn_of_cuts(self, count: int, limit: int) -> None:
-        if count:
-            logger.warning(
-                f"{self.name} reads {limit:,} tokens, which cuts {count:,} of its inputs."
-            )
-
-
-def distinct_texts(nbest: NBestList) -> tuple[list[str], np.ndarray, list[int]]:
-    """The texts, each one's share of the list, and each hypothesis's place among them."""
-    copies = Counter(nbest.texts)
-    places = {text: place for place, text in enumerate(sorted(copies))}
-    shares = np.array([copies[text] / len(nbest.hypotheses) for text in places])
-    return list(places), shares, [places[text] for text in nbest.texts]

@@ -23,10 +23,8 @@ _VERSION = 1  # Part of every key. Raise it when the same model must give other 
 class CachedJudge:
     def __init__(self, model: MetricModel) -> None:
         self.model, self._path = model, cache_folder() / FILE_NAME
-        self.needs_references, self.reads_references = (
-            model.needs_references,
-            model.reads_references,
-        )
+        self.needs_references = model.needs_references
+        self.reads_references = model.reads_references
         self._known: dict[bytes, float] = {}
         self._is_usable, self._is_checked = True, False
 
@@ -36,19 +34,14 @@ class CachedJudge:
 
     def score(self, triples: Sequence[Triple]) -> np.ndarray:
         about = [_VERSION, self.model.published.revision, self.model.precision]
-        keys = [
-            hashlib.sha256(json.dumps([about, triple]).encode()).digest()[:16] for triple in triples
-        ]
-        if missing := {
-            key: triple for key, triple in zip(keys, triples, strict=True) if key not in self._known
-        }:
+        keys = [hashlib.sha256(json.dumps([about, t]).encode()).digest()[:16] for t in triples]
+        by_key = dict(zip(keys, triples, strict=True))
+        if unknown := [key for key in by_key if key not in self._known]:
             self._warn_of_faults(triples)
-            self._exchange(list(missing), {})
-            missing = {key: triple for key, triple in missing.items() if key not in self._known}
-            self._exchange(
-                [],
-                dict(zip(missing, self.model.score(list(missing.values())).tolist(), strict=True)),
-            )
+            self._exchange(unknown, {})
+            missing = [key for key in unknown if key not in self._known]
+            scores = self.model.score([by_key[key] for key in missing]).tolist()
+            self._exchange([], dict(zip(missing, scores, strict=True)))
         return np.array([self._known[key] for key in keys])
 
     def _warn_of_faults(self, triples: Sequence[Triple]) -> None:

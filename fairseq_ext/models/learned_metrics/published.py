@@ -1,6 +1,5 @@
 """A learned metric's files, as its authors publish them."""
 
-import hashlib
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +9,8 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.files import content_hash
+from fairseq_ext.files import joint_hash
+from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage.pretrained import loading
 
 COMET_SETTINGS, COMET_WEIGHTS = "hparams.yaml", "checkpoints/model.ckpt"
@@ -39,10 +39,7 @@ class Published:
     @cached_property
     def revision(self) -> str:
         """The hub's, or for a folder the hash of the model's own files."""
-        files = sorted(path for pattern in _FILES for path in self.folder.glob(pattern))
-        return (
-            self.commit or hashlib.sha256(" ".join(map(content_hash, files)).encode()).hexdigest()
-        )
+        return self.commit or joint_hash(self.folder, _FILES)
 
 
 def find_model(name: str) -> Published:
@@ -53,7 +50,9 @@ def find_model(name: str) -> Published:
     for mark, label in _UNSUPPORTED.items():
         if mark in last:
             raise InputError(f"{label} is not supported", ELSEWHERE, path=name)
-    published = Published(path.resolve().name, path) if path.is_dir() else _download(name)
+    published = (
+        Published(path.resolve().name, path) if path.is_dir() else _download(ModelSpec.parse(name))
+    )
     if published.family == "metricx" and not (published.folder / "config.json").is_file():
         raise InputError(
             f"has neither COMET's {COMET_SETTINGS} nor MetricX's config.json",
@@ -63,19 +62,17 @@ def find_model(name: str) -> Published:
     return published
 
 
-def _download(name: str) -> Published:
+def _download(spec: ModelSpec) -> Published:
     try:
-        with loading(name, "model"):
-            folder = Path(snapshot_download(name, allow_patterns=_FILES))
+        with loading(name := spec.name, "model"):
+            folder = Path(snapshot_download(name, revision=spec.revision, allow_patterns=_FILES))
     except InputError as error:
-        if not isinstance(error.__cause__, GatedRepoError):
-            raise InputError(
-                error.cause, "Give a hub name that you can reach, or the model's folder", path=name
-            ) from None
-        raise InputError(
-            "this model is gated",
-            f"Accept its licence at https://huggingface.co/{name}, and then log in with "
-            "`hf auth login` or set HF_TOKEN",
-            path=name,
-        ) from None
+        cause, remedy = error.cause, "Give a hub name that you can reach, or the model's folder"
+        if isinstance(error.__cause__, GatedRepoError):
+            cause, remedy = (
+                "this model is gated",
+                f"Accept its licence at https://huggingface.co/{name}",
+            )
+            remedy += ", and then log in with `hf auth login` or set HF_TOKEN"
+        raise InputError(cause, remedy, path=name) from None
     return Published(name, folder, folder.name)

@@ -8,36 +8,25 @@ from typing import TYPE_CHECKING, Any, Optional
 import torch
 from fairseq.dataclass import FairseqDataclass
 from fairseq.models import register_model
-from omegaconf import II
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.errors import InputError
+from fairseq_ext.models.adapters.model import (
+    FineTunedModel,
+    FineTuningConfig,
+    loading_dtype,
+    prepare_for_tuning,
+)
 from fairseq_ext.training import flag
 from fairseq_ext.training.checkpoint import Description
-from fairseq_ext.training.model import NetworkModel, set_dropout
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
-    from fairseq_ext.models.lm.lora import LoraSettings
     from fairseq_ext.models.lm.network import CausalLM
 
 SMALL_BATCH_TOKENS = 1024  # Up to here, activations take less room than the weights.
-
-
-@dataclass
-class FineTuningConfig(FairseqDataclass):
-    fp16: bool = II("common.fp16")
-    bf16: bool = II("common.bf16")
-    gradient_checkpointing: bool = flag(False, "compute each layer twice, to save memory")
-    dropout: Optional[float] = flag(None, "replaces the model's own dropout rates")
-    lora_rank: int = flag(0, "train low-rank adapters only; 0 trains every weight")
-    lora_alpha: float = flag(16.0, "adapters are scaled by this / rank")
-    lora_dropout: float = flag(0.0, "dropout before each adapter")
-    lora_targets: Optional[str] = flag(
-        None, "layers such as q_proj,v_proj, or all-linear (default: attention's)"
-    )
 
 
 @dataclass
@@ -48,33 +37,30 @@ class HfCausalLmConfig(FineTuningConfig):
 
 
 @register_model("hf_causal_lm", dataclass=HfCausalLmConfig)
-class HfCausalLmModel(NetworkModel):
+class HfCausalLmModel(FineTunedModel):
+    task_name = "causal_language_modeling"
+
     @classmethod
     def build_network(cls, cfg: HfCausalLmConfig, stored: Description | None) -> "CausalLM":
-        from fairseq_ext.engine.onednn_layers import use_onednn
         from fairseq_ext.models.lm.stored import described_network, starting_network
 
-        lora = lora_settings(cfg)
         if stored is not None:
             network = described_network(stored, loading_dtype(cfg), cfg.hf_model)
             if not stored["settings"]["lora"]:  # Its weights are no longer those of its base.
                 network.base = None
         elif cfg.hf_model:
-            network = starting_network(cfg.hf_model, loading_dtype(cfg), stays_frozen=bool(lora))
+            network = starting_network(
+                cfg.hf_model, loading_dtype(cfg), stays_frozen=cfg.lora_rank > 0
+            )
         else:
             raise InputError(f"{cfg._name} needs a model", "Give --hf-model NAME_OR_FOLDER")
 
         cls.change_attention(network, cfg, stored)
         network.explicit_mask = cfg.explicit_mask
-        set_dropout(network, cfg.dropout)
-        if lora:
-            network.add_lora(lora)
-        if cfg.gradient_checkpointing:
-            recompute_layers(network.model)
-            network.recomputes = True
-        elif cfg.lora_rank and not cfg.keep_activations:
+        network.recomputes = cfg.gradient_checkpointing
+        prepare_for_tuning(network, cfg)
+        if cfg.lora_rank and not (cfg.keep_activations or cfg.gradient_checkpointing):
             _recompute_mlps(network.model)
-        use_onednn(network)
         return network
 
     @classmethod
@@ -84,48 +70,9 @@ class HfCausalLmModel(NetworkModel):
         if network.linear:
             raise InputError("is linearized", "Use --arch linearized_lm", path=cfg.hf_model)
 
-    def upgrade_state_dict(self, state_dict: dict[str, Tensor]) -> None:
-        add_new_adapters(state_dict, self)
-
-
-def lora_settings(cfg: FineTuningConfig) -> "LoraSettings | None":
-    from fairseq_ext.models.lm.lora import LoraSettings
-
-    check_range("--lora-rank", cfg.lora_rank, 0)
-    check_range("--lora-dropout", cfg.lora_dropout, 0, 1)
-    settings = LoraSettings(cfg.lora_rank, cfg.lora_alpha, cfg.lora_dropout, cfg.lora_targets)
-    return settings if cfg.lora_rank else None
-
-
-def loading_dtype(cfg: FineTuningConfig) -> torch.dtype:
-    """fairseq would halve a float32 model only after every rank has held all of it."""
-    return torch.float16 if cfg.fp16 else torch.bfloat16 if cfg.bf16 else torch.float32
-
-
-def add_new_adapters(state_dict: dict[str, Tensor], model: nn.Module) -> None:
-    """So that --finetune-from-model can add adapters."""
-    from fairseq_ext.models.lm.lora import with_new_adapters
-
-    upgraded = dict(with_new_adapters(state_dict, model))
-    state_dict.clear()
-    state_dict.update(upgraded)
-
-
-def recompute_layers(model: "PreTrainedModel") -> None:
-    """The backward pass computes them again, instead of keeping their activations."""
-    if not model.supports_gradient_checkpointing:
-        raise InputError(
-            f"a {model.config.model_type} model cannot compute its layers twice",
-            "Leave out --gradient-checkpointing",
-        )
-    # Newer releases of transformers have renamed it, and warn of the old name.
-    enable = getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)
-    enable({"use_reentrant": False})
-    model.disable_input_require_grads()  # Only the reentrant kind needs that.
-
 
 def _recompute_mlps(model: "PreTrainedModel") -> None:
-    """They hold more than half of a layer's activations."""
+    """Compute the MLPs again in the backward pass: they hold most of a layer's activations."""
     for name, module in model.named_modules():
         if name.endswith(".mlp"):
             module.forward = partial(_recomputed, module.forward)

@@ -8,29 +8,31 @@ from functools import cached_property
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
-from fairseq_ext.engine.cross_entropy import cross_entropy
+from fairseq_ext.engine.attention import additive_mask
+from fairseq_ext.engine.linear import Slot, linear_slots
 from fairseq_ext.engine.memory import size_for
+from fairseq_ext.engine.output_layer import OutputLayer
 from fairseq_ext.engine.trees.log_probabilities import TREE_NODES, Text, TextTree
 from fairseq_ext.engine.trees.padded import PaddedPass, PaddedTrees
 from fairseq_ext.engine.trees.probing import agree, probe_tokens, probing, takes_trees
-from fairseq_ext.engine.trees.rows import Rows, additive_mask, labelled_places
+from fairseq_ext.engine.trees.rows import Rows, labelled_places
 from fairseq_ext.errors import InputError
+from fairseq_ext.models.adapters.lora import Adaptable
 from fairseq_ext.models.lm.documents import Documents
-from fairseq_ext.models.lm.linearized.conversion import LinearSettings, linearize
-from fairseq_ext.models.lm.lora import Adaptable, LoraSettings
-from fairseq_ext.models.lm.tokenizer import LmTokenizer
+from fairseq_ext.models.lm.linearized.conversion import SUBMODULE, LinearSettings, linearize
+from fairseq_ext.models.lm.tokenizer import LmTokenizer, PromptedReader
 from fairseq_ext.models.lm.unpadded import knowing_no_padding
-from fairseq_ext.training.checkpoint import LATEST_VERSION, Description
+from fairseq_ext.models.prompt import Prompt
+from fairseq_ext.training.checkpoint import Description
 
 logger = logging.getLogger(__name__)
 
-_GRADIENT_SCALE = 128  # Keeps small probabilities from vanishing in fp16.
-
 
 class CausalLM(Adaptable):
+    trained_parts = (*Adaptable.trained_parts, f".{SUBMODULE}.")
+
     def __init__(
         self, model: PreTrainedModel, files: dict[str, str], start: int, end: int, base: str | None
     ) -> None:
@@ -42,25 +44,25 @@ class CausalLM(Adaptable):
         self.max_positions: int | None = getattr(self.config, "max_position_embeddings", None)
         self.linear: LinearSettings | None = None
         self.explicit_mask = self.recomputes = False
+        self._scoring_output: OutputLayer | None = None
+
+    @property
+    def stock_model(self) -> PreTrainedModel:
+        return self.model
 
     def description(self) -> Description:
-        changes = {"lora": self.lora, "linear": self.linear}
-        settings: dict[str, object] = {
-            name: change and asdict(change) for name, change in changes.items()
+        settings = {
+            "start": self.tokenizer.start,
+            "end": self.tokenizer.end,
+            "base": self.base,
+            "lora": self.lora and asdict(self.lora),
+            "linear": self.linear and asdict(self.linear),
         }
-        ends = {"start": self.tokenizer.start, "end": self.tokenizer.end}
-        settings = {**ends, "base": self.base, **settings}
-        description = self.describe_base() | {"settings": settings, "files": self.files}
-        if self.linear:  # Version 1 does not know the setting `gate`.
-            description["format_version"] = LATEST_VERSION
-        return description
+        return self.describe_base() | {"settings": settings, "files": self.files}
 
     def linearize(self, settings: LinearSettings) -> None:
         linearize(self.model, settings)
         self.linear = settings
-
-    def add_lora(self, settings: LoraSettings) -> None:
-        self.adapt(self.model, settings)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "CausalLM":
         """Rotary frequencies stay in float32: rounded, they turn late positions to wrong angles."""
@@ -89,15 +91,8 @@ class CausalLM(Adaptable):
         """
         states = self.document_states(tokens, documents).flatten(0, 1)
         labelled = labelled_places(targets) if labelled is None else labelled
-        chunks = zip(
-            states.index_select(0, labelled).split(self.chunk_tokens),
-            targets.flatten()[labelled].split(self.chunk_tokens),
-            strict=True,
-        )
-        losses, correct = zip(
-            *(self.without_saved_logits(self._loss, *chunk) for chunk in chunks), strict=True
-        )
-        return torch.stack(losses).sum(), torch.stack(correct).sum()
+        states, targets = states.index_select(0, labelled), targets.flatten()[labelled]
+        return self.output_layer().loss(states, targets)
 
     def document_states(
         self, tokens: Tensor, documents: Documents | None, **options: object
@@ -147,15 +142,20 @@ class CausalLM(Adaptable):
             return states
         return finish_logits(self.config, self.model.get_output_embeddings()(states))
 
+    def output_layer(self) -> OutputLayer:
+        if self._scoring_output:
+            return self._scoring_output
+        is_linear = self._head_is_separable and not any(_logit_settings(self.config))
+        head = self.model.get_output_embeddings() if is_linear else self.logits
+        return OutputLayer(head, self.config.vocab_size)
+
+    def scoring_slots(self) -> list[Slot]:
+        self._scoring_output = self.output_layer()
+        return linear_slots(self.model) + self._scoring_output.slots()
+
     @property
     def device(self) -> torch.device:
         return self.model.device
-
-    @property
-    def chunk_tokens(self) -> int:
-        """How many tokens have logits at a time. Fewer would spend their time on the weights."""
-        words = self.config.vocab_size
-        return max(256, size_for(self.device, on_cpu=0, for_each_gib=1 << 23) // words)
 
     @property
     def batch_tokens(self) -> int:
@@ -172,7 +172,7 @@ class CausalLM(Adaptable):
 
     def log_probabilities(self, batch: PaddedTrees) -> Tensor:
         def run(each: PaddedPass) -> Tensor:
-            return each.sum_paths(self.states(each.rows), self.logits, self.chunk_tokens)
+            return each.sum_paths(self.states(each.rows), self.output_layer())
 
         return batch.log_probabilities(run, self.device)
 
@@ -187,24 +187,6 @@ class CausalLM(Adaptable):
         head = self.model.get_output_embeddings()
         return head is not None and any(weight.requires_grad for weight in head.parameters())
 
-    def without_saved_logits(
-        self, compute: Callable[..., tuple[Tensor, ...]], states: Tensor, *rest: Tensor
-    ) -> tuple[Tensor, ...]:
-        """`compute(states, *rest)` gives a loss and counts. The backward pass keeps no logits."""
-        if not (torch.is_grad_enabled() and self._head_is_separable):
-            return compute(states, *rest)
-        if self.head_learns:
-            return checkpoint(compute, states, *rest, use_reentrant=False)
-        # Under a frozen head only the states need a gradient, which can be taken at once.
-        detached = states.detach().requires_grad_()
-        loss, *counts = compute(detached, *rest)
-        (gradient,) = torch.autograd.grad(loss * _GRADIENT_SCALE, detached)
-        carrier = (states.float() * (gradient.float() / _GRADIENT_SCALE)).sum()
-        return loss.detach() + (carrier - carrier.detach()), *counts
-
-    def _loss(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return cross_entropy(self.logits(states), targets)
-
     @cached_property
     def _takes_masks(self) -> bool:
         # A model without the attention interface may hold masks or biases of its own.
@@ -217,15 +199,27 @@ class CausalLM(Adaptable):
         return separable
 
 
+def as_translator(
+    name: str, model: PreTrainedModel, stock: PreTrainedTokenizerBase, prompt: Prompt, limit: int
+) -> tuple[CausalLM, PromptedReader]:
+    """A causal model for `translation_reranker`, which reads the source in its prompt."""
+    files = {"tokenizer.json": stock.backend_tokenizer.to_str()}
+    network = CausalLM(model, files, *LmTokenizer.start_and_end(stock), None)
+    limit = min(limit, network.max_positions or limit)
+    return network, PromptedReader(name, network.tokenizer, prompt, limit)
+
+
 def finish_logits(config: PreTrainedConfig, logits: Tensor) -> Tensor:
-    """What Cohere, Granite and Gemma do after their last linear layer."""
-    if scale := getattr(config, "logit_scale", None):
-        logits = logits * scale
-    if divisor := getattr(config, "logits_scaling", None):
-        logits = logits / divisor
-    if cap := getattr(config, "final_logit_softcapping", None):
-        logits = (logits / cap).tanh() * cap
-    return logits
+    """Do what Cohere, Granite and Gemma do after their last linear layer."""
+    scale, divisor, cap = _logit_settings(config)
+    logits = logits * scale if scale else logits
+    logits = logits / divisor if divisor else logits
+    return (logits / cap).tanh() * cap if cap else logits
+
+
+def _logit_settings(config: PreTrainedConfig) -> list[float | None]:
+    names = ("logit_scale", "logits_scaling", "final_logit_softcapping")
+    return [getattr(config, name, None) for name in names]
 
 
 def head_is_separable(model: PreTrainedModel) -> bool:

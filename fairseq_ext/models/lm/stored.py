@@ -1,39 +1,35 @@
 """Causal models from hub names, folders and checkpoints, and back into folders."""
 
-import json
-import logging
-from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
 
 import torch
 from safetensors.torch import load_model, save_model
-from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedModel
+from transformers import AutoModelForCausalLM, PreTrainedModel
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
+from fairseq_ext.engine.linear import use_onednn
 from fairseq_ext.engine.lower_precision import lower_precision
-from fairseq_ext.engine.onednn_layers import use_onednn
 from fairseq_ext.engine.precision import device_and_dtype
-from fairseq_ext.errors import InputError, check_known
+from fairseq_ext.engine.trees.log_probabilities import TreeScorer
+from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.scorer import Scorer, ScoringOptions
-from fairseq_ext.models.lm.chat import as_chat, stock_tokenizer
+from fairseq_ext.models.adapters.base_model import BaseModel
+from fairseq_ext.models.adapters.lora import LoraSettings, described_model
 from fairseq_ext.models.lm.linearized.conversion import LinearSettings
-from fairseq_ext.models.lm.lora import LoraSettings
 from fairseq_ext.models.lm.network import CausalLM
-from fairseq_ext.models.lm.scorer import LmScorer
-from fairseq_ext.models.lm.tokenizer import LmTokenizer
+from fairseq_ext.models.lm.tokenizer import LmTokenizer, PromptedReader
+from fairseq_ext.models.prompt import Prompt
+from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage import pretrained
-from fairseq_ext.models.storage.base_model import BaseModel
 from fairseq_ext.models.storage.export import read_description, reading_export, writing_export
 from fairseq_ext.models.storage.opening import StoredModel, open_model
 from fairseq_ext.training.checkpoint import Description, describe, load_weights, network_weights
 
-logger = logging.getLogger(__name__)
-
 # Not a name that transformers looks for: it would run these weights with softmax attention.
 LINEARIZED_FILE = "linearized.safetensors"
-_ADAPTER_FILE, _GENERATION_FILE = "adapter_config.json", "generation_config.json"
+_ADAPTER_FILE = "adapter_config.json"
 
 
 class StoredLm(StoredModel):
@@ -53,16 +49,12 @@ class StoredLm(StoredModel):
         device, dtype = device_and_dtype(scoring)
         network = self.load(dtype).to(device)
         use_onednn(network)
-        # A shell makes it hard to type a line break.
-        prompt = self.options.get("prompt", "").replace("\\n", "\n")
-        check_known(
-            "value of chat-template", chat := self.options.get("chat-template", "no"), ("yes", "no")
-        )
-        if chat == "yes":
-            prompt = as_chat(self.name, stock_tokenizer(network.files), prompt)
-        scorer = LmScorer(network, prompt)
-        precision = lower_precision(network.model, scoring.precision, scorer.score)
-        logger.info("%s: scoring in %s on %s", self.name, precision, device)
+        prompt = self.spec.prompt or Prompt()
+        if prompt.is_chat:
+            prompt = prompt.for_model(self.name, pretrained.stored_tokenizer(network.files))
+        reader = PromptedReader(self.name, network.tokenizer, prompt, network.max_positions)
+        scorer = TreeScorer(network, reader)
+        lower_precision(self.name, network.scoring_slots(), scoring.precision, scorer.score)
         return scorer
 
     def export(self, folder: StrPath) -> None:
@@ -83,11 +75,14 @@ class StoredLm(StoredModel):
                 "Face model, and has softmax attention",
                 "Export it without --adapter",
             )
-        base = network.base
-        config, known = network.peft_model[0].active_peft_config, network.base_model
-        if known:
-            base, config.revision = known.find(self.options.get("pretrained-model"))
-        config.base_model_name_or_path = str(Path(base).resolve()) if Path(base).is_dir() else base
+        base = ModelSpec.parse(network.base)
+        if network.base_model:
+            base = network.base_model.find(self.spec.files.get("pretrained-model"))
+        config = network.peft_model[0].active_peft_config
+        config.base_model_name_or_path = (
+            str(Path(base.name).resolve()) if base.is_local else base.name
+        )
+        config.revision = base.revision
         network.base_model = None  # The adapter's own configuration names it.
         description = describe("hf_causal_lm", network.description())
         description["files"] = {k: v for k, v in network.files.items() if k != "config.json"}
@@ -99,7 +94,7 @@ class StoredLm(StoredModel):
         description = self.description or read_description(self.name, "linearized_lm")
         settings = description["settings"]
         dtype = torch.float32 if settings["lora"] else dtype  # A merge in 16 bits rounds twice.
-        network = described_network(description, dtype, self.options.get("pretrained-model"))
+        network = described_network(description, dtype, self.spec.files.get("pretrained-model"))
         if settings["linear"]:
             network.linearize(LinearSettings(**settings["linear"]))
         if settings["lora"]:
@@ -112,14 +107,8 @@ class StoredLm(StoredModel):
         return network
 
 
-def open_lm(name: StrPath, options: Mapping[str, str] | None = None) -> StoredLm:
-    return cast(StoredLm, open_model(name, "lm", options, stock=StoredLm))
-
-
-def is_causal(name: str) -> bool:
-    """Whether `open_lm` is the way to load it. Only a folder or a hub name can be anything else."""
-    is_ours = Path(name).is_file() or Path(name, _ADAPTER_FILE).exists()
-    return is_ours or not pretrained.load_config(name).is_encoder_decoder
+def open_lm(model: ModelSpec | StrPath) -> StoredLm:
+    return cast(StoredLm, open_model(model, "lm", stock=StoredLm))
 
 
 def load_causal_lm(path: StrPath) -> PreTrainedModel:
@@ -132,32 +121,26 @@ def described_network(
 ) -> CausalLM:
     """Without adapters. Its weights are yet to be loaded, but for those of a base model."""
     settings, files = description["settings"], description["files"]
-    base = BaseModel(**description["base_model"]) if "base_model" in description else None
-    if base is None:
-        model = pretrained.empty_model(AutoModelForCausalLM.from_config, files, dtype)
+    base = BaseModel.described_in(description)
+    name = str(base.find(moved_to)) if base else None
+    if name and Path(name, LINEARIZED_FILE).exists():
+        model = open_lm(name).load(dtype).model
     else:
-        name, revision = base.find(moved_to)
-        if Path(name, LINEARIZED_FILE).exists():
-            model = open_lm(name).load(dtype).model
-        else:
-            model = pretrained.load_model(
-                AutoModelForCausalLM, name, dtype=dtype, revision=revision
-            )
-    model.generation_config = GenerationConfig.from_dict(json.loads(files[_GENERATION_FILE]))
+        model = described_model(AutoModelForCausalLM, files, name, dtype)
     network = CausalLM(model, files, settings["start"], settings["end"], settings["base"])
     network.base_model = base
     return network
 
 
 def starting_network(name: str, dtype: torch.dtype, *, stays_frozen: bool) -> CausalLM:
-    """For --hf-model."""
+    """The network that --hf-model names."""
     network = open_lm(name).load(dtype)
     if stays_frozen and not Path(name, _ADAPTER_FILE).exists():
         network.base_model = BaseModel.of(name)
     return network
 
 
-def load_stock_lm(name: str, dtype: torch.dtype, revision: str | None = None) -> CausalLM:
+def load_stock_lm(name: str, dtype: torch.dtype) -> CausalLM:
     config = pretrained.load_config(name)
     is_encoder = config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
     if config.is_encoder_decoder or (is_encoder and not getattr(config, "is_decoder", False)):
@@ -168,16 +151,14 @@ def load_stock_lm(name: str, dtype: torch.dtype, revision: str | None = None) ->
         )
     tokenizer = pretrained.load_tokenizer(name)
     start, end = LmTokenizer.start_and_end(tokenizer)
-    model = pretrained.load_model(AutoModelForCausalLM, name, dtype=dtype, revision=revision)
+    model = pretrained.load_model(AutoModelForCausalLM, name, dtype=dtype)
     if len(tokenizer) > (known := len(model.get_input_embeddings().weight)):
         raise InputError(
             f"the tokenizer has {len(tokenizer)} tokens and the model {known}",
             "Use the tokenizer that belongs to the model",
             path=name,
         )
-    files = pretrained.model_files(model.config, tokenizer)
-    files[_GENERATION_FILE] = model.generation_config.to_json_string()
-    return CausalLM(model, files, start, end, name)
+    return CausalLM(model, pretrained.model_files(model, tokenizer), start, end, name)
 
 
 def _from_adapter(folder: str) -> CausalLM:
@@ -185,7 +166,8 @@ def _from_adapter(folder: str) -> CausalLM:
 
     with pretrained.loading(folder, "adapter"):
         config = peft.PeftConfig.from_pretrained(folder)
-    network = load_stock_lm(str(config.base_model_name_or_path), torch.float32, config.revision)
+    base = ModelSpec(str(config.base_model_name_or_path), config.revision)
+    network = load_stock_lm(str(base), torch.float32)
     with pretrained.loading(folder, "adapter"):
         network.model = peft.PeftModel.from_pretrained(network.model, folder).merge_and_unload()
     network.base = None

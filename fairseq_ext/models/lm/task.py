@@ -11,7 +11,7 @@ from fairseq.models import BaseFairseqModel
 from fairseq.tasks import register_task
 from omegaconf import DictConfig
 
-from fairseq_ext.engine.unknown_tokens import warn_of_unknown_tokens
+from fairseq_ext.engine.tokens import warn_of_unknown_tokens
 from fairseq_ext.errors import InputError, check_range, counted
 from fairseq_ext.models.lm.corpus import find_split, tokenize_documents
 from fairseq_ext.models.lm.dataset import LmDataset

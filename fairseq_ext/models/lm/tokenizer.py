@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from tokenizers import Tokenizer
 
-from fairseq_ext.engine.plain_tokenizer import plain_tokenizer
-from fairseq_ext.engine.trees.log_probabilities import Text
-from fairseq_ext.engine.unknown_tokens import unknown_id
+from fairseq_ext.engine.batching import Ids
+from fairseq_ext.engine.tokens import plain_tokenizer, unknown_id
+from fairseq_ext.engine.trees.log_probabilities import PairReader, Text
 from fairseq_ext.errors import InputError
+from fairseq_ext.models.prompt import Prompt
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -73,18 +74,31 @@ class LmTokenizer:
             )
         return encoded
 
-    def texts(
-        self, pairs: Sequence[tuple[str, str]], limit: int | None
-    ) -> tuple[list[Text], list[bool]]:
-        """Each pair as the model scores it, and whether it had to be cut to `limit` tokens.
 
-        Then the prompt keeps its last tokens and the completion its first.
-        """
-        texts, truncated = [], []
-        for ids, given in self.encode(pairs):
-            truncated.append(bool(limit and len(ids) > limit))
-            if limit and truncated[-1]:
-                cut = max(0, given - 1 - limit // 2)
+@dataclass
+class PromptedReader(PairReader):
+    """A causal model reads its input in a prompt, and scores the output and the end of the text.
+
+    Over `limit` tokens, the prompt keeps its last ones and the output its first.
+    """
+
+    name: str
+    tokenizer: LmTokenizer
+    prompt: Prompt
+    limit: int | None
+
+    def __post_init__(self) -> None:
+        self.unknown_id, self.needs_input = self.tokenizer.unknown_id, self.prompt.holds_source
+
+    def read(self, pairs: Sequence[tuple[str, str]]) -> tuple[list[tuple[Ids, Text]], int]:
+        texts: list[tuple[Ids, Text]] = []
+        limit, count = self.limit, 0
+        for ids, given in self.tokenizer.encode([(self.prompt.fill(a), b) for a, b in pairs]):
+            if limit and len(ids) > limit:
+                cut, count = max(0, given - 1 - limit // 2), count + 1
                 ids, given = (ids[0], *ids[1 + cut : cut + limit]), given - cut
-            texts.append(((*ids, self.end), given))
-        return texts, truncated
+            texts.append(((), ((*ids, self.tokenizer.end), given)))
+        return texts, count
+
+    def plain_ids(self, texts: list[str], *, as_output: bool) -> list[Ids]:
+        return [ids[1:] for ids, _ in self.tokenizer.encode([("", text) for text in texts])]

@@ -11,9 +11,10 @@ from torch import Tensor
 from transformers import MT5Model, PreTrainedTokenizerBase
 
 from fairseq_ext.engine.batching import Ids, padded_with_mask
+from fairseq_ext.engine.linear import linear_slots, use_onednn
 from fairseq_ext.engine.lower_precision import lower_precision
-from fairseq_ext.engine.onednn_layers import use_onednn
-from fairseq_ext.engine.precision import DTYPES
+from fairseq_ext.engine.precision import device_and_dtype
+from fairseq_ext.engine.tokens import truncate, warn_of_cuts
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import ScoringOptions
@@ -44,21 +45,17 @@ class MetricXModel(MetricModel):
 
     @cached_property
     def tokenizer(self) -> PreTrainedTokenizerBase:
-        has_own = any(
-            Path(self.folder, name).is_file() for name in ("tokenizer.json", "spiece.model")
-        )
+        has_own = any(Path(self.folder, n).is_file() for n in ("tokenizer.json", "spiece.model"))
         return pretrained.load_tokenizer(self.folder if has_own else _TOKENIZER)
 
     def _load(self) -> str:
-        precision = self.options.precision
+        device, dtype = device_and_dtype(self.options)
         # Without its output layer, transformers has nothing to tie to the embeddings.
-        model = pretrained.load_model(
-            MT5Model, self.folder, dtype=DTYPES.get(precision, torch.float32)
-        )
-        self.model = model.to(self.device).eval()
+        self.model = pretrained.load_model(MT5Model, self.folder, dtype=dtype).to(device).eval()
         self.row = _score_row(self.published).to(self.device, torch.float32)
         use_onednn(self.model)
-        return lower_precision(self.model.encoder, precision, self._check)
+        slots = linear_slots(self.model.encoder)
+        return lower_precision(self.name, slots, self.options.precision, self._check)
 
     def _check(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
         groups = ([Triple(nbest.source or "", text) for text in nbest.texts] for nbest in lists)
@@ -68,23 +65,23 @@ class MetricXModel(MetricModel):
         return -self._logits(triples).clamp(0, WORST)
 
     def _logits(self, triples: Sequence[Triple]) -> Tensor:
-        texts = [
-            f"source: {t.source} candidate: {t.hypothesis}"
-            + (f" reference: {t.reference}" * (t.reference is not None))
-            for t in triples
-        ]
-        rows, limit = (
-            self.token_ids(texts),
-            MAX_TOKENS - 1,
-        )  # The end token counts, but is not read.
-        self.warn_of_cuts(sum(len(row) > limit for row in rows), limit)
-        return self.in_batches([tuple(row[:limit]) for row in rows], self._run)
+        texts = [f"source: {t.source} candidate: {t.hypothesis}" for t in triples]
+        for index, triple in enumerate(triples):
+            if triple.reference is not None:
+                texts[index] += f" reference: {triple.reference}"
+        # The end token counts, but is not read.
+        rows, cut = truncate(self.token_ids(texts), MAX_TOKENS - 1, keep=0)
+        warn_of_cuts(self.name, cut)
+        return self.in_batches(rows, self._run)
 
     def _run(self, rows: list[Ids]) -> Tensor:
         ids, is_token = padded_with_mask(rows, 0, self.device)
         start = torch.zeros_like(ids[:, :1])
         output = self.model(ids, is_token.long(), decoder_input_ids=start, use_cache=False)
         return output.last_hidden_state[:, 0].float() @ self.row
+
+
+open_metric = MetricXModel
 
 
 def _score_row(published: Published) -> Tensor:
@@ -96,8 +93,5 @@ def _score_row(published: Published) -> Tensor:
     for path in sorted(published.folder.glob("pytorch_model*.bin"), reverse=True):
         if _HEAD in (weights := load_safely(path, "Download the model again", [])):
             return weights[_HEAD][SCORE_TOKEN].clone()
-    raise InputError(
-        f"has no {_HEAD} of its own, so it is not MetricX",
-        "Download the whole model",
-        path=published.name,
-    )
+    cause = f"has no {_HEAD} of its own, so it is not MetricX"
+    raise InputError(cause, "Download the whole model", path=published.name)

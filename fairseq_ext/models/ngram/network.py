@@ -42,11 +42,7 @@ class NgramLayout(ListLayout):
     needs_source = False
 
     def __init__(self, settings: NgramSettings) -> None:
-        self.settings = settings
-
-    @property
-    def fingerprint(self) -> str:
-        return repr(self.settings)
+        self.settings, self.fingerprint = settings, repr(settings)
 
     def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:
         return [TokenizedList((), [self.buckets(text) for text in nbest.texts]) for nbest in lists]

@@ -1,8 +1,7 @@
 """A checkpoint, an export or a Hugging Face model, opened once."""
 
-import pkgutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,8 @@ from pathlib import Path
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.scorer import Scorer, ScoringOptions
-from fairseq_ext.models import KINDS
+from fairseq_ext.models import FAMILIES, family_part
+from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage.export import DESCRIPTION_FILE, read_description
 from fairseq_ext.training.checkpoint import (
     Checkpoint,
@@ -22,12 +22,15 @@ from fairseq_ext.training.checkpoint import (
 
 @dataclass(frozen=True)
 class StoredModel:
-    """Each kind is a subclass. Without a description, this is a stock Hugging Face model."""
+    """Each family has a subclass. Without a description, this is a stock Hugging Face model."""
 
-    name: str
-    options: Mapping[str, str]  # Those of the feature that names it.
+    spec: ModelSpec
     description: Description
     checkpoint: Checkpoint | None = None
+
+    @property
+    def name(self) -> str:
+        return str(self.spec)
 
     def scorer(self, scoring: ScoringOptions) -> Scorer:
         raise InputError("this kind of model scores no lists", path=self.name)
@@ -50,25 +53,25 @@ class StoredModel:
 
 
 def open_model(
-    name: StrPath,
-    use: str | None = None,
-    options: Mapping[str, str] | None = None,
-    *,
-    stock: type[StoredModel] | None = None,
+    model: ModelSpec | StrPath, use: str | None = None, *, stock: type[StoredModel] | None = None
 ) -> StoredModel:
-    """One of our models, which must have this `use`. With `stock`, any other is opened as that."""
-    path, checkpoint = Path(name), None
-    kinds = [arch for arch, kind in KINDS.items() if use in (None, *kind.uses)]
+    """One of our models, which must have this `use`. With `stock`, any other is opened as that.
+
+    Whatever it is opened as, a model of ours brings the prompt and languages of its training.
+    """
+    spec = model if isinstance(model, ModelSpec) else ModelSpec.parse(model)
+    name, path, checkpoint = spec.name, Path(spec.name), None
+    usable = {family: row for family, row in FAMILIES.items() if use in (None, *row.uses)}
+    families = {arch: family for family, row in usable.items() for arch in row.archs}
     if path.is_file() or (not path.is_dir() and (path.suffix == ".pt" or not stock)):
         checkpoint = read_checkpoint(name)
-        description = checkpoint_description(checkpoint, name, *kinds)
+        description = checkpoint_description(checkpoint, name, *families)
     elif not stock:
-        description = read_description(name, *kinds)
+        description = read_description(name, *families)
     else:
         description = read_description(name) if (path / DESCRIPTION_FILE).exists() else {}
-        if description.get("kind") not in kinds:
-            return stock(str(name), options or {}, {})
-    stored_class = pkgutil.resolve_name(
-        f"fairseq_ext.models.{KINDS[description['kind']].stored_class}"
-    )
-    return stored_class(str(name), options or {}, description, checkpoint)
+    spec = spec.completed(description.get("settings", {}))
+    if stock and description.get("kind") not in families:
+        return stock(spec, {})
+    family = families[description["kind"]]
+    return family_part(family, FAMILIES[family].stored_class)(spec, description, checkpoint)

@@ -1,4 +1,7 @@
-"""Loading Hugging Face models by hub name or folder, with errors that a user can act on."""
+"""Loading Hugging Face models, with errors that a user can act on.
+
+A name is a folder or a hub name, which may end in `@REVISION`.
+"""
 
 import json
 import logging
@@ -7,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import (
@@ -20,18 +24,19 @@ from transformers.initialization import no_init_weights
 from transformers.utils import logging as hf_logging
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.models.spec import ModelSpec
 
 logger = logging.getLogger(__name__)
 
+GENERATION_FILE = "generation_config.json"
+
 
 def load_config(name: str) -> PreTrainedConfig:
-    with loading(name, "configuration"):
-        return AutoConfig.from_pretrained(name, trust_remote_code=False)
+    return _from_pretrained(AutoConfig, name, "configuration")
 
 
 def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
-    with loading(name, "tokenizer"):
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    tokenizer = _from_pretrained(AutoTokenizer, name, "tokenizer")
     # Given a folder without tokenizer files, transformers makes up one with no words.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise InputError("has no tokenizer files", "Save the model's tokenizer there", path=name)
@@ -39,28 +44,57 @@ def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
 
 
 def load_model(auto_class: type[PreTrainedModel], name: str, **options: object) -> PreTrainedModel:
-    """The model in float32. Logs the weights that the files lack, since those start at random."""
-    with loading(name, "model"):
-        model, report = auto_class.from_pretrained(
-            name,
-            **{"dtype": torch.float32, **options},
-            trust_remote_code=False,
-            use_kernels=False,  # By default, a GPU makes transformers fetch code from the hub.
-            output_loading_info=True,
-        )
+    """By default in float32. Weights that the files lack start at random, and are logged."""
+    # With use_kernels, a GPU would make transformers fetch code from the hub.
+    options = {"dtype": torch.float32, "use_kernels": False, "output_loading_info": True, **options}
+    model, report = _from_pretrained(auto_class, name, "model", **options)
     missing = sorted(key for key in report["missing_keys"] if "pooler." not in key)
     if missing:
         logger.warning("%s has no weights for %s: they start at random", name, ", ".join(missing))
     return model
 
 
-def model_files(config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase) -> dict[str, str]:
-    """The text files of a model's folder by name: with them and the weights, no hub is needed."""
+def _from_pretrained(auto_class: Any, name: str, part: str, **options: object) -> Any:
+    spec = ModelSpec.parse(name)
+    with loading(spec.name, part):
+        return auto_class.from_pretrained(
+            spec.name, revision=spec.revision, trust_remote_code=False, **options
+        )
+
+
+def model_files(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, *, raw: bool = False
+) -> dict[str, str]:
+    """The text files of a model's folder by name: with them and the weights, no hub is needed.
+
+    With `raw`, files that are no text are included, and all are read as Latin-1.
+    """
     with tempfile.TemporaryDirectory() as folder:
         tokenizer.save_pretrained(folder)
-        texts = (p for p in Path(folder).iterdir() if p.suffix in (".json", ".jinja"))
-        files = {path.name: path.read_text(encoding="utf-8") for path in texts}
-    return {**files, "config.json": config.to_json_string()}
+        files = {
+            path.name: path.read_bytes().decode("latin-1" if raw else "utf-8")
+            for path in sorted(Path(folder).iterdir())
+            if path.is_file() and (raw or path.suffix in (".json", ".jinja"))
+        }
+    if model.can_generate():
+        files[GENERATION_FILE] = model.generation_config.to_json_string()
+    return {**files, "config.json": model.config.to_json_string()}
+
+
+def write_files(files: dict[str, str], folder: Path, *, raw: bool = False) -> None:
+    for name, content in files.items():
+        (folder / Path(name).name).write_bytes(content.encode("latin-1" if raw else "utf-8"))
+
+
+def stored_tokenizer(files: dict[str, str], *, raw: bool = False) -> PreTrainedTokenizerBase:
+    """The tokenizer that `model_files` describes."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_files(files, Path(folder), raw=raw)
+        return load_tokenizer(folder)
+
+
+def stored_config(files: dict[str, str]) -> PreTrainedConfig:
+    return AutoConfig.for_model(**json.loads(files["config.json"]))
 
 
 def empty_model(
@@ -70,9 +104,8 @@ def empty_model(
     **options: object,
 ) -> PreTrainedModel:
     """The model that `model_files` describes, with weights that are yet to be loaded."""
-    config = AutoConfig.for_model(**json.loads(files["config.json"]))
     with no_init_weights():
-        model = build(config, dtype=dtype, **options)
+        model = build(stored_config(files), dtype=dtype, **options)
     model.tie_weights()  # That is skipped along with the initialisation.
     return model
 

@@ -32,8 +32,7 @@ class StoredReranker(StoredModel):
         raise NotImplementedError
 
     def read(self) -> tuple[Description, NamedTensors]:
-        if self.options:
-            unread = ", ".join(self.options)
+        if unread := ", ".join(self.spec.files):
             logger.warning("%s holds all that it needs, so %s is not read", self.name, unread)
         if self.checkpoint is not None:
             return self.description, network_weights(self.checkpoint)

@@ -15,40 +15,35 @@ from fairseq.logging import meters
 from fairseq.tasks.translation import TranslationTask
 from torch import Tensor
 
-from fairseq_ext.engine.batching import Ids, padded_with_mask, truncate
+from fairseq_ext.engine.batching import Ids, padded_with_mask
+from fairseq_ext.engine.linear import Slot
 from fairseq_ext.engine.precision import float_device_and_dtype
+from fairseq_ext.engine.tokens import truncate
 from fairseq_ext.engine.trees.log_probabilities import Text, TextTree
-from fairseq_ext.engine.trees.padded import PaddedTrees
-from fairseq_ext.engine.unknown_tokens import unknown_token_faults
+from fairseq_ext.engine.trees.padded import PaddedPass, PaddedTrees, padded_batch_tokens
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.lists.text import read_lines
-from fairseq_ext.models.translation import SUBWORD_FILES
-from fairseq_ext.models.translation.padded import padded_batch_tokens, padded_log_probabilities
+from fairseq_ext.models.spec import SUBWORD_FILES, ModelSpec
+from fairseq_ext.models.translation.tokenizer import TranslationReader
 from fairseq_ext.training.checkpoint import Checkpoint, read_checkpoint, stored_flags
 
-_UNKNOWN_REMEDY = "Put its sentencepiece.bpe.model or bpecodes beside it, or add tokenizer=moses"
 Languages = tuple[str | None, str | None]
 
 
-class FairseqTranslationModel:
+class FairseqTranslationModel(TranslationReader):
     """One checkpoint, or an ensemble that averages its members' probabilities, as fairseq does.
 
     Dictionaries and a subword model are looked for beside the first checkpoint, then in its data.
     """
 
-    def __init__(
-        self,
-        paths: Sequence[str],
-        scoring: ScoringOptions,
-        *,
-        tokenizer: str | None = None,
-        languages: Languages = (None, None),
-    ) -> None:
+    unknown_remedy = "Put its sentencepiece.bpe.model or bpecodes beside it, or add tokenizer=moses"
+
+    def __init__(self, spec: ModelSpec, scoring: ScoringOptions, tokenizer: str | None) -> None:
         device, dtype = float_device_and_dtype(scoring)
-        self.name, self.device = paths[0], device
+        self.name, self.device, languages = spec.name, device, (spec.source_lang, spec.target_lang)
         self.models: list[models.BaseFairseqModel] = []
-        for path in paths:
+        for path in spec.members:
             state = _read(path)
             task = state["cfg"].task
             if not self.models:
@@ -58,31 +53,21 @@ class FairseqTranslationModel:
                 self._steps = [_text_steps(language, folders, tokenizer) for language in pair]
                 self._left_pad = task.left_pad_source
             self.models.append(_build(path, state, self._dictionaries).to(device, dtype).eval())
-        self.vocabulary_size = len(self._dictionaries[1])
-        self.batch_tokens = padded_batch_tokens(device, self.vocabulary_size)
-        self.start_id: int = self._dictionaries[1].eos()
-        self.forced_id: int | None = None
+        self.batch_tokens = padded_batch_tokens(device, len(self._dictionaries[1]))
+        self.start_id, self.unknown_id = self._dictionaries[1].eos(), self._dictionaries[1].unk()
 
-    def encode(self, texts: list[str], *, as_target: bool) -> list[Ids]:
-        limit = min(int(model.max_positions()[as_target]) for model in self.models)
-        return truncate(self._whole_rows(texts, as_target), limit, self.name)
+    def encode(self, texts: list[str], *, as_output: bool) -> tuple[list[Ids], int]:
+        limit = min(int(model.max_positions()[as_output]) for model in self.models)
+        rows, end = self.plain_ids(texts, as_output=as_output), self._dictionaries[as_output].eos()
+        return truncate(([*row, end] for row in rows), limit)
 
-    def _whole_rows(self, texts: list[str], as_target: bool) -> list[list[int]]:
-        dictionary = self._dictionaries[as_target]
-        for step in self._steps[as_target]:
+    def plain_ids(self, texts: list[str], *, as_output: bool) -> list[list[int]]:
+        for step in self._steps[as_output]:
             texts = [step(text) for text in texts]
-        return [[*map(dictionary.index, text.split()), dictionary.eos()] for text in texts]
+        return [list(map(self._dictionaries[as_output].index, text.split())) for text in texts]
 
-    def faults(self, inputs: list[str], outputs: list[str], *, reverse: bool) -> list[str]:
-        read, written = self._whole_rows(inputs, False), self._whole_rows(outputs, True)
-        sources, hypotheses = (written, read) if reverse else (read, written)
-        return unknown_token_faults(
-            sources, hypotheses, self._dictionaries[0].unk(), _UNKNOWN_REMEDY
-        )
-
-    @property
-    def network(self) -> "FairseqTranslationModel":
-        return self
+    def scoring_slots(self) -> list[Slot]:
+        return []  # fairseq's attention reads its layers' weights itself.
 
     def tree_nodes(self, texts: Sequence[Text]) -> int:
         return 0  # fairseq's decoders make their own positions and masks.
@@ -91,21 +76,17 @@ class FairseqTranslationModel:
         return PaddedTrees.of(trees, self.batch_tokens, as_trees=False)
 
     def log_probabilities(self, batch: PaddedTrees) -> Tensor:
-        return padded_log_probabilities(self._logits, batch, self.device)
+        return batch.log_probabilities(self._run, self.device)
 
-    def _logits(self, sources: list[Ids], owners: Tensor, tokens: Tensor) -> Tensor:
-        padding = self._dictionaries[0].pad()
-        source_ids, is_source = padded_with_mask(sources, padding, self.device, left=self._left_pad)
-        members = []
+    def _run(self, each: PaddedPass) -> Tensor:
+        padding, members = self._dictionaries[0].pad(), []
+        ids, is_source = padded_with_mask(each.sources, padding, self.device, left=self._left_pad)
         for model in self.models:
-            encoded = model.encoder(source_ids, src_lengths=is_source.sum(1))
-            output = model.decoder(
-                tokens, encoder_out=model.encoder.reorder_encoder_out(encoded, owners)
-            )
-            members.append(
-                model.get_normalized_probs(output, log_probs=True)
-            )  # Adaptive softmax needs it.
-        return reduce(torch.logaddexp, members)  # The softmax that follows makes the sum a mean.
+            encoded = model.encoder(ids, src_lengths=is_source.sum(1))
+            encoded = model.encoder.reorder_encoder_out(encoded, each.owners)
+            output = model.decoder(each.rows.tokens, encoder_out=encoded)
+            members.append(model.get_normalized_probs(output, log_probs=True))  # Also if adaptive.
+        return each.sum_paths(reduce(torch.logaddexp, members))  # Its softmax makes the sum a mean.
 
 
 def _build(path: str, state: Checkpoint, dictionaries: list[Dictionary]) -> models.BaseFairseqModel:

@@ -1,4 +1,4 @@
-"""A Hugging Face encoder-decoder: packed for the families that we know, and stock for the rest."""
+"""A Hugging Face encoder-decoder: on the engine if its architecture has a table, or else stock."""
 
 import logging
 from collections.abc import Sequence
@@ -9,18 +9,20 @@ from torch import Tensor, nn
 from transformers import AutoModelForSeq2SeqLM, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
-from fairseq_ext.engine.batching import Ids, padded_with_mask
+from fairseq_ext.engine.architectures import ARCHITECTURES
+from fairseq_ext.engine.batching import padded_with_mask
+from fairseq_ext.engine.encoder_decoder import PackedTranslator, PackedTrees
+from fairseq_ext.engine.linear import Slot, linear_slots, use_onednn
 from fairseq_ext.engine.memory import size_for
-from fairseq_ext.engine.onednn_layers import use_onednn
+from fairseq_ext.engine.transfer import on_device
 from fairseq_ext.engine.trees.log_probabilities import Text, TextTree, text_trees
-from fairseq_ext.engine.trees.padded import PaddedTrees
+from fairseq_ext.engine.trees.padded import PaddedPass, PaddedTrees, padded_batch_tokens
 from fairseq_ext.engine.trees.probing import agree, probing
 from fairseq_ext.errors import InputError
+from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.models.storage.opening import StoredModel, open_model
 from fairseq_ext.models.storage.pretrained import load_config, load_model, load_tokenizer
-from fairseq_ext.models.translation.packed import PACKED_FAMILIES, PackedTranslator
-from fairseq_ext.models.translation.packed_trees import PackedTrees
-from fairseq_ext.models.translation.padded import padded_batch_tokens, padded_log_probabilities
-from fairseq_ext.models.translation.tokenizer import TranslationTokenizer
+from fairseq_ext.models.translation.tokenizer import HfReader
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +30,13 @@ _TREE_NODES = 1024  # Finding which nodes see which grows with the square of thi
 
 
 class EncoderDecoder(nn.Module):
-    """A `TreeModel`. Adapters and dropout rates must be set before it first runs."""
+    """A `TreeModel`. In training, its softmax runs over the ids in `shortlist`, if it has one."""
 
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__()
-        self.model, self.recomputes = model, False
-        self.vocabulary_size = model.config.get_text_config(decoder=True).vocab_size
+        self.model, self.config = model, model.config.get_text_config(decoder=True)
+        self.shortlist: Tensor | None = None
+        self.scoring_view: PackedTranslator | None = None
 
     @property
     def device(self) -> torch.device:
@@ -41,89 +44,80 @@ class EncoderDecoder(nn.Module):
 
     @property
     def batch_tokens(self) -> int:
-        if self.packed is None:
-            return padded_batch_tokens(self.device, self.vocabulary_size)
-        return size_for(self.device, on_cpu=2048, for_each_gib=1024)
+        if self.is_packed:
+            return size_for(self.device, on_cpu=2048, for_each_gib=1024)
+        return padded_batch_tokens(self.device, self.config.vocab_size)
 
     def tree_nodes(self, texts: Sequence[Text]) -> int:
-        return 0 if self.packed is None else _TREE_NODES
+        return _TREE_NODES if self.is_packed else 0
 
     def lay_out(self, trees: Sequence[TextTree]) -> PackedTrees | PaddedTrees:
         return PackedTrees.of(trees) if self.can_pack(trees) else self._padded(trees)
 
     def can_pack(self, trees: Sequence[TextTree]) -> bool:
-        if self.packed is None or self.model.config.model_type != "m2m_100":
-            return self.packed is not None
-        padding = self.model.config.pad_token_id  # M2M100 gives it no position, wherever it stands.
+        if not self.is_packed or ARCHITECTURES[self.model.config.model_type].counts_padding:
+            return self.is_packed
+        padding = self.config.pad_token_id
         return not any(padding in item.source or padding in item.tree.tokens for item in trees)
 
     def log_probabilities(self, batch: PackedTrees | PaddedTrees) -> Tensor:
         if isinstance(batch, PaddedTrees):
-            return padded_log_probabilities(self._logits, batch, self.device)
-        assert self.packed is not None
-        return self.packed(batch.to(self.device), self.training, self.recomputes)
+            return batch.log_probabilities(self._run_stock, self.device)
+        if self.shortlist is not None:
+            self.shortlist = on_device(self.shortlist, self.device)
+        shortlist = self.shortlist if self.model.training else None
+        return (self.scoring_view or PackedTranslator(self.model, shortlist))(batch.to(self.device))
 
-    def scoring_layers(self) -> nn.Module | None:
-        """What `lower_precision` may change. The model is not to be trained or saved afterwards."""
-        if self.packed is not None:
-            self.packed.lay_out_for_scoring()
-        return self.packed
+    def scoring_slots(self) -> list[Slot]:
+        if not self.is_packed:
+            return linear_slots(self.model)
+        self.scoring_view = PackedTranslator(self.model)
+        return self.scoring_view.slots()
 
     @cached_property
-    def packed(self) -> PackedTranslator | None:
-        """None unless it gives what the stock model does. A cached property is no child module."""
+    def is_packed(self) -> bool:
+        """Whether the engine runs it, which it does only after giving the stock model's numbers."""
         head = self.model.get_output_embeddings()
-        if self.model.config.model_type not in PACKED_FAMILIES or not isinstance(head, nn.Linear):
-            return None
+        if self.model.config.model_type not in ARCHITECTURES or not isinstance(head, nn.Linear):
+            return False
         texts = [((4, *[5, 6] * 8, 7), 1), ((4, 7, 5, 6), 1)]
         trees = [*text_trees(texts, _TREE_NODES, (5, 6, 7, 4)), *text_trees(texts[1:], 0, (6, 4))]
         with probing(self.model):
-            packed = PackedTranslator(self.model)
-            found = packed(PackedTrees.of(trees).to(self.device), False, False)
+            found = self.log_probabilities(PackedTrees.of(trees))
             expected = self.log_probabilities(self._padded(trees))
-            if agree(found, expected.to(head.weight.dtype)):  # That sets the tolerance.
-                return packed
+        if agree(found, expected.to(head.weight.dtype)):  # That precision sets the tolerance.
+            return True
         logger.warning("This model differs from its family's usual layers, so it runs more slowly.")
-        return None
+        return False
 
     def _padded(self, trees: Sequence[TextTree]) -> PaddedTrees:
-        max_tokens = padded_batch_tokens(self.device, self.vocabulary_size)
+        max_tokens = padded_batch_tokens(self.device, self.config.vocab_size)
         return PaddedTrees.of(trees, max_tokens, as_trees=False)
 
-    def _logits(self, sources: list[Ids], owners: Tensor, tokens: Tensor) -> Tensor:
-        padding = self.model.config.get_text_config(decoder=True).pad_token_id or 0
-        source_ids, is_source = padded_with_mask(sources, padding, self.model.device)
-        encoded = self.model.get_encoder()(input_ids=source_ids, attention_mask=is_source.long())
-        return self.model(
-            input_ids=source_ids[owners],  # FSMT makes no causal mask without them.
-            encoder_outputs=BaseModelOutput(encoded.last_hidden_state[owners]),
-            attention_mask=is_source[owners].long(),
-            decoder_input_ids=tokens,
+    def _run_stock(self, each: PaddedPass) -> Tensor:
+        """Each source of the pass is encoded once."""
+        ids, is_source = padded_with_mask(each.sources, self.config.pad_token_id or 0, self.device)
+        encoded = self.model.get_encoder()(input_ids=ids, attention_mask=is_source.long())
+        output = self.model(
+            input_ids=ids[each.owners],  # FSMT makes no causal mask without them.
+            encoder_outputs=BaseModelOutput(encoded.last_hidden_state[each.owners]),
+            attention_mask=is_source[each.owners].long(),
+            decoder_input_ids=each.rows.tokens,
             use_cache=False,
-        ).logits
+        )
+        return each.sum_paths(output.logits)
 
 
-class HfTranslationModel(TranslationTokenizer):
-    """A model with its tokenizer, ready to score and to generate."""
-
-    def __init__(
-        self,
-        name: str,
-        device: torch.device,
-        dtype: torch.dtype,
-        *,
-        prompt: str | None = None,
-        languages: tuple[str | None, str | None] = (None, None),
-    ) -> None:
-        config = load_config(name)
-        if not config.is_encoder_decoder:
-            raise InputError(
-                f"this {config.model_type} model is not an encoder-decoder",
-                "Give a translation model such as Marian, T5, NLLB or mBART",
-                path=name,
-            )
-        tokenizer = load_tokenizer(name)
-        self.model = load_model(AutoModelForSeq2SeqLM, name, dtype=dtype).to(device).eval()
-        use_onednn(self.model)
-        self.device, self.network = device, EncoderDecoder(self.model).eval()
-        super().__init__(name, self.model, tokenizer, prompt, languages)
+def load_translator(
+    spec: ModelSpec, device: torch.device, dtype: torch.dtype
+) -> tuple[EncoderDecoder, HfReader]:
+    """A folder or a hub model, ready to score and to generate. An export brings its prompt."""
+    name, spec = str(spec), open_model(spec, stock=StoredModel).spec
+    config = load_config(name)
+    if not config.is_encoder_decoder:
+        cause = f"this {config.model_type} model is not an encoder-decoder"
+        raise InputError(cause, "Give a translation model such as Marian, T5 or NLLB", path=name)
+    tokenizer = load_tokenizer(name)
+    model = load_model(AutoModelForSeq2SeqLM, name, dtype=dtype).to(device)
+    use_onednn(model)
+    return EncoderDecoder(model).eval(), HfReader(spec, model, tokenizer)

@@ -7,13 +7,17 @@ from itertools import chain
 import torch
 from torch import Tensor
 
+from fairseq_ext.engine.encoder_decoder import PackedTrees
+from fairseq_ext.engine.tokens import unknown_token_faults
 from fairseq_ext.engine.transfer import TensorBatch
-from fairseq_ext.engine.trees.log_probabilities import TREE_NODES, Text, TextTree, text_trees
-from fairseq_ext.engine.unknown_tokens import unknown_token_faults
+from fairseq_ext.engine.trees.log_probabilities import (
+    TREE_NODES,
+    PairReader,
+    Text,
+    TextTree,
+    text_trees,
+)
 from fairseq_ext.lists.nbest import NBestList
-from fairseq_ext.models.lm.tokenizer import LmTokenizer
-from fairseq_ext.models.translation.packed_trees import PackedTrees
-from fairseq_ext.models.translation.tokenizer import TranslationTokenizer
 from fairseq_ext.training.reranking.network import ListLayout, TokenizedList
 
 
@@ -30,23 +34,29 @@ class TreeLayout(ListLayout):
 
     needs_source = gives_log_probabilities = True
 
-    def __init__(self, fingerprint: str, packs: bool = False) -> None:
-        self._fingerprint, self.packs = fingerprint, packs
+    def __init__(self, fingerprint: str, reader: PairReader, packs: bool) -> None:
+        self.fingerprint, self.reader, self.packs = fingerprint, reader, packs
 
-    @property
-    def fingerprint(self) -> str:
-        return self._fingerprint
-
-    def __reduce__(self) -> tuple[type["TreeLayout"], tuple[str, bool]]:
-        return TreeLayout, (self._fingerprint, self.packs)  # Data workers only collate.
+    def __getstate__(self) -> dict[str, object]:
+        return {"packs": self.packs}  # Data workers only collate.
 
     def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:
-        raise NotImplementedError
+        items = []
+        for nbest in lists:
+            texts, cut = self.reader.read([(nbest.source or "", text) for text in nbest.texts])
+            hypotheses = [(given, *ids) for _, (ids, given) in texts]
+            items.append(TokenizedList(texts[0][0], hypotheses, cut))
+        return items
 
     def faults(self, items: Sequence[TokenizedList]) -> list[str]:
-        texts = [text for item in items for text in _texts(item)]
-        sources = chain((item.source for item in items), (ids[1:given] for ids, given in texts))
-        return unknown_token_faults(sources, (ids[given:] for ids, given in texts), self.unknown_id)
+        texts, sources = (
+            [text for item in items for text in _texts(item)],
+            [i.source for i in items],
+        )
+        inputs = chain(sources, (ids[1:given] for ids, given in texts))
+        outputs = (ids[given:] for ids, given in texts)
+        unknown = unknown_token_faults(inputs, outputs, self.reader.unknown_id)
+        return unknown + self.reader.language_faults(sources)
 
     def count_tokens(self, item: TokenizedList) -> int:
         return sum(tree.size for tree in self._trees(item, None))
@@ -77,48 +87,3 @@ class TreeLayout(ListLayout):
 
 def _texts(item: TokenizedList) -> list[Text]:
     return [(tuple(ids), given) for given, *ids in item.hypotheses]
-
-
-class EncoderDecoderLayout(TreeLayout):
-    def __init__(self, fingerprint: str, tokenizer: TranslationTokenizer, *, packs: bool) -> None:
-        super().__init__(fingerprint, packs)
-        self.tokenizer = tokenizer
-
-    @property
-    def unknown_id(self) -> int | None:
-        return self.tokenizer.tokenizer.unk_token_id
-
-    def faults(self, items: Sequence[TokenizedList]) -> list[str]:
-        return super().faults(items) + self.tokenizer.language_faults([i.source for i in items])
-
-    def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:
-        tokenizer, items = self.tokenizer, []
-        opening = (1 + (tokenizer.forced_id is not None), tokenizer.start_id)
-        for nbest in lists:
-            sources = tokenizer.whole_rows([nbest.source or ""], as_target=False)
-            targets = tokenizer.whole_rows(nbest.texts, as_target=True) if nbest.texts else []
-            cut = sum(len(row) > tokenizer.max_length for row in sources + targets)
-            (source,) = tokenizer.cut(sources, None, as_target=False)
-            rows = [(*opening, *row) for row in tokenizer.cut(targets, None, as_target=True)]
-            items.append(TokenizedList(source, rows, cut))
-        return items
-
-
-class PromptLayout(TreeLayout):
-    """For a causal LM, which reads the source in its prompt, at `{text}`."""
-
-    def __init__(self, fingerprint: str, tokenizer: LmTokenizer, prompt: str, limit: int) -> None:
-        super().__init__(fingerprint)
-        self.tokenizer, self.prompt, self.limit = tokenizer, prompt, limit
-
-    @property
-    def unknown_id(self) -> int | None:
-        return self.tokenizer.unknown_id
-
-    def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:
-        items = []
-        for nbest in lists:
-            prompt = self.prompt.replace("{text}", nbest.source or "")
-            texts, cut = self.tokenizer.texts([(prompt, text) for text in nbest.texts], self.limit)
-            items.append(TokenizedList((), [(given, *ids) for ids, given in texts], sum(cut)))
-        return items

@@ -4,20 +4,19 @@ from dataclasses import dataclass
 from typing import Optional, cast
 
 from fairseq.models import register_model
-from torch import Tensor, nn
+from torch import nn
 
 from fairseq_ext.errors import InputError, check_range
-from fairseq_ext.models.lm.model import (
+from fairseq_ext.models.adapters.model import (
+    FineTunedModel,
     FineTuningConfig,
-    add_new_adapters,
     loading_dtype,
-    lora_settings,
-    recompute_layers,
+    prepare_for_tuning,
 )
+from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage.opening import open_model
 from fairseq_ext.training import flag
 from fairseq_ext.training.checkpoint import Description
-from fairseq_ext.training.model import NetworkModel, set_dropout
 
 
 @dataclass
@@ -36,53 +35,37 @@ class TranslationRerankerConfig(FineTuningConfig):
 
 
 @register_model("translation_reranker", dataclass=TranslationRerankerConfig)
-class TranslationRerankerModel(NetworkModel):
+class TranslationRerankerModel(FineTunedModel):
     @classmethod
     def build_network(cls, cfg: TranslationRerankerConfig, stored: Description | None) -> nn.Module:
-        from fairseq_ext.engine.onednn_layers import use_onednn
-        from fairseq_ext.models.storage.base_model import BaseModel
-        from fairseq_ext.models.translation.huggingface import EncoderDecoder
+        from fairseq_ext.models.adapters.base_model import BaseModel
         from fairseq_ext.models.translation.network import TranslationReranker
-        from fairseq_ext.models.translation.stored import StoredTranslator, stored_settings
+        from fairseq_ext.models.translation.stored import StoredTranslator
 
-        lora = lora_settings(cfg)
-        names = ("source_lang", "target_lang", "max_positions")
-        changes = {name: getattr(cfg, name) for name in names if getattr(cfg, name) is not None}
-        check_range("--max-positions", changes.get("max_positions", 4), 4)
-        if cfg.prompt is not None:  # A shell makes it hard to type a line break.
-            changes |= {
-                "prompt": cfg.prompt.replace("\\n", "\n"),
-                "chat_template": cfg.chat_template,
-            }
-        elif cfg.chat_template:
+        limit, dtype = cfg.max_positions, loading_dtype(cfg)
+        check_range("--max-positions", 4 if limit is None else limit, 4)
+        if cfg.chat_template and cfg.prompt is None:
             raise InputError("--chat-template has no message", "Give --prompt too")
+        words = (cfg.prompt, cfg.chat_template, cfg.source_lang, cfg.target_lang)
         if stored is not None:
-            settings = stored_settings(stored, **changes)
-            network = TranslationReranker.from_description(
-                "the checkpoint", stored, settings, loading_dtype(cfg), cfg.hf_model
+            spec = ModelSpec.parse("the checkpoint", *words, {"pretrained-model": cfg.hf_model})
+            spec, limit = (
+                spec.completed(stored["settings"]),
+                limit or stored["settings"]["max_positions"],
             )
+            network = TranslationReranker.from_description(spec, stored, limit, dtype)
         elif cfg.hf_model:
-            start = open_model(cfg.hf_model, "translator", stock=StoredTranslator)
-            network = cast(StoredTranslator, start).load(loading_dtype(cfg), **changes)
-            if lora:
-                network.base_model = BaseModel.of(cfg.hf_model)
+            start = open_model(
+                ModelSpec.parse(cfg.hf_model, *words), "translator", stock=StoredTranslator
+            )
+            network = cast(StoredTranslator, start).load(dtype, limit)
+            network.base_model = BaseModel.of(cfg.hf_model) if cfg.lora_rank else None
         else:
             raise InputError("translation_reranker needs a model", "Give --hf-model NAME_OR_FOLDER")
 
-        translator, model = network.translator, network.translator.model
-        set_dropout(network, cfg.dropout)
         if cfg.freeze_embeddings:
-            embeddings = [module for module in model.modules() if isinstance(module, nn.Embedding)]
-            for module in (*embeddings, model.get_output_embeddings()):
+            embeddings = [each for each in network.modules() if isinstance(each, nn.Embedding)]
+            for module in (*embeddings, network.stock_model.get_output_embeddings()):
                 module.requires_grad_(False)
-        if lora:
-            network.add_lora(lora)
-        if cfg.gradient_checkpointing:
-            recompute_layers(model)
-            if isinstance(translator, EncoderDecoder):
-                translator.recomputes = True
-        use_onednn(network)
+        prepare_for_tuning(network, cfg)
         return network.train()
-
-    def upgrade_state_dict(self, state_dict: dict[str, Tensor]) -> None:
-        add_new_adapters(state_dict, self)

@@ -1,48 +1,36 @@
 """A translation reranker from a checkpoint, an export or a pretrained model, and its export."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
 
+from fairseq_ext.engine.linear import use_onednn
 from fairseq_ext.engine.lower_precision import lower_precision
-from fairseq_ext.engine.onednn_layers import use_onednn
 from fairseq_ext.engine.precision import device_and_dtype
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import ScoringOptions
-from fairseq_ext.models.lm.lora import LoraSettings
-from fairseq_ext.models.lm.network import CausalLM
+from fairseq_ext.models.adapters.lora import LoraSettings
 from fairseq_ext.models.scorer import RerankerScorer
 from fairseq_ext.models.storage import pretrained
 from fairseq_ext.models.storage.export import writing_export
 from fairseq_ext.models.storage.opening import StoredModel
-from fairseq_ext.models.translation.network import (
-    TranslationReranker,
-    TranslatorSettings,
-    write_raw_files,
-)
-from fairseq_ext.training.checkpoint import Description, describe, load_weights, network_weights
-
-logger = logging.getLogger(__name__)
-
-
-def stored_settings(description: Description, **changes: Any) -> TranslatorSettings:
-    stored = {name: v for name, v in description.get("settings", {}).items() if name != "lora"}
-    return replace(TranslatorSettings(**stored), **changes)
+from fairseq_ext.models.translation.network import MAX_POSITIONS, TranslationReranker
+from fairseq_ext.training.checkpoint import describe, load_weights, network_weights
 
 
 class StoredTranslator(StoredModel):
-    def load(self, dtype: torch.dtype = torch.float32, **changes: Any) -> TranslationReranker:
-        """On the CPU, with any adapter merged. `changes` replace stored settings."""
-        settings = stored_settings(self.description, **changes)
+    def load(
+        self, dtype: torch.dtype = torch.float32, limit: int | None = None
+    ) -> TranslationReranker:
+        """On the CPU, with any adapter merged. `limit` replaces the stored --max-positions."""
+        limit = limit or self.description.get("settings", {}).get("max_positions", MAX_POSITIONS)
         if self.checkpoint is None:
-            return TranslationReranker.from_pretrained(self.name, settings, dtype).eval()
+            return TranslationReranker.from_pretrained(self.spec, limit, dtype).eval()
+        # Adapters that are merged in 16 bits would be rounded twice.
         network = TranslationReranker.from_description(
-            self.name, self.description, settings, moved_to=self.options.get("pretrained-model")
+            self.spec, self.description, limit, torch.float32
         )
         if lora := self.description["settings"]["lora"]:
             network.add_lora(LoraSettings(**lora))
@@ -62,11 +50,7 @@ class StoredTranslator(StoredModel):
             batches = (network.layout.collate([item]) for item in network.layout.tokenize(lists))
             return [network(batch).cpu().numpy() * batch.lengths.numpy() for batch in batches]
 
-        layers = (
-            translator.model if isinstance(translator, CausalLM) else translator.scoring_layers()
-        )
-        precision = lower_precision(layers, scoring.precision, sums)
-        logger.info("%s: scoring in %s on %s", self.name, precision, device)
+        lower_precision(self.name, translator.scoring_slots(), scoring.precision, sums)
         return scorer
 
     def export(self, folder: StrPath) -> None:
@@ -74,5 +58,5 @@ class StoredTranslator(StoredModel):
         description = describe("translation_reranker", network.description())
         raw_files = description.pop("raw_files")
         with writing_export(folder, description) as draft, pretrained.quietly():
-            write_raw_files(raw_files, draft)
-            network.translator.model.save_pretrained(draft)
+            pretrained.write_files(raw_files, draft, raw=True)
+            network.stock_model.save_pretrained(draft)

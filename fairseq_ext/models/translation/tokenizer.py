@@ -1,66 +1,84 @@
-"""Text as a Hugging Face translation model reads it, with its prompt and language codes."""
+"""Text as a translation model reads it, with its prompt and language codes."""
 
 import logging
+from abc import abstractmethod
 from collections.abc import Sequence
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from fairseq_ext.engine.batching import Ids, truncate
-from fairseq_ext.engine.unknown_tokens import unknown_token_faults
+from fairseq_ext.engine.batching import Ids
+from fairseq_ext.engine.tokens import truncate
+from fairseq_ext.engine.trees.log_probabilities import PairReader, Text
 from fairseq_ext.errors import InputError
+from fairseq_ext.models.prompt import Prompt
+from fairseq_ext.models.spec import ModelSpec
 
 logger = logging.getLogger(__name__)
 
 _LONGEST_INPUT = 1024  # For models with relative positions, which state no limit.
 
 
-class TranslationTokenizer:
-    """`prompt` goes before the input, or around it if it holds `{text}`."""
+class TranslationReader(PairReader):
+    """An encoder reads the input, and the decoder scores the output."""
+
+    start_id: int  # The decoder's first input.
+    forced_id: int | None = None  # A token that every output begins with, and that is not scored.
+
+    @abstractmethod
+    def encode(self, texts: list[str], *, as_output: bool) -> tuple[list[Ids], int]:
+        """Token ids with the end of the sentence, and how many of the texts were cut."""
+
+    def read(self, pairs: Sequence[tuple[str, str]]) -> tuple[list[tuple[Ids, Text]], int]:
+        sides, cut = [], 0
+        for side, as_output in enumerate((False, True)):
+            distinct = list(dict.fromkeys(pair[side] for pair in pairs))
+            rows, count = self.encode(distinct, as_output=as_output)
+            sides.append(dict(zip(distinct, rows, strict=True)))
+            cut += count
+        return [(sides[0][a], self.as_text(sides[1][b])) for a, b in pairs], cut
+
+    def as_text(self, output: Ids) -> Text:
+        return (self.start_id, *output), 1 if self.forced_id is None else 2
+
+
+class HfReader(TranslationReader):
+    """For a Hugging Face encoder-decoder. A prompt that lacks the source goes before it."""
 
     def __init__(
-        self,
-        name: str,
-        model: PreTrainedModel,
-        tokenizer: PreTrainedTokenizerBase,
-        prompt: str | None,
-        languages: tuple[str | None, str | None],
+        self, spec: ModelSpec, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase
     ) -> None:
-        if prompt is None and model.config.model_type == "t5":
+        self.name = name = str(spec)
+        if spec.prompt is None and model.config.model_type == "t5":
             logger.warning(f'{name} may need a prompt such as "translate English to German: ".')
-        self.name, self.tokenizer = name, tokenizer
-        self.prompt = (prompt or "").replace("{source}", "{text}")
+        self.tokenizer, self.unknown_id = tokenizer, tokenizer.unk_token_id
+        self.prompt = (spec.prompt or Prompt()).with_source().for_model(name, tokenizer)
+        languages = spec.source_lang, spec.target_lang
         # A Marian model with several target languages reads one of these first.
         self._codes: list[str] = getattr(tokenizer, "supported_language_codes", [])
-        if self._codes and languages[1]:
-            code = f">>{languages[1].strip('<>')}<<"
+        if self._codes and spec.target_lang:
+            code, (first, *rest) = f">>{spec.target_lang.strip('<>')}<<", self.prompt.parts
             _check_language(name, code, self._codes)
-            self.prompt, languages = f"{code} {self.prompt}", (None, None)
+            self.prompt, languages = Prompt((f"{code} {first}", *rest)), (None, None)
         language_id = _set_languages(tokenizer, name, *languages)
         self.max_length = getattr(model.config, "max_position_embeddings", None) or _LONGEST_INPUT
         # What the tokenizer adds to a target. Most put a language code first; mBART puts it last.
         special = tokenizer(text_target="")["input_ids"]
         self._language_is_last = special[-1:] == [language_id]
-        self.start_id: int = special[-1] if self._language_is_last else _start_id(model)
+        self.start_id = special[-1] if self._language_is_last else _start_id(model)
         self.forced_id = None if self._language_is_last else language_id
 
-    def encode(self, texts: list[str], *, as_target: bool) -> list[Ids]:
-        return self.cut(self.whole_rows(texts, as_target=as_target), self.name, as_target=as_target)
+    def encode(self, texts: list[str], *, as_output: bool) -> tuple[list[Ids], int]:
+        if not as_output:
+            rows = self.tokenizer(list(map(self.prompt.fill, texts)), verbose=False)["input_ids"]
+            return truncate(rows, self.max_length, keep=2 if self._language_is_last else 1)
+        rows = self.tokenizer(text_target=texts, verbose=False)["input_ids"]
+        return truncate(
+            (row[:-1] for row in rows) if self._language_is_last else rows, self.max_length
+        )
 
-    def whole_rows(self, texts: list[str], *, as_target: bool) -> list[list[int]]:
-        if as_target:
-            rows = self.tokenizer(text_target=texts, verbose=False)["input_ids"]
-            return [row[:-1] for row in rows] if self._language_is_last else rows
-        before, _, after = self.prompt.partition("{text}")
-        return self.tokenizer([before + text + after for text in texts], verbose=False)["input_ids"]
-
-    def faults(self, inputs: list[str], outputs: list[str], *, reverse: bool) -> list[str]:
-        read = self.whole_rows(inputs, as_target=False)
-        # The prompt and the special tokens are always known, and would hide the rest.
-        own = self.tokenizer(inputs, add_special_tokens=False, verbose=False)["input_ids"]
-        written = self.whole_rows(outputs, as_target=True)
-        sources, hypotheses = (written, own) if reverse else (own, written)
-        unknown = unknown_token_faults(sources, hypotheses, self.tokenizer.unk_token_id)
-        return unknown + self.language_faults(read)
+    def plain_ids(self, texts: list[str], *, as_output: bool) -> list[list[int]]:
+        side = {"text_target" if as_output else "text": texts}
+        return self.tokenizer(**side, add_special_tokens=False, verbose=False)["input_ids"]
 
     def language_faults(self, inputs: Sequence[Sequence[int]]) -> list[str]:
         codes = set(self.tokenizer.convert_tokens_to_ids(self._codes))
@@ -70,10 +88,6 @@ class TranslationTokenizer:
             "this model has several target languages, and its input names none of them. Give "
             f"target-lang, or a prompt such as {', '.join(self._codes[:5])}."
         ]
-
-    def cut(self, rows: list[list[int]], name: str | None, *, as_target: bool) -> list[Ids]:
-        keep = 1 + (self._language_is_last and not as_target)
-        return truncate(rows, self.max_length, name, keep=keep)
 
 
 def _start_id(model: PreTrainedModel) -> int:
@@ -99,18 +113,15 @@ def _set_languages(
     for code in (source, target):
         _check_language(name, code, list(tokens))
     if hasattr(tokenizer, "legacy_behaviour"):
-        tokenizer.legacy_behaviour = (
-            False  # It puts the code last, and NLLB was trained with it first.
-        )
+        tokenizer.legacy_behaviour = False  # NLLB was trained with the code first, not last.
     tokenizer.src_lang, tokenizer.tgt_lang = source, target
     return tokenizer.convert_tokens_to_ids(tokens[target])
 
 
 def _check_language(name: str, code: str | None, known: list[str]) -> None:
     if code not in known:
-        near = [
-            each for each in known if code and each.strip("<>")[:2] == code.strip("<>")[:2].lower()
-        ]
+        start = (code or "").strip("<>")[:2].lower()
+        near = [each for each in known if each.strip("<>")[:2] == start]
         raise InputError(
             f"this model has no language {code!r}" if code else "this model needs languages",
             f"Give source-lang and target-lang, such as {', '.join((near or known)[:5])}",

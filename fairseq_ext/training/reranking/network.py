@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from fairseq_ext.engine.unknown_tokens import unknown_token_faults
+from fairseq_ext.engine.tokens import unknown_token_faults
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.training.checkpoint import Description
@@ -25,11 +25,7 @@ class ListLayout(ABC):
 
     needs_source: bool
     gives_log_probabilities = False  # Whether a score is the mean log-probability of a token.
-
-    @property
-    @abstractmethod
-    def fingerprint(self) -> str:
-        """Changes whenever `tokenize` or `count_tokens` would give another result."""
+    fingerprint: str  # It changes whenever `tokenize` or `count_tokens` would give another result.
 
     @abstractmethod
     def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]: ...

@@ -1,12 +1,13 @@
 """The files of one split of a DATA folder."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import count, islice, takewhile
 from pathlib import Path
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.nbest import Hypothesis, NBestList, with_filled_references
 from fairseq_ext.lists.reading import NBestFile
 from fairseq_ext.training.progress import progress_bar
@@ -20,15 +21,6 @@ _POOL_FILES = {
     "scores": "human.tsv",
     "docs": "documents.tsv",
 }
-
-
-@dataclass(frozen=True)
-class ReadingOptions:
-    format: str | None = None
-    beam: int | None = None
-    remove_bpe: str | None = None
-    unescape: bool = False
-    text_key: str | None = None
 
 
 class NBestSplit:
@@ -139,13 +131,8 @@ class NBestSplit:
 
     @cached_property
     def lists(self) -> NBestFile:
-        lists = NBestFile(
-            self.systems or self.nbest,
-            self.source,
-            self.references,
-            **vars(self.options),
-            documents=self.documents,
-        )
+        files = (self.systems or self.nbest, self.source, self.references)
+        lists = NBestFile(*files, self.options, documents=self.documents)
         first = next((nbest for nbest in lists if nbest.hypotheses), None)
         if first is None:
             raise InputError("holds no hypotheses", "Check that decoding worked", path=self.nbest)

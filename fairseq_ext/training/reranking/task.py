@@ -16,6 +16,7 @@ from torch import Tensor
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists import FORMATS
+from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.models.learned_metrics import load_metric
 from fairseq_ext.training import flag
 from fairseq_ext.training.distillation import AttentionDistillationCriterion
@@ -26,7 +27,7 @@ from fairseq_ext.training.reranking.dataset import (
     target_ids,
     tokenize_split,
 )
-from fairseq_ext.training.reranking.split import NBestSplit, ReadingOptions
+from fairseq_ext.training.reranking.split import NBestSplit
 from fairseq_ext.training.task import (
     Log,
     RestoringTaskConfig,
@@ -145,9 +146,7 @@ class NBestRerankingTask(RerankingTask):
         files = NBestSplit(
             self.data_folder(split, epoch),
             split,
-            ReadingOptions(
-                cfg.format, cfg.beam or None, cfg.remove_bpe, cfg.unescape, cfg.text_key
-            ),
+            ReadingOptions.of(cfg),
             needs_references=judge.needs_references,
             uses_scores=self.metric.is_given,
             # A student learns from its teacher, and needs labels only to be chosen by the metric.

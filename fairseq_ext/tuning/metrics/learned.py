@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.nbest import NBestList, list_size
 from fairseq_ext.lists.scorer import Lists, Progress, no_progress
 from fairseq_ext.lists.text import in_chunks
 from fairseq_ext.tuning.metrics.base import Metric, ratio
@@ -42,7 +42,7 @@ class LearnedMetric(Metric):
         self.judge, self.needs_references = judge, judge.needs_references
 
     def prepare(self, lists: Lists, progress: Progress = no_progress) -> None:
-        chunks = in_chunks(lists, lambda nbest: len(nbest.hypotheses) or 1, _HYPOTHESES_AT_ONCE)
+        chunks = in_chunks(lists, list_size, _HYPOTHESES_AT_ONCE)
         scored = (nbest for chunk in chunks for nbest in self._scored(chunk))
         for _ in progress(scored, self.label, len(lists)):
             pass

@@ -15,10 +15,6 @@ from fairseq_ext.tuning.metrics import METRICS, format_score
 from fairseq_ext.tuning.significance import RESAMPLES, SIGNIFICANCE_LEVEL, describe_p
 
 
-def render_report(result: Evaluation, translations_name: str, lists_name: str) -> str:
-    return render_reports({translations_name: result}, lists_name)
-
-
 def render_reports(results: Mapping[str, Evaluation], lists_name: str) -> str:
     """One page, with a part for each file of translations."""
     templates = Environment(

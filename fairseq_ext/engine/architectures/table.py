@@ -1,0 +1,63 @@
+"""An architecture as a table of paths to the parts of transformers' own model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class AttentionTable:
+    """The paths start at a layer. A dropout is a module or a plain rate."""
+
+    inputs: tuple[str, str, str]  # The linear layers for queries, keys and values.
+    output: str
+    head_size: str
+    weight_dropout: str
+    output_dropout: str
+    norm: str
+    is_scaled: bool = True  # Whether the logits are divided by the root of the head size.
+
+
+@dataclass(frozen=True)
+class FeedForwardTable:
+    """The paths start at a layer. If it has two of `expand`, the second is a gate."""
+
+    expand: tuple[str, ...]
+    activation: str
+    contract: str
+    output_dropout: str
+    norm: str
+    feature_dropout: str | None = None
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The paths start at the encoder or the decoder. The callables take the configuration."""
+
+    layers: str
+    attention: AttentionTable
+    feed_forward: FeedForwardTable
+    normalizes_first: bool = False  # Whether a norm comes before its sublayer, or after the sum.
+    first_position: Callable[[Any], int] = lambda config: 0
+
+    # Only an encoder-decoder has the rest. An encoder runs its stock module `embeddings`.
+    source_attention: AttentionTable | None = None
+    positions: str | None = None  # A tensor with a row for each position.
+    positions_learn: bool = True
+    counts_padding: bool = True  # Whether a padding token within a text takes up a position.
+    distance_bias: str | None = None  # A module with T5's `compute_bias`.
+    embedding_norm: str | None = None
+    final_norm: str | None = None
+    final_dropout: str | None = None
+    output_scale: Callable[[Any], float] = lambda config: 1.0
+
+
+def find(module: Any, path: str | None) -> Any:
+    """The part at a path such as `layer.0.norm` or `layer.-1`, or None if there is none."""
+    if path is None:
+        return None
+    for name in path.split("."):
+        if module is not None:
+            is_index = name.lstrip("-").isdecimal()
+            module = module[int(name)] if is_index else getattr(module, name, None)
+    return module

@@ -1,1 +1,0 @@
-"""Fused, padding-free layers for BERT, RoBERTa and XLM-R."""

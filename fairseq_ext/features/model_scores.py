@@ -1,0 +1,73 @@
+"""The features that are a model's own score: `reranker`, `forward`, `channel` and `lm`."""
+
+from dataclasses import dataclass, replace
+
+from fairseq_ext.features.base import Feature
+from fairseq_ext.features.options import option
+from fairseq_ext.lists.scorer import Scorer, ScoringOptions
+from fairseq_ext.models import family_part
+from fairseq_ext.models.spec import ModelSpec
+
+
+@dataclass(frozen=True)
+class TrainedReranker(Feature):
+    help = "a trained reranker's checkpoint or export"
+
+    sentencepiece_model: str | None = option("for DrNMT: the model that split the training data")
+    dictionary: str | None = option("for DrNMT: the dict.txt of the training data")
+    pretrained_model: str | None = option("for DrNMT or LoRA: what training started from")
+
+    @property
+    def model_spec(self) -> ModelSpec:
+        files = {name.replace("_", "-"): v for name, v in vars(self).items() if name != "value"}
+        return ModelSpec.parse(self.value, files=files)
+
+    def load(self, scoring: ScoringOptions) -> Scorer:
+        from fairseq_ext.models.storage.opening import open_model
+
+        return open_model(self.model_spec, "reranker").scorer(scoring)
+
+
+@dataclass(frozen=True)
+class Forward(Feature):
+    help, chunk = "log P(hypothesis | source)", 2048
+
+    prompt: str | None = option("goes before the input, or around it at {source}")
+    source_lang: str | None = option("a code, for NLLB, mBART, M2M100, Marian or fairseq")
+    target_lang: str | None = option("the same for the hypotheses")
+    tokenizer: str | None = option("moses, for a fairseq checkpoint that was trained on its tokens")
+
+    @property
+    def model_spec(self) -> ModelSpec:
+        return ModelSpec.parse(self.value, self.prompt, False, self.source_lang, self.target_lang)
+
+    def load(self, scoring: ScoringOptions, *, reverse: bool = False) -> Scorer:
+        load_scorer = family_part("translation", "scoring:load_scorer")
+        return load_scorer(self.model_spec, scoring, self.tokenizer, reverse=reverse)
+
+
+class Channel(Forward):
+    help, chunk = "log P(source | hypothesis)", 512
+
+    @property
+    def model_spec(self) -> ModelSpec:
+        spec = super().model_spec
+        return replace(spec, source_lang=spec.target_lang, target_lang=spec.source_lang)
+
+    def load(self, scoring: ScoringOptions, *, reverse: bool = True) -> Scorer:
+        return super().load(scoring, reverse=reverse)
+
+
+@dataclass(frozen=True)
+class LanguageModel(Feature):
+    help, chunk = "the log-probability under a causal language model", 1024
+
+    prompt: str | None = option("goes before each hypothesis, and may hold {source}")
+    chat_template: bool = option("yes makes the prompt a user's message to a chat model", False)
+
+    @property
+    def model_spec(self) -> ModelSpec:
+        return ModelSpec.parse(self.value, self.prompt, self.chat_template)
+
+    def load(self, scoring: ScoringOptions) -> Scorer:
+        return family_part("lm", "stored:open_lm")(self.model_spec).scorer(scoring)

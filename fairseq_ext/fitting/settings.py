@@ -1,0 +1,51 @@
+"""The settings of one `fit`, and what all its steps share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from fairseq_ext.features.spec import FeatureSpec
+from fairseq_ext.fitting.data import Data
+from fairseq_ext.fitting.hardware import Hardware
+from fairseq_ext.fitting.pretrained import model_identity
+from fairseq_ext.fitting.steps import Workspace
+from fairseq_ext.lists.scorer import Progress, ScoringOptions
+from fairseq_ext.models.learned_metrics import load_metric
+from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.tuning.metrics.base import Metric
+from fairseq_ext.tuning.tuner import TuningSettings
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    """`metric` is the one to train and tune for: its name, or for a learned one `NAME=MODEL`."""
+
+    data: Data
+    space: Workspace
+    model: str | None
+    model_options: Mapping[str, str]
+    translator_updates: int | None
+    features: list[FeatureSpec]
+    metric: str
+    metrics: Sequence[str] | None
+    tokenize: str | None
+    tuning: TuningSettings
+    options: ScoringOptions
+    progress: Progress
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        return Hardware(self.options)
+
+    @cached_property
+    def target(self) -> Metric:
+        return load_metric(self.metric, self.tokenize, self.options)
+
+    @cached_property
+    def target_identity(self) -> tuple[list[Path], list[object]]:
+        """The inputs and the settings that the metric adds to a step that uses it."""
+        model = self.metric.partition("=")[2]
+        files, revision = model_identity(ModelSpec.parse(model)) if model else ([], None)
+        precision = self.options.precision if self.target.is_learned else None
+        return files, [self.target.name, self.tokenize, revision, precision]

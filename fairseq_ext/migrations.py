@@ -1,0 +1,68 @@
+"""What earlier releases stored, brought up to date as it is loaded.
+
+No other code knows an old format. Each function changes parsed JSON in place, and leaves whatever
+is damaged for the reader to report.
+"""
+
+import logging
+import re
+from typing import Any
+
+logger = logging.getLogger(__name__)
+
+_POSITION = re.compile(r"system[0-9]+")
+_FIRST_GUARDS = ("copy", "empty", "repetition", "numbers", "length_ratio")
+_LATER_GUARDS = ("preamble", "note", "thinking", "refusal", "language")
+# In version 1, each feature had its own marks for the source's place in a prompt.
+_OLD_SLOTS = {
+    "forward": r"\{source\}|\{text\}",
+    "channel": r"\{source\}|\{text\}",
+    "lm": r"\{source\}",
+    "similarity": "(?!)",
+}
+
+
+def migrate_description(description: Any) -> None:
+    """For a checkpoint or an export. Before version 3, a prompt was stored without escapes."""
+    if description["format_version"] < 3 and description.get("kind") == "translation_reranker":
+        settings = description.get("settings", {})
+        settings.pop("chat_template", None)  # The template was always filled in.
+        if settings.get("prompt"):
+            settings["prompt"] = _with_escapes(settings["prompt"], _OLD_SLOTS["forward"])
+
+
+def migrate_weights(weights: Any) -> None:
+    """For a weights file of version 1, whose fields have been checked."""
+    for feature in weights.features:
+        if (prompt := feature.options.get("prompt")) and feature.kind in _OLD_SLOTS:
+            prompt = prompt.replace("\\n", "\n") if feature.kind == "lm" else prompt
+            feature.options["prompt"] = _with_escapes(prompt, _OLD_SLOTS[feature.kind])
+    # The first release knew a pool's systems by position, and recorded no baseline.
+    computed = {feature.name for feature in weights.features}
+    positions = [n for n in weights.weights if _POSITION.fullmatch(n) and n not in computed]
+    if positions and "decoder_rank" in weights.weights and "baseline" not in weights.tuning:
+        for name in positions:
+            weights.weights[name.replace("system", "position:")] = weights.weights.pop(name)
+        logger.warning(
+            f"These weights know {len(positions)} systems by position, so the files must be in "
+            "the order that they were tuned in. Tune again to have them follow the names."
+        )
+
+
+def migrate_columns(columns: dict[str, float], system: str | None) -> None:
+    """For a hypothesis of scored lists, which may lack later guards or hold its position."""
+    for name in list(columns):
+        if system and _POSITION.fullmatch(name):
+            del columns[name]
+        elif name.endswith("_length_ratio"):
+            stem = name.removesuffix("length_ratio")
+            if all(stem + part in columns for part in _FIRST_GUARDS):
+                for part in _LATER_GUARDS:
+                    columns.setdefault(stem + part, 0.0)
+
+
+def _with_escapes(prompt: str, slots: str) -> str:
+    """Today's way to write a prompt in which all but the slots is literal text."""
+    parts = re.split(slots, prompt)
+    escaped = (p.replace("{", "{{").replace("}", "}}").replace("\\n", "\\\\n") for p in parts)
+    return "{source}".join(escaped)

@@ -1,0 +1,1 @@
+"""Fine-tuning a pretrained model, whole or through low-rank adapters."""

@@ -1,0 +1,137 @@
+"""Low-rank adapters, through peft."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import GenerationConfig, PreTrainedModel
+
+from fairseq_ext.engine.linear import is_linear, is_transposed
+from fairseq_ext.errors import InputError
+from fairseq_ext.models.adapters.base_model import BaseModel
+from fairseq_ext.models.storage import pretrained
+from fairseq_ext.training.checkpoint import Description, NamedTensors
+
+_BASE = ".base_layer."  # peft moves an adapted layer's own weights here.
+
+
+@dataclass(frozen=True)
+class LoraSettings:
+    rank: int
+    alpha: float
+    dropout: float = 0.0
+    targets: str | None = None  # Names of layers, with commas between them, or all-linear.
+
+
+def _adapt(model: PreTrainedModel, settings: LoraSettings) -> Any:
+    """Adapt `model` in place and freeze the rest of it. Gives peft's handle on the adapters."""
+    import peft  # It takes seconds.
+
+    targets: Any = settings.targets
+    if targets != "all-linear":
+        targets = targets.split(",") if targets else _attention_projections(model)
+    layers = {name for name, module in model.named_modules() if is_linear(module)}
+    for target in targets if isinstance(targets, list) else []:
+        if not any(f".{name}".endswith(f".{target}") for name in layers):
+            known = sorted({name.rpartition(".")[2] for name in layers})
+            raise InputError(
+                f"the model has no linear layer {target!r}",
+                f"Choose --lora-targets from {', '.join(known)}, or give all-linear",
+            )
+    config = peft.LoraConfig(
+        task_type="SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM",
+        r=settings.rank,
+        lora_alpha=settings.alpha,  # type: ignore[arg-type]  # It need not be whole.
+        lora_dropout=settings.dropout,
+        target_modules=targets or "all-linear",
+        fan_in_fan_out=any(map(is_transposed, model.modules())),
+    )
+    return peft.get_peft_model(model, config)
+
+
+class Adaptable(nn.Module):
+    """A network that can take adapters. With a `base_model`, its state dict holds only what
+    training can change, and the rest is that model's.
+    """
+
+    trained_parts: tuple[str, ...] = (".lora_",)  # What is in the names of the weights that learn.
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lora: LoraSettings | None = None
+        self.base_model: BaseModel | None = None
+        self.peft_model: list[Any] = []  # In a list, so that the model is not registered twice.
+        self.register_state_dict_post_hook(_leave_base_out)
+        self.register_load_state_dict_post_hook(_expect_no_base)
+
+    @property
+    def stock_model(self) -> PreTrainedModel:
+        raise NotImplementedError
+
+    def add_lora(self, settings: LoraSettings) -> None:
+        self.lora, self.peft_model = settings, [_adapt(self.stock_model, settings)]
+
+    def is_trained(self, name: str) -> bool:
+        return any(part in name for part in self.trained_parts)
+
+    def merge_lora(self) -> None:
+        """Fold the adapters into the weights, all of which but fixed sinusoids learn again."""
+        if self.lora:
+            self.peft_model.pop().merge_and_unload()
+            self.lora = self.base_model = None
+            for module in self.modules():
+                for weight in module.parameters(recurse=False):
+                    weight.requires_grad_("Sinusoidal" not in type(module).__name__)
+
+    def describe_base(self) -> Description:
+        return {"base_model": asdict(self.base_model)} if self.base_model else {}
+
+
+def described_model(
+    auto_class: Any, files: dict[str, str], base: str | None, dtype: torch.dtype
+) -> PreTrainedModel:
+    """The model of a checkpoint. Its weights are those of `base`, or else yet to be loaded."""
+    if base is None:
+        model = pretrained.empty_model(auto_class.from_config, files, dtype)
+    else:
+        model = pretrained.load_model(auto_class, base, dtype=dtype)
+    model.generation_config = GenerationConfig.from_dict(
+        json.loads(files[pretrained.GENERATION_FILE])
+    )
+    return model
+
+
+def _leave_base_out(network: Adaptable, weights: NamedTensors, prefix: str, _: object) -> None:
+    if network.base_model:
+        for name in [n for n in weights if n.startswith(prefix) and not network.is_trained(n)]:
+            del weights[name]
+
+
+def _expect_no_base(network: Adaptable, keys: Any) -> None:
+    if network.base_model:
+        keys.missing_keys[:] = filter(network.is_trained, keys.missing_keys)
+
+
+def with_new_adapters(weights: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
+    """Weights that were stored without adapters, as `model` names them and with its adapters."""
+    if any(".lora_" in name for name in weights):
+        return weights
+    own = model.state_dict()
+    names = {name.replace(_BASE, "."): name for name in own}
+    adapters = {name: tensor for name, tensor in own.items() if ".lora_" in name}
+    return {names.get(name, name): tensor for name, tensor in weights.items()} | adapters
+
+
+def _attention_projections(model: nn.Module) -> list[str]:
+    """Their names, each with its parent's, because GPT-2 also has a c_proj outside attention."""
+    return sorted(
+        {
+            f"{name.rpartition('.')[2]}.{part}"
+            for name, module in model.named_modules()
+            if type(module).__name__.endswith("Attention")
+            for part, child in module.named_children()
+            if is_linear(child)
+        }
+    )

@@ -1,0 +1,79 @@
+"""Beam search and sampling through transformers, for translation models and causal LMs."""
+
+import copy
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from fairseq_ext.engine.attention import without_cudnn_attention
+from fairseq_ext.engine.batching import Ids
+from fairseq_ext.engine.trees.log_probabilities import Text, TreeModel, sum_log_probabilities
+from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.lists.nbest import Hypothesis
+from fairseq_ext.models.storage.pretrained import quietly
+
+# Each source's hypotheses from the best to the worst, and how many ran into the length limit.
+Found = tuple[list[list[Hypothesis]], int]
+
+
+@dataclass(frozen=True)
+class Search:
+    """`max_length` is in tokens; None allows twice the source's and 20 more."""
+
+    beam: int
+    sampling: bool = False
+    temperature: float | None = None
+    top_p: float | None = None
+    epsilon: float | None = None
+    max_length: int | None = None
+
+    def __post_init__(self) -> None:
+        check_range("--beam", self.beam, 1)
+        if not self.sampling and (self.temperature, self.top_p, self.epsilon) != (None,) * 3:
+            cause = "--temperature, --top-p and --epsilon are for sampling"
+            raise InputError(cause, "Add --sampling")
+        temperature, top_p, epsilon = self._sampling_settings.values()
+        if not (0 < temperature < math.inf and 0 < top_p <= 1 and 0 <= epsilon < 1):
+            remedy = "--temperature must be above 0, and --top-p and --epsilon between 0 and 1"
+            raise InputError("a sampling setting is out of range", remedy)
+
+    @property
+    def _sampling_settings(self) -> dict[str, float]:
+        return {
+            "temperature": 1.0 if self.temperature is None else self.temperature,
+            "top_p": 1.0 if self.top_p is None else self.top_p,
+            "epsilon_cutoff": self.epsilon or 0.0,
+        }
+
+    @torch.inference_mode()
+    def run(
+        self, model: PreTrainedModel, ids: Tensor, is_token: Tensor, seed: int, **own: object
+    ) -> Tensor:
+        """[sources * beam, length]. The model's own settings apply where ours are silent."""
+        settings = {"num_return_sequences": self.beam, "do_sample": self.sampling, **own}
+        settings["num_beams"] = 1 if self.sampling else self.beam
+        if self.sampling:  # Left alone, transformers samples from the top 50 only.
+            settings |= {**self._sampling_settings, "top_k": 0}
+        elif self.beam > 1:
+            settings["length_penalty"] = 1.0
+        config = copy.deepcopy(model.generation_config)
+        for name, value in settings.items():
+            setattr(config, name, value)
+        devices = [ids.device] if ids.is_cuda else []
+        with torch.random.fork_rng(devices), quietly(), without_cudnn_attention():
+            torch.manual_seed(seed)
+            return model.generate(ids, attention_mask=is_token.long(), generation_config=config)
+
+    def ranked(
+        self, network: TreeModel, hypotheses: list[Hypothesis], texts: list[tuple[Ids, Text]]
+    ) -> list[list[Hypothesis]]:
+        """Score each by the mean log-probability of its tokens, whatever the search, and sort."""
+        sums = sum_log_probabilities(network, texts).tolist()
+        for hypothesis, (_, (ids, given)), total in zip(hypotheses, texts, sums, strict=True):
+            hypothesis.score = total / max(len(ids) - given, 1)
+            hypothesis.features["log_probability"] = total
+        lists = (hypotheses[i : i + self.beam] for i in range(0, len(hypotheses), self.beam))
+        return [sorted(each, key=lambda h: (bool(h.extra), -(h.score or 0.0))) for each in lists]
