@@ -12,7 +12,7 @@ need() { for name; do has "$name" || fail "$data/$name: no such file, plain or a
 # Prints --bf16 if this machine multiplies bf16 natively. Elsewhere it is slower than float32.
 fast_precision() {
   python -c 'from fairseq_ext.engine.precision import fast_precisions, resolve_device
-print("--bf16" * ("bf16" in fast_precisions(resolve_device("auto"))))'
+print("--bf16" if "bf16" in fast_precisions(resolve_device("auto")) else "")'
 }
 
 # schedule RATE UPDATES: flags that warm up for a tenth of the updates and then decay to zero.

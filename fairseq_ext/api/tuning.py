@@ -59,11 +59,9 @@ def tune_for(
     progress: Progress,
 ) -> Weights:
     """`tune`, for lists that have been checked."""
-    specs, first, systems = (
-        features.specs,
-        first_list(lists),
-        pool_systems(lists, settings.baseline),
-    )
+    specs = features.specs
+    first = first_list(lists)
+    systems = pool_systems(lists, settings.baseline)
     names = choose_columns(lists, [c for s in specs for c in s.columns], settings.exclude, systems)
     if settings.keep_length and LENGTH not in names:
         raise InputError("--keep-length works through the column length", "Do not exclude it")

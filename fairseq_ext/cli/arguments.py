@@ -189,6 +189,17 @@ def _describe_feature(kind: str) -> str:
     return f"{USAGES[kind]} is {FEATURES[kind].help}" + (f" ({options})." if options else ".")
 
 
+def add_examples(parser: argparse.ArgumentParser) -> None:
+    purpose = "show N changed translations, evenly spaced from the biggest win to the biggest loss"
+    parser.add_argument("--examples", type=natural, default=0, metavar="N", help=purpose)
+
+
+def add_tuning(parser: argparse.ArgumentParser) -> None:
+    purpose = "keep the output as long as the decoder's, so that no gain comes from length"
+    parser.add_argument("--keep-length", action="store_true", help=purpose)
+    parser.add_argument("--seed", type=natural, default=1, help="(default: 1)")
+
+
 def add_reuse_scores(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--reuse-scores",

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 
 import fairseq_ext
 from fairseq_ext.cli.terminal import table
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, counted
 
 PACKAGES = "torch fairseq-fixed fairseq hydra-core omegaconf transformers numpy sacrebleu".split()
 REINSTALL_FAIRSEQ = (
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
     print(table(list(facts.items()), align="left"))
     print("", *(f"problem: {problem}" for problem in problems), sep="\n")
     if problems:
-        raise InputError(f"found {len(problems)} problem{'s' * (len(problems) > 1)}")
+        raise InputError(f"found {counted(len(problems), 'problem')}")
     print("No problems found.")
 
 

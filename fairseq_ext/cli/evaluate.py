@@ -44,13 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--json", action="store_true", help="print the result as JSON")
     add("--html", metavar="REPORT", help="also write a self-contained page")
-    add(
-        "--examples",
-        type=arguments.natural,
-        default=0,
-        metavar="N",
-        help="show N changed translations, evenly spaced from the biggest win to the biggest loss",
-    )
+    arguments.add_examples(parser)
     add("--seed", type=arguments.natural, default=1, help="for the test (default: 1)")
     arguments.add_model_options(parser.add_argument_group("for a learned metric"))
 

@@ -62,15 +62,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--documents", metavar="FILE", help=arguments.DOCUMENTS_HELP)
     arguments.add_metric_options(group)
     arguments.add_other_metrics(group)
-    add("--keep-length", action="store_true", help="keep the output as long as the decoder's")
-    add(
-        "--examples",
-        type=arguments.natural,
-        default=0,
-        metavar="N",
-        help="show N changed translations",
-    )
-    add("--seed", type=arguments.natural, default=1, help="(default: 1)")
+    arguments.add_tuning(parser)
+    arguments.add_examples(parser)
     parser.set_defaults(feature=[])
     arguments.add_features(
         parser, "a further feature, as it is; in a file's name, {split} is valid or test"

@@ -53,10 +53,10 @@ def run(args: argparse.Namespace) -> None:
         if result.systems:
             print(system_table(result.systems, result.metric, "the oracle's pick"), end="\n\n")
         print(_headroom(result, get_metric(result.metric)))
-    has_compared = result.length_ratio is not None or result.systems
-    fine = ["Nothing suggests that the files are out of line."] * bool(has_compared)
-    for line in result.misalignment or fine:
+    for line in result.misalignment:
         print(printable(line))
+    if not result.misalignment and (result.length_ratio is not None or result.systems):
+        print("Nothing suggests that the files are out of line.")
 
 
 def _facts(result: Inspection) -> dict[str, str]:

@@ -96,16 +96,8 @@ def _differences(result: Evaluation) -> list[list[str]]:
 
 def _domain_table(result: Evaluation) -> str:
     metric = result.metric
-    rows = [
-        [
-            f"{result.labels[metric]} by domain",
-            "sentences",
-            _baseline(result),
-            "translations",
-            "",
-            "",
-        ]
-    ]
+    title = f"{result.labels[metric]} by domain"
+    rows = [[title, "sentences", _baseline(result), "translations", "", ""]]
     for name, own in result.domains.items():
         scores = (format_score(score, metric) for score in (own.decoder, own.translations))
         gain = format_score(own.translations - own.decoder, metric, "+")

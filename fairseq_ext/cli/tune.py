@@ -24,11 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output", metavar="FILE", default="weights.json", help="(default: weights.json)"
     )
     parser.add_argument(
-        "--keep-length",
-        action="store_true",
-        help="keep the output as long as the decoder's, so that no gain comes from length",
-    )
-    parser.add_argument(
         "--exclude",
         nargs="+",
         action="extend",
@@ -36,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="leave out length or a column of the n-best file; * matches anything",
     )
-    parser.add_argument("--seed", type=arguments.natural, default=1, help="(default: 1)")
+    arguments.add_tuning(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -77,10 +72,8 @@ def score_table(weights: Weights) -> str:
     )
     if record["cross_validated"] is not None:
         low, high = map(gain, record["cross_validated_interval"])
-        score, held_out = (
-            format_score(record["cross_validated"], metric),
-            record["cross_validated_gain"],
-        )
+        score = format_score(record["cross_validated"], metric)
+        held_out = record["cross_validated_gain"]
         rows.append(["cross-validated", score, gain(held_out), f"95%: {low} to {high}"])
         for domain, own in record["domains"].items():
             rows.append(

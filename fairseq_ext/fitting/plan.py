@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from fairseq_ext.errors import InputError, check_range
@@ -143,10 +144,8 @@ def _read(settings: FitSettings, name: str) -> Split | None:
     if name == "test":
         others = ["bleu", "ter"] if settings.metrics is None else settings.metrics
         metrics = [judge_metric(settings), *others]
-    known_by, find = (
-        [files.settings, metrics, tokenize],
-        lambda: find_faults(files.lists, metrics, tokenize),
-    )
+    known_by = [files.settings, metrics, tokenize]
+    find = partial(find_faults, files.lists, metrics, tokenize)
     for fault in settings.space.remember(f"{name}.faults", files.paths, known_by, find):
         logger.warning(f"{name}: {fault}")
     return split

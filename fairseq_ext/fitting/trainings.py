@@ -98,10 +98,8 @@ class Trainings:
         self, output: Path, flags: list[str], hardware: list[str], updates: int, unfinished: Path
     ) -> Path:
         """Train, and give the folder of the checkpoints. A run resumes only on its `hardware`."""
-        settings, saved = (
-            self.settings,
-            unfinished / "-".join(word.lstrip("-") for word in hardware),
-        )
+        settings = self.settings
+        saved = unfinished / "-".join(word.lstrip("-") for word in hardware)
         flags = [*flags, *hardware, "--no-epoch-checkpoints", "--num-workers", "0"]
         flags += ["--save-dir", str(saved)]
         log = settings.space.folder / "logs" / f"{output.name}.log"

@@ -71,7 +71,8 @@ def decoder_order(nbest: NBestList) -> list[int]:
     """Indices from the decoder's best to its worst."""
     hypotheses = nbest.hypotheses
     has_scores = all(h.score is not None for h in hypotheses)
-    keys = [(is_blocked(h), is_unfinished(h), -(h.score or 0) * has_scores) for h in hypotheses]
+    costs = [-(h.score or 0) if has_scores else 0 for h in hypotheses]
+    keys = [(is_blocked(h), is_unfinished(h), c) for h, c in zip(hypotheses, costs, strict=True)]
     return sorted(range(len(keys)), key=keys.__getitem__)
 
 

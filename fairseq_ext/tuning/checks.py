@@ -21,10 +21,8 @@ _LONG_RUN = re.compile(f"[{CHINESE_AND_JAPANESE}]{{5,}}|{_LONG_ALPHABET_RUN.patt
 _KANA = re.compile("[\u3041-\u30fa]")
 _UNSPLIT_SHARE = 0.3
 # French puts a space before the other marks.
-_STOP, _STOP_APART = (
-    re.compile(r"[\w.)\"] ?[.,](?: |$)"),
-    re.compile(r"(?<!\.) [.,](?: |$)(?!\.)| @-@ "),
-)
+_STOP = re.compile(r"[\w.)\"] ?[.,](?: |$)")
+_STOP_APART = re.compile(r"(?<!\.) [.,](?: |$)(?!\.)| @-@ ")
 _ESCAPE = re.compile("&(?:apos|quot);")
 _MARKS = re.compile(r"@@|@(?=-@)|(?<=@-)@|▁|￭|\s")
 
@@ -128,7 +126,8 @@ def find_unsplit_text(
     misled = []
     if any("bleu" in metric for metric in metrics):
         tokens = sacrebleu_metric("bleu", tokenize).tokenizer(text)
-        misled += ["BLEU"] * (_share(_LONG_RUN, tokens) >= _UNSPLIT_SHARE)
+        if _share(_LONG_RUN, tokens) >= _UNSPLIT_SHARE:
+            misled.append("BLEU")
     if "ter" in metrics and (is_alphabet or tokenize not in ASIAN_TOKENIZERS):
         misled.append("TER")
     if not misled:

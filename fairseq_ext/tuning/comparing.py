@@ -180,10 +180,8 @@ class Comparer:
             name, own = metric.name, units[is_judged] if metric is self.metric else units
             scores = metric.scores(table.sum(0)).tolist()
             result.decoder[name], result.translations[name], result.oracle[name] = scores
-            result.labels[name], result.signatures[name] = (
-                metric.label,
-                metric.signature(references),
-            )
+            result.labels[name] = metric.label
+            result.signatures[name] = metric.signature(references)
             result.comparisons[name] = compare_statistics(
                 metric, table[:, 0], table[:, 1], own, seed=self.seed
             )

@@ -117,7 +117,8 @@ class Optimizer:
             return score - _PENALTY * weights @ weights / 2, values @ slopes - _PENALTY * weights
 
         weights = np.zeros(len(used)) if start is None else start * self._spread * used
-        for values in [self._tamed] + [self._values] * (self._values is not self._tamed):
+        has_outliers = self._values is not self._tamed
+        for values in (self._tamed, self._values) if has_outliers else (self._values,):
             weights[used] = _maximise(
                 partial(objective, values[used]), weights[used], self._penalties[used]
             )

@@ -81,10 +81,8 @@ def score_systems(
                 leads[name] += lead
                 counts[name] += 1
     table = {name: SystemScore(metric.score(sums[name]), counts[name]) for name in sorted(counts)}
-    is_whole, most = (
-        all(count == total for count in counts.values()),
-        max(counts.values(), default=0),
-    )
+    is_whole = all(count == total for count in counts.values())
+    most = max(counts.values(), default=0)
 
     def merit(name: str) -> tuple[bool, float]:
         whole = metric.sign * metric.score(sums[name])

@@ -36,7 +36,8 @@ def verdict(result: Evaluation, metrics: Sequence[Metric], pickers: Collection[s
             if _difference(result, metric)[1] == "worse"
             and result.comparisons[metric.name].p_value < SIGNIFICANCE_LEVEL
         ]
-        sentences += [f"But they are clearly worse in {' and '.join(worse)}."] * bool(worse)
+        if worse:
+            sentences.append(f"But they are clearly worse in {' and '.join(worse)}.")
         sentences += _on_bias(result, metrics, pickers)
     return " ".join(sentences)
 
@@ -55,7 +56,7 @@ def _on_bias(
     judge = metrics[0]
     if pickers is None:
         advice = "If it or a similar metric helped to pick them, it overrates them: say so with"
-        return [f"{advice} --weights or --picked-by."] * judge.is_learned
+        return [f"{advice} --weights or --picked-by."] if judge.is_learned else []
 
     def has_picked(metric: Metric) -> bool:
         return any(part in pickers for part in metric.name.split("+"))

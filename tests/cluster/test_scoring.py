@@ -17,6 +17,7 @@ def in_small_chunks():
     """And each rank notes the lists that it scores."""
     import os
 
+    from fairseq_ext.engine.calibration_lists import CALIBRATION_LISTS, CHECK_LISTS
     from fairseq_ext.features import FEATURES
     from fairseq_ext.models.scorer import RerankerScorer
 
@@ -24,8 +25,9 @@ def in_small_chunks():
     prepare, notes = RerankerScorer.prepare, Path(f"rank{os.environ.get('RANK', '')}")
 
     def noting(scorer, lists, size):
+        own = [nbest for nbest in lists if nbest not in (*CALIBRATION_LISTS, *CHECK_LISTS)]
         with notes.open("a") as file:
-            file.writelines(f"{nbest.id}\n" for nbest in lists)
+            file.writelines(f"{nbest.id}\n" for nbest in own)
         return prepare(scorer, lists, size)
 
     RerankerScorer.prepare = noting

@@ -25,6 +25,17 @@ TRANSLATORS = ("google-t5/t5-small", "google-t5/t5-base", "google/flan-t5-base")
 COMETS = {"wmt22-comet-da": "regression", "wmt22-cometkiwi-da": "unified-qe", "encoder": "encoder"}
 
 
+def shorten(data, lists):
+    """Keep the first lists of each split, which show as well that a command runs."""
+    for path in data.iterdir():
+        lines = path.read_text(encoding="utf-8").splitlines(keepends=True)
+        if path.suffix == ".nbest":
+            kept = [line for line in lines if int(line.split()[0]) < lists]
+        else:
+            kept = lines[:lists]
+        path.write_text("".join(kept), encoding="utf-8")
+
+
 @pytest.fixture(scope="session")
 def bash():
     with fast_bash() as run:
@@ -61,6 +72,8 @@ def stand_ins(tmp_path_factory):
         (root / f"{split}.comet").write_text("".join(numbers))
     for name in ("TEXT", "A.txt", "B.txt", "C.txt"):
         shutil.copy(root / "train.ref", root / name)
+    shutil.copytree(ROOT / "examples", root / "examples")
+    shorten(root / "examples/demo/data", 48)
     (root / ".venv/bin").mkdir(parents=True)
     (root / ".venv/bin/activate").touch()  # `bash` has the commands on its PATH already.
     return root
@@ -69,6 +82,5 @@ def stand_ins(tmp_path_factory):
 @pytest.fixture
 def checkout(stand_ins, tmp_path):
     shutil.copytree(stand_ins, tmp_path, dirs_exist_ok=True)
-    for name in ("fairseq_ext", "examples"):
-        (tmp_path / name).symlink_to(ROOT / name)
+    (tmp_path / "fairseq_ext").symlink_to(ROOT / "fairseq_ext")
     return tmp_path

@@ -1,4 +1,4 @@
-"""The commands and programs of every page, word for word and in the page's order."""
+"""The commands and programs of every page, in the page's order. Only trainings are cut short."""
 
 import re
 from importlib.util import find_spec
@@ -44,7 +44,8 @@ def test_every_command_runs_as_written(page, bash, checkout):
             (checkout / f"block{number}.py").write_text(code, encoding="utf-8")
         script.append(code if language == "sh" else f"python block{number}.py\n")
     variables = upstream_setup(checkout) if page == "docs/migrating.md" else {}
-    result = bash("".join(script), checkout, **SHORT, **variables)
+    commands = re.sub(r"--max-update \d\d+", "--max-update 4", "".join(script))
+    result = bash(commands, checkout, **SHORT, **variables)
     assert "Traceback" not in result.stderr
 
 

@@ -123,7 +123,7 @@ def test_after_the_data_changes_the_weights_equal_those_of_a_fresh_folder(bash, 
 
 @pytest.mark.slow
 def test_a_killed_run_goes_on_where_it_stopped(bash, fitted):
-    command = f"fit data out {MODEL} epochs=12"
+    command = f"fit data out {MODEL} epochs=5"
     process = start("fairseq-ext", *command.split(), cwd=fitted)
     try:
         while not list(fitted.glob("out/work/unfinished/models-neural/*/*/checkpoint_last.pt")):

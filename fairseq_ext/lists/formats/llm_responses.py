@@ -46,10 +46,8 @@ def _token_scores(choice: dict[str, Any]) -> list[float]:
 def _hypothesis(value: object) -> Hypothesis:
     choice = _object(value, "a choice")
     message = _object(choice.get("message"), '"message"')
-    text, reason = (
-        message.get("content") if message else choice.get("text"),
-        choice.get(FINISH_REASON),
-    )
+    text = message.get("content") if message else choice.get("text")
+    reason = choice.get(FINISH_REASON)
     if text is None and message:
         text, reason = "", "length" if reason == "length" else "refusal"
     hypothesis = Hypothesis(as_string(text, "the text of a choice").strip())

@@ -75,7 +75,8 @@ def _span_elsewhere(corpus: TextCorpus, lines: Span, length: int, rng: random.Ra
     offsets, documents = corpus.line_offsets, corpus.document_offsets
     own = lines[1] - lines[0]
     first = rng.randrange(len(offsets) - 1 - own)
-    first += own * (first >= lines[0])
+    if first >= lines[0]:
+        first += own
     document_end = documents[documents.searchsorted(first, "right")]
     goal = offsets[first] + length
     end = bisect_left(offsets, goal, first + 1, document_end)

@@ -15,7 +15,7 @@ FIRST_POSITION = PAD + 1
 
 
 def pair_template(include_src: bool) -> PairTemplate:
-    return PairTemplate([BOS], [EOS] * include_src, [EOS], segment=int(include_src))
+    return PairTemplate([BOS], [EOS] if include_src else [], [EOS], segment=int(include_src))
 
 
 class DrnmtLayout(EncoderLayout):

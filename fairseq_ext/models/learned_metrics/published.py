@@ -69,10 +69,8 @@ def _download(spec: ModelSpec) -> Published:
     except InputError as error:
         cause, remedy = error.cause, "Give a hub name that you can reach, or the model's folder"
         if isinstance(error.__cause__, GatedRepoError):
-            cause, remedy = (
-                "this model is gated",
-                f"Accept its licence at https://huggingface.co/{name}",
-            )
+            cause = "this model is gated"
+            remedy = f"Accept its licence at https://huggingface.co/{name}"
             remedy += ", and then log in with `hf auth login` or set HF_TOKEN"
         raise InputError(cause, remedy, path=name) from None
     return Published(name, folder, folder.name)

@@ -65,7 +65,7 @@ def _tokenize(pieces: Iterator[_Piece], tokenizer: LmTokenizer) -> Iterator[Chun
         rows, labels, sizes, starts = [], [], [], []
         encoded = tokenizer.encode([(piece.prompt, piece.text) for piece in chunk])
         for piece, ((start, *ids), given) in zip(chunk, encoded, strict=True):
-            rows.append(ids + [tokenizer.end] * piece.is_last)
+            rows.append([*ids, tokenizer.end] if piece.is_last else ids)
             labels.append([False] * (given - 1) + [True] * (len(rows[-1]) - given + 1))
             open_document += len(rows[-1])
             if piece.is_last:

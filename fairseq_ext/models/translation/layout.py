@@ -49,10 +49,8 @@ class TreeLayout(ListLayout):
         return items
 
     def faults(self, items: Sequence[TokenizedList]) -> list[str]:
-        texts, sources = (
-            [text for item in items for text in _texts(item)],
-            [i.source for i in items],
-        )
+        texts = [text for item in items for text in _texts(item)]
+        sources = [i.source for i in items]
         inputs = chain(sources, (ids[1:given] for ids, given in texts))
         outputs = (ids[given:] for ids, given in texts)
         unknown = unknown_token_faults(inputs, outputs, self.reader.unknown_id)

@@ -49,10 +49,8 @@ class TranslationRerankerModel(FineTunedModel):
         words = (cfg.prompt, cfg.chat_template, cfg.source_lang, cfg.target_lang)
         if stored is not None:
             spec = ModelSpec.parse("the checkpoint", *words, {"pretrained-model": cfg.hf_model})
-            spec, limit = (
-                spec.completed(stored["settings"]),
-                limit or stored["settings"]["max_positions"],
-            )
+            spec = spec.completed(stored["settings"])
+            limit = limit or stored["settings"]["max_positions"]
             network = TranslationReranker.from_description(spec, stored, limit, dtype)
         elif cfg.hf_model:
             start = open_model(
