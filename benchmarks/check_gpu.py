@@ -26,7 +26,7 @@ from tests.recipes import BY_NAME
 from tests.support import ROOT
 
 SECONDS_FOR_A_PART = 470
-BENCHMARKS = ("encoder", "lists", "translator", "linear", "comet")
+BENCHMARKS = ("encoder", "lists", "translator", "generation", "linear", "comet")
 RECIPES_IN_A_PART = 2
 
 

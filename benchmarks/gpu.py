@@ -1,6 +1,6 @@
 """Our models beside transformers on a GPU, in the same precision. check_gpu.py runs these.
 
-    python benchmarks/gpu.py encoder|lists|translator|linear|comet cuda|cpu FIGURES.jsonl
+    python benchmarks/gpu.py encoder|lists|translator|generation|linear|comet cuda|cpu FIGURES.jsonl
 
 The lists are the demo's, the tokenizers are learned from them, and the models have random weights
 in real shapes. On the CPU they are tiny, which tests this script and measures nothing of use.
@@ -9,6 +9,7 @@ in real shapes. On the CPU they are tiny, which tests this script and measures n
 import copy
 import json
 import logging
+import os
 import sys
 import tempfile
 import time
@@ -35,7 +36,10 @@ from fairseq_ext.models.encoder.network import EncoderReranker, EncoderSettings
 from fairseq_ext.models.learned_metrics.published import Published
 from fairseq_ext.models.lm.linearized.conversion import LinearSettings, linearize
 from fairseq_ext.models.scorer import RerankerScorer
+from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.models.translation.converted import Converted
+from fairseq_ext.models.translation.generator import Generator
 from fairseq_ext.models.translation.network import TranslationReranker
 from fairseq_ext.tuning.metrics.learned import Triple
 
@@ -233,6 +237,30 @@ def translator(bench):
     )
 
 
+def generation(bench):
+    """A model with random weights never ends a sentence, so both sides write as many tokens."""
+    tokenizer = learned(transformers.T5Tokenizer())
+    config = transformers.T5Config(decoder_start_token_id=0, **bench.size(T5_BASE, TINY_T5))
+    stock = transformers.T5ForConditionalGeneration(config)
+    sources = [nbest.source for nbest in LISTS[: bench.size(256, 4)]]
+    search, options = Search(8, max_length=16), ScoringOptions(str(bench.device), bench.precision)
+    with tempfile.TemporaryDirectory() as folder:
+        stock.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        os.environ["XDG_CACHE_HOME"] = f"{folder}/.cache"
+        ours = Generator(ModelSpec.parse(folder, ""), options, search, sources)
+    assert isinstance(ours.decode, Converted), "CTranslate2 cannot run on this device"
+    stock.to(bench.device, bench.dtype).eval()
+
+    def peer():
+        rows = tokenizer(sources, padding=True, return_tensors="pt").to(bench.device)
+        ids = stock.generate(**rows, num_beams=8, num_return_sequences=8, max_new_tokens=16)
+        return tokenizer.batch_decode(ids, skip_special_tokens=True)
+
+    title = f"decoding {len(sources)} sentences with T5 base"
+    bench.compare(title, partial(ours, sources, 1), peer)
+
+
 def linear(bench):
     """One pass over a sequence, with logits for its last token."""
     config = transformers.LlamaConfig(max_position_embeddings=32768, **bench.size(SMOLLM2, TINY))
@@ -312,6 +340,7 @@ if __name__ == "__main__":
         "encoder": encoder,
         "lists": lists,
         "translator": translator,
+        "generation": generation,
         "linear": linear,
         "comet": comet,
     }

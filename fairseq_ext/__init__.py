@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fairseq_ext.api import score_lists as score_lists
     from fairseq_ext.api import tune as tune
     from fairseq_ext.api.generating import generate_lists as generate_lists
+    from fairseq_ext.api.translating import Translator as Translator
     from fairseq_ext.engine.fusing import fuse_encoder as fuse_encoder
     from fairseq_ext.engine.fusing import unfuse_encoder as unfuse_encoder
     from fairseq_ext.errors import InputError as InputError
@@ -38,6 +39,7 @@ _MODULES = {
     "tuning.evaluation": "Evaluation",
     "lists.scorer": "ScoringOptions",
     "api.generating": "generate_lists",
+    "api.translating": "Translator",
     "weights": "Weights",
 }
 _PUBLIC = {name: module for module, names in _MODULES.items() for name in names.split()}

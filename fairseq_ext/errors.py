@@ -47,6 +47,15 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def describe_time(seconds: float) -> str:
+    if seconds < 50:
+        return "under a minute"
+    minutes = round(seconds / 60)
+    if minutes >= 150:
+        return f"about {minutes / 60:.0f} hours"
+    return f"about {minutes} minutes" if minutes > 1 else "about a minute"
+
+
 def _sentence(text: str) -> str:
     return text if text.endswith((".", "?", "!")) else f"{text}."
 

@@ -4,7 +4,8 @@ import hashlib
 import json
 import math
 import os
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ class _StoredFeature:
 
 
 @dataclass
-class _StoredWeights:
+class _StoredColumns:
     __pydantic_config__ = {"allow_inf_nan": False}
 
     weights: dict[str, float]
@@ -47,31 +48,77 @@ class _StoredWeights:
     tuning: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(kw_only=True)
+class _StoredRoute(_StoredColumns):
+    needs_lists: bool
+    writers: list[_StoredFeature]
+    beam: int
+    score: float
+    p_value: float
+    seconds: float
+
+
+@dataclass
+class _StoredWeights(_StoredColumns):
+    routes: dict[str, _StoredRoute] = field(default_factory=dict)
+
+
+@dataclass
+class Route:
+    """One way to a translation: whose hypotheses it takes, and the weights that choose among them.
+
+    Each of the `writers` is a feature whose model proposes `beam` hypotheses. Without any column,
+    the first hypothesis is taken. `score` is on the validation split and `p_value` that of the
+    difference from the kept route. `seconds` is for a sentence, without the user's decoder.
+    """
+
+    weights: "Weights"
+    needs_lists: bool = True
+    writers: list[FeatureSpec] = field(default_factory=list)
+    beam: int = 0
+    score: float = 0.0
+    p_value: float = 1.0
+    seconds: float = 0.0
+
+
 @dataclass
 class Weights:
     """`columns` maps a column to its weight, and `hashes` a feature to its model's SHA-256.
 
     `tuning` records how the weights did. It is for people to read; reranking ignores it.
+    `routes` are those that `fit` compared. `translate` takes the first that its input allows.
     """
 
     columns: dict[str, float]
     features: list[FeatureSpec] = field(default_factory=list)
     hashes: dict[str, str] = field(default_factory=dict)
     tuning: dict[str, Any] = field(default_factory=dict)
+    routes: dict[str, Route] = field(default_factory=dict)
+
+    @property
+    def models(self) -> list[FeatureSpec]:
+        """Every feature and writer, of the routes too."""
+        parts = (each.writers + each.weights.features for each in self.routes.values())
+        return self.features + [spec for part in parts for spec in part]
 
     def save(self, path: StrPath) -> None:
         write_lines(path, [self.to_json(real_path(path).parent)])
 
     def to_json(self, folder: Path) -> str:
         """The text of a weights file that is to lie in `folder`."""
-        record = {
-            "format": FORMAT,
-            "version": VERSION,
-            "weights": self.columns,
-            "features": [self._feature_record(spec, folder) for spec in self.features],
-            "tuning": self.tuning,
-        }
+        record: dict[str, Any] = {"format": FORMAT, "version": VERSION, **self._record(folder)}
+        for name, route in self.routes.items():
+            own = route.weights
+            writers = [own._feature_record(spec, folder) for spec in route.writers]
+            facts = {key: value for key, value in vars(route).items() if key != "weights"}
+            record.setdefault("routes", {})[name] = (
+                facts | {"writers": writers} | own._record(folder)
+            )
         return json.dumps(record, indent=2, ensure_ascii=False) + "\n"
+
+    def _record(self, folder: Path) -> dict[str, Any]:
+        features = [self._feature_record(spec, folder) for spec in self.features]
+        return {"weights": self.columns, "features": features, "tuning": self.tuning}
 
     def _feature_record(self, spec: FeatureSpec, folder: Path) -> dict[str, Any]:
         about: dict[str, Any] = {}
@@ -105,9 +152,25 @@ class Weights:
             stored = as_dataclass(_StoredWeights, record, _REMEDY)
             if record["version"] == 1:
                 migrate_weights(stored)
-            specs = [_feature(entry, real_path(path).parent) for entry in stored.features]
-        hashes = {entry.name: entry.sha256 for entry in stored.features if entry.sha256}
-        return cls(stored.weights, specs, hashes, stored.tuning)
+            folder = real_path(path).parent
+            routes = {name: _route(route, folder) for name, route in stored.routes.items()}
+            return replace(_weights(stored, folder), routes=routes)
+
+
+def _weights(
+    stored: _StoredColumns, folder: Path, writers: Sequence[_StoredFeature] = ()
+) -> Weights:
+    hashes = {entry.name: entry.sha256 for entry in (*stored.features, *writers) if entry.sha256}
+    specs = [_feature(entry, folder) for entry in stored.features]
+    return Weights(stored.weights, specs, hashes, stored.tuning)
+
+
+def _route(stored: _StoredRoute, folder: Path) -> Route:
+    writers = [_feature(entry, folder) for entry in stored.writers]
+    if not all(spec.model for spec in writers) or not (writers or stored.needs_lists):
+        raise InputError("a route has no model that writes its hypotheses", _REMEDY)
+    facts = (stored.beam, stored.score, stored.p_value, stored.seconds)
+    return Route(_weights(stored, folder, stored.writers), stored.needs_lists, writers, *facts)
 
 
 def _feature(entry: _StoredFeature, folder: Path) -> FeatureSpec:

@@ -68,7 +68,7 @@ class Reranker:
 
     def rerank(self, lists: Iterable[NBestList]) -> list[str]:
         """The best text of each list; an empty list gives an empty string."""
-        return ["" if i is None else nbest.hypotheses[i].text for nbest, i in self.pick(lists)]
+        return [ranking.best_text for ranking in self.rank(lists)]
 
     def rank(
         self, lists: Iterable[NBestList], *, progress: Progress = no_progress
@@ -165,12 +165,12 @@ def _features_for(
             continue
         if any(weights.columns.get(column) for column in spec.columns):
             if check_models:
-                _check_model(spec, weights.hashes.get(spec.name))
+                check_model(spec, weights.hashes.get(spec.name))
             specs.append(spec)
     return specs
 
 
-def _check_model(spec: FeatureSpec, tuned_hash: str | None) -> None:
+def check_model(spec: FeatureSpec, tuned_hash: str | None) -> None:
     if not (tuned_hash and spec.model) or (found := model_hash(spec)) == tuned_hash:
         return
     for option, path in spec.model.files.items():

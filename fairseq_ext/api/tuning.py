@@ -48,7 +48,7 @@ def tune(
     warn_of_faults(collected, [target.name], tokenize)
     settings = TuningSettings(keep_length, exclude, baseline, seed)
     loaded = LoadedFeatures(specs, options, reuse_scores)
-    return tune_for(target, collected, loaded, settings, progress)
+    return tune_for(target, collected, loaded, settings, progress)[0]
 
 
 def tune_for(
@@ -57,8 +57,8 @@ def tune_for(
     features: LoadedFeatures,
     settings: TuningSettings,
     progress: Progress,
-) -> Weights:
-    """`tune`, for lists that have been checked."""
+) -> tuple[Weights, dict[int, int]]:
+    """`tune`, for lists that have been checked. It also gives each list's cross-validated pick."""
     specs = features.specs
     first = first_list(lists)
     systems = pool_systems(lists, settings.baseline)
@@ -88,10 +88,11 @@ def tune_for(
         "side_effects": effects,
         "warnings": side_effects.warnings(target, fit, effects),
     }
-    return Weights(fit.weights, list(map(_fixed_in_place, specs)), hashes, record)
+    weights = Weights(fit.weights, list(map(fixed_in_place, specs)), hashes, record)
+    return weights, fit.held_out.picks if fit.held_out else {}
 
 
-def _fixed_in_place(spec: FeatureSpec) -> FeatureSpec:
+def fixed_in_place(spec: FeatureSpec) -> FeatureSpec:
     """The same with a local model at its absolute path, or a hub model at the commit in use."""
     if (model := spec.model) and model.is_local:
         return spec.with_model(model.moved(lambda path: str(Path(path).absolute())))

@@ -17,6 +17,7 @@ from fairseq_ext.tuning.metrics.from_file import with_target_scores
 
 logger = logging.getLogger(__name__)
 
+BASELINE_HELP = "the system to beat in a pool (default: the best one)"
 DOCUMENTS_HELP = "`domain<tab>document` for each source; folds and tests then go by document"
 
 
@@ -32,9 +33,11 @@ def natural(text: str) -> int:
     return int(text)
 
 
-def add_input(parser: argparse.ArgumentParser, *, references: bool = True) -> None:
+def add_input(
+    parser: argparse.ArgumentParser, *, references: bool = True, needs_lists: bool = True
+) -> None:
     group = parser.add_argument_group("input (files may be gzipped; - is stdin)")
-    lists = group.add_mutually_exclusive_group(required=True)
+    lists = group.add_mutually_exclusive_group(required=needs_lists)
     lists.add_argument("--nbest", metavar="FILE", help="a decoder's n-best lists")
     lists.add_argument(
         "--systems",
@@ -125,7 +128,9 @@ def add_tokenizer(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> 
     )
 
 
-def add_metric(parser: argparse.ArgumentParser, purpose: str) -> None:
+def add_metric(
+    parser: argparse.ArgumentParser, purpose: str, baseline: str = BASELINE_HELP
+) -> None:
     group = parser.add_argument_group("metric")
     group.add_argument("--metric", choices=METRICS, help=f"{purpose} (default: bleu)")
     group.add_argument(
@@ -134,17 +139,15 @@ def add_metric(parser: argparse.ArgumentParser, purpose: str) -> None:
         help="the metric `file`, higher is better: a score on each line for each hypothesis, or a "
         "table of system, line and score, which may lack some",
     )
-    add_metric_options(group)
+    add_metric_options(group, baseline)
 
 
-def add_metric_options(group: argparse._ArgumentGroup) -> None:
+def add_metric_options(group: argparse._ArgumentGroup, baseline: str = BASELINE_HELP) -> None:
     group.add_argument(
         "--metric-model", metavar="MODEL", help="for comet or metricx: a hub name or a folder"
     )
     add_tokenizer(group)
-    group.add_argument(
-        "--baseline", metavar="SYSTEM", help="the system to beat in a pool (default: the best one)"
-    )
+    group.add_argument("--baseline", metavar="NAME", help=baseline)
 
 
 def add_other_metrics(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:

@@ -27,4 +27,5 @@ def run(args: argparse.Namespace) -> None:
         shlex.join(words),
     )
     fit.add_arguments(parser := argparse.ArgumentParser())
+    parser.set_defaults(command=args.command)
     fit.run(parser.parse_args(words))

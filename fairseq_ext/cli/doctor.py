@@ -15,7 +15,9 @@ import fairseq_ext
 from fairseq_ext.cli.terminal import table
 from fairseq_ext.errors import InputError, counted
 
-PACKAGES = "torch fairseq-fixed fairseq hydra-core omegaconf transformers numpy sacrebleu".split()
+PACKAGES = (
+    "torch fairseq-fixed fairseq hydra-core omegaconf transformers ctranslate2 numpy sacrebleu"
+).split()
 REINSTALL_FAIRSEQ = (
     "pip install --force-reinstall --no-cache-dir --no-deps --no-build-isolation "
     "fairseq-fixed==0.12.3.1"
@@ -24,6 +26,7 @@ REINSTALL_FAIRSEQ = (
 IMPORTS = {
     "torch": "Install the torch that pytorch.org lists for this machine",
     "fairseq.data.data_utils_fast": f"Build it again with `{REINSTALL_FAIRSEQ}`",
+    "ctranslate2": "Install it again with `pip install --force-reinstall --no-deps ctranslate2`",
     "transformers.models.bert.modeling_bert": (
         "If torchvision or torchaudio was built for another torch, uninstall it: neither is used"
     ),

@@ -3,23 +3,30 @@
 import argparse
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 
+from fairseq_ext.api.explaining import explain
 from fairseq_ext.api.judging import Judging, evaluate_several
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.results import describe, describe_several, evenly_spaced
 from fairseq_ext.cli.terminal import output, progress
 from fairseq_ext.errors import InputError, counted
 from fairseq_ext.files import check_writable
+from fairseq_ext.lists.cleaning import ReadingOptions
+from fairseq_ext.lists.nbest import Hypothesis, NBestList
 from fairseq_ext.lists.reading import NBestFile
 from fairseq_ext.lists.sentences import OUTPUT_KEYS, SentenceFile
-from fairseq_ext.tuning.evaluation import Evaluation
+from fairseq_ext.tuning.evaluation import Evaluation, Explanation
 from fairseq_ext.tuning.metrics import METRICS
+from fairseq_ext.tuning.pools import pool_systems
+from fairseq_ext.weights import Weights
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_input(parser)
-    arguments.add_metric(parser, "what picks the oracle and gives the verdict")
+    arguments.add_input(parser, needs_lists=False)
+    baseline = f"a file of translations to compare with, or {arguments.BASELINE_HELP}"
+    arguments.add_metric(parser, "what picks the oracle and gives the verdict", baseline)
     arguments.add_other_metrics(parser)
     add = parser.add_argument
     add(
@@ -53,18 +60,30 @@ def run(args: argparse.Namespace) -> None:
     metric = arguments.metric_name(args)
     if args.html and args.html != "-":
         check_writable(args.html)
-    lists = arguments.open_lists(args)
-    outputs = dict(_read_translations(path, lists, args.text_key) for path in args.translations)
-    about = (args.metrics, args.metric_tokenize, args.baseline, args.weights, args.picked_by)
+    lists = arguments.open_lists(args) if args.nbest or args.systems else None
+    baseline, files = args.baseline, [_open_output(path, args) for path in args.translations]
+    if lists and not (baseline and baseline not in pool_systems(lists) and Path(baseline).exists()):
+        judged = arguments.with_targets(lists, args)
+    elif baseline:
+        first = _open_output(baseline, args)
+        baseline, judged = first.name, _as_pool([first, *files], lists, args)
+    else:
+        remedy = "Give --nbest, --systems, or another output as --baseline FILE"
+        raise InputError("there is nothing to compare the translations with", remedy)
+    outputs = {
+        file.name: _texts(file, len(judged), lists.name if lists else baseline) for file in files
+    }
+    weights = None if args.weights is None else Weights.load(args.weights)
+    about = (args.metrics, args.metric_tokenize, baseline, weights, args.picked_by)
     judging = Judging(metric, *about, args.seed, arguments.scoring_options(args, []))
-    judged = arguments.with_targets(lists, args)
     evaluations = evaluate_several(judged, list(outputs.values()), judging, progress)
     results = dict(zip(outputs, evaluations, strict=True))
     if args.html:
         from fairseq_ext.tuning.report import render_reports
 
         with output(args.html) as file:
-            file.write(render_reports(results, "the pool" if args.systems else lists.name))
+            name = lists.name if lists and args.nbest else "the pool"
+            file.write(render_reports(results, name, _explanation(weights, args.command)))
     if args.json:
         print(_as_json(results, args.examples))
     elif len(results) == 1:
@@ -73,16 +92,48 @@ def run(args: argparse.Namespace) -> None:
         print(describe_several(results, args.examples))
 
 
-def _read_translations(path: str, lists: NBestFile, text_key: str | None) -> tuple[str, list[str]]:
+def _open_output(path: str, args: argparse.Namespace) -> SentenceFile:
     # `rerank` calls the pick "text", whatever other keys it passes through.
-    file = SentenceFile(path, ("text", *OUTPUT_KEYS), text_key)
-    if not file.fits(len(lists)):
+    return SentenceFile(path, ("text", *OUTPUT_KEYS), args.text_key)
+
+
+def _as_pool(
+    files: list[SentenceFile], lists: NBestFile | None, args: argparse.Namespace
+) -> list[NBestList]:
+    """The outputs as the systems of a pool, with the sources and references of `lists` or files."""
+    if args.target_scores:
+        raise InputError("--target-scores are for lists", "Give the outputs as --systems")
+    if files[0].name in (file.name for file in files[1:]):
         raise InputError(
-            f"has {counted(len(file), 'line')}, but {lists.name} has {counted(len(lists), 'list')}",
+            "is the baseline and also a translation", "Give two files", path=files[0].name
+        )
+    if lists is None:
+        options = ReadingOptions(text_key=args.text_key)
+        lists = NBestFile(files[0], args.source, args.reference, options, documents=args.documents)
+    systems = {file.name: _texts(file, len(lists), lists.name) for file in files}
+    return [
+        replace(
+            nbest, hypotheses=[Hypothesis(own[i], system=name) for name, own in systems.items()]
+        )
+        for i, nbest in enumerate(lists)
+    ]
+
+
+def _explanation(weights: Weights | None, command: str) -> Explanation:
+    """Weights with routes do not tell whether `rerank` or `translate` made these translations."""
+    if weights is None or weights.routes:
+        return Explanation(command=command)
+    return explain(weights, None, command)
+
+
+def _texts(file: SentenceFile, count: int, other: str) -> list[str]:
+    if not file.fits(count):
+        raise InputError(
+            f"has {counted(len(file), 'line')}, but {other} has {counted(count, 'list')}",
             "Give the output of `rerank` for the same lists",
             path=file.name,
         )
-    return file.name, [file[index] for index in range(len(lists))]
+    return [file[index] for index in range(count)]
 
 
 def _as_json(results: Mapping[str, Evaluation], examples: int) -> str:

@@ -4,27 +4,25 @@ import argparse
 import logging
 import os
 import shlex
-import sys
-import time
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
+from fairseq_ext.api.explaining import describe_routes, negative_decoder_weight, route_rows
 from fairseq_ext.cli import arguments, results, terminal, tune
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.options import describe_options, split_options
 from fairseq_ext.fitting.neural import ModelOptions
-from fairseq_ext.fitting.plan import describe_time, fit
+from fairseq_ext.fitting.plan import fit
 from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.tuning.metrics import METRICS, format_score, unit
-from fairseq_ext.weights import Weights
+from fairseq_ext.weights import Route, Weights
 
 logger = logging.getLogger(__name__)
 
 # The flags that `fit` takes under the same names.
-_SETTINGS = "translator_updates metrics target_scores documents baseline keep_length seed".split()
-_SECONDS_BETWEEN_LINES, _SECONDS_OF_A_PAUSE = 60, 0.01
+_SETTINGS = (
+    "translator_updates metrics target_scores documents baseline keep_length seed routes command"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "data",
         metavar="DATA",
-        help="a folder with valid.nbest, valid.src and valid.ref, or a pool in valid/. The same "
-        "for train adds trained rerankers, and for test a verdict",
+        help="a folder with valid.src and valid.ref, and perhaps valid.nbest; or a pool in valid/. "
+        "The same for train adds trained models, and for test a verdict",
     )
     add("out", metavar="OUT", help="the folder for the weights, the models and the logs")
     add(
@@ -42,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar=("NAME", "OPTION=VALUE"),
-        help="a translation model, a causal LM or an encoder to train as a reranker: a hub name "
+        help="a translation model, a causal LM or an encoder to train: a hub name "
         f"or a folder. Options follow as further words ({describe_options(ModelOptions)})",
     )
     add(
@@ -51,6 +49,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="train a small translation model from scratch (default: 3000 with 10,000 training "
         "pairs and no --model, or else 0)",
+    )
+    add(
+        "--routes",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="compare only these: decoder, lists (yours, reranked), a model's name (it decodes "
+        "alone; the trained one is writer), own (the models' hypotheses, reranked) and all",
     )
     group = parser.add_argument_group("metric (in a file's name, {split} is valid or test)")
     group.add_argument(
@@ -86,27 +92,45 @@ def run(args: argparse.Namespace) -> None:
         metric=arguments.metric_name(args) if args.metric or args.metric_model else None,
         tokenize=args.metric_tokenize,
         options=ScoringOptions(args.device, args.precision, fused=not args.no_fused_encoder),
-        progress=_progress,
-        **{name: getattr(args, name) for name in _SETTINGS},
+        progress=lambda items, unit, total: terminal.slow_progress(items, "", total, unit),
+        **{name: getattr(args, name) for name in _SETTINGS.split()},
         **vars(ReadingOptions.of(args)),
     )
-    for warning in result.weights.tuning["warnings"]:
+    weights, evaluation = result.weights, result.evaluation
+    kept = next((route.weights for route in weights.routes.values()), weights)
+    for warning in kept.tuning.get("warnings", ()):
         logger.warning(warning)
-    print(f"\n{_features(result.weights)}")
-    print(f"Rerank with: {_rerank_command(result.weights, args)}")
-    if result.evaluation:
+    print()
+    if rows := route_rows(weights, evaluation):
+        print(
+            terminal.table(rows, words=2),
+            describe_routes(weights, evaluation),
+            "",
+            sep="\n\n",
+            end="",
+        )
+    for line in filter(None, [kept.tuning and _features(kept), negative_decoder_weight(kept)]):
+        print(line)
+    print(_next_command(weights, args))
+    if evaluation:
         print(f"The report is {Path(args.out, 'report.html')}.\n")
-        print(results.describe(result.evaluation, args.examples))
+        print(results.describe(evaluation, args.examples))
+    elif weights.routes:
+        print("Add a test split for a verdict with a p-value.")
     else:
-        print(f"\n{tune.score_table(result.weights)}\n\n{_verdict_without_a_test(result.weights)}")
+        print(f"\n{tune.score_table(weights)}\n\n{_verdict_without_a_test(weights)}")
 
 
-def _rerank_command(weights: Weights, args: argparse.Namespace) -> str:
-    lists = "--systems FILE..." if weights.tuning["baseline"] else "--nbest FILE"
-    own = (spec.name for spec in weights.features if spec.feature.list_files)
-    columns = "".join(f" --feature column=FILE name={name}" for name in own)
-    words = ["--weights", args.out, *ReadingOptions.of(args).flags]
-    return f"fairseq-ext rerank {lists} --source FILE {shlex.join(words)}{columns}"
+def _next_command(weights: Weights, args: argparse.Namespace) -> str:
+    route = next(iter(weights.routes.values()), Route(weights))
+    words = ["--source", "FILE", "--weights", args.out]
+    if route.needs_lists:
+        lists = ["--systems", "FILE..."] if weights.tuning["baseline"] else ["--nbest", "FILE"]
+        words = [*lists, *words, *ReadingOptions.of(args).flags]
+    for spec in (spec for spec in route.weights.features if spec.feature.list_files):
+        words += ["--feature", "column=FILE", f"name={spec.name}"]
+    command = "translate" if weights.routes else "rerank"
+    return f"{command.capitalize()} with: fairseq-ext {command} {shlex.join(words)}"
 
 
 def _features(weights: Weights) -> str:
@@ -124,22 +148,3 @@ def _verdict_without_a_test(weights: Weights) -> str:
     gain = metric.sign * record["cross_validated_gain"]
     amount = f"{format_score(abs(gain), metric.name)} {unit(metric.name)}"
     return f"On held-out lists, the weights {'gain' if gain >= 0 else 'lose'} {amount}. {advice}"
-
-
-def _progress(items: Iterable[Any], unit: str, total: int) -> Iterable[Any]:
-    """A bar on a terminal, and a line now and then in a log."""
-    if sys.stderr.isatty():
-        return terminal.progress(items, "", total, unit)
-    return _logged_progress(items, unit, total)
-
-
-def _logged_progress(items: Iterable[Any], unit: str, total: int) -> Iterator[Any]:
-    """Lists come in bursts, so a line is written after one, when the next item is slow to come."""
-    start = last = before = time.monotonic()
-    for done, item in enumerate(items):
-        now = time.monotonic()
-        if done and now - last >= _SECONDS_BETWEEN_LINES and now - before >= _SECONDS_OF_A_PAUSE:
-            left, last = describe_time((before - start) * (total - done) / done), now
-            logger.info(f"  {done:,} of {total:,} {unit}, {left} to go")
-        before = now
-        yield item

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from fairseq_ext.api.generating import HYPOTHESES_ON_A_CPU, generate_lists
+from fairseq_ext.api.generating import generate_lists
 from fairseq_ext.cli import arguments
-from fairseq_ext.cli.terminal import is_file, output, progress
+from fairseq_ext.cli.terminal import is_file, output, slow_progress
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.formats.json_lines import to_json
 from fairseq_ext.lists.scorer import ScoringOptions
@@ -54,8 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--batch-size",
         type=arguments.positive,
         metavar="N",
-        help=f"sources at once (default: those of {HYPOTHESES_ON_A_CPU} hypotheses on a CPU, "
-        "and on a GPU as its memory allows)",
+        help="sources at once (default: as many as suit the device)",
     )
     arguments.add_model_options(group)
 
@@ -74,7 +73,7 @@ def run(args: argparse.Namespace) -> None:
             batch_size=args.batch_size,
             journal=journal,
             options=ScoringOptions(args.device, args.precision),
-            progress=progress,
+            progress=slow_progress,
         )
         file.writelines(f"{to_json(nbest)}\n" for nbest in lists)
     if journal:

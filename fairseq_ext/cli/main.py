@@ -4,6 +4,7 @@ import argparse
 import io
 import logging
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ COMMANDS = {
     "demo": "run `fit` on a small data set that comes with the package",
     "inspect": "show what an n-best file holds, and how much reranking could gain",
     "fit": "train rerankers, tune their weights and judge the result, from one folder",
+    "translate": "translate new text by the route that `fit` kept",
     "tune": "find weights for the decoder's score and other features",
     "rerank": "write the best hypothesis of each list",
     "evaluate": "compare translations with the decoder's and the oracle's picks",
@@ -27,7 +29,8 @@ COMMANDS = {
     "user-dir": "print the path that fairseq's --user-dir takes",
     "doctor": "show versions and devices, and name the remedy for a known bad combination",
 }
-_SCORING_COMMANDS = ("score", "tune", "rerank", "fit")  # Under torchrun, these share their work.
+# Under torchrun, these share their scoring.
+_SCORING_COMMANDS = ("score", "tune", "rerank", "fit", "translate")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -89,7 +92,7 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
         if name in argv[:1]:
             module = import_module(f"fairseq_ext.cli.{name.replace('-', '_')}")
             module.add_arguments(command)
-            command.set_defaults(run=module.run)
+            command.set_defaults(run=module.run, command=shlex.join(["fairseq-ext", *argv]))
     return parser
 
 

@@ -13,7 +13,9 @@ from fairseq_ext.lists.systems import name_systems
 from fairseq_ext.models.spec import VOCABULARY_FILES
 from fairseq_ext.weights import FILE_NAME, Weights, is_weights_file
 
-_INPUT_FLAGS = "nbest systems source reference documents target_scores translations weights".split()
+_INPUT_FLAGS = (
+    "nbest systems source reference documents target_scores translations baseline weights".split()
+)
 _MODEL_FILES = "*.json *.safetensors *.bin *.pt *.ckpt *.model *.spm *.yaml *.jinja */*.ckpt"
 _VOCABULARIES = ["vocab.txt", "merges.txt", *VOCABULARY_FILES]
 _STDIN, _STDOUT = 0, 1
@@ -58,7 +60,7 @@ def _inputs(args: argparse.Namespace) -> Iterator[str]:
     if weights := flags.get("weights"):
         yield str(Path(weights, FILE_NAME))
         if Path(weights).is_file() or Path(weights).is_dir():  # A pipe can be read only once.
-            specs += Weights.load(weights).features
+            specs += Weights.load(weights).models
     models = [flags.get("hf_model"), flags.get("metric_model")]
     for spec in specs:
         yield from spec.feature.list_files

@@ -2,20 +2,17 @@
 
 import argparse
 import logging
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable
 
 from fairseq_ext.api import Reranker
-from fairseq_ext.api.outputs import OUTPUTS, Output
-from fairseq_ext.cli import arguments
-from fairseq_ext.cli.terminal import output, progress
-from fairseq_ext.errors import InputError, counted
+from fairseq_ext.api.explaining import advice_to_translate
+from fairseq_ext.cli import arguments, picks
+from fairseq_ext.cli.terminal import progress
+from fairseq_ext.errors import InputError
 from fairseq_ext.lists.cleaning import ReadingOptions
-from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.reading import Shard
 from fairseq_ext.lists.streaming import stream_lists
-from fairseq_ext.lists.writing import as_lines
-from fairseq_ext.models.prompt import Prompt
+from fairseq_ext.tuning.columns import Ranking
 from fairseq_ext.weights import Weights, drnmt_weights
 
 logger = logging.getLogger(__name__)
@@ -32,26 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="from `tune`, or the folder from `fit` (default: the decoder's best by score)",
     )
-    parser.add_argument("--output", metavar="FILE", help="(default: stdout)")
-    add = parser.add_argument_group("what to write").add_argument
-    add(
-        "--to",
-        choices=OUTPUTS,
-        help="text is the pick; jsonl adds its system, score and each column's share, and keeps "
-        "line breaks; lists and moses are the lists in their new order; pairs are the best and the "
-        "worst, for DPO (default: jsonl if the output's name ends so, or else text)",
-    )
-    add("--top", type=arguments.positive, metavar="K", help="the K best hypotheses of each list")
-    add(
-        "--prompt",
-        metavar="TEXT",
-        help="for pairs: goes before the source, or around it at {source}",
-    )
-    add(
-        "--stream",
-        action="store_true",
-        help="write each list's result to stdout as soon as the list is read, as from a pipe",
-    )
+    picks.add_arguments(parser)
     arguments.add_reuse_scores(parser)
     arguments.add_tokenizer(parser)
     arguments.add_shards(parser)
@@ -73,37 +51,18 @@ def run(args: argparse.Namespace) -> None:
         weights, specs = drnmt_weights(specs, args.fw_weight, lenpen), []
     elif args.lenpen is not None:
         raise InputError("--lenpen has no effect by itself", "Give --fw-weight too")
-    is_json = (args.output or "").endswith((".jsonl", ".jsonl.gz"))
-    kind = args.to or ("jsonl" if is_json else "text")
-    if args.prompt is not None and kind != "pairs":
-        raise InputError("--prompt is for pairs", "Give --to pairs, or a feature its prompt=")
-    written = Output(args.top, Prompt.parse(args.prompt or ""))
 
     def load() -> Reranker:
+        if weights and (advice := advice_to_translate(weights)):
+            logger.info(advice)
         options = arguments.scoring_options(args, specs + (weights.features if weights else []))
-        return Reranker(
-            weights,
-            specs,
-            tokenize=args.metric_tokenize,
-            reuse_scores=args.reuse_scores,
-            options=options,
-        )
+        settings = {"tokenize": args.metric_tokenize, "reuse_scores": args.reuse_scores}
+        return Reranker(weights, specs, **settings, options=options)
 
-    write = partial(OUTPUTS[kind], written)
-    if args.stream:
-        for line in as_lines(load().stream(_open_stream(args)), write):
-            print(line, end="", flush=True)
-    else:
-        with output(args.output) as file:
-            lists = arguments.open_shard(args)
-            start = lists.start if isinstance(lists, Shard) else 0
-            file.writelines(as_lines(load().rank(lists, progress=progress), write, start))
-    if count := written.lists_without_a_pair:
-        logger.warning(f"No pair is written for {counted(count, 'list')} without a worse text.")
+    def rank() -> tuple[Iterable[Ranking], int]:
+        if args.stream:
+            return load().stream(stream_lists(args.nbest, args.source, ReadingOptions.of(args))), 0
+        lists = arguments.open_shard(args)
+        return load().rank(lists, progress=progress), lists.start if isinstance(lists, Shard) else 0
 
-
-def _open_stream(args: argparse.Namespace) -> Iterator[NBestList]:
-    if args.systems or args.output or args.num_shards:
-        remedy = "Leave out --systems, --output and --num-shards"
-        raise InputError("--stream reads --nbest and writes to stdout", remedy)
-    return stream_lists(args.nbest, args.source, ReadingOptions.of(args))
+    picks.write(args, rank)

@@ -51,9 +51,11 @@ def system_table(systems: Mapping[str, SystemScore], metric: str, picked: str) -
 
 
 def evenly_spaced(changes: list[Change], count: int) -> list[Change]:
-    """The middle of each of `count` equal parts: a fair sample, where the best would flatter."""
-    count = min(count, len(changes))
-    return [changes[(2 * part + 1) * len(changes) // (2 * count)] for part in range(count)]
+    """From the biggest win to the biggest loss, in even steps. One alone is the median."""
+    count, last = min(count, len(changes)), len(changes) - 1
+    if count == 1:
+        return [changes[last // 2]]
+    return [changes[round(step * last / (count - 1))] for step in range(count)]
 
 
 def _baseline(result: Evaluation) -> str:

@@ -1,13 +1,20 @@
 """Output that appears whole or not at all, progress bars, and tables."""
 
 import gzip
+import logging
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import IO, Any, Literal
 
+from fairseq_ext.errors import describe_time
 from fairseq_ext.files import atomic_output, check_writable, is_stream, needing_room
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES, _SECONDS_OF_A_PAUSE = 30, 0.01
 
 
 @contextmanager
@@ -57,12 +64,35 @@ def progress(
     return tqdm(items, description, total, leave=False, unit=f" {unit}", smoothing=0, miniters=1)
 
 
-def table(rows: Sequence[Sequence[str]], align: Literal["left", "right"] = "right") -> str:
-    """The first column is flush left, and the others as `align` says."""
+def slow_progress(
+    items: Iterable[Any], description: str, total: int, unit: str = "lists"
+) -> Iterable[Any]:
+    """For work that takes minutes: a bar on a terminal, and a line now and then in a log."""
+    if sys.stderr.isatty():
+        return progress(items, description, total, unit)
+    return _logged_progress(items, unit, total)
+
+
+def _logged_progress(items: Iterable[Any], unit: str, total: int) -> Iterator[Any]:
+    """Lists come in bursts, so a line is written after one, when the next item is slow to come."""
+    start = last = before = time.monotonic()
+    for done, item in enumerate(items):
+        now = time.monotonic()
+        if done and now - last >= _SECONDS_BETWEEN_LINES and now - before >= _SECONDS_OF_A_PAUSE:
+            left, last = describe_time((before - start) * (total - done) / done), now
+            logger.info(f"  {done:,} of {total:,} {unit}, {left} to go")
+        before = now
+        yield item
+
+
+def table(
+    rows: Sequence[Sequence[str]], align: Literal["left", "right"] = "right", words: int = 1
+) -> str:
+    """The first `words` columns are flush left, and the others as `align` says."""
     from tabulate import tabulate
 
     return tabulate(
-        rows, (), "plain", colglobalalign=align, colalign=["left"], disable_numparse=True
+        rows, (), "plain", colglobalalign=align, colalign=["left"] * words, disable_numparse=True
     )
 
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from fairseq_ext import api
+from fairseq_ext.api.explaining import negative_decoder_weight, weight_rows
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import is_file, output, printable, progress, table
 from fairseq_ext.errors import counted
@@ -87,13 +88,10 @@ def score_table(weights: Weights) -> str:
 
 def _summary(weights: Weights) -> str:
     record = weights.tuning
-    metric, adds = record["metric"], record["adds"]
-    columns = [["column", "weight", f"adds ({METRICS[metric].label}, held out)" if adds else ""]]
-    for name, weight in weights.columns.items():
-        gain = format_score(adds[name], metric, "+") if name in adds and weight else ""
-        columns.append([printable(name), f"{weight:.4g}" if weight else "unused", gain])
+    columns = [list(map(printable, row[:3])) for row in weight_rows(weights)]
     effects = ", ".join(_effect(name, **pair) for name, pair in record["side_effects"].items())
-    return f"{score_table(weights)}\n\n{table(columns)}\n\nSide effects: {effects}."
+    parts = [score_table(weights), table(columns), negative_decoder_weight(weights)]
+    return "\n\n".join([*filter(None, parts), f"Side effects: {effects}."])
 
 
 def _effect(name: str, decoder: float, tuned: float) -> str:

@@ -39,11 +39,12 @@ class Forward(Feature):
 
     @property
     def model_spec(self) -> ModelSpec:
-        return ModelSpec.parse(self.value, self.prompt, False, self.source_lang, self.target_lang)
+        spec = ModelSpec.parse(self.value, self.prompt, False, self.source_lang, self.target_lang)
+        return replace(spec, tokenizer=self.tokenizer)
 
     def load(self, scoring: ScoringOptions, *, reverse: bool = False) -> Scorer:
         load_scorer = family_part("translation", "scoring:load_scorer")
-        return load_scorer(self.model_spec, scoring, self.tokenizer, reverse=reverse)
+        return load_scorer(self.model_spec, scoring, reverse=reverse)
 
 
 class Channel(Forward):

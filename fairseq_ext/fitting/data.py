@@ -1,8 +1,10 @@
 """The splits of DATA: their files, and how much work they are."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from os.path import commonprefix
 from pathlib import Path
 
@@ -10,13 +12,41 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.fitting.steps import Workspace
 from fairseq_ext.lists.cleaning import ReadingOptions
+from fairseq_ext.lists.nbest import Hypothesis, NBestList, with_filled_references
 from fairseq_ext.lists.numbers import is_table
-from fairseq_ext.training.reranking.split import NBestSplit, find_systems
+from fairseq_ext.lists.reading import NBestFile
+from fairseq_ext.training.reranking.split import NBestSplit, find_lists, find_systems
 from fairseq_ext.training.split_files import find_file, require_file
 from fairseq_ext.tuning.metrics.base import Metric
 
 SPLIT = "{split}"
 _BYTES_OF_A_TOKEN = 4
+_NEW_SHARE_OF_A_HYPOTHESIS = 0.5  # The rest is a prefix that it shares with another.
+NAMES = ("valid", "test", "train")
+
+
+@dataclass(frozen=True)
+class MadeFile:
+    """In place of a split's files: JSON lines that a step makes, with sources and references."""
+
+    path: Path
+    reads_hypotheses: bool = True
+    settings = None
+
+    @property
+    def stem(self) -> Path:
+        return self.path.with_suffix("")
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.path]
+
+    @cached_property
+    def lists(self) -> NBestFile:
+        return NBestFile(self.path)
+
+    def with_scores(self, lists: Iterable[NBestList]) -> Iterable[NBestList]:
+        return lists
 
 
 @dataclass(frozen=True)
@@ -24,7 +54,7 @@ class Split:
     """A split's files and size. Tokens are estimates, in which a shared prefix counts once."""
 
     name: str
-    files: NBestSplit
+    files: NBestSplit | MadeFile
     lists: int
     hypotheses: int
     largest_list: int
@@ -38,6 +68,22 @@ class Split:
         """Whether it has n-best lists, and is not only parallel text."""
         return self.files.reads_hypotheses
 
+    def pairs(self) -> list[NBestList]:
+        """The lists that have a source and a reference, with the reference as their hypothesis."""
+        filled = filter(None, map(with_filled_references, self.files.lists))
+        usable = (nbest for nbest in filled if nbest.references and (nbest.source or "").strip())
+        return [
+            NBestList(index, [Hypothesis(nbest.references[0])], nbest.source, nbest.references)
+            for index, nbest in enumerate(usable)
+        ]
+
+    def made(self, path: Path, *, beam: int = 0, share: float = 1) -> "Split":
+        """A file that is yet to be made from a `share` of it, with lists of `beam` or with none."""
+        lists, targets = math.ceil(share * self.lists), round(share * self.reference_tokens)
+        new_tokens = round(_NEW_SHARE_OF_A_HYPOTHESIS * beam * targets)
+        sizes = (lists, lists * beam, beam, True, round(share * self.source_tokens))
+        return Split(self.name, MadeFile(path, beam > 0), *sizes, targets, new_tokens)
+
 
 @dataclass(frozen=True)
 class Data:
@@ -50,7 +96,7 @@ class Data:
 
     def __post_init__(self) -> None:
         if not self.folder.is_dir():
-            remedy = "Give the folder that holds valid.nbest or valid/"
+            remedy = "Give the folder that holds valid.nbest, valid.src or valid/"
             raise InputError("no such folder", remedy, path=self.folder)
         self.check_patterns([path for path in (self.target_scores, self.documents) if path])
         if self.target_scores and self._has("train"):
@@ -66,6 +112,11 @@ class Data:
             raise InputError("fits one split, and there are two", remedy, path=fixed[0])
 
     @property
+    def is_text(self) -> bool:
+        """Whether it is only parallel text, so that `fit` has to make the lists."""
+        return not any(map(self._has_lists, NAMES))
+
+    @property
     def has_scores(self) -> bool:
         """Whether people's scores are at hand, or at least no references."""
         if self.target_scores or find_file(self.folder / "valid" / "human.tsv"):
@@ -77,7 +128,11 @@ class Data:
         """The files are read through, so that a fault in them shows before anything is trained."""
         if not (name == "valid" or self._has(name)):
             return None
-        is_text = name == "train" and not self._has_lists(name)  # Any other split needs lists.
+        is_text = not self._has_lists(name) if name == "train" else self.is_text
+        if self.is_text:
+            for ending in ("src", "ref0" if find_file(self.folder / f"{name}.ref0") else "ref"):
+                content = f"parallel text, since there is no {name}.nbest"
+                require_file(self.folder / f"{name}.{ending}", content)
         given = {"scores": self.target_scores, "docs": self.documents} if name != "train" else {}
         files = NBestSplit(
             str(self.folder),
@@ -95,7 +150,9 @@ class Data:
     def tables(self, splits: Sequence[Split]) -> list[FeatureSpec]:
         """A pool's further tables of scores, as features."""
         specs, valid = [], splits[0].files
-        for path in sorted((self.folder / "valid").glob("[!.]*.tsv")) if valid.systems else ():
+        if not (isinstance(valid, NBestSplit) and valid.systems):
+            return []
+        for path in sorted((self.folder / "valid").glob("[!.]*.tsv")):
             is_target = path.name == "human.tsv" or path.samefile(valid.scores or self.folder)
             if is_target or not is_table(path):
                 continue
@@ -106,7 +163,7 @@ class Data:
         return specs
 
     def _has_lists(self, name: str) -> bool:
-        return bool(find_file(self.folder / f"{name}.nbest") or find_systems(self.folder / name))
+        return bool(find_lists(self.folder / name) or find_systems(self.folder / name))
 
     def _has(self, name: str) -> bool:
         texts = (self.folder / f"{name}.{ending}" for ending in ("src", "ref", "ref0"))

@@ -1,87 +1,35 @@
-"""The last steps: tuning on the validation lists, and the verdict on the test lists."""
+"""The last steps: the translations of the test split, the verdict and the report."""
 
 import json
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, replace
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from fairseq_ext.api import Reranker
+from fairseq_ext.api.explaining import explain
 from fairseq_ext.api.judging import Judging, evaluate_several
 from fairseq_ext.api.outputs import Output
-from fairseq_ext.api.tuning import tune_for
-from fairseq_ext.features.running import LoadedFeatures
+from fairseq_ext.api.translating import LISTS
 from fairseq_ext.files import write_lines
-from fairseq_ext.fitting.scoring import ScoredSplit, for_split
+from fairseq_ext.fitting.data import Split
+from fairseq_ext.fitting.routes import Routes
+from fairseq_ext.fitting.scoring import ScoredSplit
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step, Workspace
 from fairseq_ext.lists.json_fields import as_dataclass
-from fairseq_ext.lists.scorer import Progress, no_progress
 from fairseq_ext.lists.writing import as_lines, one_line
-from fairseq_ext.tuning.evaluation import Evaluation
-from fairseq_ext.weights import FILE_NAME, Weights
+from fairseq_ext.tuning.choosing import Outputs
+from fairseq_ext.tuning.columns import Ranking
+from fairseq_ext.tuning.evaluation import Evaluation, RouteScore
+from fairseq_ext.weights import FILE_NAME, Route, Weights
 
 _HYPOTHESES_A_SECOND = 1500
-TEST_FILES = ("test.jsonl", "test.out.jsonl", "test.out", "report.html")
+REPORT = "report.html"
 
 
 def judge_metric(settings: FitSettings) -> str:
     return "bleu" if settings.metric == "bleu+chrf" else settings.metric
-
-
-def tuning_step(valid: ScoredSplit) -> Step:
-    settings, space = valid.settings, valid.settings.space
-    output, specs = space.folder / FILE_NAME, [for_split(spec, "valid") for spec in valid.specs]
-
-    def make(unfinished: Path) -> None:
-        features = LoadedFeatures(specs, settings.options, reuse_scores=True)
-        weights = tune_for(settings.target, valid, features, settings.tuning, _progress(settings))
-        _leave_out_unused(weights)
-        weights.save(output)
-
-    # The weights name each model and hold its hash.
-    models = [Path(path) for spec in specs if spec.model for path in spec.model.members]
-    models = [path for path in models if path.exists() or path.is_relative_to(space.models)]
-    places = [[spec.kind, _place(space, spec.value), spec.options] for spec in specs]
-    files, target = settings.target_identity
-    inputs, known_by = [valid.path, *files, *models], [target, asdict(settings.tuning), places]
-    seconds = valid.split.hypotheses / _HYPOTHESES_A_SECOND
-    return Step("Tune the weights on valid", output, inputs, known_by, make, lambda: seconds)
-
-
-def verdict_steps(test: ScoredSplit) -> list[Step]:
-    settings, space = test.settings, test.settings.space
-    lists, picks, translations, report = (space.folder / name for name in TEST_FILES)
-    weights, result = space.folder / FILE_NAME, space.work / "verdict.json"
-    reranker = cache(lambda: Reranker(weights, reuse_scores=True))
-    texts = cache(lambda: reranker().rerank(test))
-
-    def judge() -> list[str]:
-        about = (settings.metrics, settings.tokenize, None, weights, None, settings.tuning.seed)
-        judging = Judging(judge_metric(settings), *about, settings.options, is_checked=True)
-        (evaluation,) = evaluate_several(test, [texts()], judging, _progress(settings))
-        return [json.dumps(asdict(evaluation))]
-
-    def draw() -> list[str]:
-        from fairseq_ext.tuning.report import render_reports
-
-        return [render_reports({"test.out": stored_evaluation(space)}, "the test split")]
-
-    def step(path: Path, inputs: list[Path], lines: Callable[[], Iterable[str]]) -> Step:
-        return Step("", path, inputs, None, lambda _: write_lines(path, lines()))
-
-    files, target = settings.target_identity
-    return [
-        step(picks, [lists, weights], lambda: as_lines(reranker().rank(test), Output().jsonl)),
-        step(translations, [picks], lambda: (f"{one_line(text)}\n" for text in texts())),
-        replace(
-            step(result, [lists, picks, weights, *files], judge),
-            title="Judge the result on test",
-            settings=[target, settings.metrics, settings.tuning.seed],
-            seconds=lambda: test.split.hypotheses / _HYPOTHESES_A_SECOND,
-        ),
-        step(report, [result], draw),
-    ]
 
 
 def stored_evaluation(space: Workspace) -> Evaluation:
@@ -89,27 +37,86 @@ def stored_evaluation(space: Workspace) -> Evaluation:
     return as_dataclass(Evaluation, json.loads((space.work / "verdict.json").read_bytes()))
 
 
-def _progress(settings: FitSettings) -> Progress:
-    """Only a learned metric is slow enough to need it."""
-    if not settings.target.is_learned:
-        return no_progress
-    return lambda items, _, total: settings.progress(items, "lists", total)
+@dataclass(frozen=True)
+class Verdict:
+    """`scored` has the test lists of each tuned route."""
 
+    routes: Routes
+    test: Split
+    scored: Mapping[str, ScoredSplit]
 
-def _place(space: Workspace, value: str) -> str:
-    """A feature's value in a form that stays the same when OUT moves."""
-    path = Path(value)
-    if path.is_relative_to(space.models):
-        return str(path.relative_to(space.models))
-    return str(path.resolve()) if value and path.exists() else value
+    def steps(self) -> list[Step]:
+        routes, settings, space = self.routes, self.routes.settings, self.routes.settings.space
+        picks, weights = space.folder / "test.out.jsonl", space.folder / FILE_NAME
+        result, lists = space.work / "verdict.json", [each.path for each in self.scored.values()]
+        for writer in routes.writing:
+            lists += routes.written(self.test, writer.name).files.paths
 
+        def step(path: Path, inputs: list[Path], lines: Callable[[], Iterable[str]]) -> Step:
+            return Step("", path, inputs, None, lambda _: write_lines(path, lines()))
 
-def _leave_out_unused(weights: Weights) -> None:
-    """Drop the features without weight, so that they cost nothing and need no model later."""
-    unused = [s for s in weights.features if not any(weights.columns[c] for c in s.columns)]
-    weights.tuning["left_out"] = [spec.name for spec in unused]
-    for spec in unused:
-        weights.features.remove(spec)
-        weights.hashes.pop(spec.name, None)
-        for column in spec.columns:
-            del weights.columns[column]
+        def texts() -> Iterable[str]:
+            return (f"{one_line(ranking.best_text)}\n" for ranking in self._rank(self._kept))
+
+        files, target = settings.target_identity
+        return [
+            step(
+                picks, [*lists, weights], lambda: as_lines(self._rank(self._kept), Output().jsonl)
+            ),
+            step(space.folder / "test.out", [picks], texts),
+            replace(
+                step(result, [*lists, picks, weights, *files], self._judge),
+                title="Judge the result on test",
+                settings=[target, settings.metrics, settings.tuning.seed],
+                seconds=lambda: self.test.hypotheses / _HYPOTHESES_A_SECOND,
+            ),
+            replace(
+                step(space.folder / REPORT, [result, weights], self._draw),
+                settings=settings.command,
+            ),
+        ]
+
+    @cached_property
+    def _weights(self) -> Weights:
+        return Weights.load(self.routes.settings.space.folder)
+
+    @property
+    def _compared(self) -> dict[str, Route]:
+        return self._weights.routes or {LISTS: Route(self._weights)}
+
+    @property
+    def _kept(self) -> str:
+        return next(iter(self._compared))
+
+    def _rank(self, name: str) -> Iterable[Ranking]:
+        weights = self._compared[name].weights
+        lists = self.scored[name] if name in self.scored else self.routes.lists_of(self.test, name)
+        return Reranker(weights if weights.columns else None, reuse_scores=True).rank(lists)
+
+    def _judge(self) -> list[str]:
+        routes, settings, seed = self.routes, self.routes.settings, self.routes.settings.tuning.seed
+        texts = {name: [each.best_text for each in self._rank(name)] for name in self._compared}
+        lists = self.scored.get(LISTS) or routes.baseline(self.test).files.lists
+        kept = self._compared[self._kept].weights
+        baseline = self._weights.tuning["baseline"] if self._weights.routes else None
+        about = (settings.metrics, settings.tokenize, baseline, kept, None, seed)
+        judging = Judging(judge_metric(settings), *about, settings.options, is_checked=True)
+        results = evaluate_several(lists, list(texts.values()), judging, settings.metric_progress)
+        if self._weights.routes:
+            outputs = Outputs.measure(lists, texts, settings.target, seed)
+            results[0].routes = {
+                name: RouteScore(result.translations, outputs.p_value(name, self._kept))
+                for name, result in zip(texts, results, strict=True)
+            }
+        if not self.test.has_lists:
+            note = f"The decoder here is the model {routes.writers[0].name}, decoding alone."
+            results[0].notes.append(note)
+        return [json.dumps(asdict(results[0]))]
+
+    def _draw(self) -> list[str]:
+        from fairseq_ext.tuning.report import render_reports
+
+        settings = self.routes.settings
+        result = stored_evaluation(settings.space)
+        about = explain(self._weights, result, settings.command)
+        return [render_reports({"test.out": result}, "the test split", about)]

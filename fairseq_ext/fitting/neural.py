@@ -1,15 +1,19 @@
-"""The steps that train `--model` as a reranker: first on the references, and then on the lists."""
+"""The steps that train `--model`: on the references to write, and on lists to judge.
 
-import logging
+draft ── on most references ─┬─► writer: on all references, for as long as validation gains
+                             └─► neural: on the draft's lists for the sentences that it never saw
+"""
+
 import math
-from dataclasses import dataclass
+import random
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.options import option, typed_options
 from fairseq_ext.features.spec import FeatureSpec
-from fairseq_ext.fitting.fairseq_train import OutOfGpuMemory
+from fairseq_ext.fitting.data import Split
 from fairseq_ext.fitting.pretrained import model_identity, survey_model
 from fairseq_ext.fitting.steps import Step
 from fairseq_ext.fitting.trainings import (
@@ -20,15 +24,21 @@ from fairseq_ext.fitting.trainings import (
     export,
     schedule,
 )
+from fairseq_ext.fitting.writing import BEAM, text_step, writing_step
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.models import FAMILIES
 from fairseq_ext.models.spec import ModelSpec
 
-logger = logging.getLogger(__name__)
-
-_COMMON = "--optimizer fused_adam --freeze-embeddings --clip-norm 1 --disable-validation"
+_COMMON = "--optimizer fused_adam --freeze-embeddings --clip-norm 1"
 _ENCODER = "--arch hf_reranker --temperature 0.5"
 _TRANSLATOR = "--arch translation_reranker --dropout 0 --adam-betas (0.9,0.98)"
 _ON_REFERENCES = "--reference-weight 1 --kl-weight 0"
 _ON_LISTS = "--reference-weight 0.3 --temperature 0.25 --score-scale 5 --shortlist"
+_WHILE_IT_GAINS = "--early-stop-patience 2 --keep-best-checkpoints 3"
+_NOT_BY_EPOCH = "--validate-interval 1000 --save-interval 1000"
+_MOST_EPOCHS, _VALIDATIONS_IN_AN_EPOCH, _MOST_VALID_PAIRS = 2, 3, 512
+_MOST_HELD_OUT = 0.3
+WRITER = "writer"
 _BATCH_PAIRS, _BATCH_LISTS = 32, 16
 # A list costs three times what its reference does, and on Multi30k 6,000 did no better than 2,400.
 _FEWEST_LISTS, _LEAST_SHARE_OF_LISTS = 2400, 0.15
@@ -51,22 +61,42 @@ class ModelOptions:
         for name, number in (("epochs", self.epochs), ("lr", self.lr)):
             if number is not None and number <= 0:
                 raise InputError(f"{name} is {number:g}", "Give a number above 0")
-        if not self.name.strip(".") or self.name in ("ngram", "translator"):
+        if not self.name.strip(".") or self.name in (
+            "ngram",
+            "own_ngram",
+            "translator",
+            WRITER,
+            "draft",
+        ):
             raise InputError(f"--model cannot be named {self.name!r}", "Give another name=")
 
 
-def neural_reranker(trainings: Trainings, name: str) -> Trained:
+def neural_models(trainings: Trainings, name: str, *, writes: bool) -> list[Trained]:
+    """With `writes`, a model that can translate is trained to do that too."""
     settings, space = trainings.settings, trainings.settings.space
     options = ModelOptions(**typed_options(ModelOptions, settings.model_options, "--model"))
     words = (options.prompt, options.chat_template, options.source_lang, options.target_lang)
-    model, output = ModelSpec.parse(name, *words), space.models / options.name
-    feature = FeatureSpec("reranker", str(output), name=options.name)
+    model = ModelSpec.parse(name, *words)
     trainings.require_sources("--model")
     files, revision = model_identity(model)
     facts = space.remember(f"model.{options.name}", files, revision, lambda: survey_model(name))
-    stages = _Stages(trainings, model, options, output, files, revision, facts)
-    steps = stages.for_encoder() if facts["is_encoder"] else stages.for_translator()
-    return Trained(steps, feature, name)
+    stages = _Stages(trainings, model, options, files, revision, facts)
+    if facts["is_encoder"]:
+        return [stages.encoder()]
+    return stages.writer_and_judges() if writes else [stages.judge_alone()]
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """One training. It starts from an earlier stage's output, or else from the user's model."""
+
+    data: Split
+    output: Path
+    flags: list[str]
+    epochs: float = 1
+    start: Path | None = None
+    on_lists: bool = False
+    valid: Split | None = None  # It ends the training, and chooses the checkpoints to average.
 
 
 @dataclass(frozen=True)
@@ -74,88 +104,144 @@ class _Stages:
     trainings: Trainings
     model: ModelSpec
     options: ModelOptions
-    output: Path
     files: list[Path]
     revision: str | None
     facts: dict[str, Any]
 
-    def for_encoder(self) -> list[Step]:
-        settings = self.trainings.settings
+    def encoder(self) -> Trained:
+        settings, train = self.trainings.settings, self.trainings.train
         if unfit := sorted(settings.model_options.keys() - {"epochs", "lr", "name"}):
-            raise InputError(
-                f"an encoder takes no {unfit[0]}=", "Leave it out", path=str(self.model)
-            )
-        if not self.trainings.train.has_lists:
+            cause = f"an encoder takes no {unfit[0]}="
+            raise InputError(cause, "Leave it out", path=str(self.model))
+        if not train.has_lists:
             remedy = "Put train.nbest in DATA, or give a translation model"
             raise InputError("an encoder learns from lists only", remedy, path=settings.data.folder)
         flags = f"{_ENCODER} --lr {self.options.lr or _ENCODER_RATE}".split()
-        return [self._stage(None, self.output, flags, self.options.epochs or 1, on_lists=True)]
+        stage = _Stage(train, self._judge, flags, self.options.epochs or 1, on_lists=True)
+        return self._trained([self._step(stage)])
 
-    def for_translator(self) -> list[Step]:
-        train, options, weight_size = self.trainings.train, self.options, self.facts["weight_size"]
+    def judge_alone(self) -> Trained:
+        """For the user's lists only: on all references, and then on the user's training lists."""
+        train, epochs = self.trainings.train, self.options.epochs
+        first = _Stage(train, self._judge, self._flags(_ON_REFERENCES, 1) + self.model.flags)
+        if not train.has_lists:
+            return self._trained([self._step(replace(first, epochs=epochs or 1))])
+        second = self._on_lists(train, epochs or min(1, self._share_of_lists))
+        return self._trained([self._step(replace(first, output=self._draft)), self._step(second)])
+
+    def writer_and_judges(self) -> list[Trained]:
+        trainings, settings = self.trainings, self.trainings.settings
+        train, folder, seed = trainings.train, settings.space.work / "text", settings.tuning.seed
+        share = min(_MOST_HELD_OUT, self._share_of_lists)
+        pairs, seen = (
+            train.made(folder / "train.jsonl"),
+            train.made(folder / "draft.jsonl", share=1 - share),
+        )
+        held_out = replace(train.made(folder / "held_out.jsonl", share=share), name="held-out text")
+        valid = trainings.valid.made(folder / "valid.jsonl")
+        own = train.made(folder / "own.jsonl", beam=BEAM, share=share)
+        texts = [
+            text_step(train, pairs, list, None),
+            text_step(train, seen, lambda each: _parted(each, share, seed)[0], [share, seed]),
+            text_step(train, held_out, lambda each: _parted(each, share, seed)[1], [share, seed]),
+            text_step(trainings.valid, valid, _some, _MOST_VALID_PAIRS),
+        ]
+
+        draft = _Stage(seen, self._draft, self._flags(_ON_REFERENCES, 1) + self.model.flags)
+        flags, output = self._flags(_ON_REFERENCES, 1 / 2), settings.space.models / WRITER
+        writer = _Stage(pairs, output, flags, _MOST_EPOCHS, self._draft, valid=valid)
+        drafter = FeatureSpec("reranker", str(self._draft), name="draft")
+        writing = writing_step(settings, drafter, {"draft": str(self.model)}, held_out, own)
+        judge = self._on_lists(own, self.options.epochs or 1)
+        trained = [
+            self._trained([*texts, self._step(draft), self._step(writer)])._replace(writes=True),
+            self._trained([writing, self._step(judge)]),
+        ]
+        if "ngram" in FAMILIES:
+            trained.append(replace(trainings, train=own).ngram("own_ngram"))
+        return trained
+
+    @property
+    def _judge(self) -> Path:
+        return self.trainings.settings.space.models / self.options.name
+
+    @property
+    def _draft(self) -> Path:
+        return self.trainings.settings.space.work / "models" / "draft"
+
+    @property
+    def _share_of_lists(self) -> float:
+        return max(_LEAST_SHARE_OF_LISTS, _FEWEST_LISTS / self.trainings.train.lists)
+
+    def _trained(self, steps: list[Step]) -> Trained:
+        output = steps[-1].output
+        feature = FeatureSpec("reranker", str(output), name=output.name)
+        return Trained(steps, feature, str(self.model))
+
+    def _on_lists(self, lists: Split, epochs: float) -> _Stage:
+        flags = self._flags(_ON_LISTS, 1 / 4)
+        return _Stage(lists, self._judge, flags, epochs, self._draft, on_lists=True)
+
+    def _flags(self, loss: str, share_of_rate: float) -> list[str]:
+        options, weight_size = self.options, self.facts["weight_size"]
         rank = (0 if weight_size else 16) if options.lora_rank is None else options.lora_rank
         rate = min(_RATE_FOR_A_WEIGHT_OF_1 * (weight_size or 0.02), _HIGHEST_RATE)
         rate = options.lr or (_LORA_RATE if rank else float(f"{rate:.1g}"))
-        common = (
-            f"{_TRANSLATOR} --lora-rank {rank} --lora-targets all-linear" if rank else _TRANSLATOR
-        )
+        lora = f"--lora-rank {rank} --lora-targets all-linear" if rank else ""
+        return f"{_TRANSLATOR} {lora} {loss} --lr {rate * share_of_rate}".split()
 
-        flags = [*f"{common} {_ON_REFERENCES} --lr {rate}".split(), *self.model.flags]
-        if not train.has_lists:
-            return [self._stage(None, self.output, flags, options.epochs or 1, on_lists=False)]
-        first = self.trainings.settings.space.work / "models" / self.output.name
-        share = min(1, max(_LEAST_SHARE_OF_LISTS, _FEWEST_LISTS / train.lists))
-        later_flags = f"{common} {_ON_LISTS} --lr {rate / 4}".split()
-        return [
-            self._stage(None, first, flags, 1, on_lists=False),
-            self._stage(first, self.output, later_flags, options.epochs or share, on_lists=True),
-        ]
-
-    def _stage(
-        self, start: Path | None, output: Path, flags: list[str], epochs: float, *, on_lists: bool
-    ) -> Step:
-        """One training, which starts from an earlier stage's output or else the user's model."""
-        trainings, train, settings = self.trainings, self.trainings.train, self.trainings.settings
-        hardware, batch = settings.hardware, _BATCH_LISTS if on_lists else _BATCH_PAIRS
-        updates = math.ceil(epochs * train.lists / batch)
-        flags = [*trainings.list_flags(settings.target.name), *_COMMON.split(), *flags]
+    def _step(self, stage: _Stage) -> Step:
+        trainings, data = replace(self.trainings, train=stage.data), stage.data
+        settings, batch = trainings.settings, _BATCH_LISTS if stage.on_lists else _BATCH_PAIRS
+        updates = math.ceil(stage.epochs * data.lists / batch)
+        flags = [*trainings.list_flags(settings.target.name), *_COMMON.split(), *stage.flags]
         flags += schedule(updates)
+        if stage.valid:
+            interval = max(3, data.lists // batch // _VALIDATIONS_IN_AN_EPOCH)
+            flags += (
+                f"{_WHILE_IT_GAINS} {_NOT_BY_EPOCH} --validate-interval-updates {interval}".split()
+            )
+        else:
+            interval = max(20, updates // 8 + 1)
+            flags.append("--disable-validation")
 
         def make(unfinished: Path) -> None:
-            saving = (
-                f"--save-interval-updates {max(20, updates // 8 + 1)} --keep-interval-updates 1"
-            )
-            command = [str(settings.data.folder), *flags, f"--hf-model={start or self.model}"]
-            # GPUs and passes share one batch, so that the schedule holds for any number of them.
-            ranks = math.gcd(batch, 2 ** int(math.log2(hardware.gpus or 1)))
-            size = batch // ranks
-            while True:
-                sizes = f"--batch-size {size} --update-freq {batch // ranks // size}".split()
-                sizes += hardware.flags(ranks)
-                try:
-                    saved = trainings.run(
-                        output, command + saving.split(), sizes, updates, unfinished
-                    )
-                    return export(saved / "checkpoint_last.pt", output)
-                except OutOfGpuMemory:
-                    if not (size := size // 2):
-                        raise
-                    logger.info("The GPU ran out of memory, so each pass now takes half as much.")
+            command = [trainings.folder, *flags, f"--hf-model={stage.start or self.model}"]
+            command += f"--save-interval-updates {interval} --keep-interval-updates 1".split()
+            saved = trainings.run_in_passes(stage.output, command, batch, updates, unfinished)
+            kept = "checkpoint.best_*.pt" if stage.valid else "checkpoint_last.pt"
+            export(sorted(saved.glob(kept)), stage.output)
 
-        def seconds() -> float:
-            tokens, head, labelling = train.source_tokens + train.reference_tokens, 1 / 3, 0.0
-            if on_lists:  # There, the shortlist leaves little of the head.
-                tokens, head = tokens + train.hypothesis_tokens, 1 / 10
-                labelling = train.hypotheses / LABELS_A_SECOND
-            weights = self.facts["layers"] + head * self.facts["head"]
-            work = hardware.seconds(weights, tokens * epochs, learning=True) / (hardware.gpus or 1)
-            return 2 * START_SECONDS + labelling + work
+        title = f"Train {self.model} on the {'lists' if stage.on_lists else 'references'}"
+        if stage.valid:
+            title = f"Train it further as the {WRITER}, while validation gains"
+        inputs = [*data.files.paths, *([stage.start] if stage.start else self.files)]
+        inputs += [*settings.target_identity[0], *(stage.valid.files.paths if stage.valid else ())]
+        known_by = [self.revision, flags, batch, settings.hardware.forbids_bf16]
+        return Step(title, stage.output, inputs, known_by, make, lambda: self._seconds(stage))
 
-        title = f"Train {self.model} on the {'lists' if on_lists else 'references'}"
-        inputs = [
-            *train.files.paths,
-            *([start] if start else self.files),
-            *settings.target_identity[0],
-        ]
-        known_by = [self.revision, flags, batch, hardware.forbids_bf16]
-        return Step(title, output, inputs, known_by, make, seconds)
+    def _seconds(self, stage: _Stage) -> float:
+        data, hardware = stage.data, self.trainings.settings.hardware
+        tokens, head, labelling = data.source_tokens + data.reference_tokens, 1 / 3, 0.0
+        if stage.on_lists:  # There, the shortlist leaves little of the head.
+            tokens, head = tokens + data.hypothesis_tokens, 1 / 10
+            labelling = data.hypotheses / LABELS_A_SECOND
+        weights = self.facts["layers"] + head * self.facts["head"]
+        work = hardware.seconds(weights, tokens * stage.epochs, learning=True)
+        return 2 * START_SECONDS + labelling + work / (hardware.gpus or 1)
+
+
+def _parted(
+    pairs: list[NBestList], share: float, seed: int
+) -> tuple[list[NBestList], list[NBestList]]:
+    """The pairs to train on, and those to hold out. A source that recurs is in only one part."""
+    sources = sorted({pair.source or "" for pair in pairs})
+    if len(sources) < 2:  # There is nothing to hold out.
+        return pairs, pairs
+    held_out = set(random.Random(seed).sample(sources, max(1, round(share * len(sources)))))
+    seen = [pair for pair in pairs if pair.source not in held_out]
+    return seen, [pair for pair in pairs if pair.source in held_out]
+
+
+def _some(pairs: list[NBestList]) -> list[NBestList]:
+    return pairs[:: math.ceil(len(pairs) / _MOST_VALID_PAIRS) or 1]

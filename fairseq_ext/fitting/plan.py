@@ -7,30 +7,28 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.api.translating import LISTS
+from fairseq_ext.errors import InputError, check_range, describe_time
 from fairseq_ext.features.learned import MAX_EXACT_HYPOTHESES
 from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath, real_path
-from fairseq_ext.fitting.data import SPLIT, Data, Split
-from fairseq_ext.fitting.judging import (
-    TEST_FILES,
-    judge_metric,
-    stored_evaluation,
-    tuning_step,
-    verdict_steps,
-)
-from fairseq_ext.fitting.neural import neural_reranker
-from fairseq_ext.fitting.scoring import ScoredSplit, for_split
+from fairseq_ext.fitting.data import NAMES, SPLIT, Data, Split
+from fairseq_ext.fitting.deciding import deciding_step, tuned_folder, tuning_step
+from fairseq_ext.fitting.judging import REPORT, Verdict, judge_metric, stored_evaluation
+from fairseq_ext.fitting.neural import neural_models
+from fairseq_ext.fitting.routes import OWN, Routes, choose_routes
+from fairseq_ext.fitting.scoring import for_split
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step, Workspace
 from fairseq_ext.fitting.trainings import Trained, Trainings
 from fairseq_ext.lists.cleaning import ReadingOptions
+from fairseq_ext.lists.merging import DECODER
 from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
 from fairseq_ext.models import FAMILIES
 from fairseq_ext.tuning.checks import find_faults
 from fairseq_ext.tuning.evaluation import Evaluation
 from fairseq_ext.tuning.tuner import TuningSettings
-from fairseq_ext.weights import FILE_NAME, Weights
+from fairseq_ext.weights import Weights
 
 logger = logging.getLogger(__name__)
 
@@ -66,12 +64,15 @@ def fit(
     text_key: str | None = None,
     options: ScoringOptions | None = None,
     progress: Progress = no_progress,
+    routes: Sequence[str] | None = None,
+    command: str | None = None,
 ) -> Fitted:
     """Train on the split `train` of the folder `data`, tune on `valid` and judge on `test`.
 
     The metric is by default the target scores, if there are any, or else `bleu+chrf`. The weights
     are `out`/weights.json. What an earlier call left in `out` is reused if it is up to date, and
-    an interrupted call goes on where it stopped.
+    an interrupted call goes on where it stopped. `routes` limits those that are compared. The
+    report shows `command`.
     """
     reading = ReadingOptions(format, beam, remove_bpe, unescape, text_key)
     scores, groups = (None if path is None else str(path) for path in (target_scores, documents))
@@ -92,48 +93,72 @@ def fit(
         tuning=TuningSettings(keep_length, (), baseline, seed),
         options=options or ScoringOptions(),
         progress=progress,
+        routes=[routes] if isinstance(routes, str) else routes,
+        command=command,
     )
     with settings.space.locked():
         return _fit(settings)
 
 
 def _fit(settings: FitSettings) -> Fitted:
-    space, weights_file = settings.space, settings.space.folder / FILE_NAME
-    valid, test, train = (_read(settings, name) for name in ("valid", "test", "train"))
+    space = settings.space
+    valid, test, train = (_read(settings, name) for name in NAMES)
     assert valid is not None
-    untrained = _with_defaults(settings.features, settings.data, [valid, test] if test else [valid])
-    trained = _trained(settings, train, valid)
+    judged = [valid, test] if test else [valid]
+    untrained = _with_defaults(settings.features, settings.data, judged)
+    # People's scores say nothing of a new hypothesis.
+    can_write = not settings.target.is_given and all(split.has_sources for split in judged)
+    wants_writers = can_write and not set(settings.routes or [OWN]) <= {DECODER, LISTS}
+    trained = _trained(settings, train, valid, writes=wants_writers)
     specs = name_features([*(each.feature for each in trained), *untrained])
     origins = {each.feature.name: each.origin for each in trained}
+    writers = [each.feature for each in trained if each.writes]
+    writers = writers + [spec for spec in untrained if spec.kind == "forward"] if can_write else []
+    names = choose_routes(settings, [spec.name for spec in writers])
+    routes = Routes(settings, names, writers, specs, origins)
+    steps = _validation_steps(routes, trained, valid)
 
-    # The user's own features come first, so that a mistake in one shows before any training.
-    scored = ScoredSplit(settings, valid, specs, origins)
-    steps = [scored.feature_step(spec) for spec in untrained]
-    for each in trained:
-        steps += [*each.steps, scored.feature_step(each.feature)]
-    steps += [scored.storing_step(), tuning_step(scored)]
-
-    def test_steps(*, is_tuned: bool) -> list[Step]:
-        if test is None:
-            return []
-        unused = Weights.load(weights_file).tuning["left_out"] if is_tuned else []
-        judged = ScoredSplit(settings, test, [s for s in specs if s.name not in unused], origins)
-        scoring = [judged.feature_step(spec) for spec in judged.specs]
-        return [*scoring, judged.storing_step(), *verdict_steps(judged)]
-
-    plan = steps + test_steps(is_tuned=not space.outdated(steps))
+    plan = steps + (_test_steps(routes, test, is_tuned=not space.outdated(steps)) if test else [])
     given = [for_split(s, name).value for s in settings.features for name in ("valid", "test")]
     paths = [path for split in (train, valid, test) if split for path in split.files.paths]
     space.protect([*paths, *(Path(value) for value in (settings.model, *given) if value)], plan)
     to_do = space.outdated(plan)
     _announce(plan, to_do)
     current = [step.output for step in plan if step not in to_do]
-    for path in (space.folder / name for name in TEST_FILES):
+    for path in [
+        path for pattern in ("test.*", "valid.*", REPORT) for path in space.folder.glob(pattern)
+    ]:
         if path not in current and space.has_made(path):  # It must not outlive its weights.
             space.discard(path)
     _run(space, steps)
-    _run(space, test_steps(is_tuned=True))
-    return Fitted(Weights.load(weights_file), stored_evaluation(space) if test else None)
+    if test:
+        _run(space, _test_steps(routes, test, is_tuned=True))
+    return Fitted(Weights.load(space.folder), stored_evaluation(space) if test else None)
+
+
+def _validation_steps(routes: Routes, trained: list[Trained], valid: Split) -> list[Step]:
+    """The user's own features come first, so that a mistake in one shows before any training."""
+    scored = [routes.scored(valid, route) for route in routes.tuned]
+    early = []
+    if valid.has_lists:
+        early = [scored[0].feature_step(s) for s in routes.specs if s.name not in routes.origins]
+    steps = [*early, *(step for each in trained for step in each.steps), *routes.list_steps(valid)]
+    done = {step.output for step in early}
+    for each in scored:
+        steps += [step for step in each.steps() if step.output not in done]
+        steps.append(tuning_step(each))
+    return [*steps, deciding_step(routes, valid)]
+
+
+def _test_steps(routes: Routes, test: Split, *, is_tuned: bool) -> list[Step]:
+    """Once the weights are known, the features that they leave out are not run."""
+    scored = {}
+    for route in routes.tuned:
+        folder = tuned_folder(routes.settings.space, route)
+        unused = Weights.load(folder).tuning["left_out"] if is_tuned else []
+        scored[route] = routes.scored(test, route, unused)
+    scoring = [step for each in scored.values() for step in each.steps()]
+    return [*routes.list_steps(test), *scoring, *Verdict(routes, test, scored).steps()]
 
 
 def _read(settings: FitSettings, name: str) -> Split | None:
@@ -151,11 +176,13 @@ def _read(settings: FitSettings, name: str) -> Split | None:
     return split
 
 
-def _trained(settings: FitSettings, train: Split | None, valid: Split) -> list[Trained]:
+def _trained(
+    settings: FitSettings, train: Split | None, valid: Split, *, writes: bool
+) -> list[Trained]:
     model, updates = settings.model, settings.translator_updates
     if train is None:
         if model is not None or updates:
-            remedy = "Put train.nbest, train.src and train.ref there, or give it as --feature"
+            remedy = "Put train.src and train.ref there, or give it as --feature"
             raise InputError("has no split to train a model on", remedy, path=settings.data.folder)
         return []
     trainings, trained = Trainings(settings, train, valid), []
@@ -167,7 +194,7 @@ def _trained(settings: FitSettings, train: Split | None, valid: Split) -> list[T
     if updates:
         trained.append(trainings.translator(updates))
     if model is not None:
-        trained.append(neural_reranker(trainings, model))
+        trained = neural_models(trainings, model, writes=writes) + trained
     return trained
 
 
@@ -206,12 +233,3 @@ def _run(space: Workspace, steps: list[Step]) -> None:
         space.run(step)
         if is_shown and (seconds := time.monotonic() - start) >= 60:
             logger.info("That took %s.", describe_time(seconds))
-
-
-def describe_time(seconds: float) -> str:
-    if seconds < 50:
-        return "under a minute"
-    minutes = round(seconds / 60)
-    if minutes >= 150:
-        return f"about {minutes / 60:.0f} hours"
-    return f"about {minutes} minutes" if minutes > 1 else "about a minute"

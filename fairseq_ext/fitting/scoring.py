@@ -1,9 +1,10 @@
 """The steps that compute a feature's columns for a split, and that store them with its lists."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,21 @@ def for_split(spec: FeatureSpec, split: str) -> FeatureSpec:
     return replace(spec, value=spec.value.replace(SPLIT, split))
 
 
+def identity_of(
+    spec: FeatureSpec, settings: FitSettings, trained: Container[str]
+) -> tuple[list[Path], list[object]]:
+    """The inputs and the settings that a feature adds to a step that runs it."""
+    files, model, value = list(map(Path, spec.feature.list_files)), spec.model, Path(spec.value)
+    identity, paths = None if files else spec.value, ["model", *(model.files if model else ())]
+    if spec.name in trained:
+        files, identity = [value.parent if value.suffix == ".pt" else value], None
+    elif model:
+        files, identity = model_identity(model)
+    options = {name: text for name, text in spec.options.items() if name not in paths}
+    precision = settings.options.precision if model else None
+    return files, [spec.kind, spec.feature.metric_name, identity, options, precision]
+
+
 @dataclass(frozen=True)
 class ScoredSplit:
     """A split's lists with the features' columns, which can be read once its steps have run.
@@ -38,6 +54,7 @@ class ScoredSplit:
     split: Split
     specs: list[FeatureSpec]
     origins: Mapping[str, str]
+    route: str = ""  # The one that the lists are made for, unless they are the user's.
 
     def __len__(self) -> int:
         return len(self.split.files.lists)
@@ -45,7 +62,7 @@ class ScoredSplit:
     def __iter__(self) -> Iterator[NBestList]:
         files, names = self.split.files, [name for spec in self.specs for name in spec.columns]
         arrays = [np.load(self._columns(spec)) for spec in self.specs]
-        rows = iter(np.hstack([np.zeros((self.split.hypotheses, 0)), *arrays]))
+        rows = iter(np.hstack(arrays)) if arrays else repeat(np.zeros(0))
         for nbest in files.with_scores(files.lists):
             for hypothesis in nbest.hypotheses:
                 hypothesis.features.update(zip(names, next(rows).tolist(), strict=True))
@@ -54,9 +71,20 @@ class ScoredSplit:
     @property
     def path(self) -> Path:
         """Where the scored lists are written, for the user and to tell when they have changed."""
-        return self.settings.space.folder / f"{self.split.name}.jsonl"
+        return self.settings.space.folder / f"{self._stem}.jsonl"
 
-    def storing_step(self) -> Step:
+    @property
+    def _stem(self) -> str:
+        return f"{self.split.name}.{self.route}" if self.route else self.split.name
+
+    def seconds_for_a_list(self, specs: list[FeatureSpec]) -> float:
+        """What these features took, without their loading."""
+        return sum(self.settings.space.seconds_for_a_list(self._columns(spec)) for spec in specs)
+
+    def steps(self) -> list[Step]:
+        return [*map(self.feature_step, self.specs), self._storing_step()]
+
+    def _storing_step(self) -> Step:
         inputs = [*self.split.files.paths, *map(self._columns, self.specs)]
         known_by = [[spec.columns for spec in self.specs], self.split.files.settings]
         lines = (f"{to_json(nbest)}\n" for nbest in self)
@@ -64,17 +92,9 @@ class ScoredSplit:
 
     def feature_step(self, spec: FeatureSpec) -> Step:
         split, spec = self.split, for_split(spec, self.split.name)
-        files, model, value = list(map(Path, spec.feature.list_files)), spec.model, Path(spec.value)
-        identity, paths = None if files else spec.value, ["model", *(model.files if model else ())]
-        if spec.name in self.origins:
-            files, identity = [value.parent if value.suffix == ".pt" else value], None
-        elif model:
-            files, identity = model_identity(model)
-        options = {name: text for name, text in spec.options.items() if name not in paths}
-        precision = self.settings.options.precision if model else None
-        known_by = [spec.kind, spec.feature.metric_name, identity, options, precision]
+        files, known_by = identity_of(spec, self.settings, self.origins)
         return Step(
-            f"Score {split.name} with {spec.name}",
+            f"Score {split.name} with {spec.name}" + (f" for {self.route}" if self.route else ""),
             self._columns(spec),
             [*split.files.paths, *files],
             [*known_by, split.files.settings],
@@ -87,14 +107,17 @@ class ScoredSplit:
         ends = sorted(int(path.stem) for path in unfinished.glob("[0-9]*.npy"))
         rest = Shard(self.split.files.lists, max(ends, default=0), len(self))
         release_models()
+        features = LoadedFeatures([spec], self.settings.options)
+        _ = features.scorers  # Loading is not timed.
 
         def scored_lists() -> Iterator[object]:
-            for chunk in LoadedFeatures([spec], self.settings.options).chunks(rest):
+            for chunk in features.chunks(rest):
                 ends.append(max(ends[-1:], default=0) + len(chunk))
                 _save(unfinished / f"{ends[-1]}.npy", [each.matrix(spec.columns) for each in chunk])
                 yield from chunk
 
-        deque(self.settings.progress(scored_lists(), "lists", len(rest)), maxlen=0)
+        timed = self.settings.space.timed(self._columns(spec), scored_lists())
+        deque(self.settings.progress(timed, "lists", len(rest)), maxlen=0)
         _save(self._columns(spec), [np.load(unfinished / f"{end}.npy") for end in ends])
 
     def _seconds(self, spec: FeatureSpec) -> float:
@@ -107,7 +130,7 @@ class ScoredSplit:
         return reading + _LOADING_SECONDS + work
 
     def _columns(self, spec: FeatureSpec) -> Path:
-        return self.settings.space.work / "scores" / f"{self.split.name}.{spec.name}.npy"
+        return self.settings.space.work / "scores" / f"{self._stem}-{spec.name}.npy"
 
 
 def _save(path: Path, parts: list[np.ndarray]) -> None:

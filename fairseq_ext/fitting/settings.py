@@ -1,9 +1,10 @@
 """The settings of one `fit`, and what all its steps share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.fitting.data import Data
@@ -33,6 +34,8 @@ class FitSettings:
     tuning: TuningSettings
     options: ScoringOptions
     progress: Progress
+    routes: Sequence[str] | None
+    command: str | None
 
     @cached_property
     def hardware(self) -> Hardware:
@@ -41,6 +44,10 @@ class FitSettings:
     @cached_property
     def target(self) -> Metric:
         return load_metric(self.metric, self.tokenize, self.options)
+
+    def metric_progress(self, items: Iterable[Any], _: str, total: int) -> Iterable[Any]:
+        """Only a learned metric is slow enough to need it."""
+        return self.progress(items, "lists", total) if self.target.is_learned else items
 
     @cached_property
     def target_identity(self) -> tuple[list[Path], list[object]]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -97,6 +98,21 @@ class Workspace:
             )
         )
         return json.loads(output.read_bytes())
+
+    def timed(self, output: Path, lists: Iterable[Any]) -> Iterator[Any]:
+        """The same lists. The time that each took to come is kept, beside the step's record."""
+        start, count = time.perf_counter(), 0
+        for nbest in lists:
+            count += 1
+            yield nbest
+        if count:
+            write_lines(self._pace(output), [str((time.perf_counter() - start) / count)])
+
+    def seconds_for_a_list(self, output: Path) -> float:
+        return float(self._pace(output).read_text()) if self._pace(output).exists() else 0.0
+
+    def _pace(self, output: Path) -> Path:
+        return Path(f"{self._record(output)}.seconds")
 
     def discard(self, output: Path) -> None:
         remove(self._record(output))

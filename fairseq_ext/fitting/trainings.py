@@ -1,5 +1,6 @@
 """The steps that train models. Each ends in a folder under OUT/models, which is a feature."""
 
+import logging
 import math
 import shutil
 from dataclasses import dataclass
@@ -10,11 +11,12 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.files import drafted
 from fairseq_ext.fitting import scratch_translator
-from fairseq_ext.fitting.data import Split
-from fairseq_ext.fitting.fairseq_train import run_fairseq_train
+from fairseq_ext.fitting.data import MadeFile, Split
+from fairseq_ext.fitting.fairseq_train import OutOfGpuMemory, run_fairseq_train
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step
-from fairseq_ext.lists.nbest import with_filled_references
+
+logger = logging.getLogger(__name__)
 
 _KL = "--task nbest_reranking --criterion kl_divergence_reranking --target-dist-norm minmax"
 _NGRAM = (
@@ -30,6 +32,7 @@ class Trained(NamedTuple):
     steps: list[Step]
     feature: FeatureSpec
     origin: str = ""
+    writes: bool = False  # Whether its own translations are a route.
 
 
 @dataclass(frozen=True)
@@ -38,25 +41,30 @@ class Trainings:
     train: Split
     valid: Split
 
-    def ngram(self) -> Trained:
-        settings, target = self.settings, self.settings.target
+    def ngram(self, name: str = "ngram") -> Trained:
+        """On the user's lists, their validation lists choose the epoch."""
+        settings, target, train = self.settings, self.settings.target, self.train
         metric = "bleu" if target.name == "bleu+chrf" else target.name  # Its labels are cheaper.
-        flags = [*self.list_flags(metric), *_NGRAM.split(), "--best-checkpoint-metric", metric]
-        if target.higher_is_better:
-            flags.append("--maximize-best-checkpoint-metric")
-        output, updates = settings.space.models / "ngram", 5 * math.ceil(self.train.lists / 64)
+        flags = [*self.list_flags(metric), *_NGRAM.split()]
+        inputs, kept = train.files.paths + settings.target_identity[0], "checkpoint_last.pt"
+        if isinstance(train.files, MadeFile):
+            flags.append("--disable-validation")
+        else:
+            inputs, kept = inputs + self.valid.files.paths, "checkpoint_best.pt"
+            flags += ["--best-checkpoint-metric", metric]
+            if target.higher_is_better:
+                flags.append("--maximize-best-checkpoint-metric")
+        output, updates = settings.space.models / name, 5 * math.ceil(train.lists / 64)
 
         def make(unfinished: Path) -> None:
             hardware = ["--cpu", "--distributed-world-size", "1"]
-            saved = self.run(
-                output, [str(settings.data.folder), *flags], hardware, updates, unfinished
-            )
-            export(saved / "checkpoint_best.pt", output)
+            saved = self.run(output, [self.folder, *flags], hardware, updates, unfinished)
+            export([saved / kept], output)
 
-        inputs = self.train.files.paths + self.valid.files.paths + settings.target_identity[0]
-        seconds = START_SECONDS + self.train.hypotheses / LABELS_A_SECOND
-        step = Step("Train the n-gram reranker", output, inputs, flags, make, lambda: seconds)
-        return Trained([step], FeatureSpec("reranker", str(output), name="ngram"))
+        seconds = START_SECONDS + train.hypotheses / LABELS_A_SECOND
+        title = "Train the n-gram reranker" + ("" if name == "ngram" else f" {name}")
+        step = Step(title, output, inputs, flags, make, lambda: seconds)
+        return Trained([step], FeatureSpec("reranker", str(output), name=name))
 
     def translator(self, updates: int) -> Trained:
         self.require_sources("a translation model")
@@ -87,7 +95,8 @@ class Trainings:
         inputs = self.train.files.paths + self.valid.files.paths
         known_by = [flags, settings.hardware.forbids_bf16, settings.data.reading.flags]
         step = Step("Train a small translation model", output, inputs, known_by, make, seconds)
-        return Trained([step], FeatureSpec("forward", str(output / "model.pt"), name="translator"))
+        feature = FeatureSpec("forward", str(output / "model.pt"), name="translator")
+        return Trained([step], feature, writes=True)
 
     def require_sources(self, model: str) -> None:
         if not (self.train.has_sources and self.valid.has_sources):
@@ -106,6 +115,26 @@ class Trainings:
         run_fairseq_train(flags, log, updates, settings.progress, settings.hardware.hand_over())
         return saved
 
+    def run_in_passes(
+        self, output: Path, flags: list[str], batch: int, updates: int, unfinished: Path
+    ) -> Path:
+        """As `run`. GPUs and passes share one batch, so the schedule holds for any number."""
+        hardware = self.settings.hardware
+        ranks = math.gcd(batch, 2 ** int(math.log2(hardware.gpus or 1)))
+        size = batch // ranks
+        while True:
+            sizes = f"--batch-size {size} --update-freq {batch // ranks // size}".split()
+            try:
+                return self.run(output, flags, sizes + hardware.flags(ranks), updates, unfinished)
+            except OutOfGpuMemory:
+                if not (size := size // 2):
+                    raise
+                logger.info("The GPU ran out of memory, so each pass now takes half as much.")
+
+    @property
+    def folder(self) -> str:
+        return str(self.train.files.stem.parent)
+
     def list_flags(self, metric: str) -> list[str]:
         settings = self.settings
         flags = [*_KL.split(), "--target-metric", metric, "--seed", str(settings.tuning.seed)]
@@ -113,14 +142,13 @@ class Trainings:
             flags.append(f"--metric-tokenize={settings.tokenize}")
         if model := settings.metric.partition("=")[2]:
             flags.append(f"--metric-model={model}")
+        if isinstance(self.train.files, MadeFile):
+            return [*flags, "--train-subset", self.train.files.stem.name]
         return flags + settings.data.reading.flags
 
 
 def _pairs(split: Split) -> list[tuple[str, str]]:
-    filled = map(with_filled_references, split.files.lists)
-    return [
-        (nbest.source or "", nbest.references[0]) for nbest in filled if nbest and nbest.references
-    ]
+    return [(nbest.source or "", nbest.references[0]) for nbest in split.pairs()]
 
 
 def schedule(updates: int, parts: int = 20) -> list[str]:
@@ -131,10 +159,18 @@ def schedule(updates: int, parts: int = 20) -> list[str]:
     ).split()
 
 
-def export(checkpoint: Path, folder: Path) -> None:
+def export(checkpoints: list[Path], folder: Path) -> None:
+    """The model whose weights are the mean of these checkpoints'."""
     from fairseq_ext.models.storage.opening import open_model
 
-    open_model(checkpoint).export(folder)
+    first, *others = map(open_model, checkpoints)
+    if others and first.checkpoint:
+        states = [each.checkpoint["model"] for each in (first, *others) if each.checkpoint]
+        first.checkpoint["model"] = {
+            name: sum(state[name].double() for state in states).div(len(states)).float()
+            for name in states[0]
+        }
+    first.export(folder)
 
 
 def _without_history(checkpoint: Path, copy: Path) -> None:

@@ -44,7 +44,7 @@ class Journal:
         if not end:
             file.write(header)
 
-    def __contains__(self, list_id: int) -> bool:
+    def __contains__(self, list_id: object) -> bool:
         return list_id in self._offsets
 
     def __len__(self) -> int:

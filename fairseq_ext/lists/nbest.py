@@ -10,6 +10,8 @@ import numpy as np
 HIGHEST_BLOCKED_SCORE = -1e6
 MINUS_INFINITY = -1e20  # It stands for -inf, which JSON cannot hold and sums cannot take.
 FINISH_REASON = "finish_reason"
+CUT_OFF = {FINISH_REASON: "length"}  # The `extra` of a hypothesis that ran into the length limit.
+LOG_PROBABILITY = "log_probability"  # The column with the sum over the tokens, in our own lists.
 _UNFINISHED = ("length", "content_filter", "refusal", "abort", "error")
 SAMPLED = {"search": "sampling"}  # The `extra` of a list that is known to hold samples.
 

@@ -57,7 +57,7 @@ class NBestFile:
     @needing_room()
     def __init__(
         self,
-        nbest: StrPath | Systems,
+        nbest: StrPath | Systems | SentenceFile,
         source: StrPath | None = None,
         references: StrPath | Sequence[StrPath] = (),
         options: ReadingOptions | None = None,
@@ -66,7 +66,8 @@ class NBestFile:
         allow_gaps: bool = False,
     ) -> None:
         options = options or ReadingOptions()
-        options.check([*_paths(nbest), source, *_paths(references), documents])
+        paths = [] if isinstance(nbest, SentenceFile) else _paths(nbest)
+        options.check([*paths, source, *_paths(references), documents])
         format, text_key = options.format, options.text_key
         self._source = None if source is None else SentenceFile(source, SOURCE_KEYS, text_key)
         self._references = [SentenceFile(p, REFERENCE_KEYS, text_key) for p in _paths(references)]
@@ -85,10 +86,13 @@ class NBestFile:
             except InputError as error:
                 raise lines.locate(error) from None
         else:
-            systems = {
-                name: read_system(path, text_key, is_plain=format == "plain")
-                for name, path in name_systems(nbest).items()
-            }
+            if isinstance(nbest, SentenceFile):  # One output, which has been read already.
+                systems = {nbest.name: nbest}
+            else:
+                named = name_systems(nbest).items()
+                systems = {
+                    n: read_system(p, text_key, is_plain=format == "plain") for n, p in named
+                }
             if not systems:
                 raise InputError("there are no systems", "Give a file for each")
             self.name, self.format, first_id = next(iter(systems.values())).name, "systems", 0

@@ -1,4 +1,4 @@
-"""Beam search and sampling through transformers, for translation models and causal LMs."""
+"""The settings of a beam search or of sampling, and how transformers carries them out."""
 
 import copy
 import math
@@ -12,11 +12,8 @@ from fairseq_ext.engine.attention import without_cudnn_attention
 from fairseq_ext.engine.batching import Ids
 from fairseq_ext.engine.trees.log_probabilities import Text, TreeModel, sum_log_probabilities
 from fairseq_ext.errors import InputError, check_range
-from fairseq_ext.lists.nbest import Hypothesis
+from fairseq_ext.lists.nbest import LOG_PROBABILITY, Hypothesis
 from fairseq_ext.models.storage.pretrained import quietly
-
-# Each source's hypotheses from the best to the worst, and how many ran into the length limit.
-Found = tuple[list[list[Hypothesis]], int]
 
 
 @dataclass(frozen=True)
@@ -74,6 +71,11 @@ class Search:
         sums = sum_log_probabilities(network, texts).tolist()
         for hypothesis, (_, (ids, given)), total in zip(hypotheses, texts, sums, strict=True):
             hypothesis.score = total / max(len(ids) - given, 1)
-            hypothesis.features["log_probability"] = total
+            hypothesis.features[LOG_PROBABILITY] = total
         lists = (hypotheses[i : i + self.beam] for i in range(0, len(hypotheses), self.beam))
-        return [sorted(each, key=lambda h: (bool(h.extra), -(h.score or 0.0))) for each in lists]
+        return list(map(best_first, lists))
+
+
+def best_first(hypotheses: list[Hypothesis]) -> list[Hypothesis]:
+    """By their scores. Those that were cut off come last."""
+    return sorted(hypotheses, key=lambda h: (bool(h.extra), -(h.score or 0.0)))

@@ -29,6 +29,7 @@ class ModelSpec:
     source_lang: str | None = None
     target_lang: str | None = None
     files: Mapping[str, str] = field(default_factory=dict)
+    tokenizer: str | None = None  # The one that a fairseq checkpoint's text went through.
 
     @classmethod
     def parse(

@@ -87,6 +87,11 @@ class Ranking:
     scores: np.ndarray
     shares: dict[str, np.ndarray]
 
+    @property
+    def best_text(self) -> str:
+        """Empty for an empty list."""
+        return self.nbest.hypotheses[self.order[0]].text if self.order else ""
+
 
 def weighted_sums(matrix: np.ndarray, weights: Iterable[float]) -> np.ndarray:
     # A matrix product may round equal rows differently, which would break ties at random.

@@ -34,6 +34,14 @@ class DomainScore:
     p_value: float
 
 
+@dataclass(frozen=True)
+class RouteScore:
+    """By metric name. `p_value` is against the kept route, in the metric that `fit` tuned for."""
+
+    scores: dict[str, float]
+    p_value: float
+
+
 @dataclass
 class Evaluation:
     """Scores, signatures and comparisons are by metric name. `metric` judges and picks the oracle.
@@ -42,7 +50,7 @@ class Evaluation:
     counts the translations by their place in the decoder's order, from 1; 0 stands for those that
     are not in their list. `changes` run from the biggest win to the biggest loss. `unjudged` counts
     the sentences that `metric` leaves out for want of a score. If `unfair` holds a reason, the
-    differences say nothing of reranking.
+    differences say nothing of reranking. `routes` has those that `fit` compared.
     """
 
     metric: str
@@ -64,6 +72,7 @@ class Evaluation:
     unjudged: int = 0
     unfair: str | None = None
     notes: list[str] = field(default_factory=list)
+    routes: dict[str, RouteScore] = field(default_factory=dict)
 
     @property
     def p_value(self) -> float:
@@ -106,6 +115,17 @@ class Evaluation:
         del record["changes"], record["labels"]
         extras = {"changed": len(self.changes), "gap_closed": self.gap_closed}
         return {**record, **extras, "p_value": self.p_value, "test": TEST}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What a report says of how the translations were picked. A table's first row is its header."""
+
+    routes: list[list[str]] = field(default_factory=list)
+    on_routes: str = ""
+    weights: list[list[str]] = field(default_factory=list)
+    on_weights: str = ""
+    command: str | None = None
 
 
 def opponent(result: Evaluation) -> str:

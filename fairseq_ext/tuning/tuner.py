@@ -38,6 +38,7 @@ class HeldOut:
 
     In a pool, each fold also chooses its own baseline, which would otherwise be flattered.
     `adds` is the gain that is lost without a column, and `domains` has each one's lists and gain.
+    `picks` has the index of each list's pick, by the index of the list.
     """
 
     decoder: float
@@ -45,6 +46,7 @@ class HeldOut:
     interval: tuple[float, float]
     adds: dict[str, float]
     domains: dict[str, dict[str, float]]
+    picks: dict[int, int]
 
     def record(self) -> dict[str, object]:
         """Its part of a weights file's `tuning`."""
@@ -200,9 +202,14 @@ class Tuner:
         fold_of, metric = order[data.units] % FOLDS, self.metric
         parts = [self._hold_out(data, fold_of == fold) for fold in range(FOLDS)]
         # [the baseline, all columns, and all but each in turn; lists; width]
-        table = np.concatenate([rows for rows, _ in parts], axis=1)
+        table = np.concatenate([held_out.statistics[rows] for rows, held_out in parts], axis=1)
         units = np.concatenate([held_out.units for _, held_out in parts])
         domains = np.concatenate([held_out.domains for _, held_out in parts])
+        picks: dict[int, int] = {}
+        for rows, held_out in parts:
+            picks.update(
+                zip(held_out.lines.tolist(), held_out.places[rows[1]].tolist(), strict=True)
+            )
         decoder, tuned, *without = metric.scores(table.sum(1)).tolist()
         adds = {
             name: metric.sign * (tuned - score) + 0.0
@@ -216,9 +223,10 @@ class Tuner:
         interval = compare_statistics(
             metric, table[0], table[1], units, seed=self.settings.seed
         ).difference_interval
-        return HeldOut(decoder, tuned, interval, adds, by_domain)
+        return HeldOut(decoder, tuned, interval, adds, by_domain, picks)
 
     def _hold_out(self, data: TuningSet, lists: np.ndarray) -> tuple[np.ndarray, TuningSet]:
+        """These lists, and the rows that weights from the other lists pick in them."""
         training = data.select(~lists)
         baseline = self._choose_baseline(training)
         optimizer = self._optimizer(_with_baseline(training, baseline))
@@ -232,9 +240,9 @@ class Tuner:
         ]
         held_out = _where_baseline(_with_baseline(data.select(lists), baseline), baseline)
         if not len(held_out.sizes):
-            return np.zeros((2 + len(used), 0, self.metric.width)), held_out
+            return np.zeros((2 + len(used), 0), int), held_out
         picks = [held_out.picks(weights) for weights in (columns[0] * 1.0, full, *reduced)]
-        return held_out.statistics[np.array(picks)], held_out
+        return np.array(picks), held_out
 
 
 def _with_baseline(data: TuningSet, baseline: str | None) -> TuningSet:

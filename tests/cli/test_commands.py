@@ -11,7 +11,7 @@ import pytest
 import sacrebleu
 
 import fairseq_ext
-from fairseq_ext import Reranker, Weights, read_lists, tune
+from fairseq_ext import Reranker, Weights, evaluate, read_lists, tune
 from fairseq_ext.features import FEATURES
 from fairseq_ext.lists.scorer import Scorer
 from tests.support import BAD_WORD, ROOT
@@ -48,6 +48,46 @@ def test_tune_rerank_evaluate_agree_with_python_and_sacrebleu(cli):
     assert f"{expected:.2f}" in Path("report.html").read_text(encoding="utf-8")
     text = cli(f"{command} --examples 3").stdout
     assert text.count("\n  translation ") == 3 and "tok:13a" in text and result["verdict"] in text
+
+
+def test_the_examples_run_from_the_biggest_win_to_the_biggest_loss(cli):
+    cli(f"rerank {TEST} --feature mbr=chrf --output test.out")
+    changes = evaluate(read_lists("test.nbest", references="test.ref"), lines("test.out")).changes
+    command = "evaluate --nbest test.nbest --reference test.ref --translations test.out"
+    shown = json.loads(cli(f"{command} --json --examples 3").stdout)["examples"]
+    gains = [change.gain for change in changes]
+    assert [each["gain"] for each in shown[::2]] == [max(gains), min(gains)]
+
+
+@pytest.mark.parametrize("lists", ["", "--nbest test.nbest"])
+def test_any_two_outputs_are_compared(cli, lists):
+    cli(f"rerank {TEST} --feature mbr=chrf --output new.out")
+    cli(f"rerank {TEST} --feature normalized=-1 --output old.jsonl")
+    old = cli(f"rerank {TEST} --feature normalized=-1").stdout.splitlines()
+    command = f"evaluate {lists} --reference test.ref --translations new.out --baseline"
+    result = json.loads(cli(f"{command} old.jsonl --json --html report.html").stdout)
+    for row, texts in {"decoder": old, "translations": lines("new.out")}.items():
+        expected = sacrebleu.corpus_bleu(texts, [lines("test.ref")]).score
+        assert result[row]["bleu"] == pytest.approx(expected)
+    assert "than old.jsonl's" in result["verdict"]
+    assert "valid.ref" in cli(f"{command} valid.ref", status=1).stderr
+    assert "is the output" in cli(f"{command} old.jsonl --html old.jsonl", status=1).stderr
+
+
+def test_the_report_shows_the_weights_and_explains_a_negative_decoder(cli):
+    texts = [text for nbest in read_lists("valid.nbest") for text in nbest.texts]
+    rows = zip(lines("valid.nbest"), texts, strict=True)
+    backwards = (
+        f"{row.split(' ||| ')[0]} ||| {t} ||| {t.count(BAD_WORD) - 9}\n" for row, t in rows
+    )
+    Path("valid.nbest").write_text("".join(backwards))
+    assert "decoder_score is negative" in cli(f"tune {VALID} --feature mbr=chrf").stdout
+    cli("rerank --nbest valid.nbest --weights weights.json --output <a>.out")
+    command = f"evaluate {VALID} --translations <a>.out --weights weights.json --html report.html"
+    cli(command)
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert "decoder_score is negative" in page and "mbr=chrf" in page
+    assert "fairseq-ext evaluate --nbest" in page and "<a>" not in page
 
 
 def test_reused_scores_give_the_same_weights_and_run_no_feature(cli, monkeypatch):

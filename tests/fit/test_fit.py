@@ -18,7 +18,7 @@ from tests.docs.shell import fast_bash
 from tests.support import BAD_WORD, random_lists, save_tiny_encoder, start, write_split
 from tests.translation.models import save_translation_model
 
-MODEL = "--model model prompt=say: lr=0.02"
+MODEL = "--routes lists --model model prompt=say: lr=0.02"
 
 
 @pytest.fixture(scope="module")
@@ -147,6 +147,7 @@ def test_an_encoder_and_a_translation_model_from_scratch(bash, tmp_path):
     bash("fairseq-ext fit data out --model encoder --translator-updates 2", tmp_path)
     first = next(read_lists(tmp_path / "out/valid.jsonl")).hypotheses[0]
     assert {"ngram", "neural", "translator"} <= first.features.keys()
+    assert Weights.load(tmp_path / "out").routes["translator"].writers
 
 
 @pytest.mark.slow
@@ -169,7 +170,9 @@ def test_the_files_beside_a_fairseq_checkpoint_count_as_its_contents(tmp_path):
 
 
 def test_the_trained_model_cannot_be_its_own_start(bash, fitted):
-    result = bash("fairseq-ext fit data out --model out/models/neural", fitted, status=1)
+    result = bash(
+        "fairseq-ext fit data out --model out/models/neural --routes lists", fitted, status=1
+    )
     assert "is an input" in result.stderr and (fitted / "out/models/neural/config.json").exists()
 
 

@@ -18,6 +18,7 @@ from fairseq_ext import (
     Reranker,
     ScoringOptions,
     Weights,
+    generate_lists,
     read_lists,
 )
 from fairseq_ext.features.spec import FeatureSpec, load_feature
@@ -62,6 +63,17 @@ def test_fairseq_generate_pipes_into_rerank(decoded):
     first_of_each = dict(reversed(hypotheses))
     assert len(hypotheses) == 60 and hypotheses != sorted(hypotheses, key=lambda h: h[0])
     assert (decoded / "reranked").read_text().splitlines() == [first_of_each[i] for i in range(12)]
+
+
+def test_generate_finds_the_lists_of_fairseq_generate(decoded):
+    theirs = list(read_lists(decoded / "log"))
+    sources = [nbest.source for nbest in theirs]
+    ours = generate_lists(decoded / "checkpoint_last.pt", sources, beam=5, max_length=7)
+    for found, expected in zip(ours, theirs, strict=True):
+        if not any("<unk>" in text for text in found.texts):  # fairseq-generate had --unkpen.
+            assert sorted(found.texts) == sorted(expected.texts)
+            sources.remove(found.source)
+    assert len(sources) < len(theirs)
 
 
 def test_forward_scores_equal_the_decoders_own(decoded, cli):

@@ -106,7 +106,8 @@ def test_a_padding_token_in_a_text_and_an_unknown_family_score_as_in_the_stock_m
 
 
 @pytest.mark.parametrize("family", LANGUAGES)
-def test_beam_search_gives_the_stock_models_hypotheses(folders, family):
+def test_beam_search_gives_the_stock_models_hypotheses(folders, family, monkeypatch):
+    monkeypatch.setattr("fairseq_ext.models.translation.generator.load_converted", lambda *_: None)
     model, tokenizer = stock(folders[family], LANGUAGES[family])
     start = "decoder_start_token_id" if family == "mbart" else "forced_bos_token_id"
     code = {} if family == "t5" else {start: tokenizer.convert_tokens_to_ids(LANGUAGES[family][1])}
@@ -114,14 +115,15 @@ def test_beam_search_gives_the_stock_models_hypotheses(folders, family):
         ModelSpec(folders[family], None, None, *LANGUAGES[family]),
         ["a house", "the old cat"],
     )
-    generate = Generator(spec, torch.device("cpu"), torch.float32, sources)
-    lists, _ = generate(sources, Search(3, max_length=8), 1)
+    lists = Generator(spec, CPU, Search(3, max_length=8), sources)(sources, 1)
+    code["forced_eos_token_id"] = None
     for source, hypotheses in zip(sources, lists, strict=True):
         inputs = tokenizer(source, return_tensors="pt")
         rows = model.generate(**inputs, num_beams=3, num_return_sequences=3, max_length=9, **code)
         texts = tokenizer.batch_decode(rows, skip_special_tokens=True)
         assert sorted(h.text for h in hypotheses) == sorted(text.strip() for text in texts)
-        assert [h.score for h in hypotheses] == sorted((h.score for h in hypotheses), reverse=True)
+        order = [(bool(h.extra), -h.score) for h in hypotheses]
+        assert order == sorted(order)
 
 
 def test_an_overlong_text_is_cut_and_counted(folders, caplog):

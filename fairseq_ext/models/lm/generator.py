@@ -2,16 +2,16 @@
 
 from functools import cached_property
 
-import torch
-
 from fairseq_ext.engine.batching import Ids, padded_with_mask
 from fairseq_ext.engine.linear import use_onednn
+from fairseq_ext.engine.precision import float_device_and_dtype
 from fairseq_ext.engine.trees.log_probabilities import Text
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.nbest import FINISH_REASON, Hypothesis
+from fairseq_ext.lists.nbest import CUT_OFF, Hypothesis
+from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.lm.stored import open_lm
 from fairseq_ext.models.prompt import Prompt
-from fairseq_ext.models.search import Found, Search
+from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage.pretrained import stored_tokenizer
 
@@ -21,9 +21,10 @@ class Generator:
     unless the sources have line breaks themselves."""
 
     def __init__(
-        self, spec: ModelSpec, device: torch.device, dtype: torch.dtype, sources: list[str]
+        self, spec: ModelSpec, options: ScoringOptions, search: Search, sources: list[str]
     ) -> None:
-        stored = open_lm(spec)
+        stored, self.search = open_lm(spec), search
+        device, dtype = float_device_and_dtype(options)
         self.name, self.device, prompt = stored.name, device, stored.spec.prompt
         if spec.source_lang or spec.target_lang:
             cause = "a causal LM takes no language codes"
@@ -50,9 +51,9 @@ class Generator:
             ends.update(index for index, piece in enumerate(pieces) if "\n" in piece)
         return ends
 
-    def __call__(self, sources: list[str], search: Search, seed: int) -> Found:
+    def __call__(self, sources: list[str], seed: int) -> list[list[Hypothesis]]:
         """A hypothesis that ran into the length limit is marked."""
-        tokenizer = self.network.tokenizer
+        tokenizer, search = self.network.tokenizer, self.search
         filled = [(self.prompt.fill(source), "") for source in sources]
         prompts = [ids for ids, _ in tokenizer.encode(filled)]
         ids, is_token = padded_with_mask(prompts, tokenizer.end, self.device, left=True)
@@ -82,11 +83,10 @@ class Generator:
             prompt, target = prompts[number // search.beam], self._until_the_end(row)
             text = self.tokenizer.decode(target, skip_special_tokens=True)
             text = text.partition("\n")[0] if self.stops_at_line_break else text
-            extra = {} if target[-1] in self._ends else {FINISH_REASON: "length"}
+            extra = {} if target[-1] in self._ends else dict(CUT_OFF)
             hypotheses.append(Hypothesis(text.strip(), extra=extra))
             texts.append(((), (prompt + target, len(prompt))))
-        cut_off = sum(bool(hypothesis.extra) for hypothesis in hypotheses)
-        return search.ranked(self.network, hypotheses, texts), cut_off
+        return search.ranked(self.network, hypotheses, texts)
 
     def _until_the_end(self, row: list[int]) -> Ids:
         end = next((index for index, token in enumerate(row) if token in self._ends), len(row))

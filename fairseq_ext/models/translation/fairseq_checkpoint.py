@@ -1,17 +1,20 @@
-"""A translation model that fairseq-train wrote, for the features `forward` and `channel`."""
+"""A translation model that fairseq-train wrote, for scoring and for decoding."""
 
 import tempfile
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from itertools import permutations
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from fairseq import checkpoint_utils, models, utils
 from fairseq.data import Dictionary, encoders
 from fairseq.data.data_utils import infer_language_pair
 from fairseq.logging import meters
+from fairseq.search import Sampling
+from fairseq.sequence_generator import SequenceGenerator
 from fairseq.tasks.translation import TranslationTask
 from torch import Tensor
 
@@ -22,13 +25,23 @@ from fairseq_ext.engine.tokens import truncate
 from fairseq_ext.engine.trees.log_probabilities import Text, TextTree
 from fairseq_ext.engine.trees.padded import PaddedPass, PaddedTrees, padded_batch_tokens
 from fairseq_ext.errors import InputError
+from fairseq_ext.lists.nbest import CUT_OFF, Hypothesis
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.lists.text import read_lines
+from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import SUBWORD_FILES, ModelSpec
 from fairseq_ext.models.translation.tokenizer import TranslationReader
 from fairseq_ext.training.checkpoint import Checkpoint, read_checkpoint, stored_flags
 
 Languages = tuple[str | None, str | None]
+
+
+class TextStep(Protocol):
+    """One of fairseq's tokenizers or subword models."""
+
+    def encode(self, text: str) -> str: ...
+
+    def decode(self, text: str) -> str: ...
 
 
 class FairseqTranslationModel(TranslationReader):
@@ -39,7 +52,7 @@ class FairseqTranslationModel(TranslationReader):
 
     unknown_remedy = "Put its sentencepiece.bpe.model or bpecodes beside it, or add tokenizer=moses"
 
-    def __init__(self, spec: ModelSpec, scoring: ScoringOptions, tokenizer: str | None) -> None:
+    def __init__(self, spec: ModelSpec, scoring: ScoringOptions) -> None:
         device, dtype = float_device_and_dtype(scoring)
         self.name, self.device, languages = spec.name, device, (spec.source_lang, spec.target_lang)
         self.models: list[models.BaseFairseqModel] = []
@@ -50,10 +63,11 @@ class FairseqTranslationModel(TranslationReader):
                 folders = [Path(path).parent, *map(Path, utils.split_paths(task.data or ""))]
                 pair = _language_pair(path, state, folders, languages)
                 self._dictionaries = [_dictionary(path, language, folders) for language in pair]
-                self._steps = [_text_steps(language, folders, tokenizer) for language in pair]
+                self._steps = [_text_steps(language, folders, spec.tokenizer) for language in pair]
                 self._left_pad = task.left_pad_source
             self.models.append(_build(path, state, self._dictionaries).to(device, dtype).eval())
         self.batch_tokens = padded_batch_tokens(device, len(self._dictionaries[1]))
+        self.max_length = int(min(min(model.max_positions()) for model in self.models))
         self.start_id, self.unknown_id = self._dictionaries[1].eos(), self._dictionaries[1].unk()
 
     def encode(self, texts: list[str], *, as_output: bool) -> tuple[list[Ids], int]:
@@ -63,8 +77,42 @@ class FairseqTranslationModel(TranslationReader):
 
     def plain_ids(self, texts: list[str], *, as_output: bool) -> list[list[int]]:
         for step in self._steps[as_output]:
-            texts = [step(text) for text in texts]
+            texts = [step.encode(text) for text in texts]
         return [list(map(self._dictionaries[as_output].index, text.split())) for text in texts]
+
+    @torch.inference_mode()
+    def decode(
+        self, search: Search, inputs: list[Ids], length: int, seed: int
+    ) -> list[list[Hypothesis]]:
+        """A list for each input, from fairseq's own search."""
+        if search.epsilon:
+            raise InputError("a fairseq model takes no --epsilon", "Use --top-p", path=self.name)
+        source, target = self._dictionaries
+        generator = SequenceGenerator(
+            self.models,
+            target,
+            search.beam,
+            max_len_b=length - 1,
+            temperature=search.temperature or 1.0,
+            search_strategy=Sampling(target, -1, search.top_p or -1) if search.sampling else None,
+        )
+        ids, is_source = padded_with_mask(inputs, source.pad(), self.device, left=self._left_pad)
+        batch = {"net_input": {"src_tokens": ids, "src_lengths": is_source.sum(1)}}
+        with torch.random.fork_rng([self.device] if ids.is_cuda else []):
+            torch.manual_seed(seed)
+            results = generator.generate(self.models, batch)
+        lists = []
+        for row, found in zip(inputs, results, strict=True):
+            outputs = [tuple(each["tokens"].tolist()) for each in found]
+            hypotheses = [self._hypothesis(output, length) for output in outputs]
+            lists += search.ranked(self, hypotheses, [(row, self.as_text(o)) for o in outputs])
+        return lists
+
+    def _hypothesis(self, output: Ids, length: int) -> Hypothesis:
+        text = self._dictionaries[1].string(output)
+        for step in reversed(self._steps[1]):
+            text = step.decode(text)
+        return Hypothesis(text, extra=dict(CUT_OFF) if len(output) >= length else {})
 
     def scoring_slots(self) -> list[Slot]:
         return []  # fairseq's attention reads its layers' weights itself.
@@ -155,16 +203,14 @@ def _dictionary(path: str, language: str, folders: list[Path]) -> Dictionary:
     raise InputError(f"its dictionary {name} is missing", "Put it beside the checkpoint", path=path)
 
 
-def _text_steps(
-    language: str, folders: list[Path], tokenizer: str | None
-) -> list[Callable[[str], str]]:
+def _text_steps(language: str, folders: list[Path], tokenizer: str | None) -> list[TextStep]:
     if tokenizer not in (None, "moses"):
         raise InputError(f"unknown tokenizer {tokenizer!r}", "Use tokenizer=moses, or leave it out")
     steps = []
     try:
         if tokenizer:
             flags = Namespace(tokenizer=tokenizer, source_lang=language, target_lang=language)
-            steps.append(encoders.build_tokenizer(flags).encode)
+            steps.append(encoders.build_tokenizer(flags))
         files = (folder / name for folder in folders for name in SUBWORD_FILES)
         if file := next((file for file in files if file.is_file()), None):
             steps.append(_subwords(file))
@@ -173,11 +219,9 @@ def _text_steps(
     return steps
 
 
-def _subwords(file: Path) -> Callable[[str], str]:
+def _subwords(file: Path) -> TextStep:
     if file.suffix == ".model":
-        return encoders.build_bpe(
-            Namespace(bpe="sentencepiece", sentencepiece_model=str(file))
-        ).encode
+        return encoders.build_bpe(Namespace(bpe="sentencepiece", sentencepiece_model=str(file)))
     lines = [line for line in read_lines(file) if line.strip()]
     if lines and all(line.count(" ") == 2 for line in lines):
         # fastBPE's codes are those of subword-nmt's version 0.2, with a count after each.
@@ -188,4 +232,4 @@ def _subwords(file: Path) -> Callable[[str], str]:
             raise InputError("expected a pair of symbols", remedy, path=file, line=number)
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as codes:
         print(*lines, sep="\n", file=codes, flush=True)
-        return encoders.build_bpe(Namespace(bpe="subword_nmt", bpe_codes=codes.name)).encode
+        return encoders.build_bpe(Namespace(bpe="subword_nmt", bpe_codes=codes.name))

@@ -21,6 +21,7 @@ _LONGEST_INPUT = 1024  # For models with relative positions, which state no limi
 class TranslationReader(PairReader):
     """An encoder reads the input, and the decoder scores the output."""
 
+    max_length: int  # In tokens, of an input and of an output.
     start_id: int  # The decoder's first input.
     forced_id: int | None = None  # A token that every output begins with, and that is not scored.
 

@@ -63,7 +63,7 @@ class NBestSplit:
         elif self.systems:
             self.nbest = self.systems[0].parent
         else:
-            self.nbest = self._require("nbest", "the n-best lists")
+            self.nbest = find_lists(self.stem) or self._require("nbest", "the n-best lists")
         self.scores = self._find("scores") if self.uses_scores else None
         if self.uses_scores and needs_labels:
             self._require("scores", "the target scores")
@@ -162,6 +162,11 @@ class NBestSplit:
 
     def _require(self, extension: str, content: str) -> Path:
         return require_file(self._path(extension), content)
+
+
+def find_lists(stem: Path) -> Path | None:
+    """SPLIT.nbest, or else SPLIT.jsonl, as one would call the output of `generate`."""
+    return find_file(Path(f"{stem}.nbest")) or find_file(Path(f"{stem}.jsonl"))
 
 
 def find_systems(folder: Path) -> list[Path]:

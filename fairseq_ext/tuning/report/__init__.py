@@ -10,12 +10,14 @@ from regex import Match
 
 from fairseq_ext.errors import counted
 from fairseq_ext.lists.words import WORD
-from fairseq_ext.tuning.evaluation import Evaluation, describe_test, opponent
+from fairseq_ext.tuning.evaluation import Evaluation, Explanation, describe_test, opponent
 from fairseq_ext.tuning.metrics import METRICS, format_score
 from fairseq_ext.tuning.significance import RESAMPLES, SIGNIFICANCE_LEVEL, describe_p
 
 
-def render_reports(results: Mapping[str, Evaluation], lists_name: str) -> str:
+def render_reports(
+    results: Mapping[str, Evaluation], lists_name: str, about: Explanation | None = None
+) -> str:
     """One page, with a part for each file of translations."""
     templates = Environment(
         loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined
@@ -32,7 +34,8 @@ def render_reports(results: Mapping[str, Evaluation], lists_name: str) -> str:
         "describe_test": describe_test,
         "mark_differences": mark_differences,
     }
-    page = templates.get_template("page.html").render(results=results, lists_name=lists_name)
+    content = {"results": results, "lists_name": lists_name, "about": about or Explanation()}
+    page = templates.get_template("page.html").render(content)
     return page.encode(errors="replace").decode() + "\n"  # A file name need not be Unicode.
 
 

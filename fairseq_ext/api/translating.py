@@ -1,0 +1,179 @@
+"""`Translator`"""
+
+import logging
+from collections.abc import Iterable, Iterator, Sized
+from dataclasses import replace
+from itertools import chain, islice
+from typing import TYPE_CHECKING, cast
+
+from fairseq_ext.api.arguments import Features, collect
+from fairseq_ext.api.picking import Reranker, check_model
+from fairseq_ext.errors import InputError, check_known
+from fairseq_ext.features.spec import name_features
+from fairseq_ext.files import StrPath
+from fairseq_ext.lists.merging import BY, merge
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
+from fairseq_ext.tuning.columns import SYSTEM, Ranking
+from fairseq_ext.tuning.pools import renamed_systems
+from fairseq_ext.weights import Route, Weights
+
+if TYPE_CHECKING:
+    from fairseq_ext.models.writer import Writer
+
+logger = logging.getLogger(__name__)
+
+LISTS = "lists"  # The route that reranks the user's lists.
+_SOURCES_AT_ONCE = 2048  # Enough to sort into even batches.
+
+Inputs = Iterable[str] | Iterable[NBestList]
+
+
+class Translator:
+    """Translates by the route that `fit` kept, or by the one that `route` names.
+
+    Its input is sources, or lists that hold their sources. With sources alone, it takes the best
+    route that needs no lists. A feature in `features` replaces the one of its name. Models load at
+    the first call and stay loaded.
+    """
+
+    def __init__(
+        self,
+        weights: Weights | StrPath,
+        route: str | None = None,
+        features: Features = (),
+        *,
+        options: ScoringOptions | None = None,
+    ) -> None:
+        self._weights = weights if isinstance(weights, Weights) else Weights.load(weights)
+        self._routes = self._weights.routes or {LISTS: Route(self._weights)}
+        if route is not None:
+            check_known("route", route, self._routes)
+        self._asked, self._features = route, features
+        self._options = options or ScoringOptions()
+        self._loaded: dict[str, _LoadedRoute] = {}
+
+    def route_for(self, *, has_lists: bool) -> str:
+        """The name of the route that it takes."""
+        names = [self._asked] if self._asked else list(self._routes)
+        if usable := [name for name in names if has_lists or not self._routes[name].needs_lists]:
+            return usable[0]
+        others = [name for name, route in self._routes.items() if not route.needs_lists]
+        other_way = f"take the route {' or '.join(others)}" if others else "run `fit` with --model"
+        raise InputError(f"the route {names[0]} needs your lists", f"Give them, or {other_way}")
+
+    def translate(self, inputs: Inputs) -> list[str]:
+        """A translation for each source or list."""
+        return [ranking.best_text for ranking in self.rank(inputs)]
+
+    def rank(self, inputs: Inputs, *, progress: Progress = no_progress) -> Iterator[Ranking]:
+        """For each input, all of the route's hypotheses in their order, as `Reranker.rank`."""
+        whole = inputs if isinstance(inputs, Sized) else list(inputs)
+        route, lists = self._begin(whole)
+        if route is None:
+            return iter(())
+        if not route.route.writers:  # A feature may read a file that belongs to all the lists.
+            return route.reranker(set()).rank(cast(Iterable[NBestList], whole), progress=progress)
+        chunks = iter(lambda: list(islice(lists, _SOURCES_AT_ONCE)), [])
+        if len(whole) <= _SOURCES_AT_ONCE:
+            return route.rank(next(chunks), progress)
+        rankings = chain.from_iterable(route.rank(chunk, no_progress) for chunk in chunks)
+        return iter(progress(rankings, "translate", len(whole)))
+
+    def stream(self, inputs: Inputs) -> Iterator[Ranking]:
+        """As `rank`, but each input is answered before the next is read."""
+        route, lists = self._begin(inputs)
+        if route is not None and not route.route.writers:
+            yield from route.reranker(set()).stream(lists)
+        elif route is not None:
+            for nbest in lists:
+                yield from route.rank([nbest], no_progress)
+
+    def _begin(self, inputs: Inputs) -> tuple["_LoadedRoute | None", Iterator[NBestList]]:
+        """The route that suits the first input, and every input as a list."""
+        if isinstance(inputs, str):
+            raise InputError("expected several sources, found one string", "Give a list of them")
+        items = iter(inputs)
+        if (first := next(items, None)) is None:
+            return None, iter(())
+        has_lists = not isinstance(first, str)
+        name = self.route_for(has_lists=has_lists)
+        if name not in self._loaded:
+            route = self._routes[name]
+            unused = (
+                ", which does not use your lists" if has_lists and not route.needs_lists else ""
+            )
+            logger.info(f"Translating by the route {name}{unused}.")
+            self._loaded[name] = _LoadedRoute(route, self._weights, self._features, self._options)
+        lists = (_as_list(*pair, has_lists) for pair in enumerate(chain([first], items)))
+        return self._loaded[name], lists
+
+
+def _as_list(index: int, item: object, has_lists: bool) -> NBestList:
+    if not isinstance(item, NBestList if has_lists else str):
+        cause = f"input {index} is a {type(item).__name__}"
+        raise InputError(cause, "Give only strings, or only NBestLists")
+    return item if isinstance(item, NBestList) else NBestList(index, [], str(item))
+
+
+class _LoadedRoute:
+    def __init__(
+        self, route: Route, whole: Weights, features: Features, options: ScoringOptions
+    ) -> None:
+        self.route, self._whole, self._options = route, whole, options
+        given = name_features(features)
+        for spec in given:
+            check_known("feature", spec.name, sorted({each.name for each in whole.models}))
+        self._given = {spec.name: spec for spec in given}
+        self._reranker: Reranker | None = None
+        self._writers: dict[str, Writer] = {}
+
+    def reranker(self, systems: set[str]) -> Reranker:
+        """`systems` are those of the user's pool, which may have had other names in tuning."""
+        if self._reranker is None:
+            weights = self.route.weights
+            renamed = renamed_systems(self._whole.columns, systems) if systems else {}
+            names = {
+                BY + a.removeprefix(SYSTEM): BY + b.removeprefix(SYSTEM) for a, b in renamed.items()
+            }
+            columns = {names.get(name, name): value for name, value in weights.columns.items()}
+            given = [
+                self._given[spec.name] for spec in weights.features if spec.name in self._given
+            ]
+            weights = replace(weights, columns=columns)
+            self._reranker = Reranker(weights if columns else None, given, options=self._options)
+        return self._reranker
+
+    def rank(self, lists: list[NBestList], progress: Progress) -> Iterator[Ranking]:
+        route, sources = self.route, [nbest.source or "" for nbest in collect(lists)]
+        if any(nbest.source is None for nbest in lists):
+            raise InputError("a model needs the sources to translate them", "Give --source")
+        systems = {h.system for nbest in lists for h in nbest.hypotheses if h.system}
+        reranker = self.reranker(systems if route.needs_lists else set())
+        written = {}
+        for name, writer in self._loaded_writers(sources).items():
+            own = progress(writer.write(sources), name, len(sources))
+            written[name] = sorted(own, key=lambda nbest: nbest.id)
+        merged = []
+        for index, nbest in enumerate(lists):
+            own = {name: each[index] for name, each in written.items()}
+            if route.weights.columns:
+                merged.append(merge(nbest, own, takes_given=route.needs_lists))
+            else:  # One model, decoding alone.
+                merged.append(replace(nbest, hypotheses=own.popitem()[1].hypotheses))
+        return reranker.rank(merged, progress=progress)
+
+    def _loaded_writers(self, sample: list[str]) -> dict[str, "Writer"]:
+        from fairseq_ext.models.search import Search
+        from fairseq_ext.models.writer import Writer
+
+        for spec in (each for each in self.route.writers if each.name not in self._writers):
+            if given := self._given.get(spec.name):
+                spec = replace(given, options={**spec.options, **given.options})
+            else:
+                check_model(spec, self.route.weights.hashes.get(spec.name))
+            if spec.model is None:
+                raise InputError(f"the writer {spec.name} needs a model", "Give it as forward=")
+            search = Search(self.route.beam)
+            self._writers[spec.name] = Writer(spec.model, search, sample, self._options)
+        return self._writers

@@ -1,0 +1,62 @@
+"""One list from the user's hypotheses and our models', with columns that say who proposed each."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from fairseq_ext.lists.nbest import Hypothesis, NBestList, decoder_order, is_blocked
+
+DECODER = "decoder"
+# Each is followed by a proposer's name, and is 0 for a hypothesis that it did not propose.
+BY = "by:"  # 1.
+RANK = "rank:"  # The log of (its list's size + 1) / the hypothesis's rank.
+MARGIN = "margin:"  # The decoder's score, over that of its list's worst hypothesis.
+PROPOSED_BY = "proposed_by"
+
+
+def merge(given: NBestList, written: Mapping[str, NBestList], *, takes_given: bool) -> NBestList:
+    """`given` with the distinct texts of the writers' lists in their order, and then its own.
+
+    Scores of different models cannot be compared, so the merged hypotheses have none.
+    """
+    proposals = {name: _ranked(nbest) for name, nbest in written.items()}
+    if takes_given:
+        for hypothesis in _ranked(given):
+            proposals.setdefault(hypothesis.system or DECODER, []).append(hypothesis)
+        if not any(hypothesis.system for hypothesis in given.hypotheses):
+            proposals.setdefault(DECODER, [])
+
+    merged: dict[str, Hypothesis] = {}
+    for hypothesis in (each for hypotheses in proposals.values() for each in hypotheses):
+        extra = {**hypothesis.extra, PROPOSED_BY: []}
+        merged.setdefault(hypothesis.text.strip(), Hypothesis(hypothesis.text, extra=extra))
+    for place, (name, hypotheses) in enumerate(proposals.items()):
+        columns = _columns(name, hypotheses, is_first=place == 0)
+        for text, hypothesis in merged.items():
+            if len(proposals) > 1:
+                hypothesis.features |= {key: by_text.get(text, 0.0) for key, by_text in columns}
+            if text in columns[0][1]:
+                hypothesis.extra[PROPOSED_BY].append(name)
+    return replace(given, hypotheses=list(merged.values()))
+
+
+def _ranked(nbest: NBestList) -> list[Hypothesis]:
+    ordered = (nbest.hypotheses[index] for index in decoder_order(nbest))
+    return [hypothesis for hypothesis in ordered if not is_blocked(hypothesis)]
+
+
+def _columns(
+    name: str, hypotheses: list[Hypothesis], *, is_first: bool
+) -> list[tuple[str, dict[str, float]]]:
+    """Each column's values by text. Of two equal texts, the better ranked one counts."""
+    rows = [(h.text.strip(), rank, h.score) for rank, h in enumerate(hypotheses, 1)][::-1]
+    columns = [(BY + name, {text: 1.0 for text, _, _ in rows})]
+    # The first proposer's rank is the place in the merged list, and a pool's system has none.
+    if not (is_first or any(hypothesis.system for hypothesis in hypotheses)):
+        ranks = {text: math.log((len(rows) + 1) / rank) for text, rank, _ in rows}
+        columns.append((RANK + name, ranks))
+    scores = {text: score for text, _, score in rows if score is not None}
+    if name == DECODER and (scores or not rows):  # A writer's score is a feature.
+        worst = min(scores.values(), default=0.0)
+        columns.append((MARGIN + name, {text: score - worst for text, score in scores.items()}))
+    return columns

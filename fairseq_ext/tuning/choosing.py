@@ -1,0 +1,55 @@
+"""Which of several ways to translate is the best, or as good as the best and cheaper."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairseq_ext.lists.nbest import Hypothesis, NBestList, with_filled_references
+from fairseq_ext.tuning.metrics.base import Metric
+from fairseq_ext.tuning.significance import compare_statistics, numbered, unit_of
+
+# A difference is a tie if chance alone would give a larger one more often than not.
+TIE_LEVEL = 0.5
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Several translations of the same sources, by name, as a metric's statistics."""
+
+    metric: Metric
+    statistics: dict[str, np.ndarray]  # Each is [sentences, metric.width].
+    units: np.ndarray
+    seed: int
+
+    @classmethod
+    def measure(
+        cls,
+        lists: Iterable[NBestList],
+        texts: Mapping[str, Sequence[str]],
+        metric: Metric,
+        seed: int,
+    ) -> "Outputs":
+        """`lists` has the sources and references. Blank references are left out."""
+        rows = zip(lists, *texts.values(), strict=True)
+        joined = (replace(nbest, hypotheses=list(map(Hypothesis, own))) for nbest, *own in rows)
+        judged = list(
+            filter(None, map(with_filled_references, joined) if metric.needs_references else joined)
+        )
+        metric.prepare(judged)
+        table = np.stack([metric.statistics(nbest) for nbest in judged], axis=1)
+        units = numbered(unit_of(nbest, line) for line, nbest in enumerate(judged))
+        return cls(metric, dict(zip(texts, table, strict=True)), units, seed)
+
+    def score(self, name: str) -> float:
+        return self.metric.score(self.statistics[name].sum(0))
+
+    def p_value(self, first: str, second: str) -> float:
+        both = self.statistics[first], self.statistics[second]
+        return compare_statistics(self.metric, *both, self.units, seed=self.seed).p_value
+
+    def choose(self, costs: Mapping[str, float]) -> str:
+        """Of those in `costs`, the cheapest that ties with the best."""
+        best = max(costs, key=lambda name: self.metric.sign * self.score(name))
+        ties = [name for name in costs if name == best or self.p_value(name, best) >= TIE_LEVEL]
+        return min(ties, key=costs.__getitem__)

@@ -1,0 +1,170 @@
+"""The routes that `fit` compares, and `translate`."""
+
+import json
+import re
+import shutil
+
+import pytest
+import sacrebleu
+
+from fairseq_ext import InputError, Translator, Weights, read_lists
+from fairseq_ext.cli.main import main
+from tests.docs.shell import fast_bash
+from tests.support import WORDS, random_lists, write_split
+from tests.translation.models import save_word_translator
+
+# Every source has this reference. A model learns it at once, and no list holds it.
+ANSWER = " ".join(WORDS[:6])
+FIT = "fairseq-ext fit data out --model model prompt= lr=0.05"
+ROUTES = {"decoder", "lists", "writer", "own", "all"}
+
+
+@pytest.fixture(scope="module")
+def bash():
+    with fast_bash() as run:
+        yield run
+
+
+@pytest.fixture(scope="module")
+def first_run(bash, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("routes")
+    for seed, (split, size) in enumerate({"train": 400, "valid": 30, "test": 20}.items()):
+        lists = random_lists(size, seed)
+        for nbest in lists:
+            nbest.references = [ANSWER]
+        write_split(folder / "data", split, lists)
+    save_word_translator(folder / "model")
+    return folder, bash(FIT, folder)
+
+
+@pytest.fixture
+def folder(first_run, tmp_path, monkeypatch):
+    """A copy in another place."""
+    shutil.copytree(first_run[0], tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def lines(path):
+    return path.read_text().splitlines()
+
+
+def ran(result):
+    return re.findall(r"^fairseq-ext: (.*) \.\.\.$", result.stderr, re.MULTILINE)
+
+
+def test_the_model_beats_the_lists_and_the_cheapest_way_to_it_is_kept(first_run):
+    folder, result = first_run
+    routes = Weights.load(folder / "out").routes
+    assert routes.keys() == ROUTES and next(iter(routes)) == "writer"
+    assert routes["writer"].score == pytest.approx(100) and routes["lists"].p_value < 0.05
+    assert 0 < routes["writer"].seconds < routes["own"].seconds
+    assert lines(folder / "out/test.out") == [ANSWER] * 20
+    assert result.stderr.index("Translate valid with writer (") < result.stderr.index(
+        "fairseq-train"
+    )
+    report = (folder / "out/report.html").read_text()
+    for name in ROUTES:
+        assert re.search(rf"^{name} .* \d+$", result.stdout, re.MULTILINE)
+        assert f">{name}</th>" in report
+    assert FIT in report
+
+
+def test_the_judge_learns_from_sentences_that_the_draft_never_saw(first_run):
+    seen, own, train = (
+        {nbest.source for nbest in read_lists(first_run[0] / f"out/work/text/{name}.jsonl")}
+        for name in ("draft", "own", "train")
+    )
+    assert own and seen | own == train and not seen & own
+
+
+@pytest.mark.parametrize("route", sorted(ROUTES))
+def test_translate_gives_what_the_verdict_measured(cli, folder, route):
+    verdict = json.loads((folder / "out/work/verdict.json").read_text())["routes"][route]
+    for unneeded in ("model", "out/work"):
+        shutil.rmtree(unneeded)
+    command = f"translate --weights out --route {route} --source data/test.src"
+    texts = cli(f"{command} --nbest data/test.nbest").stdout
+    chrf = sacrebleu.corpus_chrf(texts.splitlines(), [lines(folder / "data/test.ref")]).score
+    assert chrf == pytest.approx(verdict["scores"]["chrf"])
+    assert cli(f"{command} --nbest data/test.nbest --stream").stdout == texts
+    if route in ("writer", "own"):
+        assert cli(command).stdout == cli(f"{command} --stream").stdout == texts
+    else:
+        assert "needs your lists" in cli(command, status=1).stderr
+
+
+def test_without_lists_it_takes_the_first_route_that_needs_none(folder):
+    weights = Weights.load("out")
+    weights.routes = {name: weights.routes[name] for name in ("all", "decoder", "own", "writer")}
+    translator = Translator(weights)
+    assert [translator.route_for(has_lists=each) for each in (True, False)] == ["all", "own"]
+    assert translator.translate(iter([WORDS[3], " "])) == [ANSWER, ""]
+    ranking = next(translator.rank(read_lists("data/test.nbest", "data/test.src")))
+    proposers = {name for h in ranking.nbest.hypotheses for name in h.extra["proposed_by"]}
+    assert proposers == {"writer", "decoder"}
+    for wrong in ("one string", [WORDS[0], ranking.nbest], read_lists("data/test.nbest")):
+        with pytest.raises(InputError):
+            translator.translate(wrong)
+
+
+def test_rerank_keeps_to_its_lists_and_says_once_that_translate_is_better(cli, folder):
+    result = cli("rerank --weights out --nbest data/test.nbest --source data/test.src")
+    pairs = zip(result.stdout.splitlines(), read_lists("data/test.nbest"), strict=True)
+    assert all(text in nbest.texts for text, nbest in pairs)
+    assert result.stderr.count("`fairseq-ext translate` is clearly better") == 1
+
+
+def test_a_changed_writer_is_refused(cli, folder):
+    assert list(folder.glob("out/models/writer/.ctranslate2/*/model.bin"))
+    with (folder / "out/models/writer/config.json").open("a") as file:
+        file.write("\n")
+    assert "has changed" in cli("translate --weights out --source data/test.src", status=1).stderr
+
+
+def test_parallel_text_is_enough_and_trains_nothing_again(bash, cli, folder):
+    assert not ran(bash(FIT, folder))
+    result = bash(f"rm data/*.nbest; {FIT}", folder)
+    assert not [title for title in ran(result) if "Train" in title]
+    assert Weights.load("out").routes.keys() == {"writer", "own"}
+    assert not (folder / "out/test.all.jsonl").exists()
+    command = re.search("Translate with: fairseq-ext (.*)", result.stdout)[1]
+    assert cli(command.replace("FILE", "data/test.src")).stdout.splitlines() == [ANSWER] * 20
+
+
+def test_given_models_write_too_and_generates_output_can_be_the_lists(cli, folder):
+    features = (
+        "--feature forward=model prompt= name=raw --feature forward=out/models/writer name=good"
+    )
+    for path in [*folder.glob("data/train.*"), *folder.glob("data/*.nbest")]:
+        path.unlink()
+    cli(f"fit data text {features}")
+    weights = Weights.load("text")
+    assert list(weights.routes)[0] == "good" and weights.routes.keys() == {"raw", "good", "own"}
+
+    for split in ("valid", "test"):
+        cli(f"generate --hf-model model --source data/{split}.src --output data/{split}.jsonl")
+    assert cli("rerank --weights text --nbest data/test.jsonl").stdout.count("\n") == 20
+    cli(f"fit data limited {features} --routes lists good")
+    assert list(Weights.load("limited").routes) == ["good", "lists"]
+    assert not list(folder.glob("limited/work/written/*raw*"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--routes writer", "unknown route 'writer'"),
+        ("--feature forward=model name=all", "as a route is"),
+    ],
+)
+def test_a_wrong_route_is_refused_before_any_work(folder, capfd, arguments, message):
+    assert main(f"fit data new {arguments}".split()) == 1
+    errors = capfd.readouterr().err
+    assert message in errors and "The plan" not in errors
+
+
+def test_weights_from_tune_translate_by_reranking(cli):
+    lists = "--nbest valid.nbest --source valid.src"
+    cli(f"tune {lists} --reference valid.ref --feature mbr=chrf")
+    command = f"--weights weights.json {lists} --to jsonl --top 2"
+    assert cli(f"translate {command}").stdout == cli(f"rerank {command}").stdout
