@@ -76,10 +76,12 @@ def text_step(
 ) -> Step:
     """Those of the split's sentence pairs that `choose` takes from a list of them all."""
     output = made.files.paths[0]
-    known_by = [split.files.settings, known_by]
-    return Step(
-        "", output, split.files.paths, known_by, lambda _: _write(output, choose(split.pairs()))
-    )
+
+    def make(unfinished: Path) -> None:
+        chosen = enumerate(choose(split.pairs()))
+        _write(output, (replace(pair, id=index) for index, pair in chosen))
+
+    return Step("", output, split.files.paths, [split.files.settings, known_by], make)
 
 
 def _write(path: Path, lists: Iterable[NBestList]) -> None:
