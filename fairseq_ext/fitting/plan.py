@@ -16,8 +16,8 @@ from fairseq_ext.fitting.data import NAMES, SPLIT, Data, Split
 from fairseq_ext.fitting.deciding import deciding_step, tuned_folder, tuning_step
 from fairseq_ext.fitting.judging import REPORT, Verdict, judge_metric, stored_evaluation
 from fairseq_ext.fitting.neural import neural_models
-from fairseq_ext.fitting.routes import OWN, Routes, choose_routes
-from fairseq_ext.fitting.scoring import for_split
+from fairseq_ext.fitting.routes import ALL, OWN, Routes, choose_routes
+from fairseq_ext.fitting.scoring import for_split, scores_each_alone
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step, Workspace
 from fairseq_ext.fitting.trainings import Trained, Trainings
@@ -152,11 +152,15 @@ def _validation_steps(routes: Routes, trained: list[Trained], valid: Split) -> l
 
 def _test_steps(routes: Routes, test: Split, *, is_tuned: bool) -> list[Step]:
     """Once the weights are known, the features that they leave out are not run."""
-    scored = {}
-    for route in routes.tuned:
-        folder = tuned_folder(routes.settings.space, route)
-        unused = Weights.load(folder).tuning["left_out"] if is_tuned else []
-        scored[route] = routes.scored(test, route, unused)
+    unused: dict[str, set[str]] = {route: set() for route in routes.tuned}
+    for route in routes.tuned if is_tuned else ():
+        unused[route] = set(
+            Weights.load(tuned_folder(routes.settings.space, route)).tuning["left_out"]
+        )
+    if ALL in unused and OWN in unused:  # It takes its models' scores from the other two.
+        shared = {spec.name for spec in routes.specs if scores_each_alone(spec, routes.origins)}
+        unused = {route: names - (shared - unused[ALL]) for route, names in unused.items()}
+    scored = {route: routes.scored(test, route, names) for route, names in unused.items()}
     scoring = [step for each in scored.values() for step in each.steps()]
     return [*routes.list_steps(test), *scoring, *Verdict(routes, test, scored).steps()]
 

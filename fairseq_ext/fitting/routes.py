@@ -1,6 +1,6 @@
 """The routes that `fit` compares, and the steps that make and score each one's lists."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from fairseq_ext.api.translating import LISTS
@@ -76,7 +76,7 @@ class Routes:
         """The lists whose first hypotheses are to be beaten: the user's, or the first writer's."""
         return split if split.has_lists else self.written(split, self.writers[0].name)
 
-    def scored(self, split: Split, route: str, unused: Sequence[str] = ()) -> ScoredSplit:
+    def scored(self, split: Split, route: str, unused: Container[str] = ()) -> ScoredSplit:
         """The lists of a tuned route. A file of numbers has none for our models' hypotheses."""
         specs = [spec for spec in self.specs if spec.name not in unused]
         if route == LISTS:
@@ -86,7 +86,9 @@ class Routes:
             self.settings.space.work / "merged" / f"{split.name}.{route}.jsonl", beam=size
         )
         specs = [spec for spec in specs if not spec.feature.list_files]
-        return ScoredSplit(self.settings, merged, specs, self.origins, route)
+        has_parts = route == ALL and OWN in self.tuned
+        parts = (self.scored(split, LISTS), self.scored(split, OWN)) if has_parts else ()
+        return ScoredSplit(self.settings, merged, specs, self.origins, route, parts)
 
     def lists_of(self, split: Split, route: str) -> Lists:
         """Of a route that is not tuned."""

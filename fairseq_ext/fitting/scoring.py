@@ -28,6 +28,11 @@ def for_split(spec: FeatureSpec, split: str) -> FeatureSpec:
     return replace(spec, value=spec.value.replace(SPLIT, split))
 
 
+def scores_each_alone(spec: FeatureSpec, trained: Container[str]) -> bool:
+    """Whether it is a model whose score for a hypothesis is the same in any list."""
+    return spec.name in trained or spec.kind in ("forward", "channel", "lm", "qe")
+
+
 def identity_of(
     spec: FeatureSpec, settings: FitSettings, trained: Container[str]
 ) -> tuple[list[Path], list[object]]:
@@ -55,6 +60,7 @@ class ScoredSplit:
     specs: list[FeatureSpec]
     origins: Mapping[str, str]
     route: str = ""  # The one that the lists are made for, unless they are the user's.
+    parts: tuple["ScoredSplit", ...] = ()  # Between them, these hold every text of these lists.
 
     def __len__(self) -> int:
         return len(self.split.files.lists)
@@ -79,7 +85,11 @@ class ScoredSplit:
 
     def seconds_for_a_list(self, specs: list[FeatureSpec]) -> float:
         """What these features took, without their loading."""
-        return sum(self.settings.space.seconds_for_a_list(self._columns(spec)) for spec in specs)
+        steps = (each._columns(spec) for spec in specs for each in self._scorers_of(spec))
+        return sum(map(self.settings.space.seconds_for_a_list, steps))
+
+    def _scorers_of(self, spec: FeatureSpec) -> tuple["ScoredSplit", ...]:
+        return self.parts if self.parts and scores_each_alone(spec, self.origins) else (self,)
 
     def steps(self) -> list[Step]:
         return [*map(self.feature_step, self.specs), self._storing_step()]
@@ -92,6 +102,12 @@ class ScoredSplit:
 
     def feature_step(self, spec: FeatureSpec) -> Step:
         split, spec = self.split, for_split(spec, self.split.name)
+        if self.parts and scores_each_alone(spec, self.origins):
+            inputs = [
+                p for part in self.parts for p in (*part.split.files.paths, part._columns(spec))
+            ]
+            inputs += split.files.paths
+            return Step("", self._columns(spec), inputs, None, lambda _: self._look_up(spec))
         files, known_by = identity_of(spec, self.settings, self.origins)
         return Step(
             f"Score {split.name} with {spec.name}" + (f" for {self.route}" if self.route else ""),
@@ -119,6 +135,15 @@ class ScoredSplit:
         timed = self.settings.space.timed(self._columns(spec), scored_lists())
         deque(self.settings.progress(timed, "lists", len(rest)), maxlen=0)
         _save(self._columns(spec), [np.load(unfinished / f"{end}.npy") for end in ends])
+
+    def _look_up(self, spec: FeatureSpec) -> None:
+        rows = []
+        for nbest, *others in zip(
+            self.split.files.lists, *(replace(p, specs=[spec]) for p in self.parts), strict=True
+        ):
+            known = {h.text: h.features for other in others for h in other.hypotheses}
+            rows += [[known[text][name] for name in spec.columns] for text in nbest.texts]
+        _save(self._columns(spec), [np.array(rows)])
 
     def _seconds(self, spec: FeatureSpec) -> float:
         split, name = self.split, self.origins.get(spec.name, spec.model and spec.model.members[0])
