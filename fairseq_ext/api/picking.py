@@ -180,7 +180,7 @@ def check_model(spec: FeatureSpec, tuned_hash: str | None) -> None:
                 f"Say where it is with `--feature {spec} name={spec.name} {option}=FILE`",
                 path=path,
             )
-    again = f"{spec.kind}=PATH" if spec.feature.usage == "MODEL" else f"{spec} model=PATH"
+    again = f"{spec.kind}=PATH" if spec.feature.value_name == "MODEL" else f"{spec} model=PATH"
     problem = "is missing" if found is None else "has changed since the weights were tuned"
     raise InputError(
         f"the model of the feature {spec.name} {problem}",

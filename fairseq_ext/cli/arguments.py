@@ -179,7 +179,8 @@ def add_features(parser: argparse.ArgumentParser, purpose: str) -> None:
         action="append",
         metavar=("KIND=VALUE", "OPTION=VALUE"),
         help=f"{purpose}; repeat the flag for more. Options follow as further words, and name=NAME "
-        "is one for every feature. " + " ".join(map(_describe_feature, FEATURES)),
+        "is one for every feature. "
+        + " ".join(map(_describe_feature, FEATURES)).replace("%", "%%"),
     )
     add_model_options(group)
     group.add_argument(

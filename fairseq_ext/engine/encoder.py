@@ -1,6 +1,8 @@
 """Running a whole encoder over packed tokens, pooling its states, and lowering its precision."""
 
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,18 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from fairseq_ext.engine.architectures import ARCHITECTURES, is_encoder
 from fairseq_ext.engine.batching import Ids, joined, padded_with_mask
 from fairseq_ext.engine.encoder_input import EncoderInput
-from fairseq_ext.engine.fusing import PackedLayers
+from fairseq_ext.engine.fusing import FusedEncoder, PackedLayers, fuse_encoder
 from fairseq_ext.engine.int8.compiled import with_kernels
 from fairseq_ext.engine.layers import Observer, Stack
 from fairseq_ext.engine.linear import linear_slots, use_onednn
 from fairseq_ext.engine.lower_precision import Score, Tolerance, lower_precision
 from fairseq_ext.engine.packing import Packing, take
 from fairseq_ext.engine.transfer import on_device
+from fairseq_ext.engine.trees.probing import agree, probe_tokens, probing
+from fairseq_ext.errors import InputError
 from fairseq_ext.lists.scorer import ScoringOptions
+
+logger = logging.getLogger(__name__)
 
 
 def first_position(config: PreTrainedConfig) -> int:
@@ -76,6 +82,22 @@ def encode_rows(
         for hidden in output.hidden_states:
             observe(hidden[is_token])
     return output.last_hidden_state[is_token]
+
+
+def fuse_if_exact(model: PreTrainedModel) -> bool:
+    """Give any encoder the engine's layers, if it has a table and they give its own numbers."""
+    if not is_encoder(model.config.model_type):
+        return False
+    with probing(model):
+        rows = [tuple(probe_tokens(model)[0].tolist())]
+        expected = encode_rows(model, rows)
+        with suppress(InputError, AttributeError, RuntimeError):  # It is not built like BERT.
+            if agree(encode_rows(fuse_encoder(model), rows), expected):
+                return True
+    if isinstance(getattr(model, "encoder", None), FusedEncoder):
+        model.encoder = model.encoder.stock
+    logger.warning("This model differs from its family's usual layers, so it runs more slowly.")
+    return False
 
 
 def pool(values: Tensor, owners: Tensor, count: int, reduce: str) -> Tensor:

@@ -15,6 +15,7 @@ from fairseq_ext.engine.packing import Blocks, take
 from fairseq_ext.errors import InputError
 
 Model = TypeVar("Model", bound=nn.Module)
+_REMEDY = f"Use an encoder of the type {', '.join(filter(is_encoder, ARCHITECTURES))}"
 
 
 class PackedLayers(nn.Module):
@@ -93,11 +94,10 @@ def unfuse_encoder(model: Model) -> Model:
 
 def check_encoder_config(config: PreTrainedConfig, name: str) -> None:
     """Refuse a model that the engine does not run as an encoder."""
-    remedy = "Use a BERT, RoBERTa or XLM-R encoder"
     if not is_encoder(config.model_type):
-        raise InputError(f"{name} is a {config.model_type} model, which is not supported", remedy)
+        raise InputError(f"{name} is a {config.model_type} model, which is not supported", _REMEDY)
     if config.is_decoder:
-        raise InputError(f"{name} is set up as a decoder, which is not supported", remedy)
+        raise InputError(f"{name} is set up as a decoder, which is not supported", _REMEDY)
 
 
 def _base_models(model: nn.Module) -> list[PreTrainedModel]:
@@ -108,9 +108,7 @@ def _base_models(model: nn.Module) -> list[PreTrainedModel]:
         and "encoder" in dict(module.named_children())
     ]
     if not bases:
-        raise InputError(
-            f"{type(model).__name__} is not supported", "Use a BERT, RoBERTa or XLM-R encoder"
-        )
+        raise InputError(f"{type(model).__name__} is not supported", _REMEDY)
     for base in bases:
         check_encoder_config(base.config, type(model).__name__)
     return bases

@@ -174,7 +174,7 @@ class Stack:
         return states[:tokens] if len(states) > tokens else states
 
     def slots(self) -> Iterator[Slot]:
-        """Where its linear layers stand. This is for scoring, and changes how some are stored."""
+        """Its linear layers, to be replaced for scoring. It transposes some weights in memory."""
         for body in (sublayer.body for layer in self.layers for sublayer in layer.sublayers):
             if isinstance(body, FeedForward) and body.is_relu:
                 weight = body.contract.weight  # The sparse product reads it feature by feature.

@@ -15,11 +15,15 @@ from fairseq_ext.models.spec import ModelSpec
 
 @dataclass(frozen=True)
 class Feature(ABC):
-    """`--feature KIND=VALUE OPTION=VALUE ...`. A subclass adds a field for each option."""
+    """`--feature KIND=VALUE OPTION=VALUE ...`
+
+    A subclass with options is a frozen dataclass, with a field from `option` for each.
+    """
 
     value: str
 
-    usage: ClassVar[str] = "MODEL"  # The value as the help shows it, or empty if it takes none.
+    # The value as the help shows it. Empty takes no value, and MODEL makes it a model's name.
+    value_name: ClassVar[str] = "MODEL"
     help: ClassVar[str]
     # Hypotheses at once: enough to sort into even batches, and few enough for a progress bar.
     chunk: ClassVar[int] = 4096
@@ -42,7 +46,7 @@ class Feature(ABC):
     @property
     def model_spec(self) -> ModelSpec | None:
         """The model that it runs, which weights keep track of."""
-        return ModelSpec.parse(self.value) if self.usage == "MODEL" else None
+        return ModelSpec.parse(self.value) if self.value_name == "MODEL" else None
 
     @property
     def list_files(self) -> list[str]:
@@ -51,7 +55,7 @@ class Feature(ABC):
 
     @property
     def metric_name(self) -> str:
-        """The metric that it optimizes, such as chrf for mbr=chrf. Its verdict is then partial."""
+        """The metric that it optimizes, such as chrf for mbr=chrf. Judging by that is biased."""
         return ""
 
 

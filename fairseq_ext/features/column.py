@@ -39,7 +39,7 @@ class _ColumnFile(Scorer):
 
 
 class Column(Feature):
-    usage = "FILE"
+    value_name = "FILE"
     help = "a number on each line for each hypothesis, or a table of system, line and score"
 
     @property

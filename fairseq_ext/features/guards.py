@@ -87,7 +87,7 @@ GUARDS = {
 
 @dataclass(frozen=True)
 class Guards(ScoringFeature):
-    usage, is_penalty, needs_source = "", True, True
+    value_name, is_penalty, needs_source = "", True, True
     help = (
         "penalties for copies, loops, an LLM's chatter, the wrong language and other gross faults"
     )

@@ -138,7 +138,7 @@ class OverlapMbr(Scorer):
 
 @dataclass(frozen=True)
 class Mbr(Feature):
-    usage, help = "chrf|bleu|comet|metricx", "the agreement with the rest of the list"
+    value_name, help = "chrf|bleu|comet|metricx", "the agreement with the rest of the list"
 
     aggregate: bool = option("yes takes linear time", False)
     tokenize: str | None = option("sacrebleu's tokenizer, for BLEU")

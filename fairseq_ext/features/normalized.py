@@ -13,7 +13,7 @@ from fairseq_ext.lists.nbest import MINUS_INFINITY, NBestList
 class Normalized(ScoringFeature):
     """An empty hypothesis counts as one word."""
 
-    usage, help = "LENPEN", "the decoder's score / words ** LENPEN"
+    value_name, help = "LENPEN", "the decoder's score / words ** LENPEN"
 
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
         if not abs(parse_float(self.value)) <= 50:  # Beyond that, the power overflows.

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import field, fields
-from typing import Any
+from dataclasses import Field, field, fields
+from typing import Any, get_type_hints
 
 from fairseq_ext.errors import InputError, check_known
 
@@ -14,6 +14,8 @@ def option(help: str, default: object = None) -> Any:
 
 
 def option_help(kind: Any) -> dict[str, str]:
+    if any(isinstance(value, Field) for value in vars(kind).values()):
+        raise TypeError(f"{kind} has options, so it needs @dataclass(frozen=True)")
     return {f.name.replace("_", "-"): f.metadata["help"] for f in fields(kind) if f.metadata}
 
 
@@ -31,7 +33,7 @@ def split_options(words: Sequence[str], remedy: str) -> dict[str, str]:
 
 def typed_options(kind: Any, given: Mapping[str, object], owner: str) -> dict[str, Any]:
     """The arguments for the dataclass `kind`. `owner` says in an error whose options they are."""
-    known, types, values = option_help(kind), {f.name: f.type for f in fields(kind)}, {}
+    known, types, values = option_help(kind), get_type_hints(kind), {}
     for name, text in given.items():
         if name not in known:
             remedy = f"It takes {', '.join(dict.fromkeys(['name', *known]))}"

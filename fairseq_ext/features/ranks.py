@@ -54,7 +54,7 @@ def run_on_first_rank(command: Callable[[], None]) -> None:
         distributed.destroy_process_group()
 
 
-def load_for_ranks(spec: FeatureSpec, options: ScoringOptions | None) -> Scorer:
+def load_distributed(spec: FeatureSpec, options: ScoringOptions | None) -> Scorer:
     """Load a feature. Under torchrun, its scorer shares the work with the other ranks."""
     scorer = load_feature(spec, options)
     return scorer if _ranks == 1 else _Dealer(scorer, spec, options)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.base import Feature
-from fairseq_ext.features.ranks import load_for_ranks
+from fairseq_ext.features.ranks import load_distributed
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.lists.nbest import NBestList, list_size
 from fairseq_ext.lists.scorer import Lists, Progress, Scorer, ScoringOptions, no_progress
@@ -35,14 +35,14 @@ class LoadedFeatures:
     def scorers(self) -> list[Scorer]:
         if self.reuse_scores:
             return [spec.feature.reuse(spec.name) for spec in self.specs]
-        return [load_for_ranks(spec, self.scoring) for spec in self.specs]
+        return [load_distributed(spec, self.scoring) for spec in self.specs]
 
     def run(self, lists: Lists, progress: Progress = no_progress) -> Iterator[ScoredList]:
         description = ", ".join(spec.name for spec in self.specs) or "lists"
         return iter(progress(chain.from_iterable(self.chunks(lists)), description, len(lists)))
 
     def chunks(self, lists: Lists) -> Iterator[list[ScoredList]]:
-        """The scored lists in chunks. A pass that starts after a chunk cuts the same later ones."""
+        """The scored lists in chunks. Resuming after a chunk keeps the later chunks the same."""
         scorers = [scorer.begin(lists) for scorer in self.scorers]
         self._warn_of_faults(lists)
         size = min((spec.feature.chunk for spec in self.specs), default=Feature.chunk)

@@ -13,7 +13,7 @@ from fairseq_ext.lists.scorer import Scorer, ScoringOptions
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.tuning.columns import BUILT_IN
 
-USAGES = {kind: f"{kind}={each.usage}".rstrip("=") for kind, each in FEATURES.items()}
+USAGES = {kind: f"{kind}={each.value_name}".rstrip("=") for kind, each in FEATURES.items()}
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class FeatureSpec:
         if self.kind not in FEATURES:
             known = ", ".join(USAGES.values())
             raise InputError(f"unknown feature {self.kind!r}", f"Choose from {known}")
-        if bool(self.value) != bool(FEATURES[self.kind].usage):
+        if bool(self.value) != bool(FEATURES[self.kind].value_name):
             raise InputError(f"the feature {self} is not well formed", f"Write {USAGES[self.kind]}")
         _ = self.model  # This checks the options and the prompt.
         if self.name in BUILT_IN or not re.fullmatch(r"[\w.+-]*", self.name):
@@ -57,7 +57,7 @@ class FeatureSpec:
 
     def with_model(self, model: ModelSpec) -> "FeatureSpec":
         """The same feature with its model, and that model's further files, somewhere else."""
-        if self.feature.usage == "MODEL":
+        if self.feature.value_name == "MODEL":
             return replace(self, value=str(model), options={**self.options, **model.files})
         return replace(self, options={**self.options, "model": str(model)})
 

@@ -5,6 +5,8 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from fairseq_ext.api.translating import LISTS
@@ -108,8 +110,8 @@ def _fit(settings: FitSettings) -> Fitted:
     untrained = _with_defaults(settings.features, settings.data, judged)
     # People's scores say nothing of a new hypothesis.
     can_write = not settings.target.is_given and all(split.has_sources for split in judged)
-    wants_writers = can_write and not set(settings.routes or [OWN]) <= {DECODER, LISTS}
-    trained = _trained(settings, train, valid, writes=wants_writers)
+    only_lists = valid.has_lists and set(settings.routes or [OWN]) <= {DECODER, LISTS}
+    trained = _trained(settings, train, valid, writes=can_write and not only_lists)
     specs = name_features([*(each.feature for each in trained), *untrained])
     origins = {each.feature.name: each.origin for each in trained}
     writers = [each.feature for each in trained if each.writes]
@@ -223,9 +225,9 @@ def _announce(plan: list[Step], to_do: list[Step]) -> None:
         logger.info("Nothing has changed, so every step is reused.")
         return
     logger.info("The plan, which takes %s:", describe_time(sum(seconds.values())))
-    for step in (step for step in plan if step.title):
-        cost = describe_time(seconds[step.output]) if step in to_do else "reused"
-        logger.info("  %s (%s)", step.title, cost)
+    for line, steps in groupby(filter(attrgetter("title"), plan), lambda s: s.heading or s.title):
+        costs = [seconds[step.output] for step in steps if step in to_do]
+        logger.info("  %s (%s)", line, describe_time(sum(costs)) if costs else "reused")
 
 
 def _run(space: Workspace, steps: list[Step]) -> None:

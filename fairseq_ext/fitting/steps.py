@@ -26,6 +26,7 @@ class Step:
     settings: object  # As JSON. It names no path, so that a moved folder is still up to date.
     make: Callable[[Path], None]
     seconds: Callable[[], float] = lambda: 1.0  # An estimate, which may be slow to get.
+    heading: str = ""  # Steps with the same one share a line of the plan, in place of their titles.
 
 
 class Workspace:

@@ -42,7 +42,7 @@ class Scorer(ABC):
         return map(self.score, chunks)
 
     def faults(self, sample: Sequence[NBestList]) -> list[str]:
-        """Why its scores for lists like these would mislead. Each ends a warning."""
+        """Warnings that say why its scores for lists like these would mislead."""
         return []
 
     def begin(self, lists: Lists) -> "Scorer":

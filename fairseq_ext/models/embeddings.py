@@ -14,11 +14,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import AutoModel
 
-from fairseq_ext.engine.architectures import is_encoder
 from fairseq_ext.engine.batching import Ids, packed_batches
 from fairseq_ext.engine.device_scorer import DeviceScorer, Work
-from fairseq_ext.engine.encoder import encode_rows, pool_sequences
-from fairseq_ext.engine.fusing import fuse_encoder
+from fairseq_ext.engine.encoder import encode_rows, fuse_if_exact, pool_sequences
 from fairseq_ext.engine.memory import size_for
 from fairseq_ext.engine.precision import float_device_and_dtype
 from fairseq_ext.engine.tokens import tokenizer_faults, truncate, warn_of_cuts
@@ -56,8 +54,8 @@ class EmbeddingScorer(DeviceScorer):
         self.pooling, self.head = _read_modules(name)
         self.head.to(device)
         self.model = load_model(AutoModel, name, dtype=dtype).to(device).eval()
-        if scoring.fused and is_encoder(config.model_type):
-            fuse_encoder(self.model)
+        if scoring.fused:
+            fuse_if_exact(self.model)
         limits = [
             (_read_json(name, "sentence_bert_config.json") or {}).get("max_seq_length"),
             self.tokenizer.model_max_length,

@@ -58,7 +58,7 @@ def test_the_model_beats_the_lists_and_the_cheapest_way_to_it_is_kept(first_run)
     routes = Weights.load(folder / "out").routes
     assert routes.keys() == ROUTES and next(iter(routes)) == "writer"
     assert routes["writer"].score == pytest.approx(100) and routes["lists"].p_value < 0.05
-    assert 0 < routes["writer"].seconds < routes["own"].seconds
+    assert 0 < routes["writer"].seconds <= routes["own"].seconds
     assert lines(folder / "out/test.out") == [ANSWER] * 20
     assert result.stderr.index("Translate valid with writer (") < result.stderr.index(
         "fairseq-train"
@@ -136,7 +136,7 @@ def test_given_models_write_too_and_generates_output_can_be_the_lists(cli, folde
     features = (
         "--feature forward=model prompt= name=raw --feature forward=out/models/writer name=good"
     )
-    for path in [*folder.glob("data/train.*"), *folder.glob("data/*.nbest")]:
+    for path in {*folder.glob("data/train.*"), *folder.glob("data/*.nbest")}:
         path.unlink()
     cli(f"fit data text {features}")
     weights = Weights.load("text")

@@ -70,14 +70,14 @@ def test_a_model_is_converted_once_and_again_if_that_is_damaged(model, monkeypat
     expected, calls, convert = generate(model), [], converted._convert
     monkeypatch.setattr(converted, "_convert", lambda *a: calls.append(convert(*a)))
     assert generate(model) == expected and not calls
-    (cache_folder() / "ctranslate2" / content_hash(model)[:32] / "model.bin").write_bytes(b"cut")
+    (cache_folder() / "converted" / content_hash(model)[:32] / "model.bin").write_bytes(b"cut")
     assert generate(model) == expected and len(calls) == 1
 
 
 def test_a_conversion_with_other_numbers_is_not_used(model, monkeypatch, caplog):
     other = Path(save_translation_model(Path(model).with_name("other"), "t5", "mt5"))
     generate(other)
-    stale = cache_folder() / "ctranslate2" / content_hash(other)[:32]
+    stale = cache_folder() / "converted" / content_hash(other)[:32]
     monkeypatch.setattr(converted, "_folder", lambda _: stale)
     lists = generate(model)
     assert "nats off" in caplog.text

@@ -5,6 +5,7 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from fairseq_ext import FeatureSpec, Hypothesis, InputError, NBestList, ScoringOptions
+from fairseq_ext.engine.architectures import ARCHITECTURES
 from fairseq_ext.engine.output_layer import OutputLayer
 from fairseq_ext.engine.trees.log_probabilities import sum_log_probabilities
 from fairseq_ext.features.spec import load_feature
@@ -99,7 +100,7 @@ def test_a_padding_token_in_a_text_and_an_unknown_family_score_as_in_the_stock_m
     stock_model = AutoModelForSeq2SeqLM.from_pretrained(name)
     sources, targets = [(5, 0, 6, 1), (5, 0, 6, 1), (7, 1)], [(4, 0, 5, 1), (4, 6, 1), (4, 1)]
     found = score_pairs(network, reader, sources, targets)
-    assert network.is_packed == (family != "pegasus")
+    assert network.is_packed == (family in ARCHITECTURES)
     for source, target, score in zip(sources, targets, found, strict=True):
         loss = stock_model(torch.tensor([source]), labels=torch.tensor([target])).loss
         assert score == pytest.approx(-loss.item() * len(target), abs=1e-3)

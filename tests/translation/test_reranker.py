@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokeni
 
 from fairseq_ext import FeatureSpec, InputError, ScoringOptions
 from fairseq_ext.engine import output_layer, sparse_relu
+from fairseq_ext.engine.architectures import ARCHITECTURES
 from fairseq_ext.features.spec import load_feature
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.translation.network import TranslationReranker
@@ -78,7 +79,7 @@ def test_a_tree_gives_a_plain_loops_scores_and_gradients(
     monkeypatch.setattr(sparse_relu, "MAX_DENSITY", 1)  # Half of a random model's features pass.
     folder = save_word_translator(tmp_path, family)
     network = TranslationReranker.from_pretrained(ModelSpec.parse(folder, "w1 {source} w2"))
-    assert network.translator.is_packed == (family != "pegasus")
+    assert network.translator.is_packed == (family in ARCHITECTURES)
     stock, expected = plain_loop(folder, prompt="w1 {} w2")
     if family == "marian":  # Its sinusoids must not learn. Some versions of transformers let them.
         for stack in (stock.get_encoder(), stock.get_decoder()):

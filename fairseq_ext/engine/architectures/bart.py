@@ -39,6 +39,6 @@ M2M100 = replace(
     MBART,
     positions="embed_positions.weights",
     first_position=lambda config: config.pad_token_id + 1,
-    counts_padding=False,
+    padding_takes_a_position=False,
     embedding_norm=None,
 )

@@ -44,7 +44,7 @@ class Architecture:
     source_attention: AttentionTable | None = None
     positions: str | None = None  # A tensor with a row for each position.
     positions_learn: bool = True
-    counts_padding: bool = True  # Whether a padding token within a text takes up a position.
+    padding_takes_a_position: bool = True  # That is, a padding token within a text.
     distance_bias: str | None = None  # A module with T5's `compute_bias`.
     embedding_norm: str | None = None
     final_norm: str | None = None

@@ -20,7 +20,8 @@ from fairseq_ext.lists.nbest import NBestList
 
 TREE_NODES = 256  # Attention grows with the square of this.
 
-# The ids from the start token to the end token, and how many of them are given, not scored.
+# A text to score: its ids from the start token to the end token, and the length of the prefix
+# that is not scored, such as a prompt.
 Text = tuple[Ids, int]
 
 
@@ -56,7 +57,7 @@ class TreeModel(Protocol):
         """How large a prefix tree of these texts is best; 0 if the model takes no trees."""
 
     def lay_out(self, trees: Sequence[TextTree]) -> Any:
-        """A batch, made on the host. It may touch the device only until `tree_nodes` has run."""
+        """A batch of trees. This runs in worker processes, which must not use the device."""
 
     def log_probabilities(self, batch: Any) -> Tensor:
         """[texts] in float32 and in nats, tree after tree."""
@@ -102,7 +103,7 @@ class TreeScorer(DeviceScorer):
         super().__init__(network.device, network.batch_tokens)
         self.network, self.reader, self.reverse = network, reader, reverse
         self.needs_source = reader.needs_input
-        network.tree_nodes([((0, 0), 1)])  # It probes the model, which no worker could.
+        network.tree_nodes([((0, 0), 1)])  # This probes the model, before any worker is forked.
 
     def faults(self, sample: Sequence[NBestList]) -> list[str]:
         return self.reader.faults(self._pairs(sample), reverse=self.reverse)

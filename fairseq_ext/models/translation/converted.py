@@ -7,7 +7,9 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import ctranslate2
 import numpy as np
@@ -34,6 +36,7 @@ _MODEL_TYPES = ("t5", "mt5", "umt5", "marian", "bart", "mbart", "m2m_100", "pega
 _COMPUTE_TYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "int8": "int8"}
 _LARGEST_ERROR = 0.05  # In nats for each token, on average.
 _PROBE_TOKENS = 16
+_PAD = "<pad>"  # The converter looks for this name in Marian's vocabulary.
 
 
 class Converted:
@@ -46,12 +49,10 @@ class Converted:
         self.device, self.precision = device, precision
         self.penalties: dict[str, float] = {}
         self._translator = self._load()
-        self._tokens = json.loads((folder / "shared_vocabulary.json").read_bytes())
-        self._ids = {token: index for index, token in reversed(list(enumerate(self._tokens)))}
         # Some converted models do not know their first input, and take it from the prefix.
         has_start = json.loads((folder / "config.json").read_bytes())["decoder_start_token"]
-        self._start = [] if has_start else [self._tokens[reader.start_id]]
-        self._forced = [] if reader.forced_id is None else [self._tokens[reader.forced_id]]
+        self._start = [] if has_start else [_name(reader, reader.start_id)]
+        self._forced = [] if reader.forced_id is None else [_name(reader, reader.forced_id)]
 
     def _load(self) -> ctranslate2.Translator:
         return ctranslate2.Translator(
@@ -88,10 +89,11 @@ class Converted:
         prefix = self._start + self._forced
         try:
             results = self._translator.translate_batch(
-                [[self._tokens[token] for token in row] for row in inputs],
+                [[_name(self.reader, token) for token in row] for row in inputs],
                 [prefix] * len(inputs) if prefix else None,
                 num_hypotheses=search.beam,
                 max_input_length=0,
+                min_decoding_length=0,
                 max_decoding_length=length,
                 return_scores=True,
                 return_end_token=True,
@@ -105,8 +107,9 @@ class Converted:
         return [list(self._outputs(result)) for result in results]
 
     def _outputs(self, result: ctranslate2.TranslationResult) -> Iterator[tuple[Ids, float]]:
+        padding = self.reader.tokenizer.pad_token_id
         for tokens, mean in zip(result.hypotheses, result.scores, strict=True):
-            ids = tuple(self._ids[token] for token in tokens[len(self._start) :])
+            ids = tuple(padding if token == _PAD else int(token) for token in tokens)
             yield ids, mean * len(ids)
 
     def error(self, network: EncoderDecoder) -> float:
@@ -163,7 +166,7 @@ def _folder(spec: ModelSpec) -> Path:
         is_export = Path(spec.name, DESCRIPTION_FILE).exists()
         if own.exists() or (is_export and os.access(spec.name, os.W_OK)):
             return own
-    return cache_folder() / "ctranslate2" / key[:32]
+    return cache_folder() / "converted" / key[:32]
 
 
 def _open(
@@ -184,9 +187,31 @@ def _open(
 
 def _convert(network: EncoderDecoder, reader: HfReader, folder: Path) -> None:
     """From the model as we loaded it, safely and at its revision. All precisions share the file."""
+    config = network.model.config
+    # The converter reads this setting, which only older configurations hold.
+    config.normalize_before = config.model_type in ("mbart", "m2m_100", "pegasus")
     with tempfile.TemporaryDirectory() as configuration:
-        network.model.config.save_pretrained(configuration)
+        config.save_pretrained(configuration)
         converter = ctranslate2.converters.TransformersConverter(configuration)
         converter.load_model = lambda *_, **__: network.model
-        converter.load_tokenizer = lambda *_, **__: reader.tokenizer
+        converter.load_tokenizer = lambda *_, **__: _numbering(reader, config.vocab_size)
         converter.convert(str(folder))
+
+
+def _name(reader: HfReader, token: int) -> str:
+    """CTranslate2 reads tokens as strings. Ours are the ids, so no vocabulary can be misread."""
+    return _PAD if token == reader.tokenizer.pad_token_id else str(token)
+
+
+def _numbering(reader: HfReader, size: int) -> SimpleNamespace:
+    """What the converter asks of a tokenizer, with those names."""
+    tokenizer, name = reader.tokenizer, partial(_name, reader)
+    return SimpleNamespace(
+        get_vocab=lambda: {name(token): token for token in range(size)},
+        convert_ids_to_tokens=name,
+        special_tokens_map={},
+        pad_token=_PAD,
+        bos_token=name(tokenizer.bos_token_id or 0),
+        eos_token=name(tokenizer.eos_token_id),
+        unk_token=name(tokenizer.unk_token_id or 0),
+    )

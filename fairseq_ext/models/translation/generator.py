@@ -63,6 +63,8 @@ def _load(
     network, reader = load_translator(spec, torch.device("cpu"), torch.float32)
     if converted := load_converted(spec, network, reader, options, search):
         return reader, converted
+    # A forced end would hide that a hypothesis was cut off.
+    network.model.generation_config.forced_eos_token_id = None
     use_onednn(network.to(*float_device_and_dtype(options)))
     return reader, partial(_decode_with_transformers, network, reader, search)
 
@@ -80,10 +82,10 @@ def _decode_with_transformers(
     settings = {"max_length": length + 1, "decoder_start_token_id": reader.start_id}
     if reader.forced_id is not None:
         settings["forced_bos_token_id"] = reader.forced_id
-    # A forced end would hide that a hypothesis was cut off.
-    unset = {"max_new_tokens": None, "forced_eos_token_id": None}
-    rows = search.run(network.model, ids, is_token, seed, **unset, **settings)[:, 1:].tolist()
-    outputs = [tuple(row[: row.index(end) + 1] if end in row else row) for row in rows]
+    rows = search.run(network.model, ids, is_token, seed, max_new_tokens=None, **settings)
+    outputs = [
+        tuple(row[: row.index(end) + 1] if end in row else row) for row in rows[:, 1:].tolist()
+    ]
     texts = [(inputs[i // search.beam], reader.as_text(row)) for i, row in enumerate(outputs)]
     decoded = tokenizer.batch_decode(outputs, skip_special_tokens=True)
     hypotheses = [

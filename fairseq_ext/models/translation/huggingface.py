@@ -55,7 +55,10 @@ class EncoderDecoder(nn.Module):
         return PackedTrees.of(trees) if self.can_pack(trees) else self._padded(trees)
 
     def can_pack(self, trees: Sequence[TextTree]) -> bool:
-        if not self.is_packed or ARCHITECTURES[self.model.config.model_type].counts_padding:
+        if (
+            not self.is_packed
+            or ARCHITECTURES[self.model.config.model_type].padding_takes_a_position
+        ):
             return self.is_packed
         padding = self.config.pad_token_id
         return not any(padding in item.source or padding in item.tree.tokens for item in trees)
