@@ -9,7 +9,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Many images set this. The tests start hundreds of commands, and each would compile our source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-oldest test-slow lint bench check-gpu test-gpu bench-gpu wheels
+.PHONY: install demo test test-docs test-oldest test-slow lint bench check-gpu test-gpu bench-gpu wheels
 
 install: .venv/installed
 
@@ -40,7 +40,11 @@ test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/python -m pytest -m "not gpu"
 
 test-slow: install
-	$(BIN)/python -m pytest -m "slow and not gpu"
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "slow and not gpu" -n $(WORKERS) --dist loadfile
+
+# Those of the slow tests that CI has time for. The commands of results.md are those of fit.md.
+test-docs: install
+	$(BIN)/python -m pytest -m slow tests/docs/test_pages.py -k "not examples and not results"
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,10 +1,10 @@
 """`Translator`"""
 
 import logging
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Collection, Iterable, Iterator, Sized
 from dataclasses import replace
 from itertools import chain, islice
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any
 
 from fairseq_ext.api.arguments import Features, collect
 from fairseq_ext.api.picking import Reranker, check_model
@@ -15,7 +15,7 @@ from fairseq_ext.lists.merging import BY, merge
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
 from fairseq_ext.tuning.columns import SYSTEM, Ranking
-from fairseq_ext.tuning.pools import renamed_systems
+from fairseq_ext.tuning.pools import pool_systems, renamed_systems
 from fairseq_ext.weights import Route, Weights
 
 if TYPE_CHECKING:
@@ -68,12 +68,12 @@ class Translator:
 
     def rank(self, inputs: Inputs, *, progress: Progress = no_progress) -> Iterator[Ranking]:
         """For each input, all of the route's hypotheses in their order, as `Reranker.rank`."""
-        whole = inputs if isinstance(inputs, Sized) else list(inputs)
+        whole: Any = inputs if isinstance(inputs, Sized) else list(inputs)
         route, lists = self._begin(whole)
         if route is None:
             return iter(())
         if not route.route.writers:  # A feature may read a file that belongs to all the lists.
-            return route.reranker(set()).rank(cast(Iterable[NBestList], whole), progress=progress)
+            return route.reranker().rank(whole, progress=progress)
         chunks = iter(lambda: list(islice(lists, _SOURCES_AT_ONCE)), [])
         if len(whole) <= _SOURCES_AT_ONCE:
             return route.rank(next(chunks), progress)
@@ -84,7 +84,7 @@ class Translator:
         """As `rank`, but each input is answered before the next is read."""
         route, lists = self._begin(inputs)
         if route is not None and not route.route.writers:
-            yield from route.reranker(set()).stream(lists)
+            yield from route.reranker().stream(lists)
         elif route is not None:
             for nbest in lists:
                 yield from route.rank([nbest], no_progress)
@@ -109,6 +109,19 @@ class Translator:
         return self._loaded[name], lists
 
 
+def weights_for_systems(route: Route, whole: Weights, systems: Collection[str]) -> Weights | None:
+    """A route's weights, or None if it takes the first hypothesis.
+
+    `systems` are those of the user's pool, which may have had other names in tuning.
+    """
+    columns = route.weights.columns
+    if systems and route.needs_lists and route.writers:
+        renamed = renamed_systems(whole.columns, systems).items()
+        names = {old.replace(SYSTEM, BY, 1): new.replace(SYSTEM, BY, 1) for old, new in renamed}
+        columns = {names.get(name, name): weight for name, weight in columns.items()}
+    return replace(route.weights, columns=columns) if columns else None
+
+
 def _as_list(index: int, item: object, has_lists: bool) -> NBestList:
     if not isinstance(item, NBestList if has_lists else str):
         cause = f"input {index} is a {type(item).__name__}"
@@ -128,28 +141,19 @@ class _LoadedRoute:
         self._reranker: Reranker | None = None
         self._writers: dict[str, Writer] = {}
 
-    def reranker(self, systems: set[str]) -> Reranker:
-        """`systems` are those of the user's pool, which may have had other names in tuning."""
+    def reranker(self, systems: Collection[str] = ()) -> Reranker:
         if self._reranker is None:
-            weights = self.route.weights
-            renamed = renamed_systems(self._whole.columns, systems) if systems else {}
-            names = {
-                BY + a.removeprefix(SYSTEM): BY + b.removeprefix(SYSTEM) for a, b in renamed.items()
-            }
-            columns = {names.get(name, name): value for name, value in weights.columns.items()}
-            given = [
-                self._given[spec.name] for spec in weights.features if spec.name in self._given
-            ]
-            weights = replace(weights, columns=columns)
-            self._reranker = Reranker(weights if columns else None, given, options=self._options)
+            weights = weights_for_systems(self.route, self._whole, systems)
+            names = [spec.name for spec in weights.features] if weights else []
+            given = [spec for name, spec in self._given.items() if name in names]
+            self._reranker = Reranker(weights, given, options=self._options)
         return self._reranker
 
     def rank(self, lists: list[NBestList], progress: Progress) -> Iterator[Ranking]:
         route, sources = self.route, [nbest.source or "" for nbest in collect(lists)]
         if any(nbest.source is None for nbest in lists):
             raise InputError("a model needs the sources to translate them", "Give --source")
-        systems = {h.system for nbest in lists for h in nbest.hypotheses if h.system}
-        reranker = self.reranker(systems if route.needs_lists else set())
+        reranker = self.reranker(pool_systems(lists))
         written = {}
         for name, writer in self._loaded_writers(sources).items():
             own = progress(writer.write(sources), name, len(sources))

@@ -1,16 +1,16 @@
 """`fairseq-ext translate`"""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from fairseq_ext.api.translating import Inputs, Translator
 from fairseq_ext.cli import arguments, picks
 from fairseq_ext.cli.terminal import slow_progress
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.cleaning import ReadingOptions
-from fairseq_ext.lists.sentences import SOURCE_KEYS, SentenceFile
+from fairseq_ext.lists.sentences import SOURCE_KEYS, SentenceFile, is_record
 from fairseq_ext.lists.streaming import stream_lists
-from fairseq_ext.lists.text import read_lines
+from fairseq_ext.lists.text import display_name, read_lines
 from fairseq_ext.tuning.columns import Ranking
 from fairseq_ext.weights import Weights
 
@@ -50,7 +50,15 @@ def run(args: argparse.Namespace) -> None:
 def _stream(args: argparse.Namespace) -> Inputs:
     if args.nbest:
         return stream_lists(args.nbest, args.source, ReadingOptions.of(args))
-    return read_lines(args.source)
+    return _plain_lines(args.source)
+
+
+def _plain_lines(path: str) -> Iterator[str]:
+    for number, line in enumerate(read_lines(path), 1):
+        if number == 1 and is_record(line):
+            cause, remedy = "a stream of sources must be plain text, not JSON", "Leave out --stream"
+            raise InputError(cause, remedy, path=display_name(path), line=number)
+        yield line
 
 
 def _sources(args: argparse.Namespace) -> list[str]:

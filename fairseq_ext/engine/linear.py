@@ -105,7 +105,8 @@ def use_onednn(model: nn.Module) -> None:
     """Compute a stock model's linear layers through `linear`. Their weights stay as they are."""
     for module in model.modules():
         if type(module) is nn.Linear or is_transposed(module):
-            module.__class__ = _with_faster_product(type(module))
+            kind: type = type(module)
+            module.__class__ = _with_faster_product(kind)
 
 
 @cache

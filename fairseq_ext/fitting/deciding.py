@@ -63,7 +63,7 @@ def deciding_step(routes: Routes, valid: Split) -> Step:
 
     def make(unfinished: Path) -> None:
         weights = Weights.load(tuned_folder(space, routes.for_rerank))
-        if any(name.startswith((BY, RANK)) for name in weights.columns):
+        if routes.for_rerank != LISTS and len(routes.writers) > 1:
             # The lists that `rerank` gets do not say which of our models proposed what.
             tuning = replace(routes.settings.tuning, exclude=[f"{BY}*", f"{RANK}*"], baseline=None)
             weights, _ = _tune(routes.scored(valid, routes.for_rerank), tuning)

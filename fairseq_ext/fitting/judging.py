@@ -10,7 +10,7 @@ from fairseq_ext.api import Reranker
 from fairseq_ext.api.explaining import explain
 from fairseq_ext.api.judging import Judging, evaluate_several
 from fairseq_ext.api.outputs import Output
-from fairseq_ext.api.translating import LISTS
+from fairseq_ext.api.translating import LISTS, weights_for_systems
 from fairseq_ext.files import write_lines
 from fairseq_ext.fitting.data import Split
 from fairseq_ext.fitting.routes import Routes
@@ -22,6 +22,7 @@ from fairseq_ext.lists.writing import as_lines, one_line
 from fairseq_ext.tuning.choosing import Outputs
 from fairseq_ext.tuning.columns import Ranking
 from fairseq_ext.tuning.evaluation import Evaluation, RouteScore
+from fairseq_ext.tuning.pools import pool_systems
 from fairseq_ext.weights import FILE_NAME, Route, Weights
 
 _HYPOTHESES_A_SECOND = 1500
@@ -89,17 +90,18 @@ class Verdict:
         return next(iter(self._compared))
 
     def _rank(self, name: str) -> Iterable[Ranking]:
-        weights = self._compared[name].weights
+        systems = pool_systems(self.test.files.lists)
+        weights = weights_for_systems(self._compared[name], self._weights, systems)
         lists = self.scored[name] if name in self.scored else self.routes.lists_of(self.test, name)
-        return Reranker(weights if weights.columns else None, reuse_scores=True).rank(lists)
+        return Reranker(weights, reuse_scores=True).rank(lists)
 
     def _judge(self) -> list[str]:
         routes, settings, seed = self.routes, self.routes.settings, self.routes.settings.tuning.seed
         texts = {name: [each.best_text for each in self._rank(name)] for name in self._compared}
         lists = self.scored.get(LISTS) or routes.baseline(self.test).files.lists
-        kept = self._compared[self._kept].weights
-        baseline = self._weights.tuning["baseline"] if self._weights.routes else None
-        about = (settings.metrics, settings.tokenize, baseline, kept, None, seed)
+        used = self._compared[self._kept].weights.features
+        picked_by = [spec.feature.metric_name for spec in used if spec.feature.metric_name]
+        about = (settings.metrics, settings.tokenize, None, self._weights, picked_by, seed)
         judging = Judging(judge_metric(settings), *about, settings.options, is_checked=True)
         results = evaluate_several(lists, list(texts.values()), judging, settings.metric_progress)
         if self._weights.routes:

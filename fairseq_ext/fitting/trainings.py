@@ -161,13 +161,15 @@ def schedule(updates: int, parts: int = 20) -> list[str]:
 
 def export(checkpoints: list[Path], folder: Path) -> None:
     """The model whose weights are the mean of these checkpoints'."""
+    import torch
+
     from fairseq_ext.models.storage.opening import open_model
 
     first, *others = map(open_model, checkpoints)
     if others and first.checkpoint:
         states = [each.checkpoint["model"] for each in (first, *others) if each.checkpoint]
         first.checkpoint["model"] = {
-            name: sum(state[name].double() for state in states).div(len(states)).float()
+            name: torch.stack([state[name].float() for state in states]).mean(0)
             for name in states[0]
         }
     first.export(folder)

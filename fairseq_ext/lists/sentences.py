@@ -44,7 +44,7 @@ class SentenceFile(Spool):
         self.records: Spool | None = None  # The other keys of each JSON line.
         lines = read_lines(path, limit=MAX_LINE_CHARACTERS if keys else MAX_SENTENCE_CHARACTERS)
         head = list(islice(lines, 1))
-        if keys and head and _is_record(head[0]):
+        if keys and head and is_record(head[0]):
             self._read_records(chain(head, lines), keys, text_key)
             return
         for line in chain(head, lines):
@@ -78,7 +78,7 @@ class SentenceFile(Spool):
         return self.filled <= count <= len(self)
 
 
-def _is_record(line: str) -> bool:
+def is_record(line: str) -> bool:
     with suppress(json.JSONDecodeError, InputError):
         return bool(JSON_START.match(line)) and isinstance(parse_json(line), dict)
     return False

@@ -132,8 +132,10 @@ def test_new_heads_are_announced_learn_and_survive_an_export(tmp_path, text_fold
         assert not report["missing_keys"]
     assert is_tied(stock)
     batch = padded(sequences)
-    is_masked = batch.pop("labels") >= 0
-    torch.testing.assert_close(stock(**batch)[0][is_masked], network(**inputs)[0])
+    labels = batch.pop("labels")
+    logits, is_masked = stock(**batch)[0], labels >= 0
+    loss = torch.nn.functional.cross_entropy(logits[is_masked], labels[is_masked], reduction="sum")
+    torch.testing.assert_close(network(**inputs)[0], loss)
     (best,) = pipeline("fill-mask", str(tmp_path / "export"), device="cpu")("w1 <mask>", top_k=1)
     assert best["token"] == stock(torch.tensor([[0, 6, 4, 2]]))[0][0, 2].argmax()
 

@@ -16,6 +16,7 @@ from fairseq_ext.training.checkpoint import read_checkpoint
 from tests.drnmt.workspace import SECOND_TRAIN, TRAIN, VALID, write_interactive_log
 from tests.support import ROOT, export_model, finish, fork, load_reranker, logged
 
+pytestmark = pytest.mark.slow
 PRETRAINED = "--include-src --pretrained-model {pretrained}"
 SCRATCH = "--embed-dim 32 --ffn-embed-dim 48 --attention-heads 2 --dropout 0"
 JOINT = "--joint-classification sent"

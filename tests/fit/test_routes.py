@@ -12,6 +12,7 @@ from fairseq_ext.cli.main import main
 from tests.docs.shell import fast_bash
 from tests.support import WORDS, random_lists, write_split
 from tests.translation.models import save_word_translator
+from tests.tuning.test_pools import write_pool
 
 # Every source has this reference. A model learns it at once, and no list holds it.
 ANSWER = " ".join(WORDS[:6])
@@ -148,6 +149,23 @@ def test_given_models_write_too_and_generates_output_can_be_the_lists(cli, folde
     cli(f"fit data limited {features} --routes lists good")
     assert list(Weights.load("limited").routes) == ["good", "lists"]
     assert not list(folder.glob("limited/work/written/*raw*"))
+
+
+def test_a_pools_systems_compete_with_a_model_also_under_other_names(cli, folder):
+    for seed, split in enumerate(("valid", "test")):
+        write_pool(folder / "pool" / split, 24, seed)
+        for table in ("human.tsv", "qe.tsv"):
+            (folder / "pool" / split / table).unlink()
+        for path in list(folder.glob(f"pool/{split}/systems/*")):
+            path.rename(path.with_name(f"{split}.{path.name}"))
+    cli("fit pool pooled --feature forward=model prompt= --metrics chrf")
+    verdict = json.loads((folder / "pooled/work/verdict.json").read_text())
+    assert verdict["routes"]["decoder"]["scores"] == verdict["decoder"]
+    systems = " ".join(map(str, folder.glob("pool/test/systems/*")))
+    command = f"translate --weights pooled --source pool/test/source.txt --systems {systems}"
+    texts = cli(f"{command} --route all").stdout.splitlines()
+    chrf = sacrebleu.corpus_chrf(texts, [lines(folder / "pool/test/reference.txt")]).score
+    assert chrf == pytest.approx(verdict["routes"]["all"]["scores"]["chrf"])
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,7 @@ def test_an_exports_encoder_loads_in_stock_transformers(checkpoint, tmp_path):
     torch.testing.assert_close(model(**inputs)[0], tiny_model("roberta")(**inputs)[0])
 
 
+@pytest.mark.slow
 def test_scoring_does_not_import_fairseq(checkpoint, tmp_path):
     export_model(checkpoint, tmp_path / "export")
     (tmp_path / "lists.jsonl").write_text('{"source": "w1", "hypotheses": ["w2", "w3"]}\n')

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from fairseq_ext.files import remove
 from fairseq_ext.training.checkpoint import checkpoint_description, read_checkpoint
 from tests.runs import LAST, USER_DIR, Runs
 from tests.support import finish, fork, random_lists, write_split
@@ -51,4 +52,12 @@ def make(recipe, work):
         run(f"score {LISTS} {feature(recipe, LAST)} {EXACT} --output scored.jsonl")
         run(f"tune {LISTS} --reference lists.ref {feature(recipe, 'export')} {EXACT}")
         run(f"rerank {LISTS} --weights weights.json {EXACT} --output reranked.txt")
+    if recipe.name == "translator":  # It can write, so `fit` stores routes.
+        write_split(work / "small", "valid", random_lists(12, seed=5))
+        run(f"fit ../small routes --feature forward=export --routes own all {EXACT}")
+        for path in (sample / "routes").iterdir():
+            if path.name != "weights.json":
+                remove(path)
+        run(f"translate {LISTS} --weights routes --route all {EXACT} --output translated.txt")
+        remove(sample / "export/.ctranslate2")
     shutil.copytree(sample, SAMPLES / f"v{description['format_version']}" / recipe.name)

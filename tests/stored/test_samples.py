@@ -70,3 +70,6 @@ def test_the_stored_files_score_and_pick_the_same(runs):
         assert scores("again.jsonl") == pytest.approx(scores("scored.jsonl"), abs=1e-4)
     run(f"rerank {LISTS} --weights weights.json {EXACT} --output again.txt")
     assert Path("again.txt").read_text() == Path("reranked.txt").read_text()
+    if Path("routes").exists():
+        run(f"translate {LISTS} --weights routes --route all {EXACT} --output again.txt")
+        assert Path("again.txt").read_text() == Path("translated.txt").read_text()

@@ -64,6 +64,7 @@ def test_the_count_survives_a_resume_and_not_fine_tuning(tmp_path, data_folder):
     assert epochs("new", f"--max-epoch 9 {start}") == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_it_works_when_training_is_the_main_module(tmp_path, data_folder):
     flags = f"{data_folder} --user-dir fairseq_ext {NGRAM} --save-dir {tmp_path} --max-epoch 3"
     flags += " --early-stop-metric bleu --early-stop-threshold 1 --num-workers 0 --log-format json"

@@ -87,6 +87,7 @@ def test_forward_scores_equal_the_decoders_own(decoded, cli):
         assert math.isclose(h["features"]["forward"], total, abs_tol=1e-3)
 
 
+@pytest.mark.slow
 def test_loading_a_model_leaves_the_programs_logging_alone(decoded):
     program = f"""
 import logging, fairseq_ext

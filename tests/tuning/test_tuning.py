@@ -131,6 +131,7 @@ def gain_on_test(valid):
 
 @pytest.mark.parametrize("outlier", [-100, -9999, 9999, 1e200])
 @pytest.mark.parametrize("column", ["hint", "score"])
+@pytest.mark.slow
 def test_one_outlier_keeps_nine_tenths_of_the_gain(column, outlier):
     valid = with_columns(random_lists(200, 1), 1)
     clean = gain_on_test(valid)

@@ -45,29 +45,22 @@ class Converted:
     def __init__(
         self, folder: Path, reader: HfReader, device: torch.device, precision: str, search: Search
     ) -> None:
-        self.folder, self.reader, self.search = folder, reader, search
-        self.device, self.precision = device, precision
+        self.reader, self.search = reader, search
         self.penalties: dict[str, float] = {}
-        self._translator = self._load()
+        self._translator = ctranslate2.Translator(
+            str(folder),
+            device.type,
+            device_index=device.index or 0,
+            compute_type=_COMPUTE_TYPES[precision],
+            intra_threads=torch.get_num_threads(),
+        )
         # Some converted models do not know their first input, and take it from the prefix.
         has_start = json.loads((folder / "config.json").read_bytes())["decoder_start_token"]
         self._start = [] if has_start else [_name(reader, reader.start_id)]
         self._forced = [] if reader.forced_id is None else [_name(reader, reader.forced_id)]
 
-    def _load(self) -> ctranslate2.Translator:
-        return ctranslate2.Translator(
-            str(self.folder),
-            self.device.type,
-            device_index=self.device.index or 0,
-            compute_type=_COMPUTE_TYPES[self.precision],
-            intra_threads=torch.get_num_threads(),
-        )
-
     def __call__(self, inputs: list[Ids], length: int, seed: int) -> list[list[Hypothesis]]:
-        if self.search.sampling:  # A thread reads the seed only once, so this takes new ones.
-            ctranslate2.set_random_seed(seed % 2**31)
-            del self._translator
-            self._translator = self._load()
+        ctranslate2.set_random_seed(seed % 2**31)
         tokenizer, lists = self.reader.tokenizer, []
         for found in self.run(inputs, length, self.search):
             texts = tokenizer.batch_decode([ids for ids, _ in found], skip_special_tokens=True)
