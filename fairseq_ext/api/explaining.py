@@ -8,6 +8,7 @@ from fairseq_ext.tuning.columns import DECODER_RANK, DECODER_SCORE, LENGTH
 from fairseq_ext.tuning.evaluation import Evaluation, Explanation
 from fairseq_ext.tuning.metrics import METRICS, format_score
 from fairseq_ext.tuning.significance import SIGNIFICANCE_LEVEL, describe_p
+from fairseq_ext.tuning.tuner import FOLDS
 from fairseq_ext.weights import Route, Weights
 
 _BUILT_IN = {
@@ -80,6 +81,8 @@ def describe_routes(weights: Weights, result: Evaluation | None) -> str:
         "Tuned routes have cross-validated scores there, and a cheaper route wins a tie.",
         "ms is the time for a sentence, without your own decoder's.",
     ]
+    if weights.tuning["lists"] < 2 * FOLDS:
+        sentences[1] = "It has too few sentences to tell whether reranking gains."
     if result and (better := _clearly_better(weights.tuning["metric"], result, kept)):
         sentences.append(f"On the test split, {' and '.join(better)} did clearly better.")
     return " ".join(sentences)

@@ -135,8 +135,9 @@ class _LoadedRoute:
     ) -> None:
         self.route, self._whole, self._options = route, whole, options
         given = name_features(features)
+        known = sorted({each.name for each in whole.models} | route.weights.columns.keys())
         for spec in given:
-            check_known("feature", spec.name, sorted({each.name for each in whole.models}))
+            check_known("feature", spec.name, known)
         self._given = {spec.name: spec for spec in given}
         self._reranker: Reranker | None = None
         self._writers: dict[str, Writer] = {}
@@ -144,7 +145,7 @@ class _LoadedRoute:
     def reranker(self, systems: Collection[str] = ()) -> Reranker:
         if self._reranker is None:
             weights = weights_for_systems(self.route, self._whole, systems)
-            names = [spec.name for spec in weights.features] if weights else []
+            names = [*weights.columns, *(spec.name for spec in weights.features)] if weights else []
             given = [spec for name, spec in self._given.items() if name in names]
             self._reranker = Reranker(weights, given, options=self._options)
         return self._reranker

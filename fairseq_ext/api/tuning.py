@@ -1,6 +1,7 @@
 """`tune`"""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from fairseq_ext.api.arguments import Features, collect, first_list
@@ -57,8 +58,8 @@ def tune_for(
     features: LoadedFeatures,
     settings: TuningSettings,
     progress: Progress,
-) -> tuple[Weights, dict[int, int]]:
-    """`tune`, for lists that have been checked. It also gives each list's cross-validated pick."""
+) -> tuple[Weights, Callable[[], dict[int, int]]]:
+    """`tune`, for lists that have been checked. The function gives the cross-validated picks."""
     specs = features.specs
     first = first_list(lists)
     systems = pool_systems(lists, settings.baseline)
@@ -70,7 +71,8 @@ def tune_for(
     data = tuning_set(features.run(lists, progress), names, target, is_pool=bool(systems))
     # Stored lists may hold the guards' usual columns without the feature.
     guards = [s for s in (*specs, FeatureSpec("guards", name="guards")) if s.feature.is_penalty]
-    fit = Tuner(names, target, settings, [c for s in guards for c in s.columns], systems).fit(data)
+    tuner = Tuner(names, target, settings, [c for s in guards for c in s.columns], systems)
+    fit = tuner.fit(data)
 
     checks = [name for name in ("bleu", "chrf") if name != target.name and first.references]
     others = [get_metric(name, target.tokenize) for name in checks]
@@ -89,7 +91,7 @@ def tune_for(
         "warnings": side_effects.warnings(target, fit, effects),
     }
     weights = Weights(fit.weights, list(map(fixed_in_place, specs)), hashes, record)
-    return weights, fit.held_out.picks if fit.held_out else {}
+    return weights, partial(tuner.held_out_picks, data, fit)
 
 
 def fixed_in_place(spec: FeatureSpec) -> FeatureSpec:

@@ -11,7 +11,7 @@ from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.files import write_lines
 from fairseq_ext.fitting.data import Split
 from fairseq_ext.fitting.routes import Routes
-from fairseq_ext.fitting.scoring import ScoredSplit, for_split
+from fairseq_ext.fitting.scoring import ScoredSplit, for_split, identity_of
 from fairseq_ext.fitting.steps import Step, Workspace
 from fairseq_ext.fitting.writing import BEAM
 from fairseq_ext.lists.merging import BY, DECODER, RANK
@@ -72,10 +72,12 @@ def deciding_step(routes: Routes, valid: Split) -> Step:
         weights.save(output)
 
     inputs = [tuned_folder(space, route) for route in routes.tuned]
+    known_by: list[object] = [routes.names]
     for writer in routes.writing:
-        inputs += routes.written(valid, writer.name).files.paths
+        files, identity = identity_of(writer, routes.settings, routes.origins)
+        inputs += [*routes.written(valid, writer.name).files.paths, *files]
+        known_by.append([identity, _place(space, writer.value)])
     title = "Compare the routes on valid" if routes.writing else ""
-    known_by = [routes.names, [_place(space, spec.value) for spec in routes.writing]]
     return Step(title, output, inputs, known_by, make)
 
 
@@ -84,7 +86,7 @@ def _tune(valid: ScoredSplit, tuning: TuningSettings) -> tuple[Weights, dict[int
     features = LoadedFeatures(specs, settings.options, reuse_scores=True)
     weights, picks = tune_for(settings.target, valid, features, tuning, settings.metric_progress)
     _leave_out_unused(weights)
-    return weights, picks
+    return weights, picks()
 
 
 def _compare(routes: Routes, valid: Split, for_rerank: Weights) -> dict[str, Route]:

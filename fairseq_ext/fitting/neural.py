@@ -144,12 +144,14 @@ class _Stages:
             text_step(train, pairs, list, None),
             text_step(train, seen, lambda each: _parted(each, share, seed)[0], [share, seed]),
             text_step(train, held_out, lambda each: _parted(each, share, seed)[1], [share, seed]),
-            text_step(trainings.valid, valid, _some, _MOST_VALID_PAIRS),
         ]
 
         draft = _Stage(seen, self._draft, self._flags(_ON_REFERENCES, 1) + self.model.flags)
         flags, output = self._flags(_ON_REFERENCES, 1 / 2), settings.space.models / WRITER
-        writer = _Stage(pairs, output, flags, _MOST_EPOCHS, self._draft, valid=valid)
+        writer = _Stage(pairs, output, flags, 1, self._draft)
+        if trainings.valid.reference_tokens:  # A metric may do without references.
+            texts.append(text_step(trainings.valid, valid, _some, _MOST_VALID_PAIRS))
+            writer = replace(writer, epochs=_MOST_EPOCHS, valid=valid)
         drafter = FeatureSpec("reranker", str(self._draft), name="draft")
         writing = writing_step(settings, drafter, {"draft": str(self.model)}, held_out, own)
         judge = self._on_lists(own, self.options.epochs or 1)

@@ -18,6 +18,11 @@ OWN, ALL = "own", "all"  # Our models' hypotheses, reranked; and the same with t
 _FIXED_NAMES = (DECODER, LISTS, OWN, ALL)
 
 
+def fits_only_given_lists(spec: FeatureSpec) -> bool:
+    """Our models' hypotheses have no line in a file of numbers, and no score by the decoder."""
+    return bool(spec.feature.list_files) or spec.kind == "normalized"
+
+
 def choose_routes(settings: FitSettings, writers: Sequence[str]) -> list[str]:
     """The names of the routes to compare. A model that decodes alone gives its route its name."""
     has_lists = not settings.data.is_text
@@ -29,6 +34,13 @@ def choose_routes(settings: FitSettings, writers: Sequence[str]) -> list[str]:
             "Put the n-best lists there, or give --model or --feature forward=MODEL",
             path=settings.data.folder / "valid.nbest",
         )
+    if not has_lists:
+        unfit = [str(spec) for spec in settings.features if fits_only_given_lists(spec)]
+        if unfit or settings.tuning.baseline:
+            cause = f"{unfit[0] if unfit else '--baseline'} is for your lists, and there are none"
+            raise InputError(cause, "Leave it out", path=settings.data.folder)
+    if settings.routes and set(settings.routes) == {DECODER}:
+        raise InputError("the decoder alone leaves nothing to fit", "Give another route too")
     known = [DECODER, LISTS] if has_lists else []
     if writers:
         known += [*writers, OWN, ALL] if has_lists else [*writers, OWN]
@@ -77,7 +89,7 @@ class Routes:
         return split if split.has_lists else self.written(split, self.writers[0].name)
 
     def scored(self, split: Split, route: str, unused: Container[str] = ()) -> ScoredSplit:
-        """The lists of a tuned route. A file of numbers has none for our models' hypotheses."""
+        """The lists of a tuned route."""
         specs = [spec for spec in self.specs if spec.name not in unused]
         if route == LISTS:
             return ScoredSplit(self.settings, split, specs, self.origins)
@@ -85,7 +97,7 @@ class Routes:
         merged = split.made(
             self.settings.space.work / "merged" / f"{split.name}.{route}.jsonl", beam=size
         )
-        specs = [spec for spec in specs if not spec.feature.list_files]
+        specs = [spec for spec in specs if not fits_only_given_lists(spec)]
         has_parts = route == ALL and OWN in self.tuned
         parts = (self.scored(split, LISTS), self.scored(split, OWN)) if has_parts else ()
         return ScoredSplit(self.settings, merged, specs, self.origins, route, parts)

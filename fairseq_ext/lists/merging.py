@@ -21,7 +21,8 @@ def merge(given: NBestList, written: Mapping[str, NBestList], *, takes_given: bo
     """
     proposals = {name: _ranked(nbest) for name, nbest in written.items()}
     if takes_given:
-        for hypothesis in _ranked(given):
+        # Systems go by name, so that the order of their files changes nothing.
+        for hypothesis in sorted(_ranked(given), key=lambda each: each.system or ""):
             proposals.setdefault(hypothesis.system or DECODER, []).append(hypothesis)
         if not any(hypothesis.system for hypothesis in given.hypotheses):
             proposals.setdefault(DECODER, [])

@@ -139,7 +139,7 @@ class SelfContainedTask(FairseqTask):
 
     def data_folder(self, split: str, epoch: int) -> str:
         """With DATA1:DATA2, training takes them in turn and validation reads the first."""
-        folders = split_paths(self.cfg.data)
+        folders = [self.cfg.data] if Path(self.cfg.data).is_dir() else split_paths(self.cfg.data)
         return folders[(epoch - 1) % len(folders) if split == self.cfg.train_subset else 0]
 
     def check_metrics(self, maximize: dict[str, bool]) -> None:

@@ -11,6 +11,7 @@ from fairseq_ext.tuning.significance import compare_statistics, numbered, unit_o
 
 # A difference is a tie if chance alone would give a larger one more often than not.
 TIE_LEVEL = 0.5
+_FEWEST_DOCUMENTS = 10  # With fewer, nearly all would tie, so the test goes by sentence.
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Outputs:
         metric.prepare(judged)
         table = np.stack([metric.statistics(nbest) for nbest in judged], axis=1)
         units = numbered(unit_of(nbest, line) for line, nbest in enumerate(judged))
+        if len(set(units)) < _FEWEST_DOCUMENTS:
+            units = np.arange(len(judged))
         return cls(metric, dict(zip(texts, table, strict=True)), units, seed)
 
     def score(self, name: str) -> float:

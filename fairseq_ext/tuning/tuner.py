@@ -154,6 +154,17 @@ class Tuner:
             fit.held_out = self._cross_validate(data)
         return fit
 
+    def held_out_picks(self, data: TuningSet, fit: Fit) -> dict[int, int]:
+        """Each list's pick under weights from other lists, or the baseline's if there are too few.
+
+        With too few documents, the folds go by sentence.
+        """
+        held_out = fit.held_out
+        if held_out is None and len(data.sizes) >= 2 * FOLDS:
+            held_out = self._cross_validate(replace(data, units=np.arange(len(data.sizes))))
+        baselines = dict(zip(data.lines.tolist(), data.places[fit.rows[0]].tolist(), strict=True))
+        return baselines | (held_out.picks if held_out else {})
+
     @property
     def _always(self) -> np.ndarray:
         """The columns that need show no evidence."""

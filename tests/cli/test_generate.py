@@ -100,3 +100,11 @@ def test_a_causal_lm_samples_with_the_scores_of_a_plain_pass(cli, tmp_path, fami
         ids = tokenizer.encode(f"{start}w0 {nbest.source} :" + "  :\n" * is_chat)
         best = stock(folder)(torch.tensor([ids])).logits[0, -1].log_softmax(0).max().item()
         assert nbest.hypotheses[0].features["log_probability"] == pytest.approx(best, abs=1e-4)
+
+
+def test_only_a_source_of_one_line_ends_at_a_line_break(cli, tmp_path):
+    folder = save_tiny_lm(tmp_path / "lm", "gpt2")
+    Path("source").write_text('{"source": "w1"}\n{"source": "w1\\nw2"}\n')
+    flags = "--sampling --beam 64 --max-length 40 --prompt {source}:"
+    cli(f"generate --hf-model {folder} --source source {flags} --output lists")
+    assert [any("\n" in text for text in n.texts) for n in read_lists("lists")] == [False, True]

@@ -139,9 +139,12 @@ def test_given_models_write_too_and_generates_output_can_be_the_lists(cli, folde
     )
     for path in {*folder.glob("data/train.*"), *folder.glob("data/*.nbest")}:
         path.unlink()
+    (folder / "data/valid.docs").write_text("one\n" * 30)
+    (folder / "data/valid.jsonl").write_text('{"en": "no lists"}\n')
     cli(f"fit data text {features}")
     weights = Weights.load("text")
     assert list(weights.routes)[0] == "good" and weights.routes.keys() == {"raw", "good", "own"}
+    assert weights.routes["raw"].p_value < 0.05
 
     for split in ("valid", "test"):
         cli(f"generate --hf-model model --source data/{split}.src --output data/{split}.jsonl")
@@ -172,6 +175,7 @@ def test_a_pools_systems_compete_with_a_model_also_under_other_names(cli, folder
     ("arguments", "message"),
     [
         ("--routes writer", "unknown route 'writer'"),
+        ("--routes decoder", "nothing to fit"),
         ("--feature forward=model name=all", "as a route is"),
     ],
 )
@@ -179,6 +183,14 @@ def test_a_wrong_route_is_refused_before_any_work(folder, capfd, arguments, mess
     assert main(f"fit data new {arguments}".split()) == 1
     errors = capfd.readouterr().err
     assert message in errors and "The plan" not in errors
+
+
+def test_a_feature_of_the_decoders_score_stays_with_its_lists(cli, folder):
+    for path in folder.glob("data/t*"):
+        path.unlink()
+    cli("fit data new --feature forward=model prompt= --feature normalized=1")
+    assert "normalized" in next(read_lists("new/valid.jsonl")).hypotheses[0].features
+    assert "normalized" not in next(read_lists("new/valid.all.jsonl")).hypotheses[0].features
 
 
 def test_weights_from_tune_translate_by_reranking(cli):

@@ -39,6 +39,8 @@ def test_the_systems_of_a_pool_are_proposers():
         {"by:model": 1, "by:x": 0, "by:y": 1},
         {"by:model": 0, "by:x": 1, "by:y": 0},
     ]
+    backwards, written = NBestList(0, pool.hypotheses[::-1]), {"model": listed("c")}
+    assert merge(backwards, written, takes_given=True) == merge(pool, written, takes_given=True)
 
 
 @pytest.mark.parametrize("takes_given", [False, True])

@@ -18,7 +18,7 @@ from fairseq_ext.models.storage.pretrained import stored_tokenizer
 
 class Generator:
     """Without a chat template, a model writes on and on. So then a line break ends a translation,
-    unless the sources have line breaks themselves."""
+    unless its source has line breaks itself."""
 
     def __init__(
         self, spec: ModelSpec, options: ScoringOptions, search: Search, sources: list[str]
@@ -40,19 +40,28 @@ class Generator:
         *parts, last = prompt.with_source().for_model(self.name, self.tokenizer).parts
         # The space before the first word is the model's to write, as part of that word.
         self.prompt = Prompt((*parts, last.rstrip(" ")))
-        self.stops_at_line_break = not (prompt.is_chat or any("\n" in text for text in sources))
+        self.is_chat = prompt.is_chat
+        own = self.network.model.generation_config.eos_token_id
+        self._ends = {self.network.tokenizer.end, *([own] if isinstance(own, int) else own or ())}
 
     @cached_property
-    def _ends(self) -> set[int]:
-        own = self.network.model.generation_config.eos_token_id
-        ends = {self.network.tokenizer.end, *([own] if isinstance(own, int) else own or ())}
-        if self.stops_at_line_break:
-            pieces = self.tokenizer.batch_decode([[index] for index in range(len(self.tokenizer))])
-            ends.update(index for index, piece in enumerate(pieces) if "\n" in piece)
-        return ends
+    def _line_breaks(self) -> set[int]:
+        pieces = self.tokenizer.batch_decode([[index] for index in range(len(self.tokenizer))])
+        return {index for index, piece in enumerate(pieces) if "\n" in piece}
 
     def __call__(self, sources: list[str], seed: int) -> list[list[Hypothesis]]:
+        groups: dict[bool, list[int]] = {}
+        for index, source in enumerate(sources):
+            groups.setdefault(not (self.is_chat or "\n" in source), []).append(index)
+        lists: dict[int, list[Hypothesis]] = {}
+        for is_one_line, indices in groups.items():
+            found = self._generate([sources[index] for index in indices], seed, is_one_line)
+            lists.update(zip(indices, found, strict=True))
+        return [lists[index] for index in range(len(sources))]
+
+    def _generate(self, sources: list[str], seed: int, is_one_line: bool) -> list[list[Hypothesis]]:
         """A hypothesis that ran into the length limit is marked."""
+        ends = self._ends | self._line_breaks if is_one_line else self._ends
         tokenizer, search = self.network.tokenizer, self.search
         filled = [(self.prompt.fill(source), "") for source in sources]
         prompts = [ids for ids, _ in tokenizer.encode(filled)]
@@ -72,7 +81,7 @@ class Generator:
             seed,
             max_new_tokens=min(new_tokens, room),
             max_length=None,
-            eos_token_id=sorted(self._ends),
+            eos_token_id=sorted(ends),
             pad_token_id=tokenizer.end,
             repetition_penalty=1.0,  # Some chat models bring one, which translation cannot bear.
             min_p=None,
@@ -80,14 +89,15 @@ class Generator:
         hypotheses: list[Hypothesis] = []
         texts: list[tuple[Ids, Text]] = []
         for number, row in enumerate(rows[:, ids.shape[1] :].tolist()):
-            prompt, target = prompts[number // search.beam], self._until_the_end(row)
+            prompt, target = prompts[number // search.beam], _until_the_end(row, ends)
             text = self.tokenizer.decode(target, skip_special_tokens=True)
-            text = text.partition("\n")[0] if self.stops_at_line_break else text
-            extra = {} if target[-1] in self._ends else dict(CUT_OFF)
+            text = text.partition("\n")[0] if is_one_line else text
+            extra = {} if target[-1] in ends else dict(CUT_OFF)
             hypotheses.append(Hypothesis(text.strip(), extra=extra))
             texts.append(((), (prompt + target, len(prompt))))
         return search.ranked(self.network, hypotheses, texts)
 
-    def _until_the_end(self, row: list[int]) -> Ids:
-        end = next((index for index, token in enumerate(row) if token in self._ends), len(row))
-        return tuple(row[: end + 1])
+
+def _until_the_end(row: list[int], ends: set[int]) -> Ids:
+    end = next((index for index, token in enumerate(row) if token in ends), len(row))
+    return tuple(row[: end + 1])

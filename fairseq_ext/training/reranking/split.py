@@ -10,6 +10,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.nbest import Hypothesis, NBestList, with_filled_references
 from fairseq_ext.lists.reading import NBestFile
+from fairseq_ext.lists.text import read_lines
 from fairseq_ext.training.progress import progress_bar
 from fairseq_ext.training.split_files import file_key, find_file, require_file
 from fairseq_ext.tuning.metrics.from_file import TARGET_COLUMN, with_target_scores
@@ -59,7 +60,7 @@ class NBestSplit:
         if not reads_hypotheses and self.source and self.references:
             # Parallel text will do. Its references stand in for lists that no one reads.
             self.nbest, self.systems = self.references[0], []
-            self.options = ReadingOptions("plain", beam=1)
+            self.options = ReadingOptions("plain", beam=1, text_key=options.text_key)
         elif self.systems:
             self.nbest = self.systems[0].parent
         else:
@@ -165,8 +166,12 @@ class NBestSplit:
 
 
 def find_lists(stem: Path) -> Path | None:
-    """SPLIT.nbest, or else SPLIT.jsonl, as one would call the output of `generate`."""
-    return find_file(Path(f"{stem}.nbest")) or find_file(Path(f"{stem}.jsonl"))
+    """SPLIT.nbest, or else SPLIT.jsonl if it holds lists, as the output of `generate` does."""
+    if path := find_file(Path(f"{stem}.nbest")):
+        return path
+    path = find_file(Path(f"{stem}.jsonl"))
+    first = next(filter(str.strip, read_lines(path)), "") if path else ""
+    return path if '"hypotheses"' in first else None
 
 
 def find_systems(folder: Path) -> list[Path]:
