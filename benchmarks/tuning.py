@@ -20,7 +20,7 @@ from fairseq_ext import NBestList, Reranker, ScoringOptions, read_lists, tune
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.features.spec import name_features
 from fairseq_ext.tuning.metrics import get_metric
-from fairseq_ext.tuning.tuner import Tuner, choose_columns
+from fairseq_ext.tuning.tuner import Tuner, TuningSettings, choose_columns
 from fairseq_ext.tuning.tuning_set import TuningSet, tuning_set
 
 BLEU = get_metric("bleu")
@@ -53,7 +53,7 @@ def noise(valid_split: str, test_split: str) -> None:
     (valid, names), (test, _) = prepare(valid_split, features), prepare(test_split, features)
     tuners = {
         "tune": lambda data, names, seed: np.array(
-            [*Tuner(names, BLEU, seed).fit(data).weights.values()]
+            [*Tuner(names, BLEU, TuningSettings(seed=seed)).fit(data).weights.values()]
         ),
         "MERT": lambda data, names, seed: mert(data, BLEU, seed=seed),
     }
@@ -84,7 +84,7 @@ def length(valid_split: str, test_split: str) -> None:
         print(f"{name:34}", "test BLEU {:.2f}, chrF {:.2f}".format(*scores), note)
 
     report("decoder", Reranker())
-    for options in ({}, {"metric": "bleu+chrf"}, {"keep_length": True}):
+    for options in ({}, {"metric": "bleu+chrf"}, {"keep_length": False}):
         for features in ([], ["mbr=chrf"]):
             weights = tune(valid, features, **options)
             gain = weights.tuning["tuned"] - weights.tuning["decoder"]
@@ -110,6 +110,7 @@ def speed(split: str) -> None:
         lines,
         lines,
         data.domains[chosen],
+        data.demerits[rows],
     )
     print(f"{len(rows):,} hypotheses, the decoder's score, the length and 10 features")
 

@@ -37,6 +37,8 @@ def migrate_weights(weights: Any) -> None:
         if (prompt := feature.options.get("prompt")) and feature.kind in _OLD_SLOTS:
             prompt = prompt.replace("\\n", "\n") if feature.kind == "lm" else prompt
             feature.options["prompt"] = _with_escapes(prompt, _OLD_SLOTS[feature.kind])
+        elif feature.kind in ("forward", "channel") and not feature.value.endswith(".pt"):
+            feature.options.setdefault("prompt", "")  # Then no model brought or demanded one.
     # The first release knew a pool's systems by position, and recorded no baseline.
     computed = {feature.name for feature in weights.features}
     positions = [n for n in weights.weights if _POSITION.fullmatch(n) and n not in computed]

@@ -19,7 +19,7 @@ from fairseq_ext.models.spec import ModelSpec
 
 FORMAT = "fairseq-ext weights"
 VERSION = 2
-FILE_NAME = "weights.json"
+FILE_NAME, MODELS_FOLDER = "weights.json", "models"
 MAX_CHARACTERS = 1_000_000
 _REMEDY = "Give a file that `fairseq-ext tune` wrote, or a folder that `fit` wrote"
 
@@ -59,7 +59,14 @@ class _StoredRoute(_StoredColumns):
 
 
 @dataclass
+class _StoredReading:
+    remove_bpe: str | None = None
+    unescape: bool = False
+
+
+@dataclass
 class _StoredWeights(_StoredColumns):
+    reading: _StoredReading = field(default_factory=_StoredReading)
     routes: dict[str, _StoredRoute] = field(default_factory=dict)
 
 
@@ -87,6 +94,7 @@ class Weights:
 
     `tuning` records how the weights did. It is for people to read; reranking ignores it.
     `routes` are those that `fit` compared. `translate` takes the first that its input allows.
+    `reading` has the arguments of `read_lists` with which the tuning lists were cleaned.
     """
 
     columns: dict[str, float]
@@ -94,6 +102,7 @@ class Weights:
     hashes: dict[str, str] = field(default_factory=dict)
     tuning: dict[str, Any] = field(default_factory=dict)
     routes: dict[str, Route] = field(default_factory=dict)
+    reading: dict[str, Any] = field(default_factory=dict)
 
     @property
     def models(self) -> list[FeatureSpec]:
@@ -107,6 +116,8 @@ class Weights:
     def to_json(self, folder: Path) -> str:
         """The text of a weights file that is to lie in `folder`."""
         record: dict[str, Any] = {"format": FORMAT, "version": VERSION, **self._record(folder)}
+        if self.reading:
+            record["reading"] = self.reading
         for name, route in self.routes.items():
             own = route.weights
             writers = [own._feature_record(spec, folder) for spec in route.writers]
@@ -126,11 +137,14 @@ class Weights:
             model = spec.model.moved(
                 lambda path: str(real_path(Path(path).parent) / Path(path).name)
             )
-            about = {"absolute_path": model.name, "absolute_options": model.files}
+            if not Path(model.name).is_relative_to(folder / MODELS_FOLDER):  # Those move with it.
+                about = {"absolute_path": model.name, "absolute_options": model.files}
             about["sha256"] = self.hashes[spec.name]
             spec = spec.with_model(
                 model.moved(lambda p: Path(os.path.relpath(p, folder)).as_posix())
             )
+        if spec.feature.list_files:  # No later run reads them.
+            spec = replace(spec, value=Path(spec.value).name)
         record = asdict(
             _StoredFeature(spec.name, spec.kind, spec.value, dict(spec.options), **about)
         )
@@ -154,7 +168,8 @@ class Weights:
                 migrate_weights(stored)
             folder = real_path(path).parent
             routes = {name: _route(route, folder) for name, route in stored.routes.items()}
-            return replace(_weights(stored, folder), routes=routes)
+            reading = {name: value for name, value in vars(stored.reading).items() if value}
+            return replace(_weights(stored, folder), routes=routes, reading=reading)
 
 
 def _weights(

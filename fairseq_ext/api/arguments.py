@@ -7,7 +7,7 @@ from typing import cast
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
-from fairseq_ext.lists.reading import NBestFile, Shard
+from fairseq_ext.lists.reading import ListIterator, NBestFile, Shard
 from fairseq_ext.lists.scorer import Lists
 
 Features = Sequence[FeatureSpec | str]
@@ -15,6 +15,8 @@ Features = Sequence[FeatureSpec | str]
 
 def collect(lists: Iterable[NBestList]) -> Lists:
     """Lists from a file stay there. A program's own are checked, since they met no reader."""
+    if isinstance(lists, ListIterator) and lists.file is not None:
+        return lists.file
     if isinstance(lists, NBestFile | Shard):
         return lists
     remedy = "Give lists from read_lists, or as NBestList(0, [Hypothesis('a'), Hypothesis('b')])"

@@ -1,23 +1,30 @@
 """`evaluate` and `inspect_lists`"""
 
+import logging
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from fairseq_ext.api.arguments import collect, first_list
 from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
 from fairseq_ext.lists.scorer import Lists, Progress, ScoringOptions, no_progress
+from fairseq_ext.lists.unicode_forms import Forms
 from fairseq_ext.models.learned_metrics import load_metric
-from fairseq_ext.tuning.checks import warn_of_faults
+from fairseq_ext.tuning.checks import SAMPLE_LISTS, fingerprint, warn_of_faults
 from fairseq_ext.tuning.columns import SYSTEM
 from fairseq_ext.tuning.comparing import Comparer
 from fairseq_ext.tuning.evaluation import Evaluation
 from fairseq_ext.tuning.inspection import Inspection, count_and_compare
 from fairseq_ext.tuning.metrics import METRICS
 from fairseq_ext.tuning.metrics.overlap import Ter
+from fairseq_ext.tuning.metrics.scripts import tokenizer_for
 from fairseq_ext.tuning.pools import pool_systems, renamed_systems
 from fairseq_ext.weights import Weights
+
+logger = logging.getLogger(__name__)
 
 # TER is left out if it would take both this long in all, and this long for each translation.
 _LONGEST_TER_SECONDS, _SLOWEST_TER_SECONDS = 10, 0.04
@@ -81,10 +88,16 @@ def evaluate_several(
     if weights and systems and baseline is None:
         baseline = _baseline_of(weights, systems)
     pickers = _pickers(weights, judging.picked_by)
+    tuning = weights.tuning if weights else {}
+    tuned_with = tuning.get("tokenize") if isinstance(tuning.get("tokenize"), str) else None
+    judging = replace(judging, tokenize=judging.tokenize or tuned_with or tokenizer_for(collected))
+    if "fingerprint" in tuning and tuning["fingerprint"] == fingerprint(collected):
+        notes.append("The weights were tuned on these very lists, so any gain is overstated.")
+    outputs = [_in_form_of_lists(translations, collected) for translations in outputs]
     if metrics is None:
         metrics = ["bleu", "chrf", "ter"] if first_list(collected).references else []
         if metrics and judging.metric != "ter" and _ter_is_slow(collected, judging.tokenize):
-            metrics, notes = metrics[:-1], [_NO_TER]
+            metrics, notes = metrics[:-1], [*notes, _NO_TER]
     by_name = {name.partition("=")[0]: name for name in [judging.metric, *metrics, judging.metric]}
     loaded = [load_metric(name, judging.tokenize, judging.options) for name in by_name.values()]
     if not judging.is_checked:
@@ -100,6 +113,16 @@ def evaluate_several(
     for result in results:
         result.notes += notes
     return results
+
+
+def _in_form_of_lists(translations: Sequence[str], lists: Lists) -> Sequence[str]:
+    """Translations in another Unicode form than the references would match none of their words."""
+    references = (text for nbest in islice(lists, SAMPLE_LISTS) for text in nbest.references)
+    own, wanted = Forms.of(translations).usual, Forms.of(references).usual
+    if own is None or wanted is None or own == wanted:
+        return translations
+    logger.info(f"The translations are normalized to {wanted}, the Unicode form of the references.")
+    return [unicodedata.normalize(wanted, text) for text in translations]
 
 
 def _with_picks(nbest: NBestList, texts: list[str]) -> NBestList:
@@ -128,13 +151,15 @@ def _pickers(weights: Weights | None, picked_by: Sequence[str] | None) -> set[st
     if weights is None and picked_by is None:
         return None
     names = list(picked_by or ())
+    learned = {name for name, metric in METRICS.items() if metric.is_learned}
     for name in names:
         check_known("metric", name, METRICS)
     if weights is not None:
         used = (s for s in weights.features if any(map(weights.columns.get, s.columns)))
-        names += [str(weights.tuning.get("metric")), *(spec.feature.metric_name for spec in used)]
+        names += [spec.feature.metric_name for spec in used]
+        # Weights can follow a learned metric's faults, but not references that they never saw.
+        names += learned & {str(weights.tuning.get("metric"))}
     parts = {part for name in names for part in name.split("+")}
-    learned = {name for name, metric in METRICS.items() if metric.is_learned}
     return parts | learned if parts & learned else parts
 
 
@@ -157,6 +182,7 @@ def inspect_lists(
     """What the lists hold, and the headroom in `metric`, which is BLEU if they have references."""
     collected, target = collect(lists), None
     if metric or first_list(collected).references:
+        tokenize = tokenize or tokenizer_for(collected)
         target = load_metric(metric or "bleu", tokenize, options)
         warn_of_faults(collected, [target.name], tokenize)
         target.prepare(collected, progress)

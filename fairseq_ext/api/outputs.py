@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.formats.json_lines import hypothesis_record, list_record, to_json
 from fairseq_ext.lists.json_fields import json_line
-from fairseq_ext.lists.nbest import Hypothesis, NBestList
+from fairseq_ext.lists.nbest import SCORED_BY, Hypothesis, NBestList
 from fairseq_ext.lists.writing import WRITERS
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.tuning.columns import Ranking
@@ -23,11 +23,12 @@ class Output:
     def text(self, ranking: Ranking, position: int) -> list[str]:
         """A short list is filled up with blank lines, so that the lines stay aligned."""
         count = self.top or 1
-        texts = [ranking.nbest.hypotheses[index].text for index in ranking.order[:count]]
+        texts = [ranking.nbest.hypotheses[index].text for index in ranking.top(count)]
         return texts + [""] * (count - len(texts))
 
     def jsonl(self, ranking: Ranking, position: int) -> list[str]:
         about = list_record(ranking.nbest)
+        about.pop(SCORED_BY, None)
         hypotheses = _ranked(ranking, self.top or 1).hypotheses or [Hypothesis("")]
         return [
             json_line(about | {"rank": rank} | hypothesis_record(hypothesis) | {"id": about["id"]})
@@ -67,7 +68,7 @@ OUTPUTS: dict[str, Callable[[Output, Ranking, int], list[str]]] = {
 def _ranked(ranking: Ranking, top: int | None) -> NBestList:
     """The list in its new order, with the combined scores in the place of the decoder's."""
     hypotheses = []
-    for index in ranking.order[:top]:
+    for index in ranking.top(top):
         old = ranking.nbest.hypotheses[index]
         extra = old.extra | ({} if old.score is None else {"decoder_score": old.score})
         extra["shares"] = {name: float(row[index]) + 0.0 for name, row in ranking.shares.items()}

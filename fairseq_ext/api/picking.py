@@ -6,11 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairseq_ext.api.arguments import Features, collect
+from fairseq_ext.api.provenance import Maker, check_makers, makers, stored_makers, with_makers
 from fairseq_ext.errors import InputError
+from fairseq_ext.features.learned import MAX_EXACT_HYPOTHESES
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath
-from fairseq_ext.lists.nbest import NBestList, decoder_order
+from fairseq_ext.lists.nbest import ERROR, NBestList, decoder_order
 from fairseq_ext.lists.reading import Shard
 from fairseq_ext.lists.scorer import Lists, Progress, ScoringOptions, no_progress
 from fairseq_ext.tuning.columns import (
@@ -31,8 +33,10 @@ class Reranker:
     """Picks from lists, with its models loaded once.
 
     With `weights`, it picks by them; `features` then replace theirs of the same name, which is
-    how a `column` gets the file for new lists. Without weights it picks by one feature alone,
-    or with none as the decoder does. With `reuse_scores` the lists must hold the features' columns.
+    how a `column` gets the file for new lists. Without weights it picks by one feature, or by `mbr`
+    and `guards`. With neither it follows the decoder's scores, and in a list that has none MBR
+    with the guards. With `reuse_scores` the lists must hold the features' columns. A hypothesis
+    with a gross fault loses to any sound one, unless `allow_faults` is set.
     """
 
     def __init__(
@@ -42,20 +46,24 @@ class Reranker:
         *,
         tokenize: str | None = None,
         reuse_scores: bool = False,
+        allow_faults: bool = False,
         options: ScoringOptions | None = None,
     ) -> None:
         specs = name_features(features, tokenize)
+        self._makers: dict[str, Maker] = {}
         if weights is not None:
             weights = weights if isinstance(weights, Weights) else Weights.load(weights)
             self._weights = weights.columns
+            hashes = {n: h for n, h in weights.hashes.items() if n not in {s.name for s in specs}}
             specs = _features_for(weights, specs, check_models=not reuse_scores)
-        elif len(specs) > 1:
-            raise InputError(
-                "several features need weights", "Run `fairseq-ext tune`, and give --weights"
-            )
+            tuned_on = stored_makers(weights.tuning)
+            self._makers = {n: m for n, m in tuned_on.items() if n not in {s.name for s in specs}}
         else:
-            self._weights = {column: 1.0 for spec in specs for column in spec.columns}
-        self._follows_decoder = weights is None and not specs
+            self._weights, hashes = _untuned_weights(specs), {}
+        if reuse_scores:
+            self._makers |= makers(specs, hashes)
+        self._allow_faults = allow_faults
+        self._has_no_settings = weights is None and not specs
         self._features = LoadedFeatures(specs, options, reuse_scores)
         _ = self._features.scorers  # A mistake in a model shows now, and not at the first list.
 
@@ -64,7 +72,7 @@ class Reranker:
     ) -> Iterator[tuple[NBestList, int | None]]:
         """Each list with the index of its best hypothesis, or with None if it is empty."""
         for ranking in self.rank(lists, progress=progress):
-            yield ranking.nbest, next(iter(ranking.order), None)
+            yield ranking.nbest, ranking.best
 
     def rerank(self, lists: Iterable[NBestList]) -> list[str]:
         """The best text of each list; an empty list gives an empty string."""
@@ -86,16 +94,28 @@ class Reranker:
             raise InputError("cannot follow a stream", "Store it with `score`", path=files[0])
         weights: dict[str, float] | None = None
         for nbest in lists:
-            if weights is None and nbest.hypotheses:
-                weights = self._weights_for(collect([nbest]))
-            yield from (self._rank(s, weights or {}) for s in self._features.run(collect([nbest])))
+            try:
+                if weights is None and nbest.hypotheses:
+                    weights = self._weights_for(collect([nbest]))
+                [scored] = self._features.run(collect([nbest]))
+                yield self._rank(scored, weights or {})
+            except InputError as error:
+                if weights is None:  # Then the fault is not in this one list.
+                    raise
+                failed = NBestList(nbest.id, [], nbest.source, extra={ERROR: str(error)})
+                yield ScoredList(failed, {}).rank({})
 
     def _rank(self, scored: ScoredList, weights: dict[str, float]) -> Ranking:
-        if not self._follows_decoder:
-            return scored.rank(weights)
-        has_scores = all(hypothesis.score is not None for hypothesis in scored.nbest.hypotheses)
-        ranking = scored.rank({DECODER_SCORE if has_scores else DECODER_RANK: 1.0})
-        return replace(ranking, order=decoder_order(scored.nbest))
+        nbest = scored.nbest
+        check_makers(nbest, self._makers)
+        if self._has_no_settings and any(each.score is None for each in nbest.hypotheses):
+            specs = default_features(len(nbest.hypotheses), has_source=nbest.source is not None)
+            [scored], weights = LoadedFeatures(specs, None).run([nbest]), _untuned_weights(specs)
+        elif self._has_no_settings:
+            weights = {DECODER_SCORE: 1.0}
+        elif not self._weights:
+            return _in_decoder_order(scored, self._allow_faults)
+        return scored.rank(weights, allow_faults=self._allow_faults)
 
     def _weights_for(self, lists: Lists) -> dict[str, float]:
         """The weights that are not 0, under the names that these lists use."""
@@ -135,12 +155,43 @@ def score_lists(
     progress: Progress = no_progress,
 ) -> Iterator[NBestList]:
     """Each list, with the features' columns added to its hypotheses' `features`."""
-    loaded = LoadedFeatures(name_features(features, tokenize), options)
-    for scored in loaded.run(collect(lists), progress):
+    loaded = LoadedFeatures(specs := name_features(features, tokenize), options)
+    scored_lists = loaded.run(collect(lists), progress)
+    made_by = makers(specs)  # A hub model's revision is known once it has loaded.
+    for scored in scored_lists:
+        with_makers(scored.nbest, made_by, [spec.name for spec in specs])
         for name, column in scored.computed.items():
             for hypothesis, value in zip(scored.nbest.hypotheses, column.tolist(), strict=True):
                 hypothesis.features[name] = value
         yield scored.nbest
+
+
+def default_features(largest_list: int, *, has_source: bool) -> list[FeatureSpec]:
+    """The two that cost almost nothing."""
+    options = {"aggregate": "yes"} if largest_list > MAX_EXACT_HYPOTHESES else {}
+    guards = [FeatureSpec("guards")] if has_source else []
+    return name_features([FeatureSpec("mbr", "chrf", options=options), *guards])
+
+
+def _untuned_weights(specs: list[FeatureSpec]) -> dict[str, float]:
+    if len(specs) < 2:
+        return {column: 1.0 for spec in specs for column in spec.columns}
+    main, *guards = sorted(specs, key=lambda spec: spec.feature.is_penalty)
+    worth = main.feature.worth_of_a_fault
+    if worth is None or not all(spec.feature.is_penalty for spec in guards):
+        remedy = (
+            "Run `fairseq-ext tune`, and give --weights. Only mbr and guards go together untuned"
+        )
+        raise InputError("several features need weights", remedy)
+    return {main.name: 1.0} | {column: worth for spec in guards for column in spec.columns}
+
+
+def _in_decoder_order(scored: ScoredList, allow_faults: bool) -> Ranking:
+    """For weights without any column."""
+    has_scores = all(hypothesis.score is not None for hypothesis in scored.nbest.hypotheses)
+    column = DECODER_SCORE if has_scores else DECODER_RANK
+    ranking = scored.rank({column: 1.0}, allow_faults=allow_faults)
+    return replace(ranking, by_score=decoder_order(scored.nbest))
 
 
 def _features_for(

@@ -12,9 +12,10 @@ from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.features.spec import name_features
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.merging import BY, merge
-from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.nbest import ERROR, NBestList
+from fairseq_ext.lists.reading import ListIterator
 from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
-from fairseq_ext.tuning.columns import SYSTEM, Ranking
+from fairseq_ext.tuning.columns import SYSTEM, Ranking, ScoredList
 from fairseq_ext.tuning.pools import pool_systems, renamed_systems
 from fairseq_ext.weights import Route, Weights
 
@@ -43,6 +44,7 @@ class Translator:
         route: str | None = None,
         features: Features = (),
         *,
+        allow_faults: bool = False,
         options: ScoringOptions | None = None,
     ) -> None:
         self._weights = weights if isinstance(weights, Weights) else Weights.load(weights)
@@ -50,7 +52,7 @@ class Translator:
         if route is not None:
             check_known("route", route, self._routes)
         self._asked, self._features = route, features
-        self._options = options or ScoringOptions()
+        self._options, self._allow_faults = options or ScoringOptions(), allow_faults
         self._loaded: dict[str, _LoadedRoute] = {}
 
     def route_for(self, *, has_lists: bool) -> str:
@@ -68,6 +70,7 @@ class Translator:
 
     def rank(self, inputs: Inputs, *, progress: Progress = no_progress) -> Iterator[Ranking]:
         """For each input, all of the route's hypotheses in their order, as `Reranker.rank`."""
+        inputs = collect(inputs) if isinstance(inputs, ListIterator) else inputs
         whole: Any = inputs if isinstance(inputs, Sized) else list(inputs)
         route, lists = self._begin(whole)
         if route is None:
@@ -87,7 +90,10 @@ class Translator:
             yield from route.reranker().stream(lists)
         elif route is not None:
             for nbest in lists:
-                yield from route.rank([nbest], no_progress)
+                if ERROR in nbest.extra and not nbest.hypotheses:
+                    yield ScoredList(nbest, {}).rank({})
+                else:
+                    yield from route.rank([nbest], no_progress)
 
     def _begin(self, inputs: Inputs) -> tuple["_LoadedRoute | None", Iterator[NBestList]]:
         """The route that suits the first input, and every input as a list."""
@@ -104,13 +110,15 @@ class Translator:
                 ", which does not use your lists" if has_lists and not route.needs_lists else ""
             )
             logger.info(f"Translating by the route {name}{unused}.")
-            self._loaded[name] = _LoadedRoute(route, self._weights, self._features, self._options)
+            self._loaded[name] = _LoadedRoute(
+                route, self._weights, self._features, self._options, self._allow_faults
+            )
         lists = (_as_list(*pair, has_lists) for pair in enumerate(chain([first], items)))
         return self._loaded[name], lists
 
 
-def weights_for_systems(route: Route, whole: Weights, systems: Collection[str]) -> Weights | None:
-    """A route's weights, or None if it takes the first hypothesis.
+def weights_for_systems(route: Route, whole: Weights, systems: Collection[str]) -> Weights:
+    """A route's weights, which have no column if it takes the first hypothesis.
 
     `systems` are those of the user's pool, which may have had other names in tuning.
     """
@@ -119,7 +127,7 @@ def weights_for_systems(route: Route, whole: Weights, systems: Collection[str]) 
         renamed = renamed_systems(whole.columns, systems).items()
         names = {old.replace(SYSTEM, BY, 1): new.replace(SYSTEM, BY, 1) for old, new in renamed}
         columns = {names.get(name, name): weight for name, weight in columns.items()}
-    return replace(route.weights, columns=columns) if columns else None
+    return replace(route.weights, columns=columns)
 
 
 def _as_list(index: int, item: object, has_lists: bool) -> NBestList:
@@ -131,10 +139,15 @@ def _as_list(index: int, item: object, has_lists: bool) -> NBestList:
 
 class _LoadedRoute:
     def __init__(
-        self, route: Route, whole: Weights, features: Features, options: ScoringOptions
+        self,
+        route: Route,
+        whole: Weights,
+        features: Features,
+        options: ScoringOptions,
+        allow_faults: bool,
     ) -> None:
         self.route, self._whole, self._options = route, whole, options
-        given = name_features(features)
+        given, self._allow_faults = name_features(features), allow_faults
         known = sorted({each.name for each in whole.models} | route.weights.columns.keys())
         for spec in given:
             check_known("feature", spec.name, known)
@@ -145,9 +158,11 @@ class _LoadedRoute:
     def reranker(self, systems: Collection[str] = ()) -> Reranker:
         if self._reranker is None:
             weights = weights_for_systems(self.route, self._whole, systems)
-            names = [*weights.columns, *(spec.name for spec in weights.features)] if weights else []
+            names = [*weights.columns, *(spec.name for spec in weights.features)]
             given = [spec for name, spec in self._given.items() if name in names]
-            self._reranker = Reranker(weights, given, options=self._options)
+            self._reranker = Reranker(
+                weights, given, allow_faults=self._allow_faults, options=self._options
+            )
         return self._reranker
 
     def rank(self, lists: list[NBestList], progress: Progress) -> Iterator[Ranking]:

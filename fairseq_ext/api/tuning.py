@@ -5,17 +5,20 @@ from functools import partial
 from pathlib import Path
 
 from fairseq_ext.api.arguments import Features, collect, first_list
+from fairseq_ext.api.provenance import common_makers, makers
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.features.spec import FeatureSpec, name_features
-from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.nbest import SCORED_BY, NBestList
+from fairseq_ext.lists.reading import NBestFile
 from fairseq_ext.lists.scorer import Lists, Progress, ScoringOptions, no_progress
 from fairseq_ext.models.learned_metrics import load_metric
 from fairseq_ext.tuning import side_effects
-from fairseq_ext.tuning.checks import warn_of_faults
+from fairseq_ext.tuning.checks import fingerprint, warn_of_faults
 from fairseq_ext.tuning.columns import LENGTH
 from fairseq_ext.tuning.metrics import get_metric
 from fairseq_ext.tuning.metrics.base import Metric
+from fairseq_ext.tuning.metrics.scripts import tokenizer_for
 from fairseq_ext.tuning.pools import pool_systems
 from fairseq_ext.tuning.tuner import Tuner, TuningSettings, choose_columns
 from fairseq_ext.tuning.tuning_set import tuning_set
@@ -28,7 +31,8 @@ def tune(
     *,
     metric: str = "bleu",
     tokenize: str | None = None,
-    keep_length: bool = False,
+    keep_length: bool | None = None,
+    allow_faults: bool = False,
     exclude: Sequence[str] = (),
     baseline: str | None = None,
     seed: int = 1,
@@ -39,17 +43,28 @@ def tune(
     """Weights for the decoder's score or the systems, the length, stored columns and `features`.
 
     A learned `metric` may name its model, as `comet=MODEL`. `keep_length` holds the output's total
-    length at the decoder's. `exclude` has names or patterns of columns to leave out. `baseline` is
+    length at the decoder's, by default if much of the gain is from length. `allow_faults` is as for
+    `Reranker`. `exclude` has names or patterns of columns to leave out. `baseline` is
     the system to beat in a pool, by default the best one. The scores and any warnings are in the
     result's `tuning`. With `reuse_scores` no feature is run: the lists hold their columns, as
     `score` stored them.
     """
     collected, specs = collect(lists), name_features(features, tokenize)
+    tokenize = tokenize or tokenizer_for(collected)
     target = load_metric(metric, tokenize, options)
     warn_of_faults(collected, [target.name], tokenize)
-    settings = TuningSettings(keep_length, exclude, baseline, seed)
+    settings = TuningSettings(keep_length, exclude, baseline, seed, allow_faults)
     loaded = LoadedFeatures(specs, options, reuse_scores)
-    return tune_for(target, collected, loaded, settings, progress)[0]
+    computed = [] if reuse_scores else [spec.name for spec in specs]
+    stored = common_makers(collected, makers(specs) if reuse_scores else {}, computed)
+    weights = tune_for(target, collected, loaded, settings, progress)[0]
+    if stored := {
+        name: maker for name, maker in stored.items() if name not in {s.name for s in specs}
+    }:
+        weights.tuning[SCORED_BY] = stored
+    if isinstance(collected, NBestFile):
+        weights.reading = collected.options.lasting
+    return weights
 
 
 def tune_for(
@@ -68,7 +83,10 @@ def tune_for(
         raise InputError("--keep-length works through the column length", "Do not exclude it")
     target.prepare(lists, progress)  # Without references, this fails before any feature loads.
     hashes = {spec.name: digest for spec in specs if (digest := model_hash(spec))}
-    data = tuning_set(features.run(lists, progress), names, target, is_pool=bool(systems))
+    scored = features.run(lists, progress)
+    data = tuning_set(
+        scored, names, target, is_pool=bool(systems), allow_faults=settings.allow_faults
+    )
     # Stored lists may hold the guards' usual columns without the feature.
     guards = [s for s in (*specs, FeatureSpec("guards", name="guards")) if s.feature.is_penalty]
     tuner = Tuner(names, target, settings, [c for s in guards for c in s.columns], systems)
@@ -82,7 +100,9 @@ def tune_for(
         "signature": target.signature(len(first.references)),
         "lists": len(data.sizes),
         "seed": settings.seed,
-        "keep_length": settings.keep_length,
+        "tokenize": target.tokenize,
+        "fingerprint": fingerprint(lists),
+        "keep_length": fit.keeps_length,
         "baseline": fit.baseline,
         "decoder": fit.decoder,
         "tuned": fit.tuned,

@@ -1,8 +1,8 @@
 """The flags that several commands share, and what they turn into."""
 
 import argparse
-import logging
 from collections.abc import Iterable
+from dataclasses import replace
 
 from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.features import FEATURES
@@ -10,12 +10,12 @@ from fairseq_ext.features.options import describe_options
 from fairseq_ext.features.spec import USAGES, FeatureSpec, parse_feature
 from fairseq_ext.lists import FORMATS
 from fairseq_ext.lists.cleaning import ReadingOptions
+from fairseq_ext.lists.numbers import check_order_is_certain, is_table
 from fairseq_ext.lists.reading import NBestFile, Shard
 from fairseq_ext.lists.scorer import PRECISIONS, Lists, ScoringOptions
 from fairseq_ext.tuning.metrics import METRICS
 from fairseq_ext.tuning.metrics.from_file import with_target_scores
-
-logger = logging.getLogger(__name__)
+from fairseq_ext.weights import Weights
 
 BASELINE_HELP = "the system to beat in a pool (default: the best one)"
 DOCUMENTS_HELP = "`domain<tab>document` for each source; folds and tests then go by document"
@@ -47,6 +47,7 @@ def add_input(
         help="one output for each system, which is named after its file or as NAME=FILE",
     )
     group.add_argument("--source", metavar="FILE", help="the source sentences")
+    group.add_argument("--errors", metavar="FILE", help="the failed requests of an LLM's batch")
     parser.set_defaults(reference=[], target_scores=None, feature=[], documents=None)
     if references:
         group.add_argument(
@@ -68,14 +69,15 @@ def add_reading(group: argparse._ArgumentGroup) -> None:
         help=f"{', '.join(FORMATS)} (default: detected)",
     )
     group.add_argument(
-        "--beam", type=positive, metavar="N", help="the list size, for a format without ids"
+        "--beam", type=positive, metavar="N", help="the list size, if the lines do not tell"
     )
     group.add_argument(
         "--remove-bpe",
         nargs="?",
         const="subword_nmt",
         metavar="SCHEME",
-        help="join subwords: subword_nmt (@@, if no value), sentencepiece, opennmt, ...",
+        help="join subwords whose marks are not plain: wordpiece, letter, or a mark of your own. "
+        "`none` leaves every text as it is, with its marks, thinking and control tokens",
     )
     group.add_argument(
         "--unescape", action="store_true", help="undo Moses escapes such as &quot; in the lists"
@@ -87,18 +89,30 @@ def add_reading(group: argparse._ArgumentGroup) -> None:
     )
 
 
-def open_lists(args: argparse.Namespace, *, allow_gaps: bool = False) -> NBestFile:
+def reading_options(args: argparse.Namespace, weights: Weights | None) -> ReadingOptions:
+    """Lists are read as the weights' own were, unless a flag says otherwise."""
+    given = ReadingOptions.of(args)
+    return replace(given, **{**weights.reading, **given.lasting}) if weights else given
+
+
+def open_lists(
+    args: argparse.Namespace, weights: Weights | None = None, *, allow_gaps: bool = False
+) -> NBestFile:
     files = (args.systems or args.nbest, args.source, args.reference)
-    lists = NBestFile(
-        *files, ReadingOptions.of(args), documents=args.documents, allow_gaps=allow_gaps
+    options = reading_options(args, weights)
+    return NBestFile(
+        *files, options, documents=args.documents, errors=args.errors, allow_gaps=allow_gaps
     )
-    has_numbers = args.target_scores or any(spec.feature.list_files for spec in features(args))
-    if has_numbers and not lists.is_in_source_order:
-        logger.warning(
-            f"{lists.name} is not in source order, but a file of numbers is taken to be: "
-            "line for line as `fairseq-ext convert --to plain` writes the hypotheses."
-        )
-    return lists
+
+
+def add_join_lines(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
+    purpose = "outside JSON, write a space for a line break in a text, which is otherwise refused"
+    parser.add_argument("--join-lines", action="store_true", help=purpose)
+
+
+def add_allow_faults(parser: argparse.ArgumentParser) -> None:
+    purpose = "let the weights pick a hypothesis with a gross fault, such as a copy of the source"
+    parser.add_argument("--allow-faults", action="store_true", help=purpose)
 
 
 def add_shards(parser: argparse.ArgumentParser) -> None:
@@ -109,13 +123,15 @@ def add_shards(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--shard-id", type=natural, metavar="I", help="do part I, from 0 to N - 1")
 
 
-def open_shard(args: argparse.Namespace, *, allow_gaps: bool = False) -> Lists:
+def open_shard(
+    args: argparse.Namespace, weights: Weights | None = None, *, allow_gaps: bool = False
+) -> Lists:
     if (args.num_shards is None) != (args.shard_id is None):
         raise InputError("--num-shards and --shard-id have no effect alone", "Give both")
     if args.num_shards is None:
-        return open_lists(args, allow_gaps=allow_gaps)
+        return open_lists(args, weights, allow_gaps=allow_gaps)
     check_range("--shard-id", args.shard_id, 0, args.num_shards - 1)
-    lists = open_lists(args, allow_gaps=allow_gaps)
+    lists = open_lists(args, weights, allow_gaps=allow_gaps)
     start, stop = (len(lists) * (args.shard_id + end) // args.num_shards for end in (0, 1))
     return Shard(lists, start, stop)
 
@@ -124,7 +140,7 @@ def add_tokenizer(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> 
     parser.add_argument(
         "--metric-tokenize",
         metavar="NAME",
-        help="sacrebleu's tokenizer: 13a (default), zh, ja-mecab, intl, char, none, ...",
+        help="sacrebleu's tokenizer: 13a, zh, ja-mecab, char, none, ... (default: by the script)",
     )
 
 
@@ -168,7 +184,12 @@ def metric_name(args: argparse.Namespace) -> str:
 
 
 def with_targets(lists: NBestFile, args: argparse.Namespace) -> Lists:
-    return list(with_target_scores(lists, args.target_scores)) if args.target_scores else lists
+    if not args.target_scores:
+        return lists
+    for path in (path for spec in features(args) for path in spec.feature.list_files):
+        if not (lists.is_in_source_order or is_table(path)):
+            check_order_is_certain(lists, path)  # What is returned no longer knows its file.
+    return list(with_target_scores(lists, args.target_scores))
 
 
 def add_features(parser: argparse.ArgumentParser, purpose: str) -> None:
@@ -182,7 +203,7 @@ def add_features(parser: argparse.ArgumentParser, purpose: str) -> None:
         "is one for every feature. "
         + " ".join(map(_describe_feature, FEATURES)).replace("%", "%%"),
     )
-    add_model_options(group)
+    add_scoring_options(group)
     group.add_argument(
         "--no-fused-encoder", action="store_true", help="run stock Hugging Face encoder layers"
     )
@@ -199,8 +220,12 @@ def add_examples(parser: argparse.ArgumentParser) -> None:
 
 
 def add_tuning(parser: argparse.ArgumentParser) -> None:
-    purpose = "keep the output as long as the decoder's, so that no gain comes from length"
-    parser.add_argument("--keep-length", action="store_true", help=purpose)
+    parser.add_argument(
+        "--keep-length",
+        action=argparse.BooleanOptionalAction,
+        help="keep the output as long as the decoder's (default: if length gains much)",
+    )
+    add_allow_faults(parser)
     parser.add_argument("--seed", type=natural, default=1, help="(default: 1)")
 
 
@@ -220,6 +245,15 @@ def add_model_options(group: argparse.ArgumentParser | argparse._ArgumentGroup) 
     )
 
 
+def add_scoring_options(group: argparse._ArgumentGroup) -> None:
+    add_model_options(group)
+    group.add_argument(
+        "--cut-long-texts",
+        action="store_true",
+        help="score only the start of a text that is too long for a model, and do not refuse it",
+    )
+
+
 def features(args: argparse.Namespace) -> list[FeatureSpec]:
     return [parse_feature(words) for words in args.feature]
 
@@ -232,7 +266,8 @@ def scoring_options(args: argparse.Namespace, specs: Iterable[FeatureSpec]) -> S
         m.startswith(name) for name in learned for m in metrics
     ):
         set_threads(args)
-    return ScoringOptions(args.device, args.precision, not getattr(args, "no_fused_encoder", False))
+    is_fused = not getattr(args, "no_fused_encoder", False)
+    return ScoringOptions(args.device, args.precision, is_fused, args.cut_long_texts)
 
 
 def set_threads(args: argparse.Namespace) -> None:

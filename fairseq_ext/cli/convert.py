@@ -17,9 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: jsonl)",
     )
     parser.add_argument("--output", metavar="FILE", help="(default: stdout)")
+    arguments.add_join_lines(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     with output(args.output) as file:
         lists = arguments.open_lists(args, allow_gaps=True)
-        file.writelines(as_lines(progress(lists, "lists", len(lists)), WRITERS[args.to]))
+        shown = progress(lists, "lists", len(lists))
+        file.writelines(as_lines(shown, WRITERS[args.to], join_lines=args.join_lines))

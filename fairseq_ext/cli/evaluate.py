@@ -13,10 +13,13 @@ from fairseq_ext.cli.results import describe, describe_several, evenly_spaced
 from fairseq_ext.cli.terminal import output, progress
 from fairseq_ext.errors import InputError, counted
 from fairseq_ext.files import check_writable
+from fairseq_ext.lists.answers import keep_answers
 from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
 from fairseq_ext.lists.reading import NBestFile
-from fairseq_ext.lists.sentences import OUTPUT_KEYS, SentenceFile
+from fairseq_ext.lists.scorer import Lists
+from fairseq_ext.lists.sentences import OUTPUT_KEYS, SentenceFile, in_order_of, read_sentences
+from fairseq_ext.lists.subwords import join_plain_marks
 from fairseq_ext.tuning.evaluation import Evaluation, Explanation
 from fairseq_ext.tuning.metrics import METRICS
 from fairseq_ext.tuning.pools import pool_systems
@@ -53,14 +56,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--html", metavar="REPORT", help="also write a self-contained page")
     arguments.add_examples(parser)
     add("--seed", type=arguments.natural, default=1, help="for the test (default: 1)")
-    arguments.add_model_options(parser.add_argument_group("for a learned metric"))
+    arguments.add_scoring_options(parser.add_argument_group("for a learned metric"))
 
 
 def run(args: argparse.Namespace) -> None:
     metric = arguments.metric_name(args)
     if args.html and args.html != "-":
         check_writable(args.html)
-    lists = arguments.open_lists(args) if args.nbest or args.systems else None
+    weights = None if args.weights is None else Weights.load(args.weights)
+    lists = arguments.open_lists(args, weights) if args.nbest or args.systems else None
     baseline, files = args.baseline, [_open_output(path, args) for path in args.translations]
     if lists and not (baseline and baseline not in pool_systems(lists) and Path(baseline).exists()):
         judged = arguments.with_targets(lists, args)
@@ -70,10 +74,8 @@ def run(args: argparse.Namespace) -> None:
     else:
         remedy = "Give --nbest, --systems, or another output as --baseline FILE"
         raise InputError("there is nothing to compare the translations with", remedy)
-    outputs = {
-        file.name: _texts(file, len(judged), lists.name if lists else baseline) for file in files
-    }
-    weights = None if args.weights is None else Weights.load(args.weights)
+    other = lists.name if lists else baseline
+    outputs = {file.name: _texts(file, judged, other, args) for file in files}
     about = (args.metrics, args.metric_tokenize, baseline, weights, args.picked_by)
     judging = Judging(metric, *about, args.seed, arguments.scoring_options(args, []))
     evaluations = evaluate_several(judged, list(outputs.values()), judging, progress)
@@ -94,7 +96,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _open_output(path: str, args: argparse.Namespace) -> SentenceFile:
     # `rerank` calls the pick "text", whatever other keys it passes through.
-    return SentenceFile(path, ("text", *OUTPUT_KEYS), args.text_key)
+    return read_sentences(path, ("text", *OUTPUT_KEYS), args.text_key)
 
 
 def _as_pool(
@@ -110,7 +112,7 @@ def _as_pool(
     if lists is None:
         options = ReadingOptions(text_key=args.text_key)
         lists = NBestFile(files[0], args.source, args.reference, options, documents=args.documents)
-    systems = {file.name: _texts(file, len(lists), lists.name) for file in files}
+    systems = {file.name: _texts(file, lists, lists.name, args) for file in files}
     return [
         replace(
             nbest, hypotheses=[Hypothesis(own[i], system=name) for name, own in systems.items()]
@@ -126,14 +128,22 @@ def _explanation(weights: Weights | None, command: str) -> Explanation:
     return explain(weights, None, command)
 
 
-def _texts(file: SentenceFile, count: int, other: str) -> list[str]:
-    if not file.fits(count):
+def _texts(file: SentenceFile, lists: Lists, other: str, args: argparse.Namespace) -> list[str]:
+    """In the order of the lists, and cleaned as their hypotheses are."""
+    if not file.fits(len(lists)):
         raise InputError(
-            f"has {counted(len(file), 'line')}, but {other} has {counted(count, 'list')}",
+            f"has {counted(len(file), 'line')}, but {other} has {counted(len(lists), 'list')}",
             "Give the output of `rerank` for the same lists",
             path=file.name,
         )
-    return [file[index] for index in range(count)]
+    texts = [file[index] for index in in_order_of(file, [nbest.id for nbest in lists])]
+    if not ReadingOptions.of(args).cleans:
+        return texts
+    pairs = zip(lists, map(join_plain_marks, texts), strict=True)
+    own = [replace(nbest, hypotheses=[Hypothesis(text)]) for nbest, text in pairs]
+    for nbest in own:
+        keep_answers(nbest)
+    return [nbest.texts[0] for nbest in own]
 
 
 def _as_json(results: Mapping[str, Evaluation], examples: int) -> str:

@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from fairseq_ext.api.explaining import describe_routes, negative_decoder_weight, route_rows
@@ -21,7 +22,8 @@ logger = logging.getLogger(__name__)
 
 # The flags that `fit` takes under the same names.
 _SETTINGS = (
-    "translator_updates metrics target_scores documents baseline keep_length seed routes command"
+    "translator_updates metrics target_scores documents baseline keep_length allow_faults seed "
+    "routes command"
 )
 
 
@@ -91,7 +93,9 @@ def run(args: argparse.Namespace) -> None:
         model_options=split_options(words, "put DATA and OUT first"),
         metric=arguments.metric_name(args) if args.metric or args.metric_model else None,
         tokenize=args.metric_tokenize,
-        options=ScoringOptions(args.device, args.precision, fused=not args.no_fused_encoder),
+        options=ScoringOptions(
+            args.device, args.precision, not args.no_fused_encoder, args.cut_long_texts
+        ),
         progress=lambda items, unit, total: terminal.slow_progress(items, "", total, unit),
         **{name: getattr(args, name) for name in _SETTINGS.split()},
         **vars(ReadingOptions.of(args)),
@@ -126,7 +130,11 @@ def _next_command(weights: Weights, args: argparse.Namespace) -> str:
     words = ["--source", "FILE", "--weights", args.out]
     if route.needs_lists:
         lists = ["--systems", "FILE..."] if weights.tuning["baseline"] else ["--nbest", "FILE"]
-        words = [*lists, *words, *ReadingOptions.of(args).flags]
+        words = [
+            *lists,
+            *words,
+            *replace(ReadingOptions.of(args), remove_bpe=None, unescape=False).flags,
+        ]
     for spec in (spec for spec in route.weights.features if spec.feature.list_files):
         words += ["--feature", "column=FILE", f"name={spec.name}"]
     command = "translate" if weights.routes else "rerank"

@@ -9,7 +9,7 @@ from fairseq_ext.cli.terminal import is_file, output, slow_progress
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.formats.json_lines import to_json
 from fairseq_ext.lists.scorer import ScoringOptions
-from fairseq_ext.lists.sentences import SOURCE_KEYS, SentenceFile
+from fairseq_ext.lists.sentences import SOURCE_KEYS, read_sentences
 
 # The flags that `generate_lists` takes under the same names.
 _SETTINGS = (
@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    sources = SentenceFile(args.source, SOURCE_KEYS)
+    sources = read_sentences(args.source, SOURCE_KEYS)
     if not sources.filled:
         raise InputError("holds no sentences", "Give one on each line", path=sources.name)
     journal = Path(f"{args.output}.partial") if is_file(args.output) else None

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_input(parser)
     arguments.add_metric(parser, "what measures the headroom")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    arguments.add_model_options(parser.add_argument_group("for a learned metric"))
+    arguments.add_scoring_options(parser.add_argument_group("for a learned metric"))
 
 
 def run(args: argparse.Namespace) -> None:

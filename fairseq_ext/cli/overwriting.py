@@ -14,8 +14,8 @@ from fairseq_ext.models.spec import VOCABULARY_FILES
 from fairseq_ext.weights import FILE_NAME, Weights, is_weights_file
 
 _INPUT_FLAGS = (
-    "nbest systems source reference documents target_scores translations baseline weights".split()
-)
+    "nbest errors systems source reference documents target_scores translations baseline weights"
+).split()
 _MODEL_FILES = "*.json *.safetensors *.bin *.pt *.ckpt *.model *.spm *.yaml *.jinja */*.ckpt"
 _VOCABULARIES = ["vocab.txt", "merges.txt", *VOCABULARY_FILES]
 _STDIN, _STDOUT = 0, 1

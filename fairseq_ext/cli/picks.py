@@ -2,13 +2,14 @@
 
 import argparse
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from fairseq_ext.api.outputs import OUTPUTS, Output
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import output
 from fairseq_ext.errors import InputError, counted
+from fairseq_ext.lists.nbest import ERROR
 from fairseq_ext.lists.writing import as_lines
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.tuning.columns import Ranking
@@ -37,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="write each list's result to stdout as soon as the list is read, as from a pipe",
     )
+    arguments.add_join_lines(parser)
+    arguments.add_allow_faults(parser)
 
 
 def write(args: argparse.Namespace, rank: Callable[[], tuple[Iterable[Ranking], int]]) -> None:
@@ -50,12 +53,25 @@ def write(args: argparse.Namespace, rank: Callable[[], tuple[Iterable[Ranking], 
         raise InputError("--stream reads --nbest or --source, and writes to stdout", remedy)
     written = Output(args.top, Prompt.parse(args.prompt or ""))
     lines_of = partial(OUTPUTS[kind], written)
+    errors: list[str] = []
     if args.stream:
-        for line in as_lines(rank()[0], lines_of):
+        for line in as_lines(
+            _noting_errors(rank()[0], errors), lines_of, join_lines=args.join_lines
+        ):
             print(line, end="", flush=True)
     else:
         with output(args.output) as file:
             rankings, start = rank()
-            file.writelines(as_lines(rankings, lines_of, start))
+            file.writelines(as_lines(rankings, lines_of, start, join_lines=args.join_lines))
     if count := written.lists_without_a_pair:
         logger.warning(f"No pair is written for {counted(count, 'list')} without a worse text.")
+    if errors:
+        raise InputError(f"{counted(len(errors), 'line')} of the stream got no translation")
+
+
+def _noting_errors(rankings: Iterable[Ranking], errors: list[str]) -> Iterator[Ranking]:
+    for ranking in rankings:
+        if not ranking.nbest.hypotheses and ERROR in ranking.nbest.extra:
+            errors.append(ranking.nbest.extra[ERROR])
+            logger.warning(errors[-1])
+        yield ranking

@@ -9,7 +9,6 @@ from fairseq_ext.api.explaining import advice_to_translate
 from fairseq_ext.cli import arguments, picks
 from fairseq_ext.cli.terminal import progress
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.reading import Shard
 from fairseq_ext.lists.streaming import stream_lists
 from fairseq_ext.tuning.columns import Ranking
@@ -22,12 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_input(parser, references=False)
     arguments.add_features(
         parser,
-        "the one feature to pick by, or with --weights a new file or model for one of theirs",
+        "the one feature to pick by, or mbr and guards, or with --weights a new file or "
+        "model for one of theirs",
     )
     parser.add_argument(
         "--weights",
         metavar="PATH",
-        help="from `tune`, or the folder from `fit` (default: the decoder's best by score)",
+        help="from `tune`, or the folder from `fit` (default: the decoder's best, or without "
+        "scores MBR with the guards)",
     )
     picks.add_arguments(parser)
     arguments.add_reuse_scores(parser)
@@ -57,12 +58,13 @@ def run(args: argparse.Namespace) -> None:
             logger.info(advice)
         options = arguments.scoring_options(args, specs + (weights.features if weights else []))
         settings = {"tokenize": args.metric_tokenize, "reuse_scores": args.reuse_scores}
-        return Reranker(weights, specs, **settings, options=options)
+        return Reranker(weights, specs, **settings, allow_faults=args.allow_faults, options=options)
 
     def rank() -> tuple[Iterable[Ranking], int]:
         if args.stream:
-            return load().stream(stream_lists(args.nbest, args.source, ReadingOptions.of(args))), 0
-        lists = arguments.open_shard(args)
+            reading = arguments.reading_options(args, weights)
+            return load().stream(stream_lists(args.nbest, args.source, reading)), 0
+        lists = arguments.open_shard(args, weights)
         return load().rank(lists, progress=progress), lists.start if isinstance(lists, Shard) else 0
 
     picks.write(args, rank)

@@ -42,7 +42,6 @@ def describe_several(results: Mapping[str, Evaluation], examples: int) -> str:
 
 
 def system_table(systems: Mapping[str, SystemScore], metric: str, picked: str) -> str:
-    """A text that several systems wrote counts as picked for each."""
     rows = [["system", METRICS[metric].label, "lists", picked]]
     for name, row in systems.items():
         score = "" if row.score is None else format_score(row.score, metric)
@@ -79,7 +78,10 @@ def _examples(result: Evaluation, count: int) -> list[str]:
 
 
 def _header(result: Evaluation) -> list[str]:
-    return [counted(result.sentences, "sentence"), *result.labels.values()]
+    count = counted(result.judged, "rated sentence" if result.unjudged else "sentence")
+    others = f" of all {result.sentences:,}" if result.unjudged else ""
+    first, *rest = result.labels.values()
+    return [count, first, *(label + others for label in rest)]
 
 
 def _scores(result: Evaluation, title: str, row: str) -> list[str]:

@@ -7,8 +7,7 @@ from fairseq_ext.api.translating import Inputs, Translator
 from fairseq_ext.cli import arguments, picks
 from fairseq_ext.cli.terminal import slow_progress
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.cleaning import ReadingOptions
-from fairseq_ext.lists.sentences import SOURCE_KEYS, SentenceFile, is_record
+from fairseq_ext.lists.sentences import SOURCE_KEYS, is_record, read_sentences
 from fairseq_ext.lists.streaming import stream_lists
 from fairseq_ext.lists.text import display_name, read_lines
 from fairseq_ext.tuning.columns import Ranking
@@ -35,21 +34,23 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("there is nothing to translate", "Give --source FILE, or - for stdin")
     weights, specs = Weights.load(args.weights), arguments.features(args)
     options = arguments.scoring_options(args, specs + weights.models)
-    translator = Translator(weights, args.route, specs, options=options)
+    translator = Translator(
+        weights, args.route, specs, allow_faults=args.allow_faults, options=options
+    )
     translator.route_for(has_lists=has_lists)  # A missing --nbest shows before any input is read.
 
     def rank() -> tuple[Iterable[Ranking], int]:
         if args.stream:
-            return translator.stream(_stream(args)), 0
-        inputs = arguments.open_lists(args) if has_lists else _sources(args)
+            return translator.stream(_stream(args, weights)), 0
+        inputs = arguments.open_lists(args, weights) if has_lists else _sources(args)
         return translator.rank(inputs, progress=slow_progress), 0
 
     picks.write(args, rank)
 
 
-def _stream(args: argparse.Namespace) -> Inputs:
+def _stream(args: argparse.Namespace, weights: Weights) -> Inputs:
     if args.nbest:
-        return stream_lists(args.nbest, args.source, ReadingOptions.of(args))
+        return stream_lists(args.nbest, args.source, arguments.reading_options(args, weights))
     return _plain_lines(args.source)
 
 
@@ -63,7 +64,7 @@ def _plain_lines(path: str) -> Iterator[str]:
 
 def _sources(args: argparse.Namespace) -> list[str]:
     """Blank lines at the end are kept too, so that the output has as many lines as the source."""
-    file = SentenceFile(args.source, SOURCE_KEYS, args.text_key)
+    file = read_sentences(args.source, SOURCE_KEYS, args.text_key)
     if not file.filled:
         raise InputError("holds no sentences", "Give one on each line", path=file.name)
     return [file[index] for index in range(len(file))]

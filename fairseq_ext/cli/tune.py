@@ -10,6 +10,7 @@ from fairseq_ext.api.explaining import negative_decoder_weight, weight_rows
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import is_file, output, printable, progress, table
 from fairseq_ext.errors import counted
+from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.tuning.metrics import METRICS, format_score
 from fairseq_ext.weights import Weights
 
@@ -44,6 +45,7 @@ def run(args: argparse.Namespace) -> None:
             metric=metric,
             tokenize=args.metric_tokenize,
             keep_length=args.keep_length,
+            allow_faults=args.allow_faults,
             exclude=args.exclude,
             baseline=args.baseline,
             seed=args.seed,
@@ -51,6 +53,7 @@ def run(args: argparse.Namespace) -> None:
             options=arguments.scoring_options(args, specs),
             progress=progress,
         )
+        weights.reading = ReadingOptions.of(args).lasting
         to_stream = not is_file(args.output)
         file.write(weights.to_json(Path.cwd() if to_stream else Path(args.output).resolve().parent))
     print(_summary(weights), file=sys.stderr if to_stream else sys.stdout, flush=True)

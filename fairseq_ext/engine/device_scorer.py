@@ -15,6 +15,7 @@ from torch import Tensor
 
 from fairseq_ext.engine.attention import without_cudnn_attention
 from fairseq_ext.engine.memory import BatchLimit
+from fairseq_ext.engine.tokens import check_cuts
 from fairseq_ext.engine.transfer import fetch_later
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.nbest import NBestList
@@ -32,6 +33,8 @@ class Work:
 
 
 class DeviceScorer(Scorer):
+    cuts_long_texts = False
+
     def __init__(self, device: torch.device, batch_tokens: int) -> None:
         self.limit = BatchLimit(batch_tokens)
         # A CPU's cores are busy with the model.
@@ -44,6 +47,10 @@ class DeviceScorer(Scorer):
     @abstractmethod
     def run(self, batch: Any) -> Tensor:
         """Start a batch on the device, without waiting for its outputs."""
+
+    def check_cuts(self, name: str, count: int, lists: Chunk) -> None:
+        texts = (text for nbest in lists for text in (nbest.source or "", *nbest.texts))
+        check_cuts(name, count, texts, allowed=self.cuts_long_texts)
 
     def gather(self, outputs: Tensor, places: np.ndarray) -> Callable[[], np.ndarray]:
         """Start to fetch the score of each hypothesis."""

@@ -9,8 +9,9 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from fairseq_ext.engine.batching import Ids
-from fairseq_ext.errors import counted
+from fairseq_ext.errors import InputError, counted
 from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.text import excerpt
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _NOTABLE_SHARE, _SAMPLE_TOKENS = 0.05, 100_000
+# A model with relative positions has no limit, but its memory grows with the square of the length.
+LONGEST_INPUT = 4096
 USUAL_REMEDY = "Use a model that knows this language"
 Rows = Iterable[Sequence[int]]
 
@@ -39,10 +42,17 @@ def truncate(rows: Rows, limit: int, *, keep: int = 1) -> tuple[list[Ids], int]:
     return cut, sum(len(row) > limit for row in whole)
 
 
-def warn_of_cuts(name: object, count: int) -> None:
-    if count:
+def check_cuts(name: object, count: int, texts: Iterable[str], *, allowed: bool) -> None:
+    """Hypotheses that differ only past a cut would tie. `count` of the `texts` have been cut."""
+    if count and allowed:
         logger.warning(
             f"{name}: {counted(count, 'text is', 'texts are')} too long, and will be cut"
+        )
+    elif count:
+        raise InputError(
+            f"{name} cannot read {counted(count, 'text')} to the end, "
+            f"such as {excerpt(max(texts, key=len))}",
+            "Split long texts into sentences, use another model, or give --cut-long-texts",
         )
 
 

@@ -58,6 +58,11 @@ class Feature(ABC):
         """The metric that it optimizes, such as chrf for mbr=chrf. Judging by that is biased."""
         return ""
 
+    @property
+    def worth_of_a_fault(self) -> float | None:
+        """The weight of the guards beside it when nothing is tuned, if its scale is known."""
+        return None
+
 
 class ScoringFeature(Feature, Scorer):
     """A feature with nothing to load, which scores the lists itself."""

@@ -11,32 +11,18 @@ from functools import lru_cache
 import numpy as np
 
 from fairseq_ext.errors import check_known
-from fairseq_ext.features import llm_faults
+from fairseq_ext.faults import chatter
+from fairseq_ext.faults.copies import likely_copies
+from fairseq_ext.faults.gross import is_empty
 from fairseq_ext.features.base import ScoringFeature
 from fairseq_ext.features.options import option
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import Scorer, ScoringOptions
-from fairseq_ext.lists.words import LETTERS, split_words
+from fairseq_ext.lists.words import split_words
 
-_COPIED_SHARE = 0.9
 _FAIR_LENGTH_RATIO = 1.5
 _SLACK = 10  # Added to both lengths, because short sentences vary more.
 _NUMBER = re.compile(r"\d+(?:[ \u00a0\u202f'](?=\d{3}\b)\d+|[.,:]\d+)*")
-
-
-def is_copy(text: str, source: str) -> bool:
-    """Whether nearly all the words are the source's. A translation shares only its names."""
-    words, source_words = LETTERS.findall(text.casefold()), _vocabulary(source)
-    return bool(words) and sum(word in source_words for word in words) >= _COPIED_SHARE * len(words)
-
-
-@lru_cache(maxsize=8)
-def _vocabulary(source: str) -> frozenset[str]:
-    return frozenset(LETTERS.findall(source.casefold()))
-
-
-def _emptiness(text: str, source: str) -> bool:
-    return not any(map(str.isalnum, text)) and any(map(str.isalnum, source))
 
 
 def _repetition(text: str, source: str) -> float:
@@ -73,15 +59,14 @@ def _length_excess(text: str, source: str) -> float:
 
 
 GUARDS = {
-    "copy": is_copy,
-    "empty": _emptiness,
+    "empty": is_empty,
     "repetition": _repetition,
     "numbers": _changed_numbers,
     "length_ratio": _length_excess,
-    "preamble": llm_faults.has_preamble,
-    "note": llm_faults.has_note,
-    "thinking": llm_faults.has_thinking,
-    "refusal": llm_faults.is_refusal,
+    "preamble": chatter.has_preamble,
+    "note": chatter.has_note,
+    "thinking": chatter.has_thinking,
+    "refusal": chatter.is_refusal,
 }
 
 
@@ -95,11 +80,11 @@ class Guards(ScoringFeature):
     language: str | None = option("the right one's code (default: the commonest in each list)")
 
     def columns(self, name: str) -> list[str]:
-        return [f"{name}_{part}" for part in (*GUARDS, "language")]
+        return [f"{name}_{part}" for part in ("copy", *GUARDS, "language")]
 
     def load(self, scoring: ScoringOptions) -> Scorer:
         if self.language:
-            check_known("language", self.language, sorted(llm_faults.language_identifier().labels))
+            check_known("language", self.language, sorted(chatter.language_identifier().labels))
         return self
 
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
@@ -107,6 +92,6 @@ class Guards(ScoringFeature):
         return [0.0 - self._faults(nbest.texts, nbest.source or "") for nbest in lists]
 
     def _faults(self, texts: list[str], source: str) -> np.ndarray:
-        wrong = llm_faults.in_wrong_language(texts, source, self.language or None)
+        wrong = chatter.in_wrong_language(texts, source, self.language or None)
         columns = [[fault(text, source) for text in texts] for fault in GUARDS.values()]
-        return np.array([*columns, wrong], dtype=float).T
+        return np.array([likely_copies(texts, source), *columns, wrong], dtype=float).T

@@ -13,10 +13,16 @@ from fairseq_ext.lists.nbest import NBestList, distinct_texts
 from fairseq_ext.lists.scorer import Scorer, ScoringOptions
 from fairseq_ext.models.learned_metrics import DEFAULT_MODELS, open_metric_model
 from fairseq_ext.models.spec import ModelSpec
-from fairseq_ext.tuning.checks import find_unsplit_text
-from fairseq_ext.tuning.metrics.overlap import Bleu, Chrf
+from fairseq_ext.tuning.metrics.overlap import Bleu, Chrf, sacrebleu_metric
+from fairseq_ext.tuning.metrics.scripts import tokenizer_of_script
 
 _PAIRS_AT_ONCE = 50_000
+_WORTH_OF_A_FAULT = {
+    "chrf": 20.0,
+    "bleu": 20.0,
+    "comet": 0.2,
+    "metricx": 5.0,
+}  # A fifth of the scale.
 
 
 @dataclass
@@ -84,11 +90,6 @@ class OverlapMbr(Scorer):
         self.orders = 6 if utility == "chrf" else 4
         self.aggregate = aggregate
 
-    def faults(self, sample: Sequence[NBestList]) -> list[str]:
-        texts = (text for nbest in sample for text in nbest.texts)
-        unsplit = find_unsplit_text(texts, [self.metric.name], self.metric.tokenize, "tokenize=")
-        return [f"the hypotheses have {unsplit}"] if unsplit else []
-
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
         if not self.aggregate:
             check_exact_size(lists)
@@ -119,7 +120,9 @@ class OverlapMbr(Scorer):
             pieces: list = ["".join(text.split()) for text in texts]
             symbols = np.frombuffer("".join(pieces).encode("utf-32-le"), dtype="<u4")
         else:
-            pieces = [self.metric.backend.tokenizer(text.rstrip()).split() for text in texts]
+            tokenize = self.metric.tokenize or tokenizer_of_script(texts)
+            tokenizer = sacrebleu_metric("bleu", tokenize).tokenizer
+            pieces = [tokenizer(text.rstrip()).split() for text in texts]
             ids: dict[str, int] = {}
             symbols = np.array([ids.setdefault(w, len(ids)) for words in pieces for w in words])
         return symbols.astype(np.int64), np.array([len(piece) for piece in pieces])
@@ -141,7 +144,9 @@ class Mbr(Feature):
     value_name, help = "chrf|bleu|comet|metricx", "the agreement with the rest of the list"
 
     aggregate: bool = option("yes takes linear time", False)
-    tokenize: str | None = option("sacrebleu's tokenizer, for BLEU")
+    tokenize: str | None = option(
+        "sacrebleu's tokenizer, for BLEU (default: by each list's script)"
+    )
     model: str | None = option("for comet or metricx: a hub name or a folder")
 
     def __post_init__(self) -> None:
@@ -163,6 +168,10 @@ class Mbr(Feature):
     @property
     def metric_name(self) -> str:
         return self.value
+
+    @property
+    def worth_of_a_fault(self) -> float:
+        return _WORTH_OF_A_FAULT[self.value]
 
     def load(self, scoring: ScoringOptions) -> Scorer:
         if spec := self.model_spec:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fairseq_ext.faults.copies import likely_copies
 from fairseq_ext.features.base import Feature
-from fairseq_ext.features.guards import is_copy
 from fairseq_ext.features.options import option
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import Scorer, ScoringOptions
@@ -32,7 +32,7 @@ class Similarity(Feature):
 
 def demote_copies(nbest: NBestList, cosines: np.ndarray) -> np.ndarray:
     """Nothing is more like the source than a copy of it, so copies go to the end of their list."""
-    copies = np.array([is_copy(text, nbest.source or "") for text in nbest.texts], bool)
+    copies = np.array(likely_copies(nbest.texts, nbest.source or ""), bool)
     if not copies.all():
         cosines[copies] = np.minimum(cosines[copies], cosines[~copies].min() - _MARGIN)
     return cosines

@@ -69,6 +69,7 @@ def deciding_step(routes: Routes, valid: Split) -> Step:
             weights, _ = _tune(routes.scored(valid, routes.for_rerank), tuning)
         if routes.writing:
             weights.routes = _compare(routes, valid, weights)
+        weights.reading = routes.settings.data.reading.lasting
         weights.save(output)
 
     inputs = [tuned_folder(space, route) for route in routes.tuned]
@@ -128,7 +129,7 @@ def _held_out_texts(routes: Routes, name: str, route: Route, valid: Split) -> li
     """Tuned weights would be flattered by the lists that they were tuned on."""
     if name in routes.tuned:
         return json.loads((tuned_folder(routes.settings.space, name) / _HELD_OUT).read_bytes())
-    reranker = Reranker(route.weights if route.weights.columns else None)
+    reranker = Reranker(route.weights, allow_faults=routes.settings.tuning.allow_faults)
     return reranker.rerank(routes.lists_of(valid, name))
 
 

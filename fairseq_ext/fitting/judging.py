@@ -1,6 +1,7 @@
 """The last steps: the translations of the test split, the verdict and the report."""
 
 import json
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -18,12 +19,15 @@ from fairseq_ext.fitting.scoring import ScoredSplit
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step, Workspace
 from fairseq_ext.lists.json_fields import as_dataclass
-from fairseq_ext.lists.writing import as_lines, one_line
+from fairseq_ext.lists.text import MAX_LINE_CHARACTERS, read_lines
+from fairseq_ext.lists.writing import as_lines, has_line_break
 from fairseq_ext.tuning.choosing import Outputs
 from fairseq_ext.tuning.columns import Ranking
 from fairseq_ext.tuning.evaluation import Evaluation, RouteScore
 from fairseq_ext.tuning.pools import pool_systems
 from fairseq_ext.weights import FILE_NAME, Route, Weights
+
+logger = logging.getLogger(__name__)
 
 _HYPOTHESES_A_SECOND = 1500
 REPORT = "report.html"
@@ -56,15 +60,21 @@ class Verdict:
         def step(path: Path, inputs: list[Path], lines: Callable[[], Iterable[str]]) -> Step:
             return Step("", path, inputs, None, lambda _: write_lines(path, lines()))
 
-        def texts() -> Iterable[str]:
-            return (f"{one_line(ranking.best_text)}\n" for ranking in self._rank(self._kept))
+        def write_texts(_: Path) -> None:
+            texts = [
+                json.loads(line)["text"] for line in read_lines(picks, limit=MAX_LINE_CHARACTERS)
+            ]
+            if any(map(has_line_break, texts)):
+                logger.info(f"Some translations hold line breaks, so they are only in {picks}.")
+            else:
+                write_lines(space.folder / "test.out", as_lines(texts, lambda text, _: [text]))
 
         files, target = settings.target_identity
         return [
             step(
                 picks, [*lists, weights], lambda: as_lines(self._rank(self._kept), Output().jsonl)
             ),
-            step(space.folder / "test.out", [picks], texts),
+            Step("", space.folder / "test.out", [picks], None, write_texts),
             replace(
                 step(result, [*lists, picks, weights, *files], self._judge),
                 title="Judge the result on test",
@@ -93,7 +103,8 @@ class Verdict:
         systems = pool_systems(self.test.files.lists)
         weights = weights_for_systems(self._compared[name], self._weights, systems)
         lists = self.scored[name] if name in self.scored else self.routes.lists_of(self.test, name)
-        return Reranker(weights, reuse_scores=True).rank(lists)
+        allow_faults = self.routes.settings.tuning.allow_faults
+        return Reranker(weights, reuse_scores=True, allow_faults=allow_faults).rank(lists)
 
     def _judge(self) -> list[str]:
         routes, settings, seed = self.routes, self.routes.settings, self.routes.settings.tuning.seed

@@ -3,15 +3,15 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 
+from fairseq_ext.api.picking import default_features
 from fairseq_ext.api.translating import LISTS
 from fairseq_ext.errors import InputError, check_range, describe_time
-from fairseq_ext.features.learned import MAX_EXACT_HYPOTHESES
 from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath, real_path
 from fairseq_ext.fitting.data import NAMES, SPLIT, Data, Split
@@ -29,6 +29,7 @@ from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
 from fairseq_ext.models import FAMILIES
 from fairseq_ext.tuning.checks import find_faults
 from fairseq_ext.tuning.evaluation import Evaluation
+from fairseq_ext.tuning.metrics.scripts import tokenizer_for
 from fairseq_ext.tuning.tuner import TuningSettings
 from fairseq_ext.weights import Weights
 
@@ -57,7 +58,8 @@ def fit(
     target_scores: StrPath | None = None,
     documents: StrPath | None = None,
     baseline: str | None = None,
-    keep_length: bool = False,
+    keep_length: bool | None = None,
+    allow_faults: bool = False,
     seed: int = 1,
     format: str | None = None,
     beam: int | None = None,
@@ -92,7 +94,7 @@ def fit(
         metric=metric or ("file" if folder.has_scores else "bleu+chrf"),
         metrics=metrics,
         tokenize=tokenize,
-        tuning=TuningSettings(keep_length, (), baseline, seed),
+        tuning=TuningSettings(keep_length, (), baseline, seed, allow_faults),
         options=options or ScoringOptions(),
         progress=progress,
         routes=[routes] if isinstance(routes, str) else routes,
@@ -103,7 +105,7 @@ def fit(
 
 
 def _fit(settings: FitSettings) -> Fitted:
-    space = settings.space
+    space, settings = settings.space, _with_tokenizer(settings)
     valid, test, train = (_read(settings, name) for name in NAMES)
     assert valid is not None
     judged = [valid, test] if test else [valid]
@@ -167,6 +169,17 @@ def _test_steps(routes: Routes, test: Split, *, is_tuned: bool) -> list[Step]:
     return [*routes.list_steps(test), *scoring, *Verdict(routes, test, scored).steps()]
 
 
+def _with_tokenizer(settings: FitSettings) -> FitSettings:
+    """Unless one is given, the validation split's script chooses it for every step."""
+    valid = settings.data.split("valid", settings.target, settings.space)
+    assert valid is not None
+    files = valid.files
+    suited = settings.tokenize or settings.space.remember(
+        "tokenizer", files.paths, files.settings, lambda: tokenizer_for(files.lists)
+    )
+    return settings if suited == settings.tokenize else replace(settings, tokenize=suited)
+
+
 def _read(settings: FitSettings, name: str) -> Split | None:
     """A split, whose faults are reported in every run, also in one that reuses all its steps."""
     if (split := settings.data.split(name, settings.target, settings.space)) is None:
@@ -208,10 +221,8 @@ def _with_defaults(given: list[FeatureSpec], data: Data, splits: list[Split]) ->
     """The user's features, the two that cost almost nothing, and a pool's tables."""
     patterns = [path for spec in given for path in spec.feature.list_files]
     data.check_patterns(patterns)
-    is_large = max(split.largest_list for split in splits) > MAX_EXACT_HYPOTHESES
-    defaults = [FeatureSpec("mbr", "chrf", options={"aggregate": "yes"} if is_large else {})]
-    if all(split.has_sources for split in splits):
-        defaults.append(FeatureSpec("guards"))
+    largest = max(split.largest_list for split in splits)
+    defaults = default_features(largest, has_source=all(split.has_sources for split in splits))
     taken = {str(spec) for spec in given} | {spec.name for spec in given}
     files = {real_path(pattern.replace(SPLIT, "valid")) for pattern in patterns}
     tables = data.tables(splits)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fairseq_ext.api.provenance import makers, with_makers
 from fairseq_ext.features.ranks import release_models
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.features.spec import FeatureSpec
@@ -45,6 +46,8 @@ def identity_of(
         files, identity = model_identity(model)
     options = {name: text for name, text in spec.options.items() if name not in paths}
     precision = settings.options.precision if model else None
+    if model and settings.options.cut_long_texts:
+        options["cut long texts"] = "yes"
     return files, [spec.kind, spec.feature.metric_name, identity, options, precision]
 
 
@@ -70,6 +73,7 @@ class ScoredSplit:
         arrays = [np.load(self._columns(spec)) for spec in self.specs]
         rows = iter(np.hstack(arrays)) if arrays else repeat(np.zeros(0))
         for nbest in files.with_scores(files.lists):
+            with_makers(nbest, {}, [spec.name for spec in self.specs])
             for hypothesis in nbest.hypotheses:
                 hypothesis.features.update(zip(names, next(rows).tolist(), strict=True))
             yield nbest
@@ -97,8 +101,14 @@ class ScoredSplit:
     def _storing_step(self) -> Step:
         inputs = [*self.split.files.paths, *map(self._columns, self.specs)]
         known_by = [[spec.columns for spec in self.specs], self.split.files.settings]
-        lines = (f"{to_json(nbest)}\n" for nbest in self)
-        return Step("", self.path, inputs, known_by, lambda _: write_lines(self.path, lines))
+
+        def lines() -> Iterator[str]:
+            made_by = makers(self.specs)
+            for nbest in self:
+                with_makers(nbest, made_by, ())
+                yield f"{to_json(nbest)}\n"
+
+        return Step("", self.path, inputs, known_by, lambda _: write_lines(self.path, lines()))
 
     def feature_step(self, spec: FeatureSpec) -> Step:
         split, spec = self.split, for_split(spec, self.split.name)

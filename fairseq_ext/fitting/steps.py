@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import logging
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,8 @@ from filelock import FileLock, Timeout
 from fairseq_ext import __version__
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import content_hash, real_path, remove, write_lines
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,16 @@ class Workspace:
             if any(real_path(path).is_relative_to(real_path(step.output)) for step in steps):
                 remedy = "Copy it elsewhere, or give another OUT"
                 raise InputError("is an input, and would be overwritten", remedy, path=path)
+        for path in (step.output for step in steps if self._is_shown(step.output)):
+            was_begun = (self.work / "unfinished" / self._record(path).name).exists()
+            if os.path.lexists(path) and not (self.has_made(path) or was_begun):
+                remedy = "Move it, or give another OUT"
+                raise InputError(
+                    "was not written by `fit`, and would be replaced", remedy, path=path
+                )
+
+    def _is_shown(self, output: Path) -> bool:
+        return not output.is_relative_to(self.work)
 
     def outdated(self, steps: Sequence[Step]) -> list[Step]:
         """The steps that have to run, or that read the output of one that has to."""
@@ -85,7 +100,8 @@ class Workspace:
         for folder in (unfinished / key, step.output.parent, record.parent):
             folder.mkdir(parents=True, exist_ok=True)
         step.make(unfinished / key)
-        write_lines(record, [f"{key} {self._hash(step.output)}"])
+        if step.output.exists():  # A step may find that its output cannot hold the result.
+            write_lines(record, [f"{key} {self._hash(step.output)}"])
         remove(unfinished)
 
     def remember(
@@ -116,6 +132,14 @@ class Workspace:
         return Path(f"{self._record(output)}.seconds")
 
     def discard(self, output: Path) -> None:
+        """Remove a step's output. One that the user has changed is kept under another name."""
+        record = self._record(output)
+        is_there = self._is_shown(output) and output.exists() and record.exists()
+        if is_there and not record.read_text().endswith(self._hash(output)):
+            names = (f"edited{number if number > 1 else ''}.{output.name}" for number in count(1))
+            copy = next(path for path in map(output.with_name, names) if not path.exists())
+            output.rename(copy)
+            logger.warning(f"{output} has been edited and is made anew. Yours is now {copy}.")
         remove(self._record(output))
         remove(output)
         self._hashes.pop(output, None)

@@ -21,6 +21,7 @@ class Ids:
         self.missing = 0
         self._numbers, self._lines = array("q"), array("q")
         self._strings: dict[str, int] = {}
+        self._fewest = 0  # The number of sources, where the last ones may lack a list.
 
     def add(self, list_id: int | str, line: int) -> None:
         if isinstance(list_id, int):
@@ -31,6 +32,21 @@ class Ids:
         if self._numbers and self._strings:
             cause = "some ids are numbers and some are strings"
             raise InputError(cause, "Use one kind", path=self.name, line=line)
+
+    def expect_failures(self, files: Sequence[SentenceFile], *, allow_gaps: bool) -> None:
+        """For a batch's output without its error file, where any request may be missing."""
+        sources = max((file.filled for file in files), default=0)
+        is_settled = min(self._numbers) == 0 or (
+            max(self._numbers) >= sources if files else allow_gaps
+        )
+        if not is_settled:
+            raise InputError(
+                "has no request 0, so either the ids start at 1 or that request has failed",
+                "Give the batch's error file as --errors, an empty one if there is none"
+                + ("" if files else ", or give --source"),
+                path=self.name,
+            )
+        self._fewest = sources
 
     def arrange(
         self, files: Sequence[SentenceFile], *, first_id: int | None, allow_gaps: bool
@@ -44,7 +60,7 @@ class Ids:
         self._check_unique(ids, order)
         if first_id is None:
             first_id = self._first_id(ids, files)
-        count = int(ids[-1]) - first_id + 1
+        count = max(int(ids[-1]) - first_id + 1, self._fewest)
         self._check_lengths(count, files)
         self.missing = count - len(ids)
         if not self.missing:

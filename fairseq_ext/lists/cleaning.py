@@ -2,13 +2,19 @@
 
 import logging
 from dataclasses import dataclass, field, fields
+from typing import Any
 
 from fairseq_ext.errors import InputError, check_known, check_range, counted
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.formats import FORMATS
-from fairseq_ext.lists.formats.base import MAX_HYPOTHESES
+from fairseq_ext.lists.formats.base import MAX_HYPOTHESES, too_many_for_beam
 from fairseq_ext.lists.nbest import NBestList, is_blocked, is_unfinished
-from fairseq_ext.lists.subwords import join_subwords, subword_scheme, unescape_moses
+from fairseq_ext.lists.subwords import (
+    join_plain_marks,
+    join_subwords,
+    subword_scheme,
+    unescape_moses,
+)
 from fairseq_ext.lists.text import MAX_SENTENCE_CHARACTERS
 
 logger = logging.getLogger(__name__)
@@ -36,6 +42,17 @@ class ReadingOptions:
         return cls(**{name: value for name, value in given.items() if value})
 
     @property
+    def cleans(self) -> bool:
+        """Whether plain subword marks, thinking and control tokens go without being asked."""
+        return self.remove_bpe != "none"
+
+    @property
+    def lasting(self) -> dict[str, Any]:
+        """Those that belong to a decoder and not to one of its files, which weights keep."""
+        given = {"remove_bpe": self.remove_bpe, "unescape": self.unescape}
+        return {name: value for name, value in given.items() if value}
+
+    @property
     def flags(self) -> list[str]:
         given = {
             f"--{name}".replace("_", "-"): value for name, value in vars(self).items() if value
@@ -57,6 +74,7 @@ class Cleaner:
     name: str
     options: ReadingOptions
     _marked: dict[str | None, int] = field(default_factory=dict)  # Each scheme's first line.
+    _joined: int = 0
     _losers: dict[str, list[int]] = field(default_factory=dict)  # The first line, and the count.
 
     def clean(self, nbest: NBestList, line: int) -> None:
@@ -66,12 +84,13 @@ class Cleaner:
                 "Split the text into sentences",
                 line=line,
             )
-        if self.options.remove_bpe or self.options.unescape:
-            for hypothesis, text in zip(nbest.hypotheses, self._cleaned(nbest.texts), strict=True):
-                hypothesis.text = text
-            nbest.references = self._cleaned(nbest.references)
-            if nbest.source is not None:
-                [nbest.source] = self._cleaned([nbest.source])
+        if (beam := self.options.beam) and len(nbest.hypotheses) > beam:
+            raise too_many_for_beam(nbest.id, beam, line)
+        for hypothesis, text in zip(nbest.hypotheses, self._cleaned(nbest.texts), strict=True):
+            hypothesis.text = text
+        nbest.references = self._cleaned(nbest.references)
+        if nbest.source is not None:
+            [nbest.source] = self._cleaned([nbest.source])
         self._marked.setdefault(subword_scheme("\n".join(nbest.texts)), line)
         for test, message in _LOSERS.items():
             if count := sum(map(test, nbest.hypotheses)):
@@ -79,15 +98,20 @@ class Cleaner:
 
     def _cleaned(self, texts: list[str]) -> list[str]:
         texts = join_subwords(texts, self.options.remove_bpe or "none")
+        if self.options.cleans:
+            marked, texts = texts, list(map(join_plain_marks, texts))
+            self._joined += texts != marked
         return [unescape_moses(text) for text in texts] if self.options.unescape else texts
 
     def warn(self) -> None:
+        if self._joined:
+            logger.info(f"{self.name}: subwords are joined. `--remove-bpe none` would leave them.")
         for scheme, line in self._marked.items():
-            if scheme and self.options.remove_bpe != "none":
+            if scheme and self.options.cleans:
                 logger.warning(
-                    f"{self.name}:{line}: subword marks are left in the hypotheses, which "
-                    f"distorts metrics and models. Remove them with --remove-bpe {scheme}."
+                    f"{self.name}:{line}: a hypothesis holds what may be a subword mark, and is "
+                    f"read as it is. If it is one, give --remove-bpe {scheme}."
                 )
         for message, (line, count) in self._losers.items():
             fact = message.format(counted(count, "hypothesis", "hypotheses"))
-            logger.warning(f"{self.name}:{line}: {fact}. Such a hypothesis loses to any other.")
+            logger.warning(f"{self.name}:{line}: {fact}. Such a hypothesis loses to a sound one.")

@@ -13,6 +13,9 @@ FINISH_REASON = "finish_reason"
 CUT_OFF = {FINISH_REASON: "length"}  # The `extra` of a hypothesis that ran into the length limit.
 LOG_PROBABILITY = "log_probability"  # The column with the sum over the tokens, in our own lists.
 _UNFINISHED = ("length", "content_filter", "refusal", "abort", "error")
+ERROR = "error"  # In the `extra` of a list that stands for a bad line of a stream.
+SCORED_BY = "scored_by"  # In the `extra` of a scored list: what made each feature's columns.
+CUSTOM_ID = "custom_id"  # In the `extra` of a list that answers a request of a batch.
 SAMPLED = {"search": "sampling"}  # The `extra` of a list that is known to hold samples.
 
 
@@ -78,16 +81,9 @@ def decoder_order(nbest: NBestList) -> list[int]:
     return sorted(range(len(keys)), key=keys.__getitem__)
 
 
-def eligible(nbest: NBestList) -> list[int]:
-    """The indices of the hypotheses that may be picked, in the order that breaks ties.
-
-    A blocked or unfinished one counts only if all are. Systems go by name, whatever their order.
-    """
-    hypotheses = nbest.hypotheses
-    faults = [(is_blocked(h), is_unfinished(h)) for h in hypotheses]
-    least = min(faults, default=None)
-    indices = [index for index, fault in enumerate(faults) if fault == least]
-    return sorted(indices, key=lambda index: hypotheses[index].system or "")
+def tie_order(nbest: NBestList) -> list[int]:
+    """The indices in the order that breaks ties. Systems go by name, not by their files."""
+    return sorted(range(len(nbest.hypotheses)), key=lambda i: nbest.hypotheses[i].system or "")
 
 
 def with_filled_references(nbest: NBestList) -> NBestList | None:
@@ -96,6 +92,11 @@ def with_filled_references(nbest: NBestList) -> NBestList | None:
     if len(filled) == len(nbest.references):
         return nbest
     return replace(nbest, references=filled) if filled else None
+
+
+def real_references(nbest: NBestList) -> list[str]:
+    """A blank reference beside a real one is absent. It would switch off BLEU's brevity penalty."""
+    return [text for text in nbest.references if text.strip()] or nbest.references
 
 
 def distinct_texts(nbest: NBestList) -> tuple[list[str], np.ndarray, list[int]]:

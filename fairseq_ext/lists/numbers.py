@@ -2,43 +2,60 @@
 
 import logging
 import math
+import re
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from statistics import fmean
 
 import numpy as np
 
-from fairseq_ext.errors import InputError, counted
+from fairseq_ext.errors import InputError, counted, located
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.nbest import MINUS_INFINITY, NBestList
+from fairseq_ext.lists.reading import NBestFile
+from fairseq_ext.lists.tables import HEADER_LINES, find_header
 from fairseq_ext.lists.text import display_name, excerpt, parse_number, read_lines
 
 logger = logging.getLogger(__name__)
 
-_HEADER = ["system", "line", "score"]
-_NO_SCORE = ("", "none", "nan", "na", "null")
+_COLUMNS = {"system": ("sys",), "line": (), "score": ("rating",)}
+_NO_SCORE = ("", "none", "nan", "na", "n/a", "#n/a", "null", "-")
 _LARGEST_TARGET = 1e15
+_SYSTEM_AND_SCORE = re.compile(r"(?=\S*[^\W\d])\S+\s+(?:None|-?\d[\d.e+-]*)")
+_LINE = re.compile(r"0*([1-9][0-9]{0,17})(?:[.,]0+)?")
+
 Numbered = Iterator[tuple[int, str]]
+Rows = Iterator[tuple[int, list[str]]]
 
 
 def is_table(path: StrPath) -> bool:
-    return any(map(_is_header, islice(read_lines(path), 1)))
+    head = list(islice(read_lines(path), HEADER_LINES))
+    return bool(find_header(head, _COLUMNS)) or _has_blocks(head)
 
 
-def _is_header(line: str) -> bool:
-    return [field.strip(' "').lower() for field in line.rstrip().split("\t")] == _HEADER
+def _has_blocks(head: list[str]) -> bool:
+    """mt-metrics-eval writes `system<tab>score`, with each system's lines in their order."""
+    rows = [line.strip()[:1000] for line in head if line.strip()]
+    return bool(rows) and all(map(_SYSTEM_AND_SCORE.fullmatch, rows))
 
 
 def read_numbers(path: StrPath, lists: Iterable[NBestList]) -> np.ndarray:
     """A number for each hypothesis of the lists in turn, or NaN where a table has none."""
     name, lines = display_name(path), read_lines(path)
-    head = list(islice(lines, 1))
-    if head and _is_header(head[0]):
-        numbers = _from_table(_read_table(enumerate(lines, 2), name), lists, name)
+    head = list(islice(lines, HEADER_LINES))
+    lines = chain(head, lines)
+    with located(name):
+        header = find_header(head, _COLUMNS)
+    if header:
+        table = _read_table(header.rows(lines), name, has_decimal_commas=header.delimiter != ",")
+        numbers = _from_table(table, lists, name)
+    elif _has_blocks(head):
+        numbers = _from_table(_read_table(_in_blocks(lines, lists, name), name), lists, name)
     else:
-        numbers = _read_column(enumerate(chain(head, lines), 1), name)
+        check_order_is_certain(lists, name)
+        numbers = _read_column(enumerate(lines, 1), name)
         if len(numbers) != (hypotheses := sum(len(nbest.hypotheses) for nbest in lists)):
             raise InputError(
                 f"has {counted(len(numbers), 'number')}, but the lists have "
@@ -51,6 +68,18 @@ def read_numbers(path: StrPath, lists: Iterable[NBestList]) -> np.ndarray:
             f"{name}: has -inf or the like {counted(count, 'time')}, which is read as -1e20."
         )
     return np.asarray(numbers)
+
+
+def check_order_is_certain(lists: Iterable[NBestList], name: str) -> None:
+    """Numbers without ids could follow either the order of the lists' file or the sources'."""
+    if isinstance(lists, NBestFile) and not lists.is_in_source_order:
+        raise InputError(
+            f"has no ids, and {lists.name} is not in source order, so it is unclear which "
+            "hypothesis a number belongs to",
+            "Sort the lists first with `fairseq-ext convert --output sorted.jsonl`, score what "
+            "`convert --to plain` writes, and give sorted.jsonl as the lists",
+            path=name,
+        )
 
 
 def _read_column(lines: Numbered, name: str) -> array:
@@ -73,23 +102,38 @@ def _read_column(lines: Numbered, name: str) -> array:
     return numbers
 
 
-def _read_table(lines: Numbered, name: str) -> dict[int, dict[str, list[float]]]:
+def _in_blocks(lines: Iterable[str], lists: Iterable[NBestList], name: str) -> Rows:
+    counts: Counter[str] = Counter()
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            system, *score = line.strip().rsplit(None, 1)
+            counts[system] += 1
+            yield number, [system, str(counts[system]), "".join(score)]
+    wanted = sum(1 for _ in lists)
+    if odd := [system for system, count in counts.items() if count != wanted]:
+        found = counted(counts[odd[0]], "line")
+        cause = f"has {found} for {odd[0]}, and there are {counted(wanted, 'list')}"
+        raise InputError(
+            cause, "Give a line for each list, with None where it has no score", path=name
+        )
+
+
+def _read_table(
+    rows: Rows, name: str, *, has_decimal_commas: bool = False
+) -> dict[int, dict[str, list[float]]]:
     """By line and by system. Several ratings of one translation may each have a row."""
     table: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for number, line in lines:
-        if not line.strip():
-            continue
-        fields = [field.strip(' "') for field in line.split("\t", 3)]
-        try:
-            if len(fields) != 3 or not (
-                fields[1].isdecimal() and len(fields[1]) < 19 and int(fields[1])
-            ):
-                cause = f"expected `system<tab>line<tab>score`, found {excerpt(line)}"
-                raise InputError(cause, "Fix the line; lines count from 1")
-            if fields[2].lower() not in _NO_SCORE:
-                table[int(fields[1])][fields[0]].append(parse_number(fields[2]))
-        except InputError as error:
-            raise InputError(error.cause, error.remedy, path=name, line=number) from None
+    with located(name):
+        for number, (system, line, score) in rows:
+            with located(name, number):
+                if not (system and (whole := _LINE.fullmatch(line))):
+                    cause = (
+                        f"expected a system and a line, found {excerpt(system)} and {excerpt(line)}"
+                    )
+                    raise InputError(cause, "Fix the row; lines count from 1")
+                score = score.replace(",", ".") if has_decimal_commas else score
+                if score.lower() not in _NO_SCORE:
+                    table[int(whole[1])][system].append(parse_number(score.replace("−", "-")))
     return table
 
 

@@ -1,22 +1,39 @@
 """From files to checked lists in source order."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from os import PathLike
+from unicodedata import normalize
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath, needing_room
 from fairseq_ext.lists.alignment import NO_LIST, Ids
+from fairseq_ext.lists.answers import keep_answers
 from fairseq_ext.lists.cleaning import Cleaner, ReadingOptions
+from fairseq_ext.lists.documents import read_documents
 from fairseq_ext.lists.formats import READERS, detect
 from fairseq_ext.lists.formats.base import Lines, Located
+from fairseq_ext.lists.formats.llm_responses import LLM_RESPONSES, errors_beside
 from fairseq_ext.lists.leftovers import Leftovers, check_for_tabs
-from fairseq_ext.lists.nbest import Hypothesis, NBestList
-from fairseq_ext.lists.sentences import REFERENCE_KEYS, SOURCE_KEYS, SentenceFile, check_same_ids
+from fairseq_ext.lists.nbest import CUSTOM_ID, Hypothesis, NBestList
+from fairseq_ext.lists.sentences import (
+    REFERENCE_KEYS,
+    SOURCE_KEYS,
+    SentenceFile,
+    check_same_ids,
+    read_sentences,
+    read_versions,
+)
 from fairseq_ext.lists.spool import Spool
-from fairseq_ext.lists.systems import Systems, combine_systems, name_systems, read_system
-from fairseq_ext.lists.text import excerpt
+from fairseq_ext.lists.subwords import join_plain_marks
+from fairseq_ext.lists.systems import (
+    Systems,
+    combine_systems,
+    read_systems,
+)
+from fairseq_ext.lists.unicode_forms import Forms
 
 logger = logging.getLogger(__name__)
 
@@ -32,20 +49,24 @@ def read_lists(
     unescape: bool = False,
     documents: StrPath | None = None,
     text_key: str | None = None,
+    errors: StrPath | None = None,
 ) -> Iterator[NBestList]:
     """The lists of an n-best file, one for each source line and in that order.
 
     `nbest` is a file in any of `FORMATS`, or files with one system's output each, which a mapping
-    may name. `beam` is the list size of a format without ids. `remove_bpe` takes fairseq's values,
-    and `unescape` undoes Moses escapes; neither touches the source and reference files.
+    may name. `beam` is the list size of a format without ids. Plain subword marks, an LLM's
+    thinking and control tokens are removed unless `remove_bpe` is `none`. Its other values are
+    fairseq's, and `unescape` undoes Moses escapes; neither touches sources and references.
     `documents` has `domain<tab>document` for each source. `text_key` says where a system's JSON
-    lines have their text.
+    lines have their text. `errors` is the file with the failed requests of an LLM's batch.
 
     Everything is checked before this returns, and little is kept in memory. A source that the
     decoder skipped gets a list with no hypotheses, and a warning is logged.
     """
     options = ReadingOptions(format, beam, remove_bpe, unescape, text_key)
-    return iter(NBestFile(nbest, source, references, options, documents=documents))
+    return ListIterator(
+        NBestFile(nbest, source, references, options, documents=documents, errors=errors)
+    )
 
 
 class NBestFile:
@@ -63,24 +84,33 @@ class NBestFile:
         options: ReadingOptions | None = None,
         *,
         documents: StrPath | None = None,
+        errors: StrPath | None = None,
         allow_gaps: bool = False,
     ) -> None:
         options = options or ReadingOptions()
         paths = [] if isinstance(nbest, SentenceFile) else _paths(nbest)
         options.check([*paths, source, *_paths(references), documents])
-        format, text_key = options.format, options.text_key
-        self._source = None if source is None else SentenceFile(source, SOURCE_KEYS, text_key)
-        self._references = [SentenceFile(p, REFERENCE_KEYS, text_key) for p in _paths(references)]
-        self._documents = None if documents is None else _read_documents(documents)
+        format, text_key, self.options = options.format, options.text_key, options
+        self._source = None if source is None else read_sentences(source, SOURCE_KEYS, text_key)
+        self._references = [
+            file
+            for path in _paths(references)
+            for file in read_versions(path, REFERENCE_KEYS, text_key)
+        ]
+        self._documents = None if documents is None else read_documents(documents)
         texts = [file for file in (self._source, *self._references) if file is not None]
         aligned = texts + ([] if self._documents is None else [self._documents])
         expected = max((file.filled for file in aligned), default=0)
 
         self._lists, self._has_tabs = Spool(), False
+        self._forms: dict[str | None, Forms] = defaultdict(Forms)  # By system.
+        self._own_references = Forms()
         if isinstance(nbest, str | PathLike):
             lines = Lines(nbest, beam=options.beam, expected=expected, is_forced=format is not None)
             self.name, self.format = lines.name, format or detect(lines.sample)
             first_id, systems = READERS[self.format].first_id, {}
+            if READERS[self.format] is LLM_RESPONSES:
+                lines.errors = errors = errors or errors_beside(nbest)
             try:
                 ids = self._store(self._read(lines), options)
             except InputError as error:
@@ -89,23 +119,28 @@ class NBestFile:
             if isinstance(nbest, SentenceFile):  # One output, which has been read already.
                 systems = {nbest.name: nbest}
             else:
-                named = name_systems(nbest).items()
-                systems = {
-                    n: read_system(p, text_key, is_plain=format == "plain") for n, p in named
-                }
+                systems = read_systems(nbest, text_key, is_plain=format == "plain")
+            if options.beam:
+                raise InputError("--beam is for n-best lists, not for systems", "Leave it out")
             if not systems:
                 raise InputError("there are no systems", "Give a file for each")
             self.name, self.format, first_id = next(iter(systems.values())).name, "systems", 0
             ids = self._store(combine_systems(systems, expected), options)
+        if errors and READERS.get(self.format) is not LLM_RESPONSES:
+            raise InputError("--errors is for an LLM's batch output", "Leave it out", path=errors)
         check_same_ids([*systems.values(), *texts])
         for file in texts:
             are_references = file is not self._source and not self._has_tabs
             check_for_tabs(file.name, file.filled, file.with_tabs, are_references=are_references)
+        if self._is_batch and not errors:
+            ids.expect_failures(aligned, allow_gaps=allow_gaps)
         self._positions, self._first_id = ids.arrange(
             aligned, first_id=first_id, allow_gaps=allow_gaps
         )
         self.missing_ids = ids.missing
         self._warn_of_empty_lists()
+        self._composes = options.cleans and self._has_both_forms()
+        self._has_told_of_answers = False
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -130,9 +165,33 @@ class NBestFile:
             if self._references:
                 nbest.references = [file[index] for file in self._references]
             if self._documents is not None:
-                domain, _, nbest.document = self._documents[index].strip().rpartition("\t")
+                domain, _, nbest.document = self._documents[index].partition("\t")
                 nbest.domain = domain or None
+            if self.options.cleans:
+                self._clean(nbest)
             yield nbest
+
+    def _clean(self, nbest: NBestList) -> None:
+        """The steps that need all files together."""
+        nbest.source = nbest.source and join_plain_marks(nbest.source)
+        nbest.references = list(map(join_plain_marks, nbest.references))
+        if keep_answers(nbest) and not self._has_told_of_answers:
+            self._has_told_of_answers = True
+            logger.info(f"{self.name}: a model's thinking and control tokens are left out.")
+        if self._composes:
+            nbest.references = [normalize("NFC", text) for text in nbest.references]
+            for hypothesis in nbest.hypotheses:
+                hypothesis.text = normalize("NFC", hypothesis.text)
+
+    def _has_both_forms(self) -> bool:
+        forms = {system or self.name: own.usual for system, own in self._forms.items()}
+        forms |= {file.name: file.forms.usual for file in self._references}
+        forms["the references"] = None if self._references else self._own_references.usual
+        if not {"NFC", "NFD"} <= set(forms.values()):
+            return False
+        names = ", ".join(name for name, form in forms.items() if form == "NFD")
+        logger.info(f"{names}: decomposed Unicode is normalized to NFC, as the other texts are.")
+        return True
 
     def _read(self, lines: Lines) -> Iterator[Located]:
         reader, leftovers = READERS[self.format], Leftovers(self.name)
@@ -150,6 +209,11 @@ class NBestFile:
             ids.add(nbest.id, line)
             cleaner.clean(nbest, line)
             self._empty += not nbest.hypotheses
+            self._is_batch = self.format != "jsonl" and CUSTOM_ID in nbest.extra
+            for hypothesis in nbest.hypotheses:
+                self._forms[hypothesis.system].add(hypothesis.text)
+            for reference in nbest.references:
+                self._own_references.add(reference)
             rows = [(h.text, h.score, h.features, h.system, h.extra) for h in nbest.hypotheses]
             about = nbest.source, nbest.references, nbest.document, nbest.domain, nbest.extra
             self._lists.append((nbest.id, rows, *about))
@@ -174,13 +238,16 @@ def _paths(paths: StrPath | Systems) -> Sequence[StrPath]:
     return [paths] if isinstance(paths, str | PathLike) else paths
 
 
-def _read_documents(path: StrPath) -> SentenceFile:
-    file = SentenceFile(path)
-    for index in range(file.filled):
-        if not (line := file[index].strip()) or line.count("\t") > 1:
-            cause = f"expected `domain<tab>document` or a document's name, found {excerpt(line)}"
-            raise InputError(cause, "Fix the line", path=file.name, line=index + 1)
-    return file
+class ListIterator(Iterator[NBestList]):
+    """Until its first list is taken, the functions that get it read the `file` in its place."""
+
+    def __init__(self, file: NBestFile) -> None:
+        self.file: NBestFile | None = file
+        self._lists = iter(file)
+
+    def __next__(self) -> NBestList:
+        self.file = None
+        return next(self._lists)
 
 
 class Shard:

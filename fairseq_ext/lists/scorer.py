@@ -52,8 +52,12 @@ class Scorer(ABC):
 
 @dataclass(frozen=True)
 class ScoringOptions:
-    """Where and how exactly models run. `device="auto"` takes a GPU if there is one."""
+    """Where and how exactly models run. `device="auto"` takes a GPU if there is one.
+
+    A text that a model cannot read whole is refused, unless `cut_long_texts` is set.
+    """
 
     device: str = "auto"
     precision: str = "auto"
     fused: bool = True
+    cut_long_texts: bool = False

@@ -6,19 +6,23 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, located
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.json_fields import JSON_START, as_string, parse_object
+from fairseq_ext.lists.other_formats import HEAD_LINES, check_is_text, is_wmt_xml
 from fairseq_ext.lists.spool import Spool
 from fairseq_ext.lists.text import (
     MAX_LINE_CHARACTERS,
     MAX_SENTENCE_CHARACTERS,
     display_name,
     excerpt,
+    in_chunks,
     parse_json,
     read_lines,
     too_long,
 )
+from fairseq_ext.lists.unicode_forms import Forms
+from fairseq_ext.lists.wmt_xml import Segment, read_segments
 
 # Where a JSON line may have each kind of text. `text` is taken only if it has none of them.
 SOURCE_KEYS = ("source", "src", "src_text", "source_text")
@@ -34,48 +38,88 @@ class SentenceFile(Spool):
     count from `filled`, the number of its last line with text, to its length.
     """
 
-    def __init__(
-        self, path: StrPath, keys: Sequence[str] = (), text_key: str | None = None
-    ) -> None:
-        """Without `keys`, every line is plain text. `text_key` goes before them."""
+    def __init__(self, name: str, *, has_records: bool = False) -> None:
         super().__init__()
-        self.name = display_name(path)
+        self.name, self.author = name, ""  # A file of WMT's names the system that wrote it.
         self.filled = self.with_tabs = 0
-        self.records: Spool | None = None  # The other keys of each JSON line.
-        lines = read_lines(path, limit=MAX_LINE_CHARACTERS if keys else MAX_SENTENCE_CHARACTERS)
-        head = list(islice(lines, 1))
-        if keys and head and is_record(head[0]):
-            self._read_records(chain(head, lines), keys, text_key)
-            return
-        for line in chain(head, lines):
-            if len(line) > MAX_SENTENCE_CHARACTERS:
-                raise too_long(MAX_SENTENCE_CHARACTERS, self.name, len(self) + 1)
-            self.append(line)
-            if text := line.strip():
-                self.filled = len(self)
-                self.with_tabs += "\t" in text
+        self.records = Spool() if has_records else None  # The other keys of each JSON line.
+        self.forms = Forms()
 
-    def _read_records(
-        self, lines: Iterator[str], keys: Sequence[str], text_key: str | None
-    ) -> None:
-        self.records, key = Spool(), None
-        for number, line in enumerate(lines, 1):
-            if not line.strip():
-                continue
-            try:
-                record = parse_object(line)
-                key = key or _find_key(record, keys, text_key)
-                text = as_string(record.pop(key, None), f'"{key}"')
-            except InputError as error:
-                raise InputError(error.cause, error.remedy, path=self.name, line=number) from None
-            if len(text) > MAX_SENTENCE_CHARACTERS:
-                raise too_long(MAX_SENTENCE_CHARACTERS, self.name, number)
-            self.append(text)
+    def add(self, text: str, line: int, record: dict[str, Any] | None = None) -> None:
+        if len(text) > MAX_SENTENCE_CHARACTERS:
+            raise too_long(MAX_SENTENCE_CHARACTERS, self.name, line)
+        self.append(text)
+        self.forms.add(text)
+        if self.records is not None:
             self.records.append(record)
-        self.filled = len(self)
+            self.filled = len(self)
+        elif stripped := text.strip():
+            self.filled = len(self)
+            self.with_tabs += "\t" in stripped
 
     def fits(self, count: int) -> bool:
         return self.filled <= count <= len(self)
+
+
+def read_sentences(path: StrPath, keys: Sequence[str], text_key: str | None = None) -> SentenceFile:
+    """`keys` says which kind of text is wanted, and `text_key` goes before them in JSON lines.
+
+    Without `keys`, every line is plain text.
+    """
+    first, *others = read_versions(path, keys, text_key)
+    if others:
+        authors = ", ".join(file.author for file in (first, *others))
+        cause = f"holds several texts for a segment, from {excerpt(authors)}"
+        raise InputError(cause, "Give a file with one of them", path=first.name)
+    return first
+
+
+def read_versions(path: StrPath, keys: Sequence[str], text_key: str | None) -> list[SentenceFile]:
+    """As `read_sentences`, but WMT's XML may hold several references or systems."""
+    name = display_name(path)
+    lines = read_lines(path, limit=MAX_LINE_CHARACTERS if keys else MAX_SENTENCE_CHARACTERS)
+    head = next(in_chunks(islice(lines, HEAD_LINES), len, MAX_SENTENCE_CHARACTERS), [])
+    lines = chain(head, lines)
+    if keys and is_wmt_xml(head):
+        return _from_segments(read_segments(lines, name), name, keys)
+    check_is_text(head if keys else [], name)
+    if keys and head and is_record(head[0]):
+        return [_from_records(lines, name, keys, text_key)]
+    file = SentenceFile(name)
+    for number, line in enumerate(lines, 1):
+        file.add(line, number)
+    return [file]
+
+
+def _from_records(
+    lines: Iterator[str], name: str, keys: Sequence[str], text_key: str | None
+) -> SentenceFile:
+    file, key = SentenceFile(name, has_records=True), None
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            with located(name, number):
+                record = parse_object(line)
+                key = key or _find_key(record, keys, text_key)
+                file.add(as_string(record.pop(key, None), f'"{key}"'), number, record)
+    return file
+
+
+def _from_segments(
+    segments: dict[str, Segment], name: str, keys: Sequence[str]
+) -> list[SentenceFile]:
+    element = {SOURCE_KEYS: "src", REFERENCE_KEYS: "ref"}.get(tuple(keys), "hyp")
+    authors = (who for each in segments.values() for part, who in each.texts if part == element)
+    files = {author: SentenceFile(name, has_records=True) for author in dict.fromkeys(authors)}
+    if not files:
+        raise InputError(f"has no <{element}> with a <seg>", "Give a file that has", path=name)
+    for number, (key, segment) in enumerate(segments.items(), 1):
+        source = next((text for (part, _), text in segment.texts.items() if part == "src"), None)
+        about = {"source": source, "document": segment.document, "domain": segment.domain}
+        record = {"segment_id": key} | {field: text for field, text in about.items() if text}
+        for author, file in files.items():
+            file.author = author
+            file.add(segment.texts.get((element, author), ""), number, record)
+    return list(files.values())
 
 
 def is_record(line: str) -> bool:
@@ -111,3 +155,32 @@ def check_same_ids(files: Sequence[SentenceFile]) -> None:
                         path=name,
                         line=index + 1,
                     )
+
+
+def in_order_of(file: SentenceFile, ids: Sequence[int | str]) -> list[int]:
+    """For each of the lists' ids, the index of its text in a file that has one for each list.
+
+    Texts with ids are matched by them. Where the lists are only numbered, ids of another kind
+    say nothing, and the lines' order holds.
+    """
+    records = [file.records[index] for index in range(len(file))] if file.records else []
+    if not records or not all("id" in record for record in records):
+        return list(range(len(ids)))
+    own, wanted = [str(record["id"]) for record in records], list(map(str, ids))
+    places: dict[str, int] = {}
+    for index, key in enumerate(own):
+        if places.setdefault(key, index) != index:
+            remedy = "Give one translation for each list, and join each shard once"
+            raise InputError(
+                f"the id {excerpt(key)} is here twice", remedy, path=file.name, line=index + 1
+            )
+    if list(ids) == list(range(len(ids))) and places.keys() != set(wanted):
+        if not all(key.isdecimal() and len(key) < 19 for key in own):
+            return list(range(len(ids)))
+        wanted = [str(min(map(int, own)) + index) for index in range(len(ids))]
+    if missing := [key for key in wanted if key not in places]:
+        remedy = "Give the output of `rerank` for the same lists"
+        raise InputError(
+            f"has no translation with the id {excerpt(missing[0])}", remedy, path=file.name
+        )
+    return [places[key] for key in wanted]

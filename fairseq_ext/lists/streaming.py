@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from fairseq_ext.errors import InputError, located
 from fairseq_ext.files import StrPath
+from fairseq_ext.lists.answers import keep_answers
 from fairseq_ext.lists.cleaning import Cleaner, ReadingOptions
 from fairseq_ext.lists.formats import READERS, detect
 from fairseq_ext.lists.formats.base import Lines
-from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.nbest import ERROR, NBestList
+from fairseq_ext.lists.subwords import join_plain_marks
 from fairseq_ext.lists.text import display_name, read_lines
 
 _IN_ORDER = "A stream must be in source order and whole. Leave out --stream to have it sorted"
@@ -16,25 +18,37 @@ _IN_ORDER = "A stream must be in source order and whole. Leave out --stream to h
 def stream_lists(
     path: StrPath, source: StrPath | None, options: ReadingOptions
 ) -> Iterator[NBestList]:
-    """The format is told from the first line, and an error shows only when its line comes."""
+    """The format is told from the first line, and an error shows only when its line comes.
+
+    A bad JSON line gives an empty list with an `error` in its `extra`, and the stream goes on.
+    """
     options.check([path, source])
     lines = Lines(path, beam=options.beam, is_forced=options.format is not None, sample_lines=1)
     reader, cleaner = READERS[options.format or detect(lines.sample)], Cleaner(lines.name, options)
     sources = iter(()) if source is None else read_lines(source)
     expected: tuple[int, ...] = (0, 1) if reader.first_id is None else (reader.first_id,)
+    has_begun = False
     try:
         for line, nbest in reader.read(lines):
             lines.list_characters = 0
-            if isinstance(nbest.id, int):
+            if ERROR in nbest.extra and not nbest.hypotheses:  # It may or may not have had an id.
+                nbest.id, expected = (
+                    expected[-1] if has_begun else nbest.id,
+                    (*expected, expected[-1] + 1),
+                )
+            elif isinstance(nbest.id, int):
                 if nbest.id not in expected:
                     cause = f"found id {nbest.id} where {expected[0]} was due"
                     raise InputError(cause, _IN_ORDER, line=line)
-                expected = (nbest.id + 1,)
+                expected, has_begun = (nbest.id + 1,), True
             cleaner.clean(nbest, line)
             if source is not None:
                 nbest.source = next(sources, None)
                 if nbest.source is None:
                     raise _unequal(source, "fewer")
+            if options.cleans:
+                nbest.source = nbest.source and join_plain_marks(nbest.source)
+                keep_answers(nbest)
             yield nbest
     except InputError:
         with located(lines.name, lines.number):  # `lines.locate` would wait for the pipe.

@@ -17,6 +17,7 @@ _WORD_START_MARKS = {"sentencepiece": "▁", "wordpiece": "_", "letter": "|", "_
 _CONTINUATION_MARKS = {"subword_nmt": "@@ ", "@@": "@@ "}
 _JOINER = "￭"
 _AROUND_JOINERS = re.compile(f" ?{_JOINER} ?")
+_AFTER_A_PIECE = re.compile(r"[^\s@]@@(?: |$)")  # A diff's `@@` stands alone.
 _BYTES = re.compile("<0x[0-9A-F]{2}>(?: ?<0x[0-9A-F]{2}>)*")
 
 
@@ -39,6 +40,15 @@ def join_subwords(texts: list[str], scheme: str) -> list[str]:
     return [f"{text} ".replace(mark, "").rstrip() for text in texts]
 
 
+def join_plain_marks(text: str) -> str:
+    """The text, joined if it has marks that can be nothing but a subword model's."""
+    if "@@" in text and _AFTER_A_PIECE.search(text):
+        return join_subwords([text], "subword_nmt")[0]
+    if text.lstrip().startswith("▁") and any(map(str.isalnum, text)):
+        return join_subwords([text], "sentencepiece")[0]
+    return join_subwords([text], "opennmt")[0] if _JOINER in text else text
+
+
 def _spell(run: re.Match[str]) -> str:
     """Sentencepiece writes a character that it lacks as its UTF-8 bytes."""
     return bytes.fromhex(re.sub("<0x|>", "", run[0])).decode(errors="replace")
@@ -50,4 +60,4 @@ def subword_scheme(text: str) -> str | None:
         return "sentencepiece"
     if _JOINER in text:
         return "opennmt"
-    return "subword_nmt" if "@@ " in text else None
+    return "subword_nmt" if "@@ " in text and _AFTER_A_PIECE.search(text) else None

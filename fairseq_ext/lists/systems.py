@@ -10,7 +10,7 @@ from fairseq_ext.files import StrPath
 from fairseq_ext.lists.formats.base import Located
 from fairseq_ext.lists.leftovers import check_is_plain
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
-from fairseq_ext.lists.sentences import OUTPUT_KEYS, SOURCE_KEYS, SentenceFile
+from fairseq_ext.lists.sentences import OUTPUT_KEYS, SOURCE_KEYS, SentenceFile, read_versions
 
 Systems = Sequence[StrPath] | Mapping[str, StrPath]
 _PARTS = re.compile(r"[^./_-]+|.")
@@ -49,12 +49,22 @@ def distinct_parts(names: Sequence[str]) -> list[str]:
     return ["".join(each) for each in parts]
 
 
-def read_system(path: StrPath, text_key: str | None, *, is_plain: bool) -> SentenceFile:
-    system = SentenceFile(path, () if is_plain else OUTPUT_KEYS, text_key)
-    if system.records is None:
-        sample = [system[index] for index in range(min(system.filled, 500))]
-        check_is_plain(sample, system.name, is_forced=is_plain)
-    return system
+def read_systems(
+    systems: Systems, text_key: str | None, *, is_plain: bool
+) -> dict[str, SentenceFile]:
+    """A file of WMT's may hold several, which go by the names that it gives them."""
+    found = {}
+    for name, path in name_systems(systems).items():
+        versions = read_versions(path, () if is_plain else OUTPUT_KEYS, text_key)
+        for system in versions:
+            own = system.author if len(versions) > 1 else name
+            if own in found:
+                raise InputError(f"a system is named {own} already", "Rename one", path=system.name)
+            if system.records is None:
+                sample = [system[index] for index in range(min(system.filled, 500))]
+                check_is_plain(sample, system.name, is_forced=is_plain)
+            found[own] = system
+    return found
 
 
 def combine_systems(systems: Mapping[str, SentenceFile], expected: int) -> Iterator[Located]:
@@ -73,6 +83,9 @@ def combine_systems(systems: Mapping[str, SentenceFile], expected: int) -> Itera
             extra = system.records[index] if system.records else {}
             if key := next((key for key in SOURCE_KEYS if isinstance(extra.get(key), str)), None):
                 nbest.source = extra.pop(key).encode(errors="replace").decode()
+            for key in ("document", "domain"):
+                if isinstance(extra.get(key), str):
+                    setattr(nbest, key, extra.pop(key).encode(errors="replace").decode())
             for key in extra.keys() & {"text", "system", "score", "features"}:  # Ours mean more.
                 extra[f"own_{key}"] = extra.pop(key)
             nbest.hypotheses.append(Hypothesis(system[index], system=name, extra=extra))

@@ -1,6 +1,5 @@
 """Lists as the lines of a file."""
 
-import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -9,29 +8,32 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.lists.formats.json_lines import to_json
 from fairseq_ext.lists.nbest import NBestList
 
-logger = logging.getLogger(__name__)
+_BREAK = re.compile(r"\r\n?|\n")
 Item = TypeVar("Item")
 
 
-def one_line(text: str) -> str:
-    """JSON can hold a line break, which in a text file would shift every later sentence."""
-    return re.sub(r"\r?\n", " ", text) if "\n" in text else text
+def has_line_break(text: str) -> bool:
+    """One at either end of a text is no loss."""
+    return bool(_BREAK.search(text.strip()))
 
 
 def as_lines(
-    lists: Iterable[Item], write: Callable[[Item, int], list[str]], start: int = 0
+    lists: Iterable[Item],
+    write: Callable[[Item, int], list[str]],
+    start: int = 0,
+    *,
+    join_lines: bool = False,
 ) -> Iterator[str]:
-    """What a writer gives for each list, with line ends. JSON never loses a line break."""
-    has_warned = False
+    """What a writer gives for each list, with line ends. JSON has its line breaks escaped."""
     for position, item in enumerate(lists, start):
         for line in write(item, position):
-            if "\n" in line and not has_warned:
-                has_warned = True
-                logger.warning(
-                    "Line breaks within texts are written as spaces, first for source "
-                    f"{position + 1:,}. `--to jsonl` keeps them."
+            if has_line_break(line) and not join_lines:
+                raise InputError(
+                    f"a text for source {position + 1:,} holds a line break, which a file of lines "
+                    "cannot keep",
+                    "Give `--to jsonl`, or --join-lines to write a space in its place",
                 )
-            yield f"{one_line(line)}\n"
+            yield _BREAK.sub(" ", line.strip("\r\n")) + "\n"
 
 
 def _moses(nbest: NBestList, position: int) -> list[str]:
@@ -40,9 +42,8 @@ def _moses(nbest: NBestList, position: int) -> list[str]:
     for hypothesis in nbest.hypotheses:
         values = hypothesis.features.items()
         features = " ".join(f"{'_'.join(name.split())}= {value!r}" for name, value in values)
-        lines.append(
-            f"{list_id} ||| {hypothesis.text} ||| {features} ||| {hypothesis.score or 0.0!r}"
-        )
+        text, score = hypothesis.text.strip("\r\n"), hypothesis.score or 0.0
+        lines.append(f"{list_id} ||| {text} ||| {features} ||| {score!r}")
     return lines
 
 

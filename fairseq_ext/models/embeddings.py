@@ -19,7 +19,7 @@ from fairseq_ext.engine.device_scorer import DeviceScorer, Work
 from fairseq_ext.engine.encoder import encode_rows, fuse_if_exact, pool_sequences
 from fairseq_ext.engine.memory import size_for
 from fairseq_ext.engine.precision import float_device_and_dtype
-from fairseq_ext.engine.tokens import tokenizer_faults, truncate, warn_of_cuts
+from fairseq_ext.engine.tokens import tokenizer_faults, truncate
 from fairseq_ext.engine.transfer import fetch_later, on_device
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.nbest import NBestList
@@ -56,11 +56,11 @@ class EmbeddingScorer(DeviceScorer):
         self.model = load_model(AutoModel, name, dtype=dtype).to(device).eval()
         if scoring.fused:
             fuse_if_exact(self.model)
-        limits = [
-            (_read_json(name, "sentence_bert_config.json") or {}).get("max_seq_length"),
-            self.tokenizer.model_max_length,
-            getattr(config, "max_position_embeddings", 514) - 2,  # RoBERTa's start at 2.
-        ]
+        self.cuts_long_texts = scoring.cut_long_texts
+        limits = [getattr(config, "max_position_embeddings", 514) - 2]  # RoBERTa's start at 2.
+        if self.cuts_long_texts:  # Where sentence-transformers cuts.
+            own = (_read_json(name, "sentence_bert_config.json") or {}).get("max_seq_length")
+            limits += [own, self.tokenizer.model_max_length]
         self.max_length = min(filter(None, limits))
 
     def faults(self, sample: Sequence[NBestList]) -> list[str]:
@@ -72,7 +72,7 @@ class EmbeddingScorer(DeviceScorer):
         texts = list(dict.fromkeys(chain.from_iterable(pairs)))
         encoded = self.tokenizer(list(map(self.prompt.fill, texts)), verbose=False)
         rows, cut = truncate(encoded["input_ids"], self.max_length)
-        warn_of_cuts(self.name, cut)
+        self.check_cuts(self.name, cut, lists)
         sizes = [len(row) for row in rows]
         order = np.argsort(sizes, kind="stable")
         places = {texts[index]: place for place, index in enumerate(order)}

@@ -8,7 +8,6 @@ from torch import Tensor
 from fairseq_ext.engine.batching import packed_batches
 from fairseq_ext.engine.device_scorer import DeviceScorer, Work
 from fairseq_ext.engine.memory import size_for
-from fairseq_ext.engine.tokens import warn_of_cuts
 from fairseq_ext.engine.transfer import TensorBatch
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.training.reranking.network import RerankerNetwork
@@ -19,11 +18,13 @@ CPU_BATCH_TOKENS = 1024
 class RerankerScorer(DeviceScorer):
     """For a network that already has its device and precision."""
 
-    def __init__(self, network: RerankerNetwork, batch_tokens: int | None = None) -> None:
+    def __init__(
+        self, network: RerankerNetwork, batch_tokens: int | None = None, *, cuts: bool = False
+    ) -> None:
         device = next(network.parameters()).device
         usual = size_for(device, on_cpu=CPU_BATCH_TOKENS, for_each_gib=2048)
         super().__init__(device, batch_tokens or usual)
-        self.network = network.eval()
+        self.network, self.cuts_long_texts = network.eval(), cuts
         self.needs_source = network.layout.needs_source
 
     def faults(self, sample: Sequence[NBestList]) -> list[str]:
@@ -32,7 +33,7 @@ class RerankerScorer(DeviceScorer):
     def prepare(self, lists: Sequence[NBestList], batch_tokens: int) -> Work:
         layout = self.network.layout
         items = layout.tokenize([nbest for nbest in lists if nbest.hypotheses])
-        warn_of_cuts("the reranker", sum(item.truncated for item in items))
+        self.check_cuts("the reranker", sum(item.truncated for item in items), lists)
 
         order = np.argsort([len(i.source) + len(i.hypotheses[0]) for i in items], kind="stable")
         groups = packed_batches(order, [layout.count_tokens(item) for item in items], batch_tokens)

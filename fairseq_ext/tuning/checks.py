@@ -1,5 +1,6 @@
 """Faults of the data that would make a metric mislead, without any error."""
 
+import hashlib
 import html
 import logging
 import re
@@ -10,16 +11,12 @@ from itertools import islice
 from fairseq_ext.errors import counted
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.subwords import subword_scheme
-from fairseq_ext.lists.words import ALPHABETS_WITHOUT_SPACES, CHINESE_AND_JAPANESE
-from fairseq_ext.tuning.metrics.overlap import ASIAN_TOKENIZERS, sacrebleu_metric
+from fairseq_ext.tuning.metrics.scripts import tokenizer_of_script
 
 logger = logging.getLogger(__name__)
 
 SAMPLE_LISTS = 500
-_LONG_ALPHABET_RUN = re.compile(f"[{ALPHABETS_WITHOUT_SPACES}\u0f00-\u0fff]{{12,}}")  # Tibetan too
-_LONG_RUN = re.compile(f"[{CHINESE_AND_JAPANESE}]{{5,}}|{_LONG_ALPHABET_RUN.pattern}")
-_KANA = re.compile("[\u3041-\u30fa]")
-_UNSPLIT_SHARE = 0.3
+_FOR_SPACED_SCRIPTS = ("13a", "intl")
 # French puts a space before the other marks.
 _STOP = re.compile(r"[\w.)\"] ?[.,](?: |$)")
 _STOP_APART = re.compile(r"(?<!\.) [.,](?: |$)(?!\.)| @-@ ")
@@ -77,6 +74,12 @@ def decoder_text(nbest: NBestList) -> str:
     return nbest.hypotheses[nbest.decoder_pick].text if nbest.hypotheses else ""
 
 
+def fingerprint(lists: Iterable[NBestList]) -> str:
+    """It tells later whether some lists are those that weights were tuned on."""
+    texts = (text for nbest in islice(lists, SAMPLE_LISTS) for text in sorted(nbest.texts))
+    return hashlib.sha256("\n".join(texts).encode(errors="replace")).hexdigest()[:16]
+
+
 def warn_of_faults(
     lists: Iterable[NBestList], metrics: Collection[str], tokenize: str | None
 ) -> None:
@@ -98,7 +101,7 @@ def find_faults(
                 NBestList(line, nbest.hypotheses[nbest.decoder_pick :][:1], None, nbest.references)
             )
         if nbest.source is None or nbest.source.strip():  # A blank line translates a blank line.
-            blank += sum(not reference.strip() for reference in nbest.references)
+            blank += bool(nbest.references) and not "".join(nbest.references).strip()
         first_blank = first_blank or (line if blank else 0)
     references = [text for nbest in sample for text in nbest.references]
     faults = []
@@ -110,36 +113,11 @@ def find_faults(
     hypotheses = [decoder_text(nbest) for nbest in sample]
     if difference := style_difference({"hypotheses": hypotheses, "references": references}):
         faults.append(f"The scores will mislead: {difference}, so that both are written alike.")
-    if unsplit := find_unsplit_text(references, metrics, tokenize, "--metric-tokenize "):
-        faults.append(f"The references have {unsplit}")
+    suited = tokenizer_of_script(references)
+    counts_words = any("bleu" in metric or metric == "ter" for metric in metrics)
+    if suited and counts_words and tokenize in _FOR_SPACED_SCRIPTS:
+        faults.append(
+            f"The references have few spaces between their words, so BLEU and TER mean little with "
+            f"the tokenizer {tokenize}. Without --metric-tokenize, it would be {suited}."
+        )
     return faults
-
-
-def find_unsplit_text(
-    texts: Iterable[str], metrics: Collection[str], tokenize: str | None, option: str
-) -> str | None:
-    """The end of a warning, if BLEU or TER would take whole phrases for words."""
-    text = " ".join(each[:2000] for each in islice(texts, SAMPLE_LISTS))
-    if _share(_LONG_RUN, text) < _UNSPLIT_SHARE:
-        return None
-    is_alphabet = _share(_LONG_ALPHABET_RUN, text) >= _UNSPLIT_SHARE
-    misled = []
-    if any("bleu" in metric for metric in metrics):
-        tokens = sacrebleu_metric("bleu", tokenize).tokenizer(text)
-        if _share(_LONG_RUN, tokens) >= _UNSPLIT_SHARE:
-            misled.append("BLEU")
-    if "ter" in metrics and (is_alphabet or tokenize not in ASIAN_TOKENIZERS):
-        misled.append("TER")
-    if not misled:
-        return None
-    is_japanese = _share(_KANA, text) > 0.1
-    advice = (
-        f"Give {option}{'char' if is_alphabet else 'ja-mecab or char' if is_japanese else 'zh'}."
-    )
-    if misled == ["TER"] and is_alphabet:
-        advice = "TER has no tokenizer for this script."
-    return f"few spaces between their words, so {' and '.join(misled)} will mean little. {advice}"
-
-
-def _share(pattern: re.Pattern[str], text: str) -> float:
-    return sum(map(len, pattern.findall(text))) / (len("".join(text.split())) or 1)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.nbest import MINUS_INFINITY, NBestList, eligible
+from fairseq_ext.faults.gross import GrossFaults
+from fairseq_ext.lists.nbest import MINUS_INFINITY, NBestList, tie_order
 from fairseq_ext.lists.words import split_words
 
 DECODER_SCORE, DECODER_RANK, LENGTH = BUILT_IN = ("decoder_score", "decoder_rank", "length")
@@ -57,7 +59,7 @@ class ScoredList:
                 raise not_finite(names[faulty[0]], self.nbest)
         return matrix
 
-    def rank(self, weights: Mapping[str, float]) -> "Ranking":
+    def rank(self, weights: Mapping[str, float], *, allow_faults: bool = False) -> "Ranking":
         matrix = self.matrix(list(weights))
         with np.errstate(over="ignore", invalid="ignore"):
             sums = weighted_sums(matrix, weights.values())
@@ -68,29 +70,43 @@ class ScoredList:
         for (name, weight), column in zip(weights.items(), matrix.T, strict=True):
             name = "system" if name.startswith(SYSTEM) else name
             shares[name] = shares.get(name, 0.0) + weight * column
-        first = eligible(self.nbest)
-        rest = sorted(set(range(len(sums))).difference(first))
-        order = [index for part in (first, rest) for index in sorted(part, key=lambda i: -sums[i])]
-        return Ranking(self.nbest, order, sums, shares)
+        by_score = sorted(tie_order(self.nbest), key=lambda index: -sums[index])
+        return Ranking(self.nbest, by_score, sums, shares, GrossFaults(self.nbest, allow_faults))
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """`order` has the indices of the list's hypotheses from the best to the worst.
+    """A list, ranked. A hypothesis with a gross fault comes after the sound ones.
 
     `scores` has each one's combined score, which is the sum of its `shares`: for each column, the
-    weight times the value. A blocked or unfinished hypothesis comes last whatever its score.
+    weight times the value.
     """
 
     nbest: NBestList
-    order: list[int]
+    by_score: list[int]
     scores: np.ndarray
     shares: dict[str, np.ndarray]
+    faults: GrossFaults
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The indices of the hypotheses, from the best to the worst."""
+        return sorted(self.by_score, key=self.faults.severity)
+
+    def top(self, count: int | None) -> list[int]:
+        """The start of `order`. If the best scores are sound ones', no others are checked."""
+        first = self.by_score[:count]
+        return self.order[:count] if any(map(self.faults.severity, first)) else first
+
+    @property
+    def best(self) -> int | None:
+        """None for an empty list."""
+        return next(iter(self.top(1)), None)
 
     @property
     def best_text(self) -> str:
         """Empty for an empty list."""
-        return self.nbest.hypotheses[self.order[0]].text if self.order else ""
+        return "" if (best := self.best) is None else self.nbest.hypotheses[best].text
 
 
 def weighted_sums(matrix: np.ndarray, weights: Iterable[float]) -> np.ndarray:

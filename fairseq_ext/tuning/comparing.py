@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fairseq_ext.errors import InputError, counted
-from fairseq_ext.lists.nbest import SAMPLED, Hypothesis, NBestList, decoder_order
+from fairseq_ext.lists.nbest import SAMPLED, Hypothesis, NBestList, decoder_order, real_references
 from fairseq_ext.tuning import pools
 from fairseq_ext.tuning.checks import SAMPLE_LISTS, bare, style_difference
 from fairseq_ext.tuning.evaluation import Change, DomainScore, Evaluation
@@ -115,7 +115,7 @@ class Comparer:
         nbest, metric = item.nbest, self.metric
         self._units.append(unit_of(nbest, line))
         self._domains.append(nbest.domain)
-        self._reference_counts.add(len(nbest.references))
+        self._reference_counts.add(len(real_references(nbest)))
         self._kinds[_kind_of_list(nbest)] += 1
         hypotheses, first = nbest.hypotheses or [Hypothesis("")], nbest.decoder_pick
         rows = dict(zip(item.judged or [0], item.statistics, strict=True))
@@ -131,7 +131,7 @@ class Comparer:
         for place, (text, tally) in enumerate(zip(texts, tallies, strict=True), 2):
             rank, pick = _find(nbest, text)
             tally.ranks[rank] += 1
-            tally.picked.update(pools.systems_with(nbest, text))
+            tally.picked.update(pools.writer_of(nbest, text))
             for statistics, other_rows in zip(others, tally.rows[1:], strict=True):
                 other_rows.append(statistics[[0, place, 1]])
             own: np.ndarray | None
@@ -145,7 +145,7 @@ class Comparer:
             tally.rows[0].append(np.stack([rows[first], own, rows[oracle]]))
             if rank != 1:
                 before, after, _ = metric.sign * metric.sentence_scores(tally.rows[0][-1])
-                reference = nbest.references[0] if nbest.references else None
+                reference = next(iter(real_references(nbest)), None)
                 gain = float(after - before)
                 tally.changes.append(
                     Change(line, nbest.source, reference, shown.texts[0], text, gain)

@@ -74,7 +74,7 @@ def count_and_compare(
         if curve and metric and has_baseline(item, metric, result.baseline):
             judged = replace(nbest, hypotheses=[nbest.hypotheses[i] for i in item.judged])
             best = curve.add(judged, item.statistics)
-            picked.update(pools.systems_with(nbest, judged.texts[best]) if item.judged else ())
+            picked.update(pools.writer_of(nbest, judged.texts[best]) if item.judged else ())
         if nbest.references:
             words += len(split_words(decoder_text(nbest)))
             reference_words += np.mean([len(split_words(text)) for text in nbest.references])

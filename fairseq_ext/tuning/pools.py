@@ -1,6 +1,7 @@
 """The systems of a pool: how good each is, which is the baseline, and whose weight is whose."""
 
 import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,18 +10,20 @@ import numpy as np
 
 from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.lists.nbest import NBestList, decoder_order
-from fairseq_ext.lists.systems import distinct_parts
 from fairseq_ext.tuning.columns import SYSTEM
 from fairseq_ext.tuning.metrics.base import Metric
 
 logger = logging.getLogger(__name__)
 
 MAX_SYSTEMS = 500
+_SPLIT = re.compile(
+    r"(?i)(?:news)?(?:train|dev|devtest|val|valid|validation|tune|test|tst|eval|new)(?:set)?\d*|wmt\d+"
+)
 
 
 @dataclass(frozen=True)
 class SystemScore:
-    """Its score on the `lists` where it has one. A pick counts for every system with that text."""
+    """Its score on the `lists` where it has one. Each pick counts for one system."""
 
     score: float | None
     lists: int
@@ -99,9 +102,10 @@ def with_picks(
     return {name: replace(row, picked=picked.get(name, 0)) for name, row in rows.items()}
 
 
-def systems_with(nbest: NBestList, text: str) -> set[str]:
+def writer_of(nbest: NBestList, text: str) -> list[str]:
+    """The first system with that text, if any. The baseline stands first in a judged list."""
     words = text.split()
-    return {h.system for h in nbest.hypotheses if h.system and h.text.split() == words}
+    return [h.system for h in nbest.hypotheses if h.system and h.text.split() == words][:1]
 
 
 def renamed_systems(columns: Collection[str], present: Collection[str]) -> dict[str, str]:
@@ -109,9 +113,8 @@ def renamed_systems(columns: Collection[str], present: Collection[str]) -> dict[
     tuned = [name.removeprefix(SYSTEM) for name in columns if name.startswith(SYSTEM)]
     if set(tuned) == set(present) or (len(tuned) < 2 and set(tuned) <= set(present)):
         return {}
-    then = dict(zip(distinct_parts(tuned), tuned, strict=True))
-    now = dict(zip(distinct_parts(list(present)), present, strict=True))
-    if len(tuned) > 1 and then.keys() == now.keys():  # As with dev.a, and later test.a.
+    then, now = ({_without_split(name): name for name in names} for names in (tuned, present))
+    if then.keys() == now.keys() and len(tuned) == len(then) == len(present):
         logger.info(
             "The systems are taken to be: %s.",
             ", ".join(f"{now[k]} = {then[k]}" for k in sorted(now)),
@@ -128,3 +131,8 @@ def renamed_systems(columns: Collection[str], present: Collection[str]) -> dict[
         "Give the same systems, as --systems NAME=FILE if a file has another name, or tune again"
     )
     raise InputError(", and ".join(problems), remedy)
+
+
+def _without_split(name: str) -> tuple[str, ...]:
+    """`valid.a` and `test.a` are one system. `gpt-a` and `llama-a` are two."""
+    return tuple(part for part in re.split(r"[./_-]", name) if not _SPLIT.fullmatch(part))

@@ -15,7 +15,6 @@ from fairseq_ext.tuning.tuning_set import TuningSet
 
 SideEffects = dict[str, dict[str, float]]
 _NOTABLE_LOSS = 0.05
-_NOTABLE_LENGTH_CHANGE = 0.01
 
 
 def side_effects(lists: Lists, data: TuningSet, fit: Fit, metrics: Sequence[Metric]) -> SideEffects:
@@ -39,24 +38,9 @@ def side_effects(lists: Lists, data: TuningSet, fit: Fit, metrics: Sequence[Metr
 
 
 def warnings(metric: Metric, fit: Fit, effects: SideEffects) -> list[str]:
-    gain = metric.sign * (fit.tuned - fit.decoder)
-    if gain <= 0:
-        who = fit.baseline or "the decoder"
-        return [
-            *fit.notes,
-            f"No weights beat {who} on these lists, so the weights keep its choice.",
-        ]
     found = list(fit.notes)
-    change = effects["words"]["tuned"] / max(effects["words"]["decoder"], 1) - 1
-    if abs(change) >= _NOTABLE_LENGTH_CHANGE and metric.needs_references:
-        share = metric.sign * (fit.with_length_alone - fit.decoder) / gain
-        if share >= 0.5:
-            found.append(
-                f"The gain comes {'wholly' if share > 0.95 else 'mostly'} from length: the output "
-                f"is {abs(change):.1%} {'longer' if change > 0 else 'shorter'} than the "
-                "decoder's. Such a gain turns into a loss on text whose references are of "
-                "another length. Tune with --keep-length unless your test set is like this one."
-            )
+    if metric.sign * (fit.tuned - fit.decoder) <= 0:
+        return found
     for name, scores in effects.items():
         # People and learned metrics often prefer what overlaps less, which is no fault.
         is_alike = not (metric.is_given or metric.is_learned)
@@ -70,11 +54,6 @@ def warnings(metric: Metric, fit: Fit, effects: SideEffects) -> list[str]:
             found.append(loss + remedy)
     if fit.held_out is None:
         found.append("There are too few lists to tell whether the gain will hold.")
-    elif metric.sign * (fit.held_out.tuned - fit.held_out.decoder) <= 0:
-        found.append(
-            "The gain vanishes on held-out lists, so it is noise. "
-            "Tune on more lists, or add a stronger feature."
-        )
     elif fit.held_out.interval[0] <= 0 <= fit.held_out.interval[1]:
         found.append(
             "The gain on the tuning lists may be chance: cross-validation's interval includes 0."

@@ -30,6 +30,9 @@ logger = logging.getLogger(__name__)
 
 MAX_COLUMNS = 100
 FOLDS = 5
+# Translators differ in length by less than the larger share, so a greater change mends the decoder.
+_LENGTH_CHANGES_TO_DISTRUST = (0.01, 0.1)
+_NOTABLE_SHARE_OF_THE_GAIN = 0.25
 
 
 @dataclass
@@ -66,21 +69,22 @@ class Fit:
     weights: dict[str, float]
     decoder: float
     tuned: float
-    with_length_alone: float
     rows: np.ndarray
     baseline: str | None = None
     held_out: HeldOut | None = None
     notes: list[str] = field(default_factory=list)
+    keeps_length: bool = False
 
 
 @dataclass(frozen=True)
 class TuningSettings:
     """As `tune` describes them."""
 
-    keep_length: bool = False
+    keep_length: bool | None = None
     exclude: Sequence[str] = ()
     baseline: str | None = None
     seed: int = 1
+    allow_faults: bool = False
 
 
 def choose_columns(
@@ -129,9 +133,9 @@ class Tuner:
     systems: Sequence[str] = ()
 
     def fit(self, data: TuningSet) -> Fit:
-        """The result is never below the baseline on `data`."""
-        baseline = self._choose_baseline(data)
-        marked, metric = _with_baseline(data, baseline), self.metric
+        """Where the weights gain nothing, on `data` or held out, they follow the baseline."""
+        baseline, metric = self._choose_baseline(data), self.metric
+        marked = _with_baseline(data, baseline)
         optimizer, decoder = self._optimizer(marked), np.eye(len(self.names))[0]
         weights = optimizer.fit(optimizer.informative(self._always))
         # The scale is free, and rounding is for the reader. Both come before any score is taken.
@@ -141,18 +145,48 @@ class Tuner:
         if not len(compared.sizes):
             raise InputError(f"the baseline {baseline} has no score", "Give another --baseline")
 
-        def score(weights: np.ndarray) -> float:
-            return metric.score(compared.statistics[compared.picks(weights)].sum(0))
+        def score(rows: np.ndarray) -> float:
+            return metric.score(compared.statistics[rows].sum(0))
 
-        if metric.sign * score(weights) <= metric.sign * score(decoder):
+        def gain(weights: np.ndarray) -> float:
+            return metric.sign * (score(compared.picks(weights)) - score(compared.picks(decoder)))
+
+        change = self._distrusted_length_change(compared, weights)
+        if (
+            change
+            and gain(optimizer.fit(self._always)) >= _NOTABLE_SHARE_OF_THE_GAIN * gain(weights) > 0
+        ):
+            fit = replace(self, settings=replace(self.settings, keep_length=True)).fit(data)
+            fit.notes.append(_on_holding_the_length(change))
+            return fit
+
+        notes: list[str] = []
+        can_hold_out = len(set(data.units)) >= FOLDS and len(data.sizes) >= 2 * FOLDS
+        held_out = self._cross_validate(data) if can_hold_out else None
+        who = baseline or "the decoder"
+        if gain(weights) <= 0:
             weights = decoder
-        rows = np.stack([marked.picks(decoder), marked.picks(weights)])
-        plain = optimizer.fit(self._always)
-        fit = Fit({}, score(decoder), score(weights), score(plain), rows, baseline)
-        fit.weights = self._named(weights, baseline, data, fit.notes)
-        if len(set(data.units)) >= FOLDS and len(data.sizes) >= 2 * FOLDS:
-            fit.held_out = self._cross_validate(data)
-        return fit
+            notes.append(f"No weights beat {who} on these lists, so the weights keep its choice.")
+        elif held_out and metric.sign * (held_out.tuned - held_out.decoder) < 0:
+            weights = decoder
+            notes.append(
+                f"The gain vanishes on held-out lists, so the weights keep the choice of {who}. "
+                "Tune on more lists, or add a stronger feature."
+            )
+        scores = score(compared.baseline_picks()), score(compared.picks(weights))
+        rows = np.stack([marked.baseline_picks(), marked.picks(weights)])
+        named = self._named(weights, baseline, data, notes)
+        return Fit(named, *scores, rows, baseline, held_out, notes, bool(self.settings.keep_length))
+
+    def _distrusted_length_change(self, data: TuningSet, weights: np.ndarray) -> float:
+        """Relative to the baseline's total length, or 0 if it needs no second look."""
+        rewards_length = "bleu" in self.metric.name or self.metric.name == "ter"
+        if self.settings.keep_length is not None or LENGTH not in self.names or not rewards_length:
+            return 0.0
+        words = data.values[:, self.names.index(LENGTH)]
+        change = words[data.picks(weights)].sum() / max(words[data.baseline_picks()].sum(), 1) - 1
+        least, most = _LENGTH_CHANGES_TO_DISTRUST
+        return change if least <= abs(change) <= most else 0.0
 
     def held_out_picks(self, data: TuningSet, fit: Fit) -> dict[int, int]:
         """Each list's pick under weights from other lists, or the baseline's if there are too few.
@@ -172,7 +206,7 @@ class Tuner:
 
     def _optimizer(self, data: TuningSet) -> Optimizer:
         return (PoolOptimizer if self.systems else Optimizer)(
-            data,
+            data.only_eligible(),
             self.metric,
             seed=self.settings.seed,
             length_column=self.names.index(LENGTH) if self.settings.keep_length else None,
@@ -252,8 +286,16 @@ class Tuner:
         held_out = _where_baseline(_with_baseline(data.select(lists), baseline), baseline)
         if not len(held_out.sizes):
             return np.zeros((2 + len(used), 0), int), held_out
-        picks = [held_out.picks(weights) for weights in (columns[0] * 1.0, full, *reduced)]
+        picks = [held_out.baseline_picks(), *map(held_out.picks, (full, *reduced))]
         return np.array(picks), held_out
+
+
+def _on_holding_the_length(change: float) -> str:
+    return (
+        "The weights keep the output's length. Much of the gain would otherwise come from making "
+        f"it {abs(change):.1%} {'longer' if change > 0 else 'shorter'}, which turns into a loss "
+        "where the references are of another length. --no-keep-length allows it."
+    )
 
 
 def _with_baseline(data: TuningSet, baseline: str | None) -> TuningSet:

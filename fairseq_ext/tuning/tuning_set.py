@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.nbest import eligible, with_filled_references
+from fairseq_ext.faults.gross import GrossFaults
+from fairseq_ext.lists.nbest import NBestList, is_blocked, is_unfinished, with_filled_references
 from fairseq_ext.tuning.columns import ScoredList, weighted_sums
 from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.pools import pool_order
@@ -28,6 +29,7 @@ class TuningSet:
     lines: np.ndarray  # [lists], the index of each among all that were given
     units: np.ndarray  # [lists], the number of each one's document
     domains: np.ndarray  # [lists]
+    demerits: np.ndarray  # [hypotheses]. Only those with the fewest in their list can be picked.
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -45,7 +47,21 @@ class TuningSet:
             self.lines[lists],
             self.units[lists],
             self.domains[lists],
+            self.demerits[rows],
         )
+
+    @cached_property
+    def is_eligible(self) -> np.ndarray:
+        return self.demerits == self.per_list(np.minimum, self.demerits)
+
+    def only_eligible(self) -> "TuningSet":
+        """The hypotheses among which weights decide."""
+        rows = self.is_eligible
+        if rows.all():
+            return self
+        names = ("values", "statistics", "places", "systems", "demerits")
+        kept = {name: getattr(self, name)[rows] for name in names}
+        return replace(self, sizes=np.add.reduceat(rows.astype(int), self.starts), **kept)
 
     def best_rows(self, scores: np.ndarray) -> np.ndarray:
         """The row of each list's highest score, the earlier on a tie."""
@@ -53,7 +69,12 @@ class TuningSet:
         return best[np.searchsorted(best, self.starts)]
 
     def picks(self, weights: np.ndarray) -> np.ndarray:
-        return self.best_rows(weighted_sums(self.values, weights))
+        sums = weighted_sums(self.values, weights)
+        return self.best_rows(np.where(self.is_eligible, sums, -np.inf))
+
+    def baseline_picks(self) -> np.ndarray:
+        """By column 0 alone, whatever their faults."""
+        return self.best_rows(self.values[:, 0])
 
     def per_list(self, reduction: np.ufunc, rows: np.ndarray) -> np.ndarray:
         """Reduce over each list, and give the result to each of its rows."""
@@ -81,13 +102,19 @@ class TuningSet:
 
 
 def tuning_set(
-    scored: Iterable[ScoredList], names: Sequence[str], metric: Metric, *, is_pool: bool = False
+    scored: Iterable[ScoredList],
+    names: Sequence[str],
+    metric: Metric,
+    *,
+    is_pool: bool = False,
+    allow_faults: bool = False,
 ) -> TuningSet:
     """Without what has nothing to teach: blank references, and blocked or unscored hypotheses."""
     values, statistics, places, systems, lines, units, domains = [], [], [], [], [], [], []
+    demerits: list[int] = []
     for line, item in enumerate(scored):
         nbest = with_filled_references(item.nbest) if metric.needs_references else item.nbest
-        usable = set(eligible(item.nbest)).intersection(metric.judged(item.nbest))
+        usable = _finished(item.nbest).intersection(metric.judged(item.nbest))
         if nbest is None or (metric.is_given and not usable):
             continue
         order = pool_order(nbest) if is_pool else range(len(nbest.hypotheses))
@@ -96,6 +123,7 @@ def tuning_set(
         statistics.append(metric.choice_statistics(replace(nbest, hypotheses=hypotheses)))
         values.append(item.matrix(names)[kept] if kept else np.zeros((1, len(names))))
         places += kept or [0]
+        demerits += list(map(GrossFaults(item.nbest, allow_faults).severity, kept)) or [0]
         systems += [hypothesis.system for hypothesis in hypotheses] or [None]
         lines.append(line)
         units.append(unit_of(nbest, line))
@@ -111,4 +139,12 @@ def tuning_set(
         np.array(lines),
         numbered(units),
         np.array(domains, dtype=object),
+        np.array(demerits),
     )
+
+
+def _finished(nbest: NBestList) -> set[int]:
+    """Those that the decoder has not marked as blocked or unfinished, or else the least bad."""
+    marks = [(is_blocked(each), is_unfinished(each)) for each in nbest.hypotheses]
+    least = min(marks, default=None)
+    return {index for index, own in enumerate(marks) if own == least}

@@ -64,9 +64,7 @@ def _on_bias(
     if judge.is_given or not has_picked(judge):
         return []
     who = f"{judge.label} or a metric like it" if judge.is_learned else judge.label
-    bias = (
-        f"{who} also helped to pick them, as a feature or the tuning target, and so overrates them."
-    )
+    bias = f"{who} also helped to pick them, and so overrates them."
     for metric in metrics[1:]:
         if not has_picked(metric):
             amount, direction, p = _difference(result, metric)

@@ -226,14 +226,14 @@ def test_an_unfinished_log_converts_but_does_not_rerank(cli):
 
 def test_a_line_break_inside_a_hypothesis_does_not_shift_the_output(cli):
     Path("n").write_text('{"hypotheses": ["a\\nb"]}\n{"hypotheses": ["c"]}\n')
-    assert cli("rerank --nbest n").stdout == "a b\nc\n"
+    assert cli("rerank --nbest n --join-lines").stdout == "a b\nc\n"
 
 
-def test_chinese_without_a_tokenizer_is_warned_of(cli):
+def test_chinese_with_a_tokenizer_for_spaces_is_warned_of(cli):
     Path("zh").write_text("我们今天去公园\n", encoding="utf-8")
     command = "inspect --systems zh --reference zh"
-    assert "--metric-tokenize zh" in cli(command).stderr
-    assert cli(f"{command} --metric-tokenize zh").stderr == ""
+    assert "it would be zh" in cli(f"{command} --metric-tokenize 13a").stderr
+    assert cli(command).stderr == ""
 
 
 def test_inspect_counts_and_shows_the_headroom(cli):
@@ -259,7 +259,7 @@ def test_inspect_counts_and_shows_the_headroom(cli):
         (f"rerank {TEST} --feature mbr", "Write mbr=chrf|bleu"),
         (f"rerank {TEST} --feature mbr=ter", "Use mbr=chrf, bleu, comet or metricx"),
         (f"rerank {TEST} --feature guards mbr=chrf", "its own --feature"),
-        (f"rerank {TEST} --feature guards --feature mbr=chrf", "several features need weights"),
+        (f"rerank {TEST} --feature mbr=bleu --feature mbr=chrf", "several features need weights"),
         (f"rerank {TEST} --feature column=test.src", "test.src:1: expected a number"),
         (f"rerank {TEST} --feature reranker=absent.pt", "absent.pt: no such file"),
         (f"rerank {TEST} --weights test.src", "test.src:1: this is not valid JSON"),

@@ -46,13 +46,13 @@ def test_a_pick_has_its_score_its_shares_its_line_breaks_and_the_users_keys(rera
 
 
 def test_text_has_as_many_lines_for_each_list(rerank):
-    result = rerank("--top", 4)
-    assert result.stdout == "house yard\nhouse\nhome\n\n" and "--to jsonl" in result.stderr
+    result = rerank("--top", 4, "--join-lines")
+    assert result.stdout == "house yard\nhouse\nhome\n\n"
 
 
 @pytest.mark.parametrize("to", ["lists", "moses"])
 def test_whole_lists_read_back_in_their_new_order(rerank, to):
-    rerank("--to", to, "--output", "new")
+    rerank("--to", to, "--output", "new", "--join-lines")
     [nbest] = read_lists("new")
     assert [h.score for h in nbest.hypotheses] == [-2.5, -3, -7.5] and nbest.texts[1:] == [
         "house",

@@ -49,7 +49,7 @@ GERMAN = "Der Stadtrat hat beschlossen, die alte Brücke bis Jahresende offen zu
 def test_each_guard_fires_for_its_fault_only(source, text, failed):
     [[values]] = Guards("").score([NBestList(0, [Hypothesis(text)], source)])
     assert {
-        name for name, value in zip([*GUARDS, "language"], values, strict=True) if value < 0
+        name for name, value in zip(["copy", *GUARDS, "language"], values, strict=True) if value < 0
     } == failed
     assert values.max() <= 0
 

@@ -43,7 +43,7 @@ def test_unknown_tokens_are_counted_once_for_each_kind_of_model(tmp_path, caplog
     assert caplog.text.count("% of the tokens of the hypotheses are unknown") == 1
 
 
-def test_a_multilingual_marian_model_needs_its_target_language(tmp_path, caplog):
+def test_a_multilingual_marian_model_needs_its_target_language(tmp_path):
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(WORDS),
         model_prefix=tmp_path / "spm",
@@ -62,15 +62,13 @@ def test_a_multilingual_marian_model_needs_its_target_language(tmp_path, caplog)
     )
 
     def scores(**options):
-        caplog.clear()
         ranked = Reranker(features=[FeatureSpec("forward", folder, options=options)]).rank(LISTS)
-        return [ranking.scores.tolist() for ranking in ranked], "names none of them" in caplog.text
+        return [ranking.scores.tolist() for ranking in ranked]
 
-    assert scores()[1] and scores(prompt=">>xx<< ")[1]
-    assert (
-        scores(prompt=">>fr<< ") == scores(**{"target-lang": "fr"})
-        and not scores(prompt=">>de<< ")[1]
-    )
+    for unnamed in ({}, {"prompt": ">>xx<< "}):
+        with pytest.raises(InputError, match="names none of them"):
+            scores(**unnamed)
+    assert scores(prompt=">>fr<< ") == scores(**{"target-lang": "fr"}) != scores(prompt=">>de<< ")
     with pytest.raises(InputError, match="no language '>>xx<<'"):
         scores(**{"target-lang": "xx"})
 

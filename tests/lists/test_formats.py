@@ -79,7 +79,7 @@ def openai_batch(lists):
                 "error": None,
             }
         )
-        for i, body in reversed(list(enumerate(bodies, 1)))
+        for i, body in reversed(list(enumerate(bodies)))
     ]
 
 
@@ -400,7 +400,7 @@ def test_failed_requests_keep_their_place_and_cut_off_answers_lose(read, caplog)
         '{"custom_id": "0", "response": null, "error": {"code": "x", "message": "expired"}}',
     )
     assert Reranker(Weights({"decoder_rank": 1.0})).rerank(lists) == ["", "Haus", ""]
-    assert "2 requests failed, the first on line 1: 'slow'" in caplog.text
+    assert "2 requests failed, the first being '2': 'slow'" in caplog.text
     assert "did not finish 1 hypothesis" in caplog.text
 
 

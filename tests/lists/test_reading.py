@@ -97,9 +97,10 @@ def test_subwords_are_joined_in_the_lists_only(write, caplog, scheme, pieces):
     assert (nbest.texts, nbest.source, caplog.text) == (["ein Haus"], "a_b @@ c", "")
 
 
-def test_subword_marks_left_in_are_warned_of(write, caplog):
-    read_lists(write("n", "0 ||| a ||| -1", "1 ||| ▁a ▁b ||| -1"))
-    assert "n:2: subword marks" in caplog.text and "--remove-bpe sentencepiece" in caplog.text
+def test_a_doubtful_subword_mark_is_left_and_warned_of(write, caplog):
+    lists = read_lists(write("n", "0 ||| a ||| -1", "1 ||| a ▁b ||| -1"))
+    assert list(lists)[1].texts == ["a ▁b"]
+    assert "n:2: a hypothesis" in caplog.text and "--remove-bpe sentencepiece" in caplog.text
 
 
 def test_escapes_are_undone_once_and_only_on_request(write):
@@ -168,9 +169,8 @@ def test_a_bad_file_of_numbers_is_refused(write, numbers, message):
 @pytest.mark.parametrize(
     ("text", "scheme"), [("Ha￭ us", "opennmt"), ("5 <0xE2><0x82><0xAC>", "sentencepiece")]
 )
-def test_other_subword_marks_are_warned_of_and_joined(write, caplog, text, scheme):
-    read_lists(path := write("n", f"0 ||| {text} ||| -1"))
-    assert f"--remove-bpe {scheme}" in caplog.text
+def test_other_subword_marks_are_joined(write, text, scheme):
+    path = write("n", f"0 ||| {text} ||| -1")
     assert next(read_lists(path, remove_bpe=scheme)).texts[0] in ("Haus", "5 €")
 
 

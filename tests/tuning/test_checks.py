@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fairseq_ext import Hypothesis, NBestList, Reranker, evaluate, inspect_lists, read_lists, tune
+from fairseq_ext import Hypothesis, NBestList, evaluate, inspect_lists, read_lists, tune
 from tests.support import ROOT
 
 SHARED = ROOT.parent / "shared"
@@ -47,37 +47,14 @@ def test_lists_in_another_style_are_warned_of_and_earn_no_verdict(style, caplog)
     assert evaluate(lists_of(styled, styled), styled).unfair is None and caplog.text == ""
 
 
-@pytest.mark.parametrize(
-    ("text", "tokenizer"),
-    [
-        ("今天下午我们在河边慢慢散步。", "zh"),
-        ("私たちは今日の午後、川のそばを散歩しました。", "ja-mecab or char"),
-        ("แมวของฉันหิวข้าวมากในตอนเช้า", "char"),
-    ],
-)
-def test_any_use_of_bleu_or_ter_on_text_without_spaces_names_the_tokenizer(text, tokenizer, caplog):
-    lists = lists_of([text], [text])
-    uses = [
-        lambda: tune(lists, metric="bleu+chrf"),
-        lambda: tune(lists, tokenize="13a"),
-        lambda: inspect_lists(lists, metric="ter", tokenize="none"),
-        lambda: evaluate(lists, [text], metric="chrf"),
-        lambda: Reranker(features=["mbr=bleu"]).rerank(lists),
-    ]
-    for use in uses:
-        caplog.clear()
-        use()
-        assert f"{tokenizer}." in caplog.text or "TER has no tokenizer" in caplog.text
-    caplog.clear()
-    tune(lists, ["mbr=bleu"], tokenize="char"), tune(lists, ["mbr=chrf"], metric="chrf")
-    assert caplog.text == ""
-
-
 GERMAN = [
     "Der Kessel steht auf dem Herd.",
     "Mein Nachbar repariert alte Fahrräder.",
     "Der Zug fährt am Mittag ab.",
 ]
+FERRY = ["Die Fähre fährt bei Nebel nicht.", "Bitte schließen Sie das Tor."]
+DOG = ["Der Hund schläft im Garten.", "Morgen wird es schneien."]
+MBR = "--source test.src --feature mbr=chrf"
 JUDGE = "--nbest test.nbest --translations test.out --reference"
 
 
@@ -86,6 +63,29 @@ JUDGE = "--nbest test.nbest --translations test.out --reference"
     ("folder", "command", "stdout", "stderr"),
     [
         ("tokenized-lists", f"evaluate {JUDGE} test.ref", "No verdict", "hypotheses are tokenized"),
+        ("all-think", f"rerank --nbest batch.jsonl {MBR}", FERRY, "thinking"),
+        ("end-tokens", "inspect --nbest test.jsonl --reference test.ref", "100.00", ""),
+        ("one-sample-a-request", f"rerank --nbest responses.jsonl --beam 3 {MBR}", DOG, ""),
+        (
+            "blank-second-reference",
+            "evaluate --nbest test.jsonl --translations test.out --reference ref0 ref1",
+            "nrefs:var",
+            "",
+        ),
+        (
+            "nfd-system",
+            "inspect --systems b.txt a.txt c.txt --reference test.ref",
+            "a       100.00",
+            "normalized",
+        ),
+        ("wmt-xml", "inspect --systems a.xml b.xml c.xml --reference ref.xml", "9.93", ""),
+        (
+            "mtme-scores",
+            "inspect --systems sysA.txt sysB.txt --target-scores en-de.mqm.seg.score",
+            "-0.3667",
+            "",
+        ),
+        ("wmt25-pool", "inspect --nbest pool.jsonl", "sysA    100.00", ""),
         ("eole", "rerank --nbest pred.txt --beam 2 --source test.src", GERMAN, ""),
         ("alignments", "rerank --nbest opennmt-py.txt --beam 2 --source test.src", GERMAN, ""),
         ("joined-twice", "rerank --nbest generate.log --source test.src", GERMAN, "H- lines"),
@@ -101,7 +101,7 @@ JUDGE = "--nbest test.nbest --translations test.out --reference"
             [],
             "error: refs.tsv: 3 of its 3 lines hold a tab",
         ),
-        ("subword-marks", "rerank --nbest joiner.txt --beam 2", "￭", "--remove-bpe opennmt"),
+        ("subword-marks", "rerank --nbest joiner.txt --beam 2", GERMAN, "subwords are joined"),
         ("subword-marks", "rerank --nbest joiner.txt --beam 2 --remove-bpe opennmt", GERMAN, ""),
         (
             "subword-marks",
@@ -109,7 +109,7 @@ JUDGE = "--nbest test.nbest --translations test.out --reference"
             ["Der Preis ist 5 €."],
             "",
         ),
-        ("chinese-mbr", "rerank --nbest test.jsonl --feature mbr=bleu", "", "tokenize=zh"),
+        ("chinese-mbr", "rerank --nbest test.jsonl --feature mbr=bleu", "散步", ""),
         (
             "documents",
             "rerank --nbest docs.jsonl --feature mbr=chrf --to jsonl",
@@ -119,8 +119,8 @@ JUDGE = "--nbest test.nbest --translations test.out --reference"
         (
             "documents",
             "rerank --systems a.jsonl b.jsonl c.jsonl --feature mbr=chrf",
-            "Kapitel",
-            "--to jsonl",
+            [],
+            "error: a text for source 1 holds a line break",
         ),
     ],
 )
@@ -162,5 +162,5 @@ def test_ordinary_data_raises_no_alarm(name, caplog):
         lists = read_lists(
             sorted(folder.glob("systems/*")), *folder.glob("source.*"), sorted(folder.glob("ref*"))
         )
-    result = inspect_lists(lists, tokenize="zh" if "-zh" in name else None)
+    result = inspect_lists(lists)
     assert (result.misalignment, caplog.text) == ([], "")

@@ -14,7 +14,7 @@ from tests.support import random_lists
 
 LISTS = random_lists(120, seed=5)
 REFERENCES = [[nbest.references[0] for nbest in LISTS]]
-DECODER = Reranker().rerank(LISTS)
+DECODER = Reranker(allow_faults=True).rerank(LISTS)
 
 
 def by_sentence_bleu(choose, size=None):

@@ -21,7 +21,10 @@ def awkward_lists(seed, count, references, longest=8):
 
     return [
         NBestList(
-            i, [Hypothesis(sentence()) for _ in "abc"], None, [sentence() for _ in references]
+            i,
+            [Hypothesis(sentence()) for _ in "abc"],
+            None,
+            [sentence() + " on" * (len(references) > 1) for _ in references],
         )
         for i in range(count)
     ]

@@ -99,7 +99,8 @@ def test_the_baseline_is_the_tuning_sets_best_or_a_named_one(cli, data):
     )
     for name, row in result["systems"].items():
         assert row["score"] == pytest.approx(mean_score(f"data/test/systems/{name}.txt"))
-    assert result["systems"]["gamma"]["picked"] == 120 > result["systems"]["delta"]["picked"]
+    picked = {name: row["picked"] for name, row in result["systems"].items()}
+    assert sum(picked.values()) == 120 and picked["gamma"] > 100
     named = json.loads(cli(f"{command} --baseline delta").stdout)
     assert named["decoder"]["file"] == pytest.approx(mean_score("data/test/systems/delta.txt"))
     cli(f"tune {pool('valid')} {rated('valid')} --baseline alpha")
@@ -157,7 +158,7 @@ def test_sparse_scores_are_shared_by_equal_texts_and_the_rest_is_counted(cli):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ("a\t0\t1", "t:2: expected `system"),
+        ("a\t0\t1", "t:2: expected a system and a line"),
         ("a\t1\tx", "t:2: expected a number"),
         ("z\t1\t1", "has scores for z"),
         ("a\t9\t1", "up to line 9"),

@@ -13,7 +13,7 @@ from torch import Tensor
 from fairseq_ext.engine.batching import Ids, Integers, joined, largest_first, padded_batches
 from fairseq_ext.engine.device_scorer import DeviceScorer, Work
 from fairseq_ext.engine.linear import Slot
-from fairseq_ext.engine.tokens import USUAL_REMEDY, unknown_token_faults, warn_of_cuts
+from fairseq_ext.engine.tokens import USUAL_REMEDY, unknown_token_faults
 from fairseq_ext.engine.transfer import TensorBatch
 from fairseq_ext.engine.trees.prefix_tree import PrefixTree, build_trees
 from fairseq_ext.lists.nbest import NBestList
@@ -81,16 +81,16 @@ class PairReader(ABC):
     def plain_ids(self, texts: list[str], *, as_output: bool) -> Sequence[Sequence[int]]:
         """The ids without the prompt, which is always known and would hide unknown tokens."""
 
-    def language_faults(self, inputs: Sequence[Sequence[int]]) -> list[str]:
-        return []
+    def check_languages(self, inputs: Sequence[Sequence[int]]) -> None:  # noqa: B027
+        """Refuse inputs that leave the model to guess its target language."""
 
     def faults(self, pairs: Sequence[tuple[str, str]], *, reverse: bool = False) -> list[str]:
         """As `Scorer.faults`. With `reverse`, the inputs are hypotheses."""
         inputs = self.plain_ids([text for text, _ in pairs], as_output=False)
         outputs = self.plain_ids([text for _, text in pairs], as_output=True)
         sources, hypotheses = (outputs, inputs) if reverse else (inputs, outputs)
-        unknown = unknown_token_faults(sources, hypotheses, self.unknown_id, self.unknown_remedy)
-        return unknown + self.language_faults([ids for ids, _ in self.read(pairs)[0]])
+        self.check_languages([ids for ids, _ in self.read(pairs)[0]])
+        return unknown_token_faults(sources, hypotheses, self.unknown_id, self.unknown_remedy)
 
 
 class TreeScorer(DeviceScorer):
@@ -99,10 +99,12 @@ class TreeScorer(DeviceScorer):
     What the texts of one input share is computed once.
     """
 
-    def __init__(self, network: TreeModel, reader: PairReader, *, reverse: bool = False) -> None:
+    def __init__(
+        self, network: TreeModel, reader: PairReader, *, reverse: bool = False, cuts: bool = False
+    ) -> None:
         super().__init__(network.device, network.batch_tokens)
         self.network, self.reader, self.reverse = network, reader, reverse
-        self.needs_source = reader.needs_input
+        self.needs_source, self.cuts_long_texts = reader.needs_input, cuts
         network.tree_nodes([((0, 0), 1)])  # This probes the model, before any worker is forked.
 
     def faults(self, sample: Sequence[NBestList]) -> list[str]:
@@ -111,7 +113,7 @@ class TreeScorer(DeviceScorer):
     def prepare(self, lists: Sequence[NBestList], batch_tokens: int) -> Work:
         distinct = list(dict.fromkeys(pairs := self._pairs(lists)))
         texts, cut = self.reader.read(distinct)
-        warn_of_cuts(self.reader.name, cut)
+        self.check_cuts(self.reader.name, cut, lists)
         by_pair = dict(zip(distinct, texts, strict=True))
         return tree_work(self.network, [by_pair[pair] for pair in pairs], batch_tokens)
 

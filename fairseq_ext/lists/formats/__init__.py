@@ -8,9 +8,11 @@ from fairseq_ext.lists.formats.json_lines import JSON_LINES, SOCKEYE
 from fairseq_ext.lists.formats.llm_responses import LLM_RESPONSES
 from fairseq_ext.lists.formats.moses import MOSES, NEMATUS
 from fairseq_ext.lists.formats.without_ids import CTRANSLATE2, EOLE, OPENNMT, PLAIN, TENSOR2TENSOR
+from fairseq_ext.lists.formats.wmt_json import WMT_JSON
 
 # Detection takes the first that matches, so the particular come before the general.
 READERS: dict[str, Format] = {
+    "wmt25": WMT_JSON,
     "openai": LLM_RESPONSES,
     "vllm": LLM_RESPONSES,
     "sockeye": SOCKEYE,

@@ -7,7 +7,8 @@ from itertools import chain, islice
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
-from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.nbest import ERROR, NBestList
+from fairseq_ext.lists.other_formats import check_is_text
 from fairseq_ext.lists.text import MAX_LINE_CHARACTERS, display_name, in_chunks, read_lines
 
 MAX_HYPOTHESES, MAX_LIST_CHARACTERS = 100_000, 50_000_000
@@ -36,9 +37,12 @@ class Lines:
         self.is_forced = is_forced  # Whether the user has named the format.
         self.expected = expected  # The number of lists that sources or references call for.
         self.number = 0
+        self.errors: StrPath | None = None  # The file with the failed requests of a batch.
+        self.is_stream = sample_lines == 1  # Then a reader must not wait for a further line.
         self.list_characters = 0  # Whoever takes a list from a reader sets this back to 0.
         lines = read_lines(path, limit=MAX_LINE_CHARACTERS)
         head = next(in_chunks(islice(lines, sample_lines), len, _SAMPLE_CHARACTERS), [])
+        check_is_text(head, self.name)
         self.sample = [line for line in head if line.strip()]
         self._lines = chain(head, lines)
 
@@ -55,6 +59,19 @@ class Lines:
     def filled(self) -> Iterator[str]:
         """The lines that are not blank."""
         return (line for line in self if line and not line.isspace())
+
+    def parsed(self, parse: Callable[[str, int], NBestList]) -> Iterator[Located]:
+        """For a list on each line. `parse` also gets its position, from 0.
+
+        In a stream, a line that does not parse gives an empty list that holds the error.
+        """
+        for position, line in enumerate(self.filled()):
+            try:
+                yield self.number, parse(line, position)
+            except InputError as error:
+                if not self.is_stream:
+                    raise
+                yield self.number, failed_list(position, error, self.name, self.number)
 
     def locate(self, error: InputError) -> InputError:
         """Put an error that was raised without a place on the current line."""
@@ -90,6 +107,14 @@ def check_size(hypotheses: Sized) -> None:
         )
 
 
+def too_many_for_beam(list_id: int | str, beam: int, line: int | None = None) -> InputError:
+    return InputError(
+        f"list {list_id} has more hypotheses than --beam {beam}, which gives the size of the lists",
+        f"Leave it out. `fairseq-ext rerank --to lists --top {beam}` makes shorter lists",
+        line=line,
+    )
+
+
 def text_of(fields: list[str]) -> str:
     """The `|||` fields before any alignments and token scores. Text may hold `|||` itself."""
     while len(fields) > 1 and _is_annotation(fields[-1]):
@@ -100,3 +125,8 @@ def text_of(fields: list[str]) -> str:
 def _is_annotation(field: str) -> bool:
     tokens = field.split()
     return tokens[:1] == ["WordScores="] or all(map(_ANNOTATION.fullmatch, tokens))
+
+
+def failed_list(list_id: int | str, error: InputError, name: str, line: int) -> NBestList:
+    placed = InputError(error.cause, error.remedy, path=name, line=line)
+    return NBestList(list_id, [], extra={ERROR: str(placed)})

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.formats.base import Format, Lines, Located, check_size
+from fairseq_ext.lists.formats.base import Format, Lines, Located, check_size, too_many_for_beam
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
 from fairseq_ext.lists.text import excerpt, parse_number
 from fairseq_ext.lists.words import UNSPACED
@@ -70,6 +70,7 @@ def _is_joined_twice(sample: Sequence[str]) -> bool:
 def _read(lines: Lines) -> Iterator[Located]:
     block: _Block | None = None
     has_detokenized = ends_at_score = False
+    whole = None
     kinds = "HP" if _is_joined_twice(lines.sample) else "STHDP"
     if "D" not in kinds:
         logger.warning(
@@ -85,6 +86,8 @@ def _read(lines: Lines) -> Iterator[Located]:
                 )
             continue
         kind, list_id, rest = record[1], int(record[2]), line[record.end() :]
+        if block is None and list_id == whole and kind != "S":
+            raise too_many_for_beam(list_id, lines.beam or 0)
         if block is None or block.id != list_id or kind == "S":
             if block is not None:
                 yield block.finish(expect_detokenized=has_detokenized)
@@ -93,6 +96,9 @@ def _read(lines: Lines) -> Iterator[Located]:
             block.add(kind, rest)
             has_detokenized |= kind == "D"
         ends_at_score = kind in "HD" and "\t" not in rest
+        if kind == "P" and len(block.tokenized) == lines.beam:  # A stream need not wait.
+            yield block.finish(expect_detokenized=has_detokenized)
+            block, whole = None, list_id
     if block is None:
         return
     if ends_at_score or not (block.tokenized or block.detokenized):

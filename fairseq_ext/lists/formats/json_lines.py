@@ -1,11 +1,11 @@
 """One JSON object for each list: our own format, and Sockeye's."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from fairseq_ext.errors import InputError, check_version
-from fairseq_ext.lists.formats.base import Format, Lines, Located, check_size, mostly
+from fairseq_ext.lists.formats.base import Format, check_size, mostly
 from fairseq_ext.lists.json_fields import (
     JSON_START,
     as_array,
@@ -106,9 +106,8 @@ def from_record(record: dict[str, Any], position: int) -> NBestList:
     )
 
 
-def _read_ours(lines: Lines) -> Iterator[Located]:
-    for position, line in enumerate(lines.filled()):
-        yield lines.number, from_record(parse_object(line), position)
+def _ours(line: str, position: int) -> NBestList:
+    return from_record(parse_object(line), position)
 
 
 def _sockeye_score(cost: Any) -> float | None:
@@ -120,28 +119,27 @@ def _sockeye_score(cost: Any) -> float | None:
     return None if cost is None else as_number(-cost if is_number else cost, "a score")
 
 
-def _read_sockeye(lines: Lines) -> Iterator[Located]:
-    for position, line in enumerate(lines.filled(), 1):
-        record = parse_object(line)
-        if "translations" in record:
-            texts = as_array(record["translations"], '"translations"')
-            costs = as_array(record.get("scores", [None] * len(texts)), '"scores"')
-        else:
-            texts, costs = [record.get("translation")], [record.get("score")]
-        check_size(texts)
-        if len(texts) != len(costs):
-            raise InputError(
-                f"there are {len(texts)} translations but {len(costs)} scores", "Fix the line"
-            )
-        hypotheses = [
-            Hypothesis(as_string(text, "a translation"), _sockeye_score(cost))
-            for text, cost in zip(texts, costs, strict=True)
-        ]
-        _check_scores(hypotheses)
-        source = record.get("text")
-        list_id = as_id(record.get("sentence_id", position), '"sentence_id"')
-        source = None if source is None else as_string(source, '"text"')
-        yield lines.number, NBestList(list_id, hypotheses, source)
+def _sockeye(line: str, position: int) -> NBestList:
+    record = parse_object(line)
+    if "translations" in record:
+        texts = as_array(record["translations"], '"translations"')
+        costs = as_array(record.get("scores", [None] * len(texts)), '"scores"')
+    else:
+        texts, costs = [record.get("translation")], [record.get("score")]
+    check_size(texts)
+    if len(texts) != len(costs):
+        raise InputError(
+            f"there are {len(texts)} translations but {len(costs)} scores", "Fix the line"
+        )
+    hypotheses = [
+        Hypothesis(as_string(text, "a translation"), _sockeye_score(cost))
+        for text, cost in zip(texts, costs, strict=True)
+    ]
+    _check_scores(hypotheses)
+    source = record.get("text")
+    list_id = as_id(record.get("sentence_id", position + 1), '"sentence_id"')
+    source = None if source is None else as_string(source, '"text"')
+    return NBestList(list_id, hypotheses, source)
 
 
 def is_json(sample: Sequence[str]) -> bool:
@@ -155,5 +153,5 @@ def _is_sockeye(sample: Sequence[str]) -> bool:
     )
 
 
-JSON_LINES = Format(is_json, _read_ours, has_separators=False)
-SOCKEYE = Format(_is_sockeye, _read_sockeye, has_separators=False)
+JSON_LINES = Format(is_json, lambda lines: lines.parsed(_ours), has_separators=False)
+SOCKEYE = Format(_is_sockeye, lambda lines: lines.parsed(_sockeye), has_separators=False)

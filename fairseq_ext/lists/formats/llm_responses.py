@@ -3,9 +3,13 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 from fairseq_ext.errors import InputError, counted
+from fairseq_ext.files import StrPath
 from fairseq_ext.lists.formats.base import Format, Lines, Located, check_size, mostly
 from fairseq_ext.lists.formats.json_lines import is_json
 from fairseq_ext.lists.json_fields import (
@@ -16,14 +20,25 @@ from fairseq_ext.lists.json_fields import (
     parse_object,
     wrong_field,
 )
-from fairseq_ext.lists.nbest import FINISH_REASON, MINUS_INFINITY, SAMPLED, Hypothesis, NBestList
+from fairseq_ext.lists.nbest import (
+    CUSTOM_ID,
+    ERROR,
+    FINISH_REASON,
+    MINUS_INFINITY,
+    SAMPLED,
+    Hypothesis,
+    NBestList,
+)
 from fairseq_ext.lists.text import excerpt
 
 logger = logging.getLogger(__name__)
 
-_KEYS = re.compile(r'"(?:custom_id|choices|outputs|error)"\s*:')
+_KEYS = re.compile(r'"(?:custom_id|choices|outputs|error)"\s*:|"output"\s*:\s*\[')
 _OTHERS = re.compile(r'"(?:hypotheses|translations?)"\s*:')
 _NUMBERED = re.compile(r"(.*?)(?<![0-9])([0-9]{1,18})", re.DOTALL)
+# OpenAI gives this for a token outside its 20 likeliest, whose log-probability is then a guess.
+_UNRANKED, _OF_AN_UNRANKED_TOKEN = -9999.0, -10.0
+_WITHOUT_TEXT = ("length", "content_filter")
 
 
 def _object(value: object, what: str) -> dict[str, Any]:
@@ -40,7 +55,8 @@ def _token_scores(choice: dict[str, Any]) -> list[float]:
     tokens = as_array(logprobs.get("content") or [], '"content" of "logprobs"')
     scores = [_object(token, "a token").get("logprob") for token in tokens]
     scores = scores or as_array(logprobs.get("token_logprobs") or [], '"token_logprobs"')
-    return [as_number(score, "a log-probability") for score in scores]
+    numbers = (as_number(score, "a log-probability") for score in scores)
+    return [_OF_AN_UNRANKED_TOKEN if number == _UNRANKED else number for number in numbers]
 
 
 def _hypothesis(value: object) -> Hypothesis:
@@ -48,8 +64,8 @@ def _hypothesis(value: object) -> Hypothesis:
     message = _object(choice.get("message"), '"message"')
     text = message.get("content") if message else choice.get("text")
     reason = choice.get(FINISH_REASON)
-    if text is None and message:
-        text, reason = "", "length" if reason == "length" else "refusal"
+    if text is None and (message or reason in _WITHOUT_TEXT):
+        text, reason = "", reason if reason in _WITHOUT_TEXT else "refusal"
     hypothesis = Hypothesis(as_string(text, "the text of a choice").strip())
     if reason not in (None, "stop"):
         hypothesis.extra[FINISH_REASON] = as_string(reason, f'"{FINISH_REASON}"')
@@ -64,7 +80,30 @@ def _hypothesis(value: object) -> Hypothesis:
     return hypothesis
 
 
+def _as_choice(body: dict[str, Any]) -> dict[str, Any]:
+    """An answer of the Responses API as a chat completion's choice. Its reasoning is left out."""
+    items = (
+        _object(item, "an item of the output") for item in as_array(body["output"], '"output"')
+    )
+    messages = (item.get("content") for item in items if item.get("type") == "message")
+    parts = [
+        _object(part, "a part") for content in messages for part in as_array(content, '"content"')
+    ]
+    parts = [part for part in parts if part.get("type") == "output_text"]
+    text = "".join(as_string(part.get("text"), '"text"') for part in parts) if parts else None
+    tokens = [
+        token for part in parts for token in as_array(part.get("logprobs") or [], '"logprobs"')
+    ]
+    reason = None
+    if body.get("status", "completed") != "completed":
+        cause = _object(body.get("incomplete_details"), '"incomplete_details"').get("reason")
+        reason = "content_filter" if cause == "content_filter" else "length"
+    return {"message": {"content": text}, "logprobs": {"content": tokens}, FINISH_REASON: reason}
+
+
 def _hypotheses(body: dict[str, Any]) -> list[Hypothesis]:
+    if "output" in body and "choices" not in body:
+        return [_hypothesis(_as_choice(body))]
     choices = as_array(body.get("choices", body.get("outputs")), '"choices"')
     check_size(choices)
     hypotheses = [_hypothesis(choice) for choice in choices]
@@ -78,6 +117,8 @@ def _failure(record: dict[str, Any], response: dict[str, Any], body: dict[str, A
     error = record.get("error") or body.get("error")
     if error or body.get("object") == "error" or response.get("status_code", 200) != 200:
         error = error or body
+        if isinstance(error, dict) and isinstance(error.get("error"), dict):  # As vLLM nests it.
+            error = error["error"]
         return str((error.get("message") if isinstance(error, dict) else error) or "no reason")
     return None
 
@@ -101,28 +142,88 @@ class _Numbering:
         )
 
 
-def _read(lines: Lines) -> Iterator[Located]:
-    number_of, failed, first_failure, has_scores = _Numbering(), 0, "", False
-    for position, line in enumerate(lines.filled()):
+@dataclass
+class _Responses:
+    """Each response as a list."""
+
+    lines: Lines
+    number_of: _Numbering = field(default_factory=_Numbering)
+    failures: list[str] = field(default_factory=list)
+    has_scores: bool = False
+
+    def __iter__(self) -> Iterator[Located]:
+        yield from self.lines.parsed(self._parse)
+        if path := self.lines.errors:
+            errors = Lines(path)
+            try:
+                yield from errors.parsed(self._parse)
+            except InputError as error:
+                raise errors.locate(error) from None
+        if self.failures:
+            failed = counted(len(self.failures), "request")
+            logger.warning(
+                f"{self.lines.name}: {failed} failed, the first being {self.failures[0]}."
+            )
+
+    def _parse(self, line: str, position: int) -> NBestList:
         record = parse_object(line)
         response = _object(record.get("response"), '"response"')
         body = _object(response.get("body", response), '"body"') if "response" in record else record
-        given = record.get("custom_id")
-        list_id = position if given is None else number_of(as_id(given, '"custom_id"'))
-        extra = SAMPLED | ({} if given is None else {"custom_id": given})
+        given = record.get(CUSTOM_ID)
+        list_id = position if given is None else self.number_of(as_id(given, '"custom_id"'))
         if reason := _failure(record, response, body):
-            failed += 1
-            first_failure = first_failure or f"line {lines.number}: {excerpt(reason, 100)}"
+            which = f"line {self.lines.number}" if given is None else excerpt(str(given))
+            self.failures.append(f"{which}: {excerpt(reason, 100)}")
         hypotheses = [] if reason else _hypotheses(body)
-        has_scores = has_scores or any(h.score is not None for h in hypotheses)
+        self.has_scores = self.has_scores or any(h.score is not None for h in hypotheses)
         for hypothesis in hypotheses:
-            if has_scores and hypothesis.score is None and not hypothesis.text:
+            if self.has_scores and hypothesis.score is None and not hypothesis.text:
                 hypothesis.score = MINUS_INFINITY  # An empty answer has no token to score.
-        yield lines.number, NBestList(list_id, hypotheses, extra=extra)
-    if failed:
-        logger.warning(
-            f"{lines.name}: {counted(failed, 'request')} failed, the first on {first_failure}."
-        )
+        extra = SAMPLED | ({} if given is None else {CUSTOM_ID: given})
+        return NBestList(list_id, hypotheses, extra=extra)
+
+
+def _read(lines: Lines) -> Iterator[Located]:
+    """With a `beam` that is larger than a response, several requests in a row make one list."""
+    responses, head = iter(_Responses(lines)), []
+    for located in responses if lines.beam else ():
+        head.append(located)
+        if located[1].hypotheses:
+            break
+    choices = len(head[-1][1].hypotheses) if head else 0
+    if not (lines.beam and 0 < choices < lines.beam):
+        return chain(head, responses)
+    if lines.beam % choices:
+        cause = f"responses with {choices} choices do not make lists of {lines.beam}"
+        raise InputError(cause, "Check --beam, or leave it out")
+    every = chain(head, responses)
+    is_batch = CUSTOM_ID in head[-1][1].extra and not lines.is_stream
+    return _joined(
+        iter(sorted(every, key=lambda each: each[1].id)) if is_batch else every,
+        lines.beam // choices,
+        lines.name,
+    )
+
+
+def _joined(responses: Iterator[Located], size: int, name: str) -> Iterator[Located]:
+    remedy = "Check --beam, and give a batch's failed requests with --errors"
+    due = None
+    for index, group in enumerate(iter(lambda: list(islice(responses, size)), [])):
+        for line, nbest in group:
+            if ERROR not in nbest.extra and due not in (None, nbest.id):
+                raise InputError(f"request {due} is missing or here twice", remedy, line=line)
+            due = int(nbest.id) + 1
+        if len(group) < size:
+            raise InputError(f"the responses do not make whole lists of {size}", remedy, path=name)
+        hypotheses = [hypothesis for _, nbest in group for hypothesis in nbest.hypotheses]
+        yield group[0][0], NBestList(index, hypotheses, extra=dict(SAMPLED))
+
+
+def errors_beside(path: StrPath) -> Path | None:
+    """OpenAI names a batch's two files `…_output.jsonl` and `…_error.jsonl`."""
+    before, found, after = Path(path).name.rpartition("output")
+    others = (Path(path).with_name(before + word + after) for word in ("error", "errors") if found)
+    return next(filter(Path.is_file, others), None)
 
 
 def _matches(sample: Sequence[str]) -> bool:

@@ -6,7 +6,15 @@ from functools import partial
 from itertools import pairwise
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.formats.base import Format, Lines, Located, check_size, mostly, text_of
+from fairseq_ext.lists.formats.base import (
+    Format,
+    Lines,
+    Located,
+    check_size,
+    mostly,
+    text_of,
+    too_many_for_beam,
+)
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
 from fairseq_ext.lists.text import excerpt, parse_number
 
@@ -115,7 +123,7 @@ def _ends_with_features(line: str) -> bool:
 
 def _read(lines: Lines, parse: Callable[[list[str]], Hypothesis]) -> Iterator[Located]:
     current: Located | None = None
-    values = 0
+    values, whole = 0, None
     for line in lines.filled():
         if not _START.match(line):
             raise InputError(
@@ -123,6 +131,8 @@ def _read(lines: Lines, parse: Callable[[list[str]], Hypothesis]) -> Iterator[Lo
             )
         id_field, *fields = line.split("|||")
         list_id, hypothesis = int(id_field), parse(fields)
+        if list_id == whole:
+            raise too_many_for_beam(list_id, lines.beam or 0)
         if current is None or current[1].id != list_id:
             if current is not None:
                 yield current
@@ -130,6 +140,9 @@ def _read(lines: Lines, parse: Callable[[list[str]], Hypothesis]) -> Iterator[Lo
         current[1].hypotheses.append(hypothesis)
         check_size(current[1].hypotheses)
         _check_values(values := values + len(hypothesis.features))
+        if len(current[1].hypotheses) == lines.beam:  # A stream need not wait for the next list.
+            yield current
+            current, whole = None, list_id
     if current is not None:
         yield current
 

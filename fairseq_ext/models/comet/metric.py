@@ -17,7 +17,7 @@ from fairseq_ext.engine.encoder import lower_encoder_precision
 from fairseq_ext.engine.encoder_input import PairTemplate
 from fairseq_ext.engine.linear import Product, linear, round_up_rows
 from fairseq_ext.engine.lower_precision import Tolerance
-from fairseq_ext.engine.tokens import truncate, warn_of_cuts
+from fairseq_ext.engine.tokens import check_cuts, truncate
 from fairseq_ext.engine.transfer import on_device
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.nbest import NBestList, distinct_texts
@@ -79,7 +79,7 @@ class CometModel(MetricModel):
         """Without special tokens, and cut where unbabel-comet cuts."""
         distinct = list(dict.fromkeys(texts))
         rows, cut = truncate(self.token_ids(distinct), self.max_positions - 4, keep=0)
-        warn_of_cuts(self.name, cut)
+        check_cuts(self.name, cut, distinct, allowed=self.options.cut_long_texts)
         return dict(zip(distinct, rows, strict=True))
 
     def _embed(self, *columns: Sequence[str]) -> list[Tensor]:
@@ -166,7 +166,7 @@ class Unified(CometModel):
             others = (i for text in rest for i in (*template.between, *ids[text]))
             whole.append((*template.before, *ids[first], *others, *template.after))
         rows, cut = truncate(whole, self.max_positions, keep=0)
-        warn_of_cuts(self.name, cut)
+        check_cuts(self.name, cut, ids, allowed=self.options.cut_long_texts)
         scores = self.head(self.in_batches(rows, self._encode))[:, 0]
         places = np.array([[distinct[own[k % len(own)]] for k in range(3)] for own in inputs])
         return scores[on_device(places, self.device)].mean(1)

@@ -85,14 +85,15 @@ class EncoderLayout(ListLayout):
         return unknown_id(self.tokenizer)
 
     def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:
-        """A source may take half the room, so that a hypothesis's cut depends on no other's."""
+        """Where a pair does not fit, the source keeps half the room."""
         texts = list(dict.fromkeys(chain.from_iterable([n.source or "", *n.texts] for n in lists)))
         encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         ids = {text: encoding.ids for text, encoding in zip(texts, encodings, strict=True)}
         items = []
         for nbest in lists:
             whole_source = ids[nbest.source or ""]
-            source = whole_source[: self.max_text_tokens // 2]
+            spare = self.max_text_tokens - max((len(ids[text]) for text in nbest.texts), default=0)
+            source = whole_source[: max(spare, self.max_text_tokens // 2)]
             room = self.max_text_tokens - len(source)
             cut = sum(len(ids[text]) > room for text in nbest.texts) + (source != whole_source)
             items.append(TokenizedList(source, [ids[text][:room] for text in nbest.texts], cut))

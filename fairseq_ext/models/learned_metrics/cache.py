@@ -17,7 +17,7 @@ from fairseq_ext.tuning.metrics.learned import Triple
 logger = logging.getLogger(__name__)
 
 FILE_NAME = "metric-scores.sqlite"
-_VERSION = 1  # Part of every key. Raise it when the same model must give other scores.
+_VERSION = 2  # Part of every key. Raise it when the same model must give other scores.
 
 
 class CachedJudge:
@@ -34,6 +34,7 @@ class CachedJudge:
 
     def score(self, triples: Sequence[Triple]) -> np.ndarray:
         about = [_VERSION, self.model.published.revision, self.model.precision]
+        about.append(self.model.options.cut_long_texts)
         keys = [hashlib.sha256(json.dumps([about, t]).encode()).digest()[:16] for t in triples]
         by_key = dict(zip(keys, triples, strict=True))
         if unknown := [key for key in by_key if key not in self._known]:

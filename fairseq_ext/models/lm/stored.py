@@ -53,7 +53,7 @@ class StoredLm(StoredModel):
         if prompt.is_chat:
             prompt = prompt.for_model(self.name, pretrained.stored_tokenizer(network.files))
         reader = PromptedReader(self.name, network.tokenizer, prompt, network.max_positions)
-        scorer = TreeScorer(network, reader)
+        scorer = TreeScorer(network, reader, cuts=scoring.cut_long_texts)
         lower_precision(self.name, network.scoring_slots(), scoring.precision, scorer.score)
         return scorer
 

@@ -14,7 +14,7 @@ from fairseq_ext.engine.batching import Ids, padded_with_mask
 from fairseq_ext.engine.linear import linear_slots, use_onednn
 from fairseq_ext.engine.lower_precision import lower_precision
 from fairseq_ext.engine.precision import device_and_dtype
-from fairseq_ext.engine.tokens import truncate, warn_of_cuts
+from fairseq_ext.engine.tokens import LONGEST_INPUT, check_cuts, truncate
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import ScoringOptions
@@ -70,8 +70,11 @@ class MetricXModel(MetricModel):
             if triple.reference is not None:
                 texts[index] += f" reference: {triple.reference}"
         # The end token counts, but is not read.
-        rows, cut = truncate(self.token_ids(texts), MAX_TOKENS - 1, keep=0)
-        warn_of_cuts(self.name, cut)
+        cuts = self.options.cut_long_texts
+        rows, cut = truncate(
+            self.token_ids(texts), MAX_TOKENS - 1 if cuts else LONGEST_INPUT, keep=0
+        )
+        check_cuts(self.name, cut, texts, allowed=cuts)
         return self.in_batches(rows, self._run)
 
     def _run(self, rows: list[Ids]) -> Tensor:

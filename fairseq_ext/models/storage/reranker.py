@@ -52,7 +52,7 @@ class StoredReranker(StoredModel):
 
     def scorer(self, scoring: ScoringOptions) -> RerankerScorer:
         device = scoring_device(scoring)
-        return RerankerScorer(self.load().to(device))
+        return RerankerScorer(self.load().to(device), cuts=scoring.cut_long_texts)
 
     def export(self, folder: StrPath) -> None:
         write_reranker(folder, *self.read())

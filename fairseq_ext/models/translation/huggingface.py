@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +21,7 @@ from fairseq_ext.engine.trees.padded import PaddedPass, PaddedTrees, padded_batc
 from fairseq_ext.engine.trees.probing import agree, probing
 from fairseq_ext.errors import InputError
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.models.storage.export import DESCRIPTION_FILE
 from fairseq_ext.models.storage.opening import StoredModel, open_model
 from fairseq_ext.models.storage.pretrained import load_config, load_model, load_tokenizer
 from fairseq_ext.models.translation.tokenizer import HfReader
@@ -120,6 +122,11 @@ def load_translator(
     if not config.is_encoder_decoder:
         cause = f"this {config.model_type} model is not an encoder-decoder"
         raise InputError(cause, "Give a translation model such as Marian, T5 or NLLB", path=name)
+    tasks = (getattr(config, "task_specific_params", None) or {}).items()
+    prefixes = [own["prefix"] for task, own in tasks if "translation" in task and "prefix" in own]
+    if prefixes and spec.prompt is None and not Path(name, DESCRIPTION_FILE).exists():
+        remedy = f"Give one such as {prefixes[0]!r}, or an empty one if it was fine-tuned without"
+        raise InputError("this model learns from its prompt what to do", remedy, path=name)
     tokenizer = load_tokenizer(name)
     model = load_model(AutoModelForSeq2SeqLM, name, dtype=dtype).to(device)
     use_onednn(model)

@@ -53,8 +53,8 @@ class TreeLayout(ListLayout):
         sources = [i.source for i in items]
         inputs = chain(sources, (ids[1:given] for ids, given in texts))
         outputs = (ids[given:] for ids, given in texts)
-        unknown = unknown_token_faults(inputs, outputs, self.reader.unknown_id)
-        return unknown + self.reader.language_faults(sources)
+        self.reader.check_languages(sources)
+        return unknown_token_faults(inputs, outputs, self.reader.unknown_id)
 
     def count_tokens(self, item: TokenizedList) -> int:
         return sum(tree.size for tree in self._trees(item, None))

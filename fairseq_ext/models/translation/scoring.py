@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 def load_scorer(spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool) -> TreeScorer:
     if is_fairseq_checkpoint(spec):
         model = load_fairseq_model(spec, scoring)
-        return TreeScorer(model, model, reverse=reverse)
+        return TreeScorer(model, model, reverse=reverse, cuts=scoring.cut_long_texts)
     if spec.tokenizer is not None:
         raise InputError("a Hugging Face model takes no tokenizer=", "Leave it out", path=spec.name)
-    scorer = TreeScorer(*load_translator(spec, *device_and_dtype(scoring)), reverse=reverse)
+    network, reader = load_translator(spec, *device_and_dtype(scoring))
+    scorer = TreeScorer(network, reader, reverse=reverse, cuts=scoring.cut_long_texts)
     lower_precision(str(spec), scorer.network.scoring_slots(), scoring.precision, scorer.score)
     return scorer
 
@@ -33,7 +34,7 @@ def is_fairseq_checkpoint(spec: ModelSpec) -> bool:
 
 
 def load_fairseq_model(spec: ModelSpec, scoring: ScoringOptions) -> "FairseqTranslationModel":
-    if spec.prompt is not None:
+    if spec.prompt and str(spec.prompt):
         raise InputError("a fairseq model takes no prompt=", "Leave it out", path=spec.name)
     import_fairseq()
     from fairseq_ext.models.translation.fairseq_checkpoint import FairseqTranslationModel

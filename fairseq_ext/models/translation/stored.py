@@ -8,6 +8,7 @@ import torch
 from fairseq_ext.engine.linear import use_onednn
 from fairseq_ext.engine.lower_precision import lower_precision
 from fairseq_ext.engine.precision import device_and_dtype
+from fairseq_ext.engine.tokens import LONGEST_INPUT
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import ScoringOptions
@@ -40,10 +41,11 @@ class StoredTranslator(StoredModel):
 
     def scorer(self, scoring: ScoringOptions) -> RerankerScorer:
         device, dtype = device_and_dtype(scoring)
-        network = self.load(dtype).to(device)
+        # The limit in training was for its memory. The model's own still holds.
+        network = self.load(dtype, None if scoring.cut_long_texts else LONGEST_INPUT).to(device)
         use_onednn(network)
         translator = network.translator
-        scorer = RerankerScorer(network, translator.batch_tokens)
+        scorer = RerankerScorer(network, translator.batch_tokens, cuts=scoring.cut_long_texts)
 
         def sums(lists: Sequence[NBestList]) -> list[np.ndarray]:
             """The limit on the error is for whole log-probabilities, and scores are means."""

@@ -1,21 +1,16 @@
 """Text as a translation model reads it, with its prompt and language codes."""
 
-import logging
 from abc import abstractmethod
 from collections.abc import Sequence
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from fairseq_ext.engine.batching import Ids
-from fairseq_ext.engine.tokens import truncate
+from fairseq_ext.engine.tokens import LONGEST_INPUT, truncate
 from fairseq_ext.engine.trees.log_probabilities import PairReader, Text
 from fairseq_ext.errors import InputError
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.models.spec import ModelSpec
-
-logger = logging.getLogger(__name__)
-
-_LONGEST_INPUT = 1024  # For models with relative positions, which state no limit.
 
 
 class TranslationReader(PairReader):
@@ -49,8 +44,6 @@ class HfReader(TranslationReader):
         self, spec: ModelSpec, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase
     ) -> None:
         self.name = name = str(spec)
-        if spec.prompt is None and model.config.model_type == "t5":
-            logger.warning(f'{name} may need a prompt such as "translate English to German: ".')
         self.tokenizer, self.unknown_id = tokenizer, tokenizer.unk_token_id
         self.prompt = (spec.prompt or Prompt()).with_source().for_model(name, tokenizer)
         languages = spec.source_lang, spec.target_lang
@@ -61,7 +54,7 @@ class HfReader(TranslationReader):
             _check_language(name, code, self._codes)
             self.prompt, languages = Prompt((f"{code} {first}", *rest)), (None, None)
         language_id = _set_languages(tokenizer, name, *languages)
-        self.max_length = getattr(model.config, "max_position_embeddings", None) or _LONGEST_INPUT
+        self.max_length = getattr(model.config, "max_position_embeddings", None) or LONGEST_INPUT
         # What the tokenizer adds to a target. Most put a language code first; mBART puts it last.
         special = tokenizer(text_target="")["input_ids"]
         self._language_is_last = special[-1:] == [language_id]
@@ -81,14 +74,15 @@ class HfReader(TranslationReader):
         side = {"text_target" if as_output else "text": texts}
         return self.tokenizer(**side, add_special_tokens=False, verbose=False)["input_ids"]
 
-    def language_faults(self, inputs: Sequence[Sequence[int]]) -> list[str]:
+    def check_languages(self, inputs: Sequence[Sequence[int]]) -> None:
         codes = set(self.tokenizer.convert_tokens_to_ids(self._codes))
         if len(codes) < 2 or all(row[0] in codes for row in inputs):
-            return []
-        return [
-            "this model has several target languages, and its input names none of them. Give "
-            f"target-lang, or a prompt such as {', '.join(self._codes[:5])}."
-        ]
+            return
+        raise InputError(
+            "this model has several target languages, and its input names none of them",
+            f"Give target-lang, or a prompt such as {', '.join(self._codes[:5])}",
+            path=self.name,
+        )
 
 
 def _start_id(model: PreTrainedModel) -> int:

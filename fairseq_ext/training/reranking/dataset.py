@@ -20,7 +20,9 @@ from fairseq_ext.training.reranking.network import ListLayout, TokenizedList
 from fairseq_ext.training.reranking.split import NBestSplit
 from fairseq_ext.training.task import Sample
 from fairseq_ext.tuning.checks import find_faults
+from fairseq_ext.tuning.metrics import get_metric
 from fairseq_ext.tuning.metrics.base import Metric
+from fairseq_ext.tuning.metrics.scripts import tokenizer_for
 
 logger = logging.getLogger(__name__)
 
@@ -107,7 +109,8 @@ class NBestDataset(ListDataset):
 
 def label_split(split: NBestSplit, metric: Metric, cache_dir: str | None) -> Columns:
     """Metric statistics, which every model trained on these files shares."""
-    key = ("labels", *split.key, metric.name, metric.signature(), sacrebleu.__version__)
+    signature = (metric.signature(), metric.tokenize or "by script", sacrebleu.__version__)
+    key = ("labels", *split.key, metric.name, *signature)
 
     workers = 1 if metric.is_learned else usable_cores()  # A model uses the cores itself.
 
@@ -118,7 +121,11 @@ def label_split(split: NBestSplit, metric: Metric, cache_dir: str | None) -> Col
             else []
         )
         yield {"faults": np.frombuffer("\n".join(faults).encode(), dtype=np.uint8)}
-        yield from parallel_map(partial(_label, metric), split.chunks("labelling"), workers)
+        judge = metric
+        if not (metric.tokenize or metric.is_learned) and (suited := tokenizer_for(split.lists)):
+            logger.info("%s: the labels use the tokenizer %s", split.nbest, suited)
+            judge = get_metric(metric.name, suited)
+        yield from parallel_map(partial(_label, judge), split.chunks("labelling"), workers)
 
     columns = cached_columns(cache_dir, key, build)
     for fault in (

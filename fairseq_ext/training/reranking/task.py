@@ -17,6 +17,7 @@ from torch import Tensor
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists import FORMATS
 from fairseq_ext.lists.cleaning import ReadingOptions
+from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.learned_metrics import load_metric
 from fairseq_ext.training import flag
 from fairseq_ext.training.distillation import AttentionDistillationCriterion
@@ -43,6 +44,7 @@ logger = logging.getLogger(__name__)
 MetricChoice: Any = ChoiceEnum(list(METRICS))
 # Whose picks validation scores, as the prefix of the logged key.
 _PICKERS = ("", "decoder_", "oracle_")
+_FOR_LABELS = ScoringOptions(cut_long_texts=True)  # Training cuts its own inputs too.
 
 
 class RerankingTask(SelfContainedTask):
@@ -102,7 +104,7 @@ class NBestRerankingConfig(SelfContainedTaskConfig):
     )
     metric_model: Optional[str] = flag(None, "for comet or metricx: a hub name or a folder")
     metric_tokenize: Optional[str] = flag(
-        None, "a sacrebleu tokenizer, such as zh, ja-mecab or char"
+        None, "a sacrebleu tokenizer, such as zh or char (default: by the script)"
     )
     format: Optional[str] = flag(
         None, f"the format of SPLIT.nbest (default: detected): {', '.join(FORMATS)}"
@@ -142,7 +144,7 @@ class NBestRerankingTask(RerankingTask):
         cfg, is_training = self.cfg, split == self.cfg.train_subset
         # A learned metric's model is let go once the labels are made.
         model = f"={cfg.metric_model}" if cfg.metric_model else ""
-        judge = load_metric(self.metric.name + model, cfg.metric_tokenize)
+        judge = load_metric(self.metric.name + model, cfg.metric_tokenize, _FOR_LABELS)
         files = NBestSplit(
             self.data_folder(split, epoch),
             split,

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.nbest import NBestList, list_size
+from fairseq_ext.lists.nbest import NBestList, list_size, real_references
 from fairseq_ext.lists.scorer import Lists, Progress, no_progress
 from fairseq_ext.lists.text import in_chunks
 from fairseq_ext.tuning.metrics.base import Metric, ratio
@@ -58,7 +58,7 @@ class LearnedMetric(Metric):
                 f"{self.label} needs the source, and list {nbest.id} has none", "Give --source"
             )
         references = (
-            nbest.references if self.judge.reads_references and nbest.references else [None]
+            real_references(nbest) if self.judge.reads_references and nbest.references else [None]
         )
         return [Triple(nbest.source, text, each) for text in nbest.texts for each in references]
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from fairseq_ext.errors import InputError, check_known
-from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.nbest import NBestList, real_references
 from fairseq_ext.tuning.metrics.base import Metric, ratio
+from fairseq_ext.tuning.metrics.scripts import UNSPACED_LETTER
 
 ASIAN_TOKENIZERS = ("zh", "ja-mecab", "ko-mecab", "char")
 _SECONDS_FOR_A_CELL = 4e-7
@@ -27,11 +28,14 @@ class _SacrebleuMetric(Metric):
         self.check_references(nbest)
         # sacrebleu's public calls would process the references again for every hypothesis.
         backend = self.backend
-        prepare = backend._preprocess_segment
-        references = backend._extract_reference_info([prepare(r) for r in nbest.references])
+        prepare = self._prepared
+        references = backend._extract_reference_info(list(map(prepare, real_references(nbest))))
         texts = nbest.texts
         rows = {t: backend._compute_segment_statistics(prepare(t), references) for t in set(texts)}
         return np.array([rows[text] for text in texts], dtype=float).reshape(-1, self.width)
+
+    def _prepared(self, text: str) -> str:
+        return self.backend._preprocess_segment(text)
 
     def signature(self, references: int = 1) -> str:
         self.backend.num_refs = references
@@ -83,9 +87,17 @@ class Ter(_SacrebleuMetric):
         edits, length = sums[..., 0], sums[..., 1]
         return 100 * np.where(length > 0, ratio(edits, length), edits > 0)
 
+    def _prepared(self, text: str) -> str:
+        """TER's own tokenizer splits Chinese and Japanese, but not Thai and its like."""
+        is_split = self.tokenize == "char"
+        return super()._prepared(UNSPACED_LETTER.sub(r" \g<0> ", text) if is_split else text)
+
+    def signature(self, references: int = 1) -> str:
+        return super().signature(references) + ("|split:char" if self.tokenize == "char" else "")
+
     def seconds(self, reference: str) -> float:
         """Roughly, for one translation: up to 1,000 shifts, each with an edit distance."""
-        words = len(self.backend._preprocess_segment(reference).split())
+        words = len(self._prepared(reference).split())
         return min(words**2 / 40, 1000) * words * min(words, 50) * _SECONDS_FOR_A_CELL
 
 

@@ -1,5 +1,6 @@
 """An evaluation as one HTML page that needs no script and no other file."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from difflib import SequenceMatcher
@@ -13,6 +14,8 @@ from fairseq_ext.lists.words import WORD
 from fairseq_ext.tuning.evaluation import Evaluation, Explanation, describe_test, opponent
 from fairseq_ext.tuning.metrics import METRICS, format_score
 from fairseq_ext.tuning.significance import RESAMPLES, SIGNIFICANCE_LEVEL, describe_p
+
+_FOLDERS = re.compile(r"""(?<![^\s=:'"])/(?!/)(?:[^/\s'"]+(?: (?!-)[^/\s'"=]+)*/(?=[^/\s]))+""")
 
 
 def render_reports(
@@ -34,9 +37,15 @@ def render_reports(
         "describe_test": describe_test,
         "mark_differences": mark_differences,
     }
+    templates.filters["without_folders"] = without_folders
     content = {"results": results, "lists_name": lists_name, "about": about or Explanation()}
     page = templates.get_template("page.html").render(content)
     return page.encode(errors="replace").decode() + "\n"  # A file name need not be Unicode.
+
+
+def without_folders(text: str) -> str:
+    """A report is passed on, so it shows only the ends of absolute paths."""
+    return _FOLDERS.sub("…/", text)
 
 
 def _tone(result: Evaluation, name: str) -> str:

@@ -27,12 +27,32 @@ _ASSENTS = re.compile(r"\W*(?:sure|certainly|of course|okay|absolutely)\b[^\n]*\
 _STARTS_A_NOTE = re.compile(rf"[\s(（\[*。](?:{_NOTE})\**[:：]", re.IGNORECASE)
 _REFUSES = re.compile(
     r"\bas an ai\b|\b(?:i|we) ?"
-    r"(?:can ?not|can['’]t|won['’]t|(?:am|['’]m|are) (?:unable|not able) to)"
-    r" (?:\w+ ){0,3}(?:translat|assist|help with|comply|fulfil|provide)"
+    r"(?:can ?not|can['’]t|won['’]t|will not|(?:am|['’]m|are) (?:unable|not able) to)"
+    r" (?:\w+ ){0,3}(?:translat|assist|help (?:you )?with|comply|fulfil|provide|do that)"
     r"|\bplease provide (?:\w+ ){0,3}(?:text|sentence)"
-    r"|\bich kann (?:\w+ ){0,5}nicht (?:übersetzen|helfen)|无法(?:翻译|协助|提供)",
+    r"|\b(?:ich kann|kann ich) (?:\w+ ){0,5}nicht (?:übersetzen|helfen|behilflich)"
+    r"|\bje ne (?:peux|suis) pas (?:\w+ ){0,3}(?:traduire|vous aider)"
+    r"|\bno puedo (?:traducir|ayudar)|\bnon posso (?:tradurre|aiutar)"
+    r"|\bnão posso (?:traduzir|ajudar)"
+    r"|\bя не могу (?:\w+ ){0,2}(?:перевести|помочь)"
+    r"|无法(?:翻译|协助|提供)|翻訳(?:することは)?できません",
     re.IGNORECASE,
 )
+# A source declines if it denies, and speaks of being able or sorry.
+_DENIES = re.compile(
+    r"n['’]t\b|\b(?:no|not|nothing|cannot|unable|never|nicht\w*|kein\w*|ne|pas|non|não|niet|geen|"
+    r"nie|inte|ikke|ei|nem|nu|не|нет|ничем|لا|لن|नहीं|tidak|không|ne(?:mů|mo|lze)\w+|imposs?ible)\b"
+    r"|[不无無没沒]|ません|ない|없|못",
+    re.IGNORECASE,
+)
+_OF_ABILITY = re.compile(
+    r"\b(?:can|could|unable|able|won|will|sorry|kann|kön|leider|lage|peu[xtv]|pouv|pued|pod|poss|"
+    r"kan|kun|mog|moż|nem[ůo]|nelze|voi|tud|pot|bisa|dapat|thể|мог|мож|смо|يمكن|[أن]ستطيع|सक)"
+    r"|possible|möglich|[能法]|抱歉|でき|かね|수 없|못",
+    re.IGNORECASE,
+)
+_OF_TRANSLATING = re.compile(rf"{_TRANSLATION}|\b(?:ai|ki|ia|ии)\b|人工智能|\btext", re.IGNORECASE)
+_REFUSAL_CHARACTERS = 200
 _CONFIDENT = 0.7
 _LANGUAGE_CHARACTERS = 300
 
@@ -63,7 +83,14 @@ def has_note(text: str, source: str) -> bool:
 
 
 def is_refusal(text: str, source: str) -> bool:
-    return bool(_REFUSES.search(_answer(text)[:200])) and not _REFUSES.search(source)
+    """Whether it declines, and is not the translation of a source that does."""
+    found = _REFUSES.search(_answer(text)[:_REFUSAL_CHARACTERS])
+    if found is None or _REFUSES.search(source):
+        return False
+    if _OF_TRANSLATING.search(found[0]):
+        return not _OF_TRANSLATING.search(source)
+    start = source[: 2 * _REFUSAL_CHARACTERS]
+    return not (_DENIES.search(start) and _OF_ABILITY.search(start))
 
 
 def _answer(text: str) -> str:

@@ -1,0 +1,80 @@
+"""What made a stored column, so that one from another model or setting is not taken for it."""
+
+from collections.abc import Container, Iterable, Mapping
+from typing import Any
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.features.spec import FeatureSpec
+from fairseq_ext.lists.nbest import SCORED_BY, NBestList
+from fairseq_ext.weights import model_hash
+
+Maker = dict[str, Any]
+# What only one side knows, such as the hash of a model that is not on this machine, is no mismatch.
+_MAY_BE_UNKNOWN = ("model", "revision")
+
+
+def makers(
+    specs: Iterable[FeatureSpec], hashes: Mapping[str, str] | None = None
+) -> dict[str, Maker]:
+    """By feature name. A local model is known by its hash, which `hashes` may have already."""
+    found = {}
+    for spec in (spec for spec in specs if not spec.feature.list_files):
+        maker: Maker = {"kind": spec.kind, **spec.options}
+        if spec.feature.value_name != "MODEL":
+            maker["value"] = spec.value
+        if spec.feature.metric_name != "bleu":
+            maker.pop("tokenize", None)
+        if model := spec.model:
+            maker = {key: text for key, text in maker.items() if key not in ("model", *model.files)}
+            if digest := (hashes or {}).get(spec.name) or model_hash(spec):
+                maker["model"] = digest[:16]
+            else:
+                maker |= {"model": model.name, "revision": model.pinned().revision}
+        found[spec.name] = {key: text for key, text in maker.items() if text and text != "no"}
+    return found
+
+
+def stored_makers(record: Mapping[str, Any]) -> dict[str, Maker]:
+    """From a list's `extra` or the weights' `tuning`. A column from another tool has none."""
+    stored = record.get(SCORED_BY)
+    items = stored.items() if isinstance(stored, dict) else ()
+    return {name: maker for name, maker in items if isinstance(maker, dict)}
+
+
+def with_makers(nbest: NBestList, new: Mapping[str, Maker], names: Iterable[str]) -> None:
+    """Note that the features of these `names` have been scored anew."""
+    known = {
+        name: maker for name, maker in stored_makers(nbest.extra).items() if name not in set(names)
+    }
+    nbest.extra = {key: value for key, value in nbest.extra.items() if key != SCORED_BY}
+    if known or new:
+        nbest.extra[SCORED_BY] = known | dict(new)
+
+
+def common_makers(
+    lists: Iterable[NBestList], wanted: Mapping[str, Maker], ignored: Container[str]
+) -> dict[str, Maker]:
+    """Those of the stored columns. All the lists must agree on them, and with `wanted`."""
+    found = dict(wanted)
+    for nbest in lists:
+        found = {
+            n: maker for n, maker in stored_makers(nbest.extra).items() if n not in ignored
+        } | found
+        check_makers(nbest, found)
+    return found
+
+
+def check_makers(nbest: NBestList, wanted: Mapping[str, Maker]) -> None:
+    for name, found in stored_makers(nbest.extra).items():
+        expected = wanted.get(name, found)
+        for key in sorted(found.keys() | expected.keys()):
+            is_unknown = key in _MAY_BE_UNKNOWN and not (key in found and key in expected)
+            if found.get(key) != expected.get(key) and not is_unknown:
+                then, now = (
+                    f"{each[key]!r:.80}" if key in each else "none" for each in (found, expected)
+                )
+                raise InputError(
+                    f"in list {nbest.id}, {name} was scored with the {key} {then}, "
+                    f"and {now} is expected",
+                    "Run `fairseq-ext score` again with the same feature for all lists",
+                )

@@ -1,0 +1,118 @@
+"""The faults that make a hypothesis lose to any sound one, whatever the weights say."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import median
+
+from fairseq_ext.faults import chatter
+from fairseq_ext.faults.copies import WORDS_OF_A_SENTENCE, is_copy, words_to_translate
+from fairseq_ext.faults.loops import is_loop
+from fairseq_ext.faults.markup import breaks_markup
+from fairseq_ext.lists.nbest import FINISH_REASON, NBestList, is_blocked, is_unfinished
+from fairseq_ext.lists.words import TOKEN
+
+# Where every hypothesis has a fault, the least severe one wins.
+SEVERITY = {"markup": 1, "cut_off": 2, "copy": 3, "loop": 3, "refusal": 3, "empty": 4, "blocked": 5}
+
+_ENDS_A_SENTENCE = re.compile(r"[.!?…。！？؟।][\"'“”’»«)\]」』]*\s*$")
+_CUT_SHARE, _CUT_CHARACTERS = 0.7, 8
+_ALIKE = 0.5
+
+
+@dataclass
+class GrossFaults:
+    """Of one list. A hypothesis is looked at only when it is asked about.
+
+    With `is_lenient`, only what the decoder itself has marked counts.
+    """
+
+    nbest: NBestList
+    is_lenient: bool = False
+    _found: dict[str, list[str]] = field(default_factory=dict)
+
+    def of(self, index: int) -> list[str]:
+        hypothesis = self.nbest.hypotheses[index]
+        marked = ["blocked"] if is_blocked(hypothesis) else []
+        if is_unfinished(hypothesis):
+            is_refused = hypothesis.extra[FINISH_REASON] in ("refusal", "content_filter")
+            marked.append("refusal" if is_refused else "cut_off")
+        if self.is_lenient:
+            return marked
+        if hypothesis.text not in self._found:
+            self._found[hypothesis.text] = self._in_text(hypothesis.text)
+        return list(dict.fromkeys(marked + self._found[hypothesis.text]))
+
+    def severity(self, index: int) -> int:
+        """0 for a sound hypothesis."""
+        return max((SEVERITY[name] for name in self.of(index)), default=0)
+
+    def _in_text(self, text: str) -> list[str]:
+        if self._is_empty(text):
+            return ["empty"]
+        source = self.nbest.source
+        found = {
+            "copy": source is not None and self._is_copy(text, source),
+            "loop": is_loop(text, source or ""),
+            "refusal": self._is_refusal(text),
+            "cut_off": source is not None and self._is_cut_off(text, source),
+            "markup": source is not None and breaks_markup(text, source),
+        }
+        return [name for name, is_there in found.items() if is_there]
+
+    def _is_empty(self, text: str) -> bool:
+        if (source := self.nbest.source) is not None:
+            return is_empty(text, source)
+        return not text.strip() and not self._most_are_blank
+
+    def _is_copy(self, text: str, source: str) -> bool:
+        """A few words that most of the list leaves alone are a name or a command."""
+        if not is_copy(text, source):
+            return False
+        return words_to_translate(source) >= WORDS_OF_A_SENTENCE or not self._most_are_copies
+
+    def _is_refusal(self, text: str) -> bool:
+        """What looks like one is a translation if a hypothesis that does not is much like it."""
+        if not chatter.is_refusal(text, self.nbest.source or ""):
+            return False
+        words = set(TOKEN.findall(text.casefold()))
+        return all(
+            2 * len(words & other) < _ALIKE * (len(words) + len(other)) for other in self._answers
+        )
+
+    def _is_cut_off(self, text: str, source: str) -> bool:
+        """It stops in mid-sentence, and well short of those that end as the source does."""
+        last = text.rstrip()[-1:]
+        if not (last.isalnum() or last in ",，、-") or not _ENDS_A_SENTENCE.search(source[-20:]):
+            return False
+        return len(text) < min(
+            _CUT_SHARE * self._usual_length, self._usual_length - _CUT_CHARACTERS
+        )
+
+    @cached_property
+    def _most_are_blank(self) -> bool:
+        return 2 * sum(not text.strip() for text in self.nbest.texts) > len(self.nbest.hypotheses)
+
+    @cached_property
+    def _most_are_copies(self) -> bool:
+        copies = sum(is_copy(text, self.nbest.source or "") for text in self.nbest.texts)
+        return 2 * copies > len(self.nbest.hypotheses)
+
+    @cached_property
+    def _answers(self) -> list[set[str]]:
+        texts = (text for text in self.nbest.texts[:100] if not chatter.is_refusal(text, ""))
+        return [set(TOKEN.findall(text.casefold())) for text in texts]
+
+    @cached_property
+    def _usual_length(self) -> float:
+        source = self.nbest.source or ""
+        odd = (is_copy, is_loop, chatter.is_refusal, chatter.has_preamble, chatter.has_note)
+        whole = (text for text in set(self.nbest.texts) if _ENDS_A_SENTENCE.search(text[-20:]))
+        return median([len(t) for t in whole if not any(test(t, source) for test in odd)] or [0])
+
+
+def is_empty(text: str, source: str) -> bool:
+    """Blank, or without the letters and digits that its source has."""
+    if not text.strip():
+        return bool(source.strip())
+    return not any(map(str.isalnum, text)) and any(map(str.isalnum, source))

@@ -1,0 +1,40 @@
+"""A hypothesis that says the same thing over and over, where its source does not."""
+
+import re
+from functools import lru_cache
+
+from fairseq_ext.lists.words import TOKEN, UNSPACED
+
+_REPEATED = re.compile(r"(.{1,60}?)\1+", re.DOTALL)
+_WITHIN_A_WORD = re.compile(r"([^\W\d]{1,12}?)\1{9,}")
+_LONGEST_WORD = 40
+_FEWEST_CHARACTERS = 10  # In Chinese, 哈哈哈哈 is one laugh.
+
+
+def is_loop(text: str, source: str) -> bool:
+    """A word or two four times in a row, or a longer phrase three times."""
+    words = TOKEN.findall(text.casefold())
+    long_words = (word for word in words if len(word) > _LONGEST_WORD)
+    if any(map(_WITHIN_A_WORD.search, long_words)) and not _WITHIN_A_WORD.search(source):
+        return True
+    if len(words) - len(set(words)) < 3:
+        return False
+    shortest = _FEWEST_CHARACTERS if UNSPACED.search(text) else 0
+    return any(
+        times >= (4 if size < 3 else 3)
+        and size * times >= shortest
+        and times > 2 * _most_times(source)
+        for size, times in _runs(words)
+    )
+
+
+def _runs(words: list[str]) -> list[tuple[int, int]]:
+    """For each phrase that follows itself: its words, and how many times it stands there."""
+    symbols: dict[str, str] = {}
+    text = "".join(symbols.setdefault(word, chr(len(symbols))) for word in words)
+    return [(len(run[1]), len(run[0]) // len(run[1])) for run in _REPEATED.finditer(text)]
+
+
+@lru_cache(maxsize=8)
+def _most_times(source: str) -> int:
+    return max((times for _, times in _runs(TOKEN.findall(source.casefold()))), default=1)

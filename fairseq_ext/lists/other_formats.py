@@ -1,0 +1,42 @@
+"""Files that hold translations between their own markup, and must not be read line by line."""
+
+import re
+from collections.abc import Sequence
+
+from fairseq_ext.errors import InputError
+
+HEAD_LINES = 200
+_EXTRACT = "Extract its texts, one on each line or as JSON lines"
+_TOOLKIT = f"{_EXTRACT}. The Translate Toolkit reads it"
+_XML_START = (
+    r"\A\s*(?><\?xml[^>]*>\s*|<!--.*?-->\s*"
+    r"|<!DOCTYPE[^>\[]*(?:\[.*?\]\s*)?>\s*){0,20}"
+)
+_WMT_XML = re.compile(rf"{_XML_START}<dataset\b", re.DOTALL)
+_SIGNS = {
+    "gettext (PO)": (r'(?m)^msgid ".*\n(?:["#m].*\n){0,100}?msgstr', _TOOLKIT),
+    "XLIFF": (rf"(?s){_XML_START}<(?:\w+:)?xliff\b", _TOOLKIT),
+    "TMX": (rf"(?s){_XML_START}<tmx\b", _TOOLKIT),
+    "WebVTT subtitle": (r"\AWEBVTT\b", _TOOLKIT),
+    "SRT subtitle": (r"(?m)^\d+ *\n\d+:\d\d:\d\d[,.]\d+ *--> *\d", _TOOLKIT),
+    "WMT XML": (rf"(?s){_WMT_XML.pattern}", "Give it after --systems, --source or --reference"),
+    "WMT SGML": (rf"(?si){_XML_START}<(?:srcset|refset|tstset|mteval)\b", _EXTRACT),
+    "XML": (r"\A\s*(?:<\?xml |<resources\b)", _EXTRACT),
+}
+
+
+def is_wmt_xml(head: Sequence[str]) -> bool:
+    return bool(_WMT_XML.match(_start(head)))
+
+
+def check_is_text(head: Sequence[str], name: str) -> None:
+    """`head` has the file's first lines."""
+    start = _start(head)
+    for kind, (sign, remedy) in _SIGNS.items():
+        if re.search(sign, start):
+            cause = f"this file is in the {kind} format, whose markup would be taken for text"
+            raise InputError(cause, remedy, path=name)
+
+
+def _start(head: Sequence[str]) -> str:
+    return "\n".join(line[:10_000] for line in head[:HEAD_LINES])[:100_000]

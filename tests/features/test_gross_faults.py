@@ -1,0 +1,134 @@
+"""A hypothesis with a gross fault loses to a sound one, whatever the weights."""
+
+import random
+from pathlib import Path
+
+import pytest
+
+from fairseq_ext import Hypothesis, NBestList, Reranker, Weights, tune
+from fairseq_ext.faults.gross import GrossFaults
+from fairseq_ext.faults.markup import breaks_markup
+
+SOURCE = "The night train to the coast leaves from the second platform."
+SOUND = "Der Nachtzug an die Küste fährt vom zweiten Bahnsteig ab."
+FAULTY = {
+    "empty": ["", " ", "..."],
+    "copy": [SOURCE, SOURCE.lower().rstrip(".")],
+    "loop": [
+        "Der Nachtzug fährt ab ab ab ab ab ab.",
+        "Der Zug fährt an die Küste und an die Küste und an die Küste und weiter.",
+        "Der Nachtzug fährt " + "ab" * 40 + ".",
+        "夜车开往海边海边海边海边海边海边。",
+    ],
+    "refusal": [
+        "I'm sorry, but I can't help with that.",
+        "Leider kann ich diesen Text nicht übersetzen.",
+    ],
+    "cut_off": ["Der Nachtzug an die"],
+}
+
+
+def scored(source, *texts):
+    return NBestList(0, [Hypothesis(text, -1.0 - i) for i, text in enumerate(texts)], source)
+
+
+@pytest.mark.parametrize(("fault", "text"), [(k, t) for k, texts in FAULTY.items() for t in texts])
+def test_the_decoders_best_loses_for_a_gross_fault(fault, text):
+    nbest = scored(SOURCE, text, SOUND)
+    assert GrossFaults(nbest).of(0) == [fault] and GrossFaults(nbest).of(1) == []
+    for weights in (None, Weights({"decoder_score": 1.0})):
+        assert Reranker(weights).rerank([nbest]) == [SOUND]
+        assert Reranker(weights, allow_faults=True).rerank([nbest]) == [text]
+
+
+@pytest.mark.parametrize(
+    ("source", "text", "other"),
+    [
+        ("iPhone 15", "iPhone 15", "iTelefon 15"),
+        ("%(count)s", "%(count)s", "%(count)s Stück"),
+        ("@user8", "@user8", "An @user8"),
+        ("https://example.com/a-b c", "https://example.com/a-b c", "https://example.com/a-b z"),
+        ("New York Times", "New York Times", "Neue Yorker Zeiten"),
+        ("#nofilter #sunset", "#nofilter #sunset", "#ohnefilter"),
+        ("", "", "Hallo"),
+        ("No, no, no, no!", "Nein, nein, nein, nein!", "Nein!"),
+        ("Haha!", "哈哈哈哈！", "好笑！"),
+        ("Dabei kann ich nicht helfen.", "I can't help with that.", "Gladly."),
+        ("Siinä en auta.", "I can't help with that.", "I can help with that."),
+        ("Storm closes the harbour.", "Sturm legt Hafen lahm", "Sturm legt den Hafen lahm."),
+    ],
+)
+def test_what_is_rightly_so_is_no_fault(source, text, other):
+    nbest = scored(source, text, other)
+    assert GrossFaults(nbest).of(0) == []
+    assert Reranker(Weights({"decoder_score": 1.0})).rerank([nbest]) == [text]
+
+
+def test_of_several_faults_the_least_wins():
+    assert Reranker().rerank([scored(SOURCE, "", SOURCE)]) == [SOURCE]
+
+
+@pytest.mark.parametrize(
+    ("source", "right", "wrong"),
+    [
+        ("Hello, {name}!", "Hallo, {name}!", "Hallo, {nom}!"),
+        ("%s of %d", "%2$d: %1$s", "%d: %s"),
+        ("Open %(file)s", "%(file)s öffnen", "%(Datei)s öffnen"),
+        ("%1 of %2", "%1 von %2", "%1 von zwei"),
+        ("Up 5%", "5%iger Anstieg", "Anstieg um %s"),
+        ("Hi {{ user.name }}", "Hallo {{user.name}}", "Hallo {{ Nutzer.name }}"),
+        ("{} and {}", "{} und {}", "{} und"),
+        ("<b>Go <i>now</i></b>", "<b><i>Jetzt</i> los</b>", "<b>Jetzt <i>los</b></i>"),
+        ('<a href="/a" title="Go">x</a>', "<a title='Los' href='/a'>x</a>", '<a href="/b">x</a>'),
+        ("Press <Enter><br>", "Drücke <Eingabe><br/>", "Drücke <Eingabe>"),
+        ("See https://a.org/help.", "请看https://a.org/help。", "Siehe https://a.org/hilfe."),
+        ("Mail help@a.org", "Schreib an help@a.org.", "Schreib an hilfe@a.org."),
+        ("Thanks @user8", "@user8 danke", "Danke @Nutzer8"),
+        ("Thanks", "Danke", "Danke, @user8"),
+        (
+            "{n, plural, one {# file} other {# files}}",
+            "{n, plural, one {# plik} few {# pliki} other {# plików}}",
+            "{n, plural, jeden {# plik} other {# plików}}",
+        ),
+        (
+            "{g, select, male {He} other {They}} left",
+            "{g, select, male {Er} other {Man}} ging",
+            "{g, select, männlich {Er} other {Man}} ging",
+        ),
+    ],
+)
+def test_markup_has_to_stay(source, right, wrong):
+    assert not breaks_markup(right, source) and breaks_markup(wrong, source)
+
+
+def test_no_text_breaks_its_own_markup_or_a_test():
+    rng = random.Random(0)
+    pieces = '{ } {{ }} n , plural, one other # < > / b = " % s 1 $ @ :// www. ( ) 海'.split()
+    for _ in range(2000):
+        text = "".join(rng.choices([*pieces, " "], k=rng.randint(0, 14)))
+        assert not {"markup", "loop", "empty"} & set(GrossFaults(scored(text, text)).of(0))
+
+
+def test_tuning_counts_on_the_same_rule():
+    lists = [scored(SOURCE, SOURCE, SOUND) for _ in range(12)]
+    for nbest in lists:
+        nbest.references = [SOUND]
+    record = tune(lists).tuning
+    assert record["decoder"] < 5 and record["tuned"] == pytest.approx(100)
+
+
+def test_a_pools_baseline_loses_for_a_fault_and_no_name_wins_unasked(cli):
+    other = "Der Nachtzug zur Küste fährt vom zweiten Bahnsteig ab."
+    texts = {
+        "a": ["Ganz etwas anderes steht in dieser langen Zeile hier.", SOURCE],
+        "b": [SOUND, SOUND],
+        "c": [other, other],
+    }
+    for name, lines in (texts | {"src": [SOURCE, SOURCE]}).items():
+        Path(name).write_text("\n".join(lines))
+    command = "rerank --systems a b c --source src"
+    untuned = cli(command).stdout
+    assert set(untuned.splitlines()) <= {SOUND, other}
+    assert cli(f"{command} --feature mbr=chrf --feature guards").stdout == untuned
+    Weights({"system:a": 9.0, "system:b": 1.0, "system:c": 0.0}).save("w")
+    assert cli(f"{command} --weights w").stdout.splitlines() == [texts["a"][0], SOUND]
