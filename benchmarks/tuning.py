@@ -111,6 +111,7 @@ def speed(split: str) -> None:
         lines,
         data.domains[chosen],
         data.demerits[rows],
+        data.means[chosen],
     )
     print(f"{len(rows):,} hypotheses, the decoder's score, the length and 10 features")
 

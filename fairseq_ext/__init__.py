@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fairseq_ext.api import inspect_lists as inspect_lists
     from fairseq_ext.api import score_lists as score_lists
     from fairseq_ext.api import tune as tune
+    from fairseq_ext.api.choice import Choice as Choice
     from fairseq_ext.api.generating import generate_lists as generate_lists
     from fairseq_ext.api.translating import Translator as Translator
     from fairseq_ext.engine.fusing import fuse_encoder as fuse_encoder
@@ -38,6 +39,7 @@ _MODULES = {
     "fitting.plan": "fit",
     "tuning.evaluation": "Evaluation",
     "lists.scorer": "ScoringOptions",
+    "api.choice": "Choice",
     "api.generating": "generate_lists",
     "api.translating": "Translator",
     "weights": "Weights",

@@ -12,7 +12,16 @@ logger = logging.getLogger(__name__)
 
 _POSITION = re.compile(r"system[0-9]+")
 _FIRST_GUARDS = ("copy", "empty", "repetition", "numbers", "length_ratio")
-_LATER_GUARDS = ("preamble", "note", "thinking", "refusal", "language")
+_LATER_GUARDS = (
+    "preamble",
+    "note",
+    "thinking",
+    "refusal",
+    "language",
+    "markup",
+    "script",
+    "omission",
+)
 # In version 1, each feature had its own marks for the source's place in a prompt.
 _OLD_SLOTS = {
     "forward": r"\{source\}|\{text\}",

@@ -9,13 +9,15 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fairseq_ext.errors import InputError, check_version, located
+from fairseq_ext.errors import InputError, check_known, check_version, located
 from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath, content_hash, real_path, write_lines
 from fairseq_ext.lists.json_fields import as_dataclass
 from fairseq_ext.lists.text import parse_json, read_lines
 from fairseq_ext.migrations import migrate_weights
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.tuning.metrics import METRICS
+from fairseq_ext.tuning.risk import RiskModel
 
 FORMAT = "fairseq-ext weights"
 VERSION = 2
@@ -46,6 +48,7 @@ class _StoredColumns:
     weights: dict[str, float]
     features: list[_StoredFeature] = field(default_factory=list)
     tuning: dict[str, Any] = field(default_factory=dict)
+    risk: RiskModel | None = None
 
 
 @dataclass(kw_only=True)
@@ -95,6 +98,7 @@ class Weights:
     `tuning` records how the weights did. It is for people to read; reranking ignores it.
     `routes` are those that `fit` compared. `translate` takes the first that its input allows.
     `reading` has the arguments of `read_lists` with which the tuning lists were cleaned.
+    `risk` gives each pick's, if the tuning lists were enough to learn it.
     """
 
     columns: dict[str, float]
@@ -103,6 +107,12 @@ class Weights:
     tuning: dict[str, Any] = field(default_factory=dict)
     routes: dict[str, Route] = field(default_factory=dict)
     reading: dict[str, Any] = field(default_factory=dict)
+    risk: RiskModel | None = None
+
+    def uses(self, spec: FeatureSpec) -> bool:
+        """Whether picks or their risks depend on a feature."""
+        for_risk = self.risk.columns if self.risk else []
+        return any(self.columns.get(column) or column in for_risk for column in spec.columns)
 
     @property
     def models(self) -> list[FeatureSpec]:
@@ -129,7 +139,8 @@ class Weights:
 
     def _record(self, folder: Path) -> dict[str, Any]:
         features = [self._feature_record(spec, folder) for spec in self.features]
-        return {"weights": self.columns, "features": features, "tuning": self.tuning}
+        record = {"weights": self.columns, "features": features, "tuning": self.tuning}
+        return record | ({"risk": asdict(self.risk)} if self.risk else {})
 
     def _feature_record(self, spec: FeatureSpec, folder: Path) -> dict[str, Any]:
         about: dict[str, Any] = {}
@@ -177,7 +188,9 @@ def _weights(
 ) -> Weights:
     hashes = {entry.name: entry.sha256 for entry in (*stored.features, *writers) if entry.sha256}
     specs = [_feature(entry, folder) for entry in stored.features]
-    return Weights(stored.weights, specs, hashes, stored.tuning)
+    if stored.risk:
+        check_known("metric", stored.risk.metric, METRICS)
+    return Weights(stored.weights, specs, hashes, stored.tuning, risk=stored.risk)
 
 
 def _route(stored: _StoredRoute, folder: Path) -> Route:

@@ -1,16 +1,19 @@
 """What the functions take, checked."""
 
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from os import PathLike
 from typing import cast
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec
+from fairseq_ext.files import StrPath
+from fairseq_ext.lists.glossary import Glossary
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
 from fairseq_ext.lists.reading import ListIterator, NBestFile, Shard
 from fairseq_ext.lists.scorer import Lists
 
 Features = Sequence[FeatureSpec | str]
+GivenGlossary = Glossary | StrPath | Mapping[str, str | Sequence[str]] | None
 
 
 def collect(lists: Iterable[NBestList]) -> Lists:

@@ -7,6 +7,7 @@ from fairseq_ext.lists.merging import BY, DECODER, MARGIN, RANK
 from fairseq_ext.tuning.columns import DECODER_RANK, DECODER_SCORE, LENGTH
 from fairseq_ext.tuning.evaluation import Evaluation, Explanation
 from fairseq_ext.tuning.metrics import METRICS, format_score
+from fairseq_ext.tuning.shipping import cannot_tell, describe_auc, what_is_bad
 from fairseq_ext.tuning.significance import SIGNIFICANCE_LEVEL, describe_p
 from fairseq_ext.tuning.tuner import FOLDS
 from fairseq_ext.weights import Route, Weights
@@ -33,13 +34,21 @@ def weight_rows(weights: Weights) -> list[list[str]]:
     adds = adds if isinstance(adds, dict) and metric in list(METRICS) else {}
     title = f"adds ({METRICS[metric].label}, held out)" if adds and metric else ""
     meanings = _BUILT_IN | {c: str(spec) for spec in weights.features for c in spec.columns}
+    for_risk = weights.risk.columns if weights.risk else []
     rows = [["column", "weight", title, "from"]]
     for name, weight in weights.columns.items():
         has_gain = weight and isinstance(adds.get(name), float | int)
         gain = format_score(adds[name], str(metric), "+") if has_gain else ""
         kind, colon, who = name.partition(":")
         meaning = meanings.get(name) or _PROPOSERS.get(kind + colon, "").format(who)
-        rows.append([name, f"{weight:.4g}" if weight else "unused", gain, meaning])
+        rows.append(
+            [
+                name,
+                f"{weight:.4g}" if weight else "risk only" if name in for_risk else "unused",
+                gain,
+                meaning,
+            ]
+        )
     return rows if weights.columns else []
 
 
@@ -53,6 +62,15 @@ def negative_decoder_weight(weights: Weights) -> str:
         "what the decoder knows, such as a stronger model's score or the same score as a sum. "
         "Subtracting the decoder's view cancels the errors that they share with it."
     )
+
+
+def describe_risk(weights: Weights) -> str:
+    if (risk := weights.risk) is None:
+        return ""
+    start, auc = what_is_bad(risk.metric, risk.bad_at), (risk.auc, risk.auc_interval)
+    if risk.auc_interval[0] <= 0.5:
+        return f"{start}. {cannot_tell(*auc)}"
+    return f"{start}. On held-out lists, the risk tells bad from good ({describe_auc(*auc)})."
 
 
 def route_rows(weights: Weights, result: Evaluation | None) -> list[list[str]]:

@@ -4,7 +4,7 @@ import logging
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, zip_longest
 
 from fairseq_ext.api.arguments import collect, first_list
 from fairseq_ext.errors import InputError, check_known
@@ -16,12 +16,13 @@ from fairseq_ext.models.learned_metrics import load_metric
 from fairseq_ext.tuning.checks import SAMPLE_LISTS, fingerprint, warn_of_faults
 from fairseq_ext.tuning.columns import SYSTEM
 from fairseq_ext.tuning.comparing import Comparer
-from fairseq_ext.tuning.evaluation import Evaluation
+from fairseq_ext.tuning.evaluation import Evaluation, opponent
 from fairseq_ext.tuning.inspection import Inspection, count_and_compare
 from fairseq_ext.tuning.metrics import METRICS
 from fairseq_ext.tuning.metrics.overlap import Ter
 from fairseq_ext.tuning.metrics.scripts import tokenizer_for
 from fairseq_ext.tuning.pools import pool_systems, renamed_systems
+from fairseq_ext.tuning.shipping import score_risks, score_terms
 from fairseq_ext.weights import Weights
 
 logger = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ def evaluate(
     baseline: str | None = None,
     weights: Weights | StrPath | None = None,
     picked_by: Sequence[str] | None = None,
+    risks: Sequence[float | None] | None = None,
     seed: int = 1,
     options: ScoringOptions | None = None,
     progress: Progress = no_progress,
@@ -53,9 +55,10 @@ def evaluate(
     default BLEU, chrF and TER. A learned one may name its model, as `comet=MODEL`. In a pool the
     baseline is the system `baseline`, or that of the `weights` which picked the translations, or
     else the best one. The weights, or `picked_by`, also tell which metrics took part in picking.
+    `risks` are those that the weights gave the translations, which are then judged too.
     """
     judging = Judging(metric, metrics, tokenize, baseline, weights, picked_by, seed, options)
-    return evaluate_several(lists, [translations], judging, progress)[0]
+    return evaluate_several(lists, [translations], judging, progress, [risks])[0]
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,7 @@ def evaluate_several(
     outputs: Sequence[Sequence[str]],
     judging: Judging,
     progress: Progress,
+    risks: Sequence[Sequence[float | None] | None] = (),
 ) -> list[Evaluation]:
     """`evaluate` for each set of translations, with one pass over the lists."""
     collected, baseline, metrics, notes = collect(lists), judging.baseline, judging.metrics, []
@@ -110,8 +114,26 @@ def evaluate_several(
         raise InputError("target scores can only give the verdict", "Leave `file` out of --metrics")
     shown = progress(collected, "metrics", len(collected))
     results = Comparer(loaded, systems, baseline, judging.seed).compare(shown, outputs, pickers)
-    for result in results:
+    for result, texts, own in zip_longest(results, outputs, risks):
         result.notes += notes
+        result.terms = score_terms(collected, texts, result.baseline)
+        if result.terms:
+            result.verdict += f" {result.terms.describe(opponent(result))}"
+        if own and weights and weights.risk:
+            if len(own) != len(texts):
+                raise InputError("there are not as many risks as translations", "Give one for each")
+            name = weights.risk.metric
+            target = next((each for each in loaded if each.name == name), None)
+            if target is None and first_list(collected).references and not METRICS[name].is_learned:
+                target = load_metric(name, judging.tokenize)
+            if target:
+                result.risk = score_risks(
+                    collected,
+                    list(zip(texts, own, strict=True)),
+                    weights.risk,
+                    target,
+                    judging.seed,
+                )
     return results
 
 

@@ -1,12 +1,13 @@
 """What `rerank` can write of each ranked list."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
+from fairseq_ext.api.choice import Choice
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.formats.json_lines import hypothesis_record, list_record, to_json
 from fairseq_ext.lists.json_fields import json_line
-from fairseq_ext.lists.nbest import SCORED_BY, Hypothesis, NBestList
+from fairseq_ext.lists.nbest import REQUIRED_TERMS, SCORED_BY, Hypothesis, NBestList
 from fairseq_ext.lists.writing import WRITERS
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.tuning.columns import Ranking
@@ -18,6 +19,7 @@ class Output:
 
     top: int | None = None
     prompt: Prompt = Prompt()
+    max_risk: float | None = None
     lists_without_a_pair: int = 0
 
     def text(self, ranking: Ranking, position: int) -> list[str]:
@@ -29,11 +31,16 @@ class Output:
     def jsonl(self, ranking: Ranking, position: int) -> list[str]:
         about = list_record(ranking.nbest)
         about.pop(SCORED_BY, None)
+        about.pop(REQUIRED_TERMS, None)
         hypotheses = _ranked(ranking, self.top or 1).hypotheses or [Hypothesis("")]
-        return [
-            json_line(about | {"rank": rank} | hypothesis_record(hypothesis) | {"id": about["id"]})
-            for rank, hypothesis in enumerate(hypotheses, 1)
-        ]
+        indices: list[int | None] = [*ranking.top(self.top or 1)] or [None]
+        lines = []
+        for rank, (hypothesis, index) in enumerate(zip(hypotheses, indices, strict=True), 1):
+            choice = asdict(Choice.of(ranking, index, self.max_risk))
+            del choice["index"]
+            record = about | {"rank": rank} | hypothesis_record(hypothesis) | choice
+            lines.append(json_line(record | {"id": about["id"]}))
+        return lines
 
     def lists(self, ranking: Ranking, position: int) -> list[str]:
         return [to_json(_ranked(ranking, self.top))]

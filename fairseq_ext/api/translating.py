@@ -3,20 +3,23 @@
 import logging
 from collections.abc import Collection, Iterable, Iterator, Sized
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import TYPE_CHECKING, Any
 
-from fairseq_ext.api.arguments import Features, collect
-from fairseq_ext.api.picking import Reranker, check_model
+from fairseq_ext.api.arguments import Features, GivenGlossary, collect
+from fairseq_ext.api.picking import Reranker
+from fairseq_ext.api.weighting import check_model
 from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.features.spec import name_features
 from fairseq_ext.files import StrPath
+from fairseq_ext.lists.glossary import Glossary
 from fairseq_ext.lists.merging import BY, merge
 from fairseq_ext.lists.nbest import ERROR, NBestList
 from fairseq_ext.lists.reading import ListIterator
 from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
 from fairseq_ext.tuning.columns import SYSTEM, Ranking, ScoredList
 from fairseq_ext.tuning.pools import pool_systems, renamed_systems
+from fairseq_ext.tuning.risk import RiskModel
 from fairseq_ext.weights import Route, Weights
 
 if TYPE_CHECKING:
@@ -44,6 +47,7 @@ class Translator:
         route: str | None = None,
         features: Features = (),
         *,
+        glossary: GivenGlossary = None,
         allow_faults: bool = False,
         options: ScoringOptions | None = None,
     ) -> None:
@@ -53,6 +57,7 @@ class Translator:
             check_known("route", route, self._routes)
         self._asked, self._features = route, features
         self._options, self._allow_faults = options or ScoringOptions(), allow_faults
+        self._glossary = None if glossary is None else Glossary.of(glossary)
         self._loaded: dict[str, _LoadedRoute] = {}
 
     def route_for(self, *, has_lists: bool) -> str:
@@ -63,6 +68,10 @@ class Translator:
         others = [name for name, route in self._routes.items() if not route.needs_lists]
         other_way = f"take the route {' or '.join(others)}" if others else "run `fit` with --model"
         raise InputError(f"the route {names[0]} needs your lists", f"Give them, or {other_way}")
+
+    def risk_for(self, *, has_lists: bool) -> RiskModel | None:
+        """Only a route that reranks has learned one."""
+        return self._routes[self.route_for(has_lists=has_lists)].weights.risk
 
     def translate(self, inputs: Inputs) -> list[str]:
         """A translation for each source or list."""
@@ -75,8 +84,10 @@ class Translator:
         route, lists = self._begin(whole)
         if route is None:
             return iter(())
+        if self._glossary:
+            self._glossary.check_fits(len(whole))
         if not route.route.writers:  # A feature may read a file that belongs to all the lists.
-            return route.reranker().rank(whole, progress=progress)
+            return route.reranker(glossary=self._glossary).rank(whole, progress=progress)
         chunks = iter(lambda: list(islice(lists, _SOURCES_AT_ONCE)), [])
         if len(whole) <= _SOURCES_AT_ONCE:
             return route.rank(next(chunks), progress)
@@ -87,7 +98,7 @@ class Translator:
         """As `rank`, but each input is answered before the next is read."""
         route, lists = self._begin(inputs)
         if route is not None and not route.route.writers:
-            yield from route.reranker().stream(lists)
+            yield from route.reranker(glossary=self._glossary).stream(lists)
         elif route is not None:
             for nbest in lists:
                 if ERROR in nbest.extra and not nbest.hypotheses:
@@ -114,6 +125,8 @@ class Translator:
                 route, self._weights, self._features, self._options, self._allow_faults
             )
         lists = (_as_list(*pair, has_lists) for pair in enumerate(chain([first], items)))
+        if self._glossary and self._routes[name].writers:  # Otherwise its reranker does this.
+            lists = map(self._glossary.attach, lists, count())
         return self._loaded[name], lists
 
 
@@ -155,13 +168,17 @@ class _LoadedRoute:
         self._reranker: Reranker | None = None
         self._writers: dict[str, Writer] = {}
 
-    def reranker(self, systems: Collection[str] = ()) -> Reranker:
+    def reranker(self, systems: Collection[str] = (), glossary: Glossary | None = None) -> Reranker:
         if self._reranker is None:
             weights = weights_for_systems(self.route, self._whole, systems)
             names = [*weights.columns, *(spec.name for spec in weights.features)]
             given = [spec for name, spec in self._given.items() if name in names]
             self._reranker = Reranker(
-                weights, given, allow_faults=self._allow_faults, options=self._options
+                weights,
+                given,
+                glossary=glossary,
+                allow_faults=self._allow_faults,
+                options=self._options,
             )
         return self._reranker
 

@@ -1,15 +1,18 @@
 """`tune`"""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from fairseq_ext.api.arguments import Features, collect, first_list
+import numpy as np
+
+from fairseq_ext.api.arguments import collect, first_list
+from fairseq_ext.api.functions import Function, split_features, with_functions
 from fairseq_ext.api.provenance import common_makers, makers
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.features.spec import FeatureSpec, name_features
-from fairseq_ext.lists.nbest import SCORED_BY, NBestList
+from fairseq_ext.lists.nbest import LOG_PROBABILITY, SCORED_BY, NBestList
 from fairseq_ext.lists.reading import NBestFile
 from fairseq_ext.lists.scorer import Lists, Progress, ScoringOptions, no_progress
 from fairseq_ext.models.learned_metrics import load_metric
@@ -20,19 +23,22 @@ from fairseq_ext.tuning.metrics import get_metric
 from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.metrics.scripts import tokenizer_for
 from fairseq_ext.tuning.pools import pool_systems
-from fairseq_ext.tuning.tuner import Tuner, TuningSettings, choose_columns
-from fairseq_ext.tuning.tuning_set import tuning_set
+from fairseq_ext.tuning.risk import RiskModel
+from fairseq_ext.tuning.risk_fitting import RiskLearner
+from fairseq_ext.tuning.tuner import NEGLIGIBLE_GAIN, Fit, Tuner, TuningSettings, choose_columns
+from fairseq_ext.tuning.tuning_set import TuningSet, tuning_set
 from fairseq_ext.weights import Weights, model_hash
 
 
 def tune(
     lists: Iterable[NBestList],
-    features: Features = (),
+    features: Sequence[FeatureSpec | str | Function] = (),
     *,
     metric: str = "bleu",
     tokenize: str | None = None,
     keep_length: bool | None = None,
     allow_faults: bool = False,
+    bad_at: float | None = None,
     exclude: Sequence[str] = (),
     baseline: str | None = None,
     seed: int = 1,
@@ -44,16 +50,21 @@ def tune(
 
     A learned `metric` may name its model, as `comet=MODEL`. `keep_length` holds the output's total
     length at the decoder's, by default if much of the gain is from length. `allow_faults` is as for
-    `Reranker`. `exclude` has names or patterns of columns to leave out. `baseline` is
+    `Reranker`. A pick's risk is that of a score of `bad_at` or worse, by default in the worst
+    fifth. `exclude` has names or patterns of columns to leave out. `baseline` is
     the system to beat in a pool, by default the best one. The scores and any warnings are in the
     result's `tuning`. With `reuse_scores` no feature is run: the lists hold their columns, as
     `score` stored them.
     """
-    collected, specs = collect(lists), name_features(features, tokenize)
+    (others, functions), collected = split_features(features), collect(lists)
+    specs = name_features(others, tokenize)
+    reading = collected.options.lasting if isinstance(collected, NBestFile) else {}
+    if functions:
+        collected = [with_functions(nbest, functions) for nbest in collected]
     tokenize = tokenize or tokenizer_for(collected)
     target = load_metric(metric, tokenize, options)
     warn_of_faults(collected, [target.name], tokenize)
-    settings = TuningSettings(keep_length, exclude, baseline, seed, allow_faults)
+    settings = TuningSettings(keep_length, exclude, baseline, seed, allow_faults, bad_at)
     loaded = LoadedFeatures(specs, options, reuse_scores)
     computed = [] if reuse_scores else [spec.name for spec in specs]
     stored = common_makers(collected, makers(specs) if reuse_scores else {}, computed)
@@ -62,8 +73,7 @@ def tune(
         name: maker for name, maker in stored.items() if name not in {s.name for s in specs}
     }:
         weights.tuning[SCORED_BY] = stored
-    if isinstance(collected, NBestFile):
-        weights.reading = collected.options.lasting
+    weights.reading = reading
     return weights
 
 
@@ -73,8 +83,8 @@ def tune_for(
     features: LoadedFeatures,
     settings: TuningSettings,
     progress: Progress,
-) -> tuple[Weights, Callable[[], dict[int, int]]]:
-    """`tune`, for lists that have been checked. The function gives the cross-validated picks."""
+) -> tuple[Weights, dict[int, int]]:
+    """`tune`, for lists that have been checked. It also gives the cross-validated picks."""
     specs = features.specs
     first = first_list(lists)
     systems = pool_systems(lists, settings.baseline)
@@ -90,7 +100,7 @@ def tune_for(
     # Stored lists may hold the guards' usual columns without the feature.
     guards = [s for s in (*specs, FeatureSpec("guards", name="guards")) if s.feature.is_penalty]
     tuner = Tuner(names, target, settings, [c for s in guards for c in s.columns], systems)
-    fit = tuner.fit(data)
+    fit = _without_needless_sum(tuner, data)
 
     checks = [name for name in ("bleu", "chrf") if name != target.name and first.references]
     others = [get_metric(name, target.tokenize) for name in checks]
@@ -111,7 +121,43 @@ def tune_for(
         "warnings": side_effects.warnings(target, fit, effects),
     }
     weights = Weights(fit.weights, list(map(fixed_in_place, specs)), hashes, record)
-    return weights, partial(tuner.held_out_picks, data, fit)
+    picks = tuner.held_out_picks(data, fit)
+    weights.risk = _learn_risk(weights, tuner, data, picks)
+    if weights.risk is None and settings.bad_at is not None:
+        raise InputError(
+            f"too few picks have a score of {settings.bad_at:g} or worse, "
+            "or too few a better one, to learn their risk",
+            "Give another --bad-at, or more lists",
+        )
+    return weights, picks
+
+
+def _without_needless_sum(tuner: Tuner, data: TuningSet) -> Fit:
+    """Only `generate`'s lists have its sum of log-probabilities, so that has to earn its weight."""
+    fit = tuner.fit(data)
+    if (
+        fit.weights.get(LOG_PROBABILITY)
+        and fit.held_out
+        and fit.held_out.adds[LOG_PROBABILITY] <= NEGLIGIBLE_GAIN * 10**-tuner.metric.digits
+    ):
+        values = data.values * (np.array(tuner.names) != LOG_PROBABILITY)
+        return tuner.fit(replace(data, values=values))
+    return fit
+
+
+def _learn_risk(
+    weights: Weights, tuner: Tuner, data: TuningSet, picks: dict[int, int]
+) -> RiskModel | None:
+    """A feature without weight has to be run, so it is used only if it clearly helps."""
+    wanted = np.array([picks[line] for line in data.lines.tolist()]).repeat(data.sizes)
+    costly = {spec.name: spec.columns for spec in weights.features if not weights.uses(spec)}
+    unused = {column for columns in costly.values() for column in columns}
+    free = [name for name in tuner.names if name not in unused]
+    costly = {name: [c for c in columns if c in tuner.names] for name, columns in costly.items()}
+    learner = RiskLearner(
+        data, tuner.names, tuner.metric, np.flatnonzero(data.places == wanted), tuner.settings.seed
+    )
+    return learner.fit(tuner.settings.bad_at, free, costly)
 
 
 def fixed_in_place(spec: FeatureSpec) -> FeatureSpec:

@@ -1,12 +1,13 @@
 """The flags that several commands share, and what they turn into."""
 
 import argparse
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
 from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.features import FEATURES
-from fairseq_ext.features.options import describe_options
+from fairseq_ext.features.options import describe_options, parse_float
 from fairseq_ext.features.spec import USAGES, FeatureSpec, parse_feature
 from fairseq_ext.lists import FORMATS
 from fairseq_ext.lists.cleaning import ReadingOptions
@@ -18,6 +19,7 @@ from fairseq_ext.tuning.metrics.from_file import with_target_scores
 from fairseq_ext.weights import Weights
 
 BASELINE_HELP = "the system to beat in a pool (default: the best one)"
+GLOSSARY_HELP = "a table of source and target terms, or JSON lines with each source's `terms`"
 DOCUMENTS_HELP = "`domain<tab>document` for each source; folds and tests then go by document"
 
 
@@ -31,6 +33,12 @@ def natural(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number from 0, found {text!r}")
     return int(text)
+
+
+def finite(text: str) -> float:
+    if not math.isfinite(number := parse_float(text)):
+        raise argparse.ArgumentTypeError(f"expected a number, found {text!r}")
+    return number
 
 
 def add_input(
@@ -48,6 +56,7 @@ def add_input(
     )
     group.add_argument("--source", metavar="FILE", help="the source sentences")
     group.add_argument("--errors", metavar="FILE", help="the failed requests of an LLM's batch")
+    group.add_argument("--glossary", metavar="FILE", help=GLOSSARY_HELP)
     parser.set_defaults(reference=[], target_scores=None, feature=[], documents=None)
     if references:
         group.add_argument(
@@ -101,7 +110,12 @@ def open_lists(
     files = (args.systems or args.nbest, args.source, args.reference)
     options = reading_options(args, weights)
     return NBestFile(
-        *files, options, documents=args.documents, errors=args.errors, allow_gaps=allow_gaps
+        *files,
+        options,
+        documents=args.documents,
+        errors=args.errors,
+        glossary=args.glossary,
+        allow_gaps=allow_gaps,
     )
 
 
@@ -226,6 +240,8 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
         help="keep the output as long as the decoder's (default: if length gains much)",
     )
     add_allow_faults(parser)
+    purpose = "a pick's risk is that of this score or worse (default: of being in the worst fifth)"
+    parser.add_argument("--bad-at", type=finite, metavar="SCORE", help=purpose)
     parser.add_argument("--seed", type=natural, default=1, help="(default: 1)")
 
 

@@ -78,7 +78,9 @@ def run(args: argparse.Namespace) -> None:
     outputs = {file.name: _texts(file, judged, other, args) for file in files}
     about = (args.metrics, args.metric_tokenize, baseline, weights, args.picked_by)
     judging = Judging(metric, *about, args.seed, arguments.scoring_options(args, []))
-    evaluations = evaluate_several(judged, list(outputs.values()), judging, progress)
+    evaluations = evaluate_several(
+        judged, list(outputs.values()), judging, progress, [_risks(file, judged) for file in files]
+    )
     results = dict(zip(outputs, evaluations, strict=True))
     if args.html:
         from fairseq_ext.tuning.report import render_reports
@@ -111,7 +113,14 @@ def _as_pool(
         )
     if lists is None:
         options = ReadingOptions(text_key=args.text_key)
-        lists = NBestFile(files[0], args.source, args.reference, options, documents=args.documents)
+        lists = NBestFile(
+            files[0],
+            args.source,
+            args.reference,
+            options,
+            documents=args.documents,
+            glossary=args.glossary,
+        )
     systems = {file.name: _texts(file, lists, lists.name, args) for file in files}
     return [
         replace(
@@ -144,6 +153,14 @@ def _texts(file: SentenceFile, lists: Lists, other: str, args: argparse.Namespac
     for nbest in own:
         keep_answers(nbest)
     return [nbest.texts[0] for nbest in own]
+
+
+def _risks(file: SentenceFile, lists: Lists) -> list[float | None] | None:
+    """Those in the JSON lines of `rerank`."""
+    if not (records := file.records):
+        return None
+    found = (records[index].get("risk") for index in in_order_of(file, [n.id for n in lists]))
+    return [risk if isinstance(risk, float) and 0 <= risk <= 1 else None for risk in found]
 
 
 def _as_json(results: Mapping[str, Evaluation], examples: int) -> str:

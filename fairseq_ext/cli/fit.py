@@ -7,10 +7,16 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from fairseq_ext.api.explaining import describe_routes, negative_decoder_weight, route_rows
+from fairseq_ext.api.explaining import (
+    describe_risk,
+    describe_routes,
+    negative_decoder_weight,
+    route_rows,
+)
 from fairseq_ext.cli import arguments, results, terminal, tune
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.options import describe_options, split_options
+from fairseq_ext.fitting.data import SPLIT
 from fairseq_ext.fitting.neural import ModelOptions
 from fairseq_ext.fitting.plan import fit
 from fairseq_ext.lists.cleaning import ReadingOptions
@@ -23,7 +29,7 @@ logger = logging.getLogger(__name__)
 # The flags that `fit` takes under the same names.
 _SETTINGS = (
     "translator_updates metrics target_scores documents baseline keep_length allow_faults seed "
-    "routes command"
+    "bad_at glossary routes command"
 )
 
 
@@ -68,6 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--target-scores", metavar="FILE", help="(default: a pool's human.tsv)")
     group.add_argument("--documents", metavar="FILE", help=arguments.DOCUMENTS_HELP)
+    group.add_argument("--glossary", metavar="FILE", help=arguments.GLOSSARY_HELP)
     arguments.add_metric_options(group)
     arguments.add_other_metrics(group)
     arguments.add_tuning(parser)
@@ -115,6 +122,8 @@ def run(args: argparse.Namespace) -> None:
         )
     for line in filter(None, [kept.tuning and _features(kept), negative_decoder_weight(kept)]):
         print(line)
+    if not evaluation and describe_risk(kept):
+        print(describe_risk(kept))
     print(_next_command(weights, args))
     if evaluation:
         print(f"The report is {Path(args.out, 'report.html')}.\n")
@@ -135,6 +144,8 @@ def _next_command(weights: Weights, args: argparse.Namespace) -> str:
             *words,
             *replace(ReadingOptions.of(args), remove_bpe=None, unescape=False).flags,
         ]
+    if args.glossary:
+        words += ["--glossary", "FILE" if SPLIT in args.glossary else args.glossary]
     for spec in (spec for spec in route.weights.features if spec.feature.list_files):
         words += ["--feature", "column=FILE", f"name={spec.name}"]
     command = "translate" if weights.routes else "rerank"

@@ -4,7 +4,8 @@ import argparse
 import json
 from dataclasses import asdict
 
-from fairseq_ext.api import inspect_lists
+from fairseq_ext.api import Reranker, inspect_lists
+from fairseq_ext.api.surveying import Survey
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.results import system_table
 from fairseq_ext.cli.terminal import printable, progress, table
@@ -39,14 +40,21 @@ def run(args: argparse.Namespace) -> None:
         options=arguments.scoring_options(args, []),
         progress=progress,
     )
+    survey = Survey()
+    if result.metric is None or args.glossary:
+        for line, ranking in enumerate(Reranker().rank(file, progress=progress), 1):
+            survey.add(ranking, line)
     if args.json:
-        about = {"format": file.format, "missing_ids": file.missing_ids}
+        about: dict[str, object] = {"format": file.format, "missing_ids": file.missing_ids}
+        about["survey"] = survey.to_dict() if survey.lists else None
         print(json.dumps(about | asdict(result), indent=2))
         return
     facts = {"format": file.format, **_facts(result)}
     if file.missing_ids:
         facts["missing ids"] = f"{file.missing_ids:,}"
     print(table(list(facts.items()), align="left"), end="\n\n")
+    if survey.lists:
+        print(_survey(survey), end="\n\n")
     if result.metric is None:
         print("Give --reference or --target-scores to see the headroom.")
     else:
@@ -57,6 +65,15 @@ def run(args: argparse.Namespace) -> None:
         print(printable(line))
     if not result.misalignment and (result.length_ratio is not None or result.systems):
         print("Nothing suggests that the files are out of line.")
+
+
+def _survey(survey: Survey) -> str:
+    rows = [list(map(printable, row)) for row in survey.table()]
+    numbers = table([row[:-1] for row in rows]).split("\n")
+    lines = [f"{start}  {row[-1]}".rstrip() for start, row in zip(numbers, rows, strict=True)]
+    note = "Agreement is the mean chrF against the others. The picks are those of `rerank` alone."
+    reviews = [printable(f"  line {each.line}: {each.reasons}") for each in survey.reviews[:10]]
+    return "\n".join([*lines, "", note, " ".join(survey.describe()), *reviews])
 
 
 def _facts(result: Inspection) -> dict[str, str]:
@@ -78,7 +95,7 @@ def _facts(result: Inspection) -> dict[str, str]:
     }
     if not result.systems:
         facts["decoder scores"] = scores
-    elif result.metric is None:  # Otherwise they get a table.
+    elif result.metric is None:
         facts["systems"] = printable(", ".join(result.systems))
     return facts | {"columns": columns}
 

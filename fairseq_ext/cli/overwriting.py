@@ -14,7 +14,8 @@ from fairseq_ext.models.spec import VOCABULARY_FILES
 from fairseq_ext.weights import FILE_NAME, Weights, is_weights_file
 
 _INPUT_FLAGS = (
-    "nbest errors systems source reference documents target_scores translations baseline weights"
+    "nbest errors systems source reference documents target_scores translations baseline "
+    "weights glossary"
 ).split()
 _MODEL_FILES = "*.json *.safetensors *.bin *.pt *.ckpt *.model *.spm *.yaml *.jinja */*.ckpt"
 _VOCABULARIES = ["vocab.txt", "merges.txt", *VOCABULARY_FILES]
@@ -25,6 +26,8 @@ def refuse_to_overwrite_inputs(args: argparse.Namespace) -> None:
     """Files are compared by identity, which sees through links, `<` and `>>`."""
     flags = vars(args)
     outputs = [flags.get("output") or "-", flags.get("html") or "-"]
+    if flags.get("html") and flags.get("output") and real_path(args.html) == real_path(args.output):
+        raise InputError("is both --output and --html", "Give each its own file", path=args.html)
     if "hf_model" in flags and flags["output"]:
         outputs.append(f"{args.output}.partial")
     written = {_identity(name, _STDOUT): name for name in outputs}

@@ -2,14 +2,16 @@
 
 import argparse
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from fairseq_ext.api.outputs import OUTPUTS, Output
+from fairseq_ext.api.surveying import Survey
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import output
+from fairseq_ext.cli.watching import Watch
 from fairseq_ext.errors import InputError, counted
-from fairseq_ext.lists.nbest import ERROR
+from fairseq_ext.files import check_writable
 from fairseq_ext.lists.writing import as_lines
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.tuning.columns import Ranking
@@ -23,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--to",
         choices=OUTPUTS,
-        help="text is the pick; jsonl adds its system, score and each column's share, and keeps "
+        help="text is the pick; jsonl adds its system, score, risk and faults, and keeps "
         "line breaks; lists and moses are the lists in their new order; pairs are the best and the "
         "worst, for DPO (default: jsonl if the output's name ends so, or else text)",
     )
@@ -38,6 +40,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="write each list's result to stdout as soon as the list is read, as from a pipe",
     )
+    add(
+        "--max-risk",
+        type=float,
+        metavar="P",
+        help="ask for a review of the picks with a higher risk",
+    )
+    add(
+        "--html", metavar="REPORT", help="also write a page with the faults and the picks to review"
+    )
     arguments.add_join_lines(parser)
     arguments.add_allow_faults(parser)
 
@@ -51,27 +62,22 @@ def write(args: argparse.Namespace, rank: Callable[[], tuple[Iterable[Ranking], 
     if args.stream and (args.systems or args.output or vars(args).get("num_shards")):
         remedy = "Leave out --systems, --output and --num-shards"
         raise InputError("--stream reads --nbest or --source, and writes to stdout", remedy)
-    written = Output(args.top, Prompt.parse(args.prompt or ""))
+    written = Output(args.top, Prompt.parse(args.prompt or ""), args.max_risk)
     lines_of = partial(OUTPUTS[kind], written)
-    errors: list[str] = []
+    if args.html:
+        if args.html == "-":
+            raise InputError("--html cannot go to stdout beside the picks", "Give it a file")
+        check_writable(args.html)
+    watch = Watch(args.max_risk, Survey(args.max_risk) if args.html else None)
     if args.stream:
-        for line in as_lines(
-            _noting_errors(rank()[0], errors), lines_of, join_lines=args.join_lines
-        ):
+        for line in as_lines(watch.over(*rank()), lines_of, join_lines=args.join_lines):
             print(line, end="", flush=True)
     else:
         with output(args.output) as file:
             rankings, start = rank()
-            file.writelines(as_lines(rankings, lines_of, start, join_lines=args.join_lines))
+            file.writelines(
+                as_lines(watch.over(rankings, start), lines_of, start, join_lines=args.join_lines)
+            )
     if count := written.lists_without_a_pair:
         logger.warning(f"No pair is written for {counted(count, 'list')} without a worse text.")
-    if errors:
-        raise InputError(f"{counted(len(errors), 'line')} of the stream got no translation")
-
-
-def _noting_errors(rankings: Iterable[Ranking], errors: list[str]) -> Iterator[Ranking]:
-    for ranking in rankings:
-        if not ranking.nbest.hypotheses and ERROR in ranking.nbest.extra:
-            errors.append(ranking.nbest.extra[ERROR])
-            logger.warning(errors[-1])
-        yield ranking
+    watch.report(args.html, has_details=kind == "jsonl")

@@ -58,7 +58,17 @@ def run(args: argparse.Namespace) -> None:
             logger.info(advice)
         options = arguments.scoring_options(args, specs + (weights.features if weights else []))
         settings = {"tokenize": args.metric_tokenize, "reuse_scores": args.reuse_scores}
-        return Reranker(weights, specs, **settings, allow_faults=args.allow_faults, options=options)
+        # Otherwise the lists get their terms as they are read.
+        glossary = args.glossary if args.stream else None
+        return Reranker(
+            weights,
+            specs,
+            **settings,
+            glossary=glossary,
+            max_risk=args.max_risk,
+            allow_faults=args.allow_faults,
+            options=options,
+        )
 
     def rank() -> tuple[Iterable[Ranking], int]:
         if args.stream:

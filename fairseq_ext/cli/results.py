@@ -19,6 +19,7 @@ def describe(result: Evaluation, examples: int) -> str:
         _domain_table(result),
         table(rows + _differences(result)),
         _method(result),
+        _risks(result),
         _conclusion(result),
     ]
     return "\n\n".join(filter(None, parts))
@@ -29,7 +30,12 @@ def describe_several(results: Mapping[str, Evaluation], examples: int) -> str:
     rows, sections = [_header(first), _scores(first, _baseline(first), "decoder")], []
     for name, result in results.items():
         rows += [_scores(result, printable(name), "translations"), *_differences(result)]
-        parts = [*_examples(result, examples), _domain_table(result), _conclusion(result)]
+        parts = [
+            *_examples(result, examples),
+            _domain_table(result),
+            _risks(result),
+            _conclusion(result),
+        ]
         sections.append(f"{printable(name)}:\n" + "\n\n".join(filter(None, parts)))
     rows.append(_scores(first, "oracle", "oracle"))
     caution = (
@@ -107,6 +113,10 @@ def _domain_table(result: Evaluation) -> str:
         gain = format_score(own.translations - own.decoder, metric, "+")
         rows.append([printable(name), f"{own.sentences:,}", *scores, gain, describe_p(own.p_value)])
     return table(rows) if result.domains and not result.unfair else ""
+
+
+def _risks(result: Evaluation) -> str:
+    return f"{table(result.risk.table())}\n\n{result.risk.describe()}" if result.risk else ""
 
 
 def _method(result: Evaluation) -> str:

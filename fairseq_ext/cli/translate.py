@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Iterable, Iterator
 
 from fairseq_ext.api.translating import Inputs, Translator
+from fairseq_ext.api.weighting import check_max_risk
 from fairseq_ext.cli import arguments, picks
 from fairseq_ext.cli.terminal import slow_progress
 from fairseq_ext.errors import InputError
@@ -34,10 +35,18 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("there is nothing to translate", "Give --source FILE, or - for stdin")
     weights, specs = Weights.load(args.weights), arguments.features(args)
     options = arguments.scoring_options(args, specs + weights.models)
+    # Otherwise the lists get their terms as they are read.
+    glossary = args.glossary if args.stream or not has_lists else None
     translator = Translator(
-        weights, args.route, specs, allow_faults=args.allow_faults, options=options
+        weights,
+        args.route,
+        specs,
+        glossary=glossary,
+        allow_faults=args.allow_faults,
+        options=options,
     )
-    translator.route_for(has_lists=has_lists)  # A missing --nbest shows before any input is read.
+    # A missing --nbest shows here too, before any input is read.
+    check_max_risk(args.max_risk, translator.risk_for(has_lists=has_lists))
 
     def rank() -> tuple[Iterable[Ranking], int]:
         if args.stream:

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from fairseq_ext import api
-from fairseq_ext.api.explaining import negative_decoder_weight, weight_rows
+from fairseq_ext.api.explaining import describe_risk, negative_decoder_weight, weight_rows
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import is_file, output, printable, progress, table
 from fairseq_ext.errors import counted
@@ -46,6 +46,7 @@ def run(args: argparse.Namespace) -> None:
             tokenize=args.metric_tokenize,
             keep_length=args.keep_length,
             allow_faults=args.allow_faults,
+            bad_at=args.bad_at,
             exclude=args.exclude,
             baseline=args.baseline,
             seed=args.seed,
@@ -93,7 +94,12 @@ def _summary(weights: Weights) -> str:
     record = weights.tuning
     columns = [list(map(printable, row[:3])) for row in weight_rows(weights)]
     effects = ", ".join(_effect(name, **pair) for name, pair in record["side_effects"].items())
-    parts = [score_table(weights), table(columns), negative_decoder_weight(weights)]
+    parts = [
+        score_table(weights),
+        table(columns),
+        negative_decoder_weight(weights),
+        describe_risk(weights),
+    ]
     return "\n\n".join([*filter(None, parts), f"Side effects: {effects}."])
 
 

@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
+
+from fairseq_ext.faults.markup import without_markup
+from fairseq_ext.lists.language import language_of
 
 _TRANSLATION = (
     "translat|übersetz|traduc|traduz|tradu[çz]|překlad|przekład|tłumacz|vertal|перевод|переклад|"
@@ -53,8 +54,6 @@ _OF_ABILITY = re.compile(
 )
 _OF_TRANSLATING = re.compile(rf"{_TRANSLATION}|\b(?:ai|ki|ia|ии)\b|人工智能|\btext", re.IGNORECASE)
 _REFUSAL_CHARACTERS = 200
-_CONFIDENT = 0.7
-_LANGUAGE_CHARACTERS = 300
 
 
 def has_thinking(text: str, source: str) -> bool:
@@ -90,7 +89,8 @@ def is_refusal(text: str, source: str) -> bool:
     if _OF_TRANSLATING.search(found[0]):
         return not _OF_TRANSLATING.search(source)
     start = source[: 2 * _REFUSAL_CHARACTERS]
-    return not (_DENIES.search(start) and _OF_ABILITY.search(start))
+    is_long_enough = 3 * len(text.encode()) > len(source.encode())
+    return not (is_long_enough and _DENIES.search(start) and _OF_ABILITY.search(start))
 
 
 def _answer(text: str) -> str:
@@ -106,20 +106,11 @@ def _colons(text: str) -> int:
     return text.count(":") + text.count("：")
 
 
-@cache
-def language_identifier() -> Any:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-
-
 def _language(text: str) -> str | None:
-    """None where the text is too short or too mixed to tell."""
-    language, confidence = language_identifier().classify(_answer(text)[:_LANGUAGE_CHARACTERS])
-    return language if confidence >= _CONFIDENT else None
+    return language_of(without_markup(_answer(text)))
 
 
-def in_wrong_language(texts: Sequence[str], source: str, wanted: str | None) -> list[bool]:
+def in_wrong_language(texts: Sequence[str], source: str, wanted: str | None = None) -> list[bool]:
     """Unless it is given, the right language is the list's commonest that is not the source's."""
     by_text = {text: _language(text) for text in set(texts)}
     languages = [by_text[text] for text in texts]

@@ -2,12 +2,14 @@
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 
-from fairseq_ext.lists.words import TOKEN, UNSPACED
+from fairseq_ext.lists.words import TOKEN, UNSPACED, split_words
 
 _REPEATED = re.compile(r"(.{1,60}?)\1+", re.DOTALL)
 _WITHIN_A_WORD = re.compile(r"([^\W\d]{1,12}?)\1{9,}")
 _LONGEST_WORD = 40
+_USUAL_EXCESS = 0.25
 _FEWEST_CHARACTERS = 10  # In Chinese, 哈哈哈哈 is one laugh.
 
 
@@ -26,6 +28,25 @@ def is_loop(text: str, source: str) -> bool:
         and times > 2 * _most_times(source)
         for size, times in _runs(words)
     )
+
+
+def repetition(text: str, source: str) -> float:
+    """Its share of repeated word pairs beyond the source's, unless sound text has as much."""
+    words = TOKEN.findall(text.casefold())
+    if len(words) - len(set(words)) < 2:
+        return 0.0
+    excess = _repeated_share(text) - _repeated_share(source)
+    shortest = _FEWEST_CHARACTERS if UNSPACED.search(text) else 3
+    stutters = any(
+        size * times >= shortest and times > _most_times(source) for size, times in _runs(words)
+    )
+    return max(excess, 0.0) if stutters or excess > _USUAL_EXCESS else 0.0
+
+
+@lru_cache(maxsize=8)
+def _repeated_share(text: str) -> float:
+    pairs = list(pairwise(split_words(text.casefold())))
+    return 1 - len(set(pairs)) / len(pairs) if pairs else 0.0
 
 
 def _runs(words: list[str]) -> list[tuple[int, int]]:

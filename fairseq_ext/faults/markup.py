@@ -21,7 +21,7 @@ _VOID_TAGS = {"br", "hr", "img", "input", "wbr"}
 _TRANSLATED_ATTRIBUTES = {"alt", "title", "placeholder", "aria-label", "label"}
 _ADDRESS = re.compile(
     r"(?:https?://|\bwww\.)[\w#$%&*+,./:;=?@~-]*[\w/]"
-    r"|(?<![\w.+-])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}|(?<![\w@])@[A-Za-z_]\w*",
+    r"|(?<![\w.+-])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}|(?<!@)@[A-Za-z_]\w*",
     re.ASCII,
 )
 _SIGNS = re.compile(r"[%{<@]|://|www\.")
@@ -73,7 +73,8 @@ def _tags(text: str) -> tuple[list[object], bool]:
     found = _TAG.findall(text)
     closed = {name for closes, name, _, _ in found if closes}
     tags: list[object] = []
-    open_tags, nests = [], True
+    open_tags: list[str] = []
+    nests = True
     for closes, name, attributes, is_empty in found:
         if not (name in closed or name.lower() in _VOID_TAGS or is_empty or "=" in attributes):
             continue

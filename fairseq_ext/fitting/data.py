@@ -93,6 +93,7 @@ class Data:
     reading: ReadingOptions
     target_scores: str | None = None
     documents: str | None = None
+    glossary: str | None = None  # It may be one for all splits.
 
     def __post_init__(self) -> None:
         if not self.folder.is_dir():
@@ -133,7 +134,8 @@ class Data:
             for ending in ("src", "ref0" if find_file(self.folder / f"{name}.ref0") else "ref"):
                 content = f"parallel text, since there is no {name}.nbest"
                 require_file(self.folder / f"{name}.{ending}", content)
-        given = {"scores": self.target_scores, "docs": self.documents} if name != "train" else {}
+        given = {"scores": self.target_scores, "docs": self.documents, "terms": self.glossary}
+        given = given if name != "train" else {}
         files = NBestSplit(
             str(self.folder),
             name,

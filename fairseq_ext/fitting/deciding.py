@@ -87,7 +87,7 @@ def _tune(valid: ScoredSplit, tuning: TuningSettings) -> tuple[Weights, dict[int
     features = LoadedFeatures(specs, settings.options, reuse_scores=True)
     weights, picks = tune_for(settings.target, valid, features, tuning, settings.metric_progress)
     _leave_out_unused(weights)
-    return weights, picks()
+    return weights, picks
 
 
 def _compare(routes: Routes, valid: Split, for_rerank: Weights) -> dict[str, Route]:
@@ -143,7 +143,7 @@ def _place(space: Workspace, value: str) -> str:
 
 def _leave_out_unused(weights: Weights) -> None:
     """Drop the features without weight, so that they cost nothing and need no model later."""
-    unused = [s for s in weights.features if not any(weights.columns[c] for c in s.columns)]
+    unused = [s for s in weights.features if not weights.uses(s)]
     weights.tuning["left_out"] = [spec.name for spec in unused]
     for spec in unused:
         weights.features.remove(spec)

@@ -30,7 +30,7 @@ from fairseq_ext.weights import FILE_NAME, Route, Weights
 logger = logging.getLogger(__name__)
 
 _HYPOTHESES_A_SECOND = 1500
-REPORT = "report.html"
+REPORT, _PICKS = "report.html", "test.out.jsonl"
 
 
 def judge_metric(settings: FitSettings) -> str:
@@ -52,7 +52,7 @@ class Verdict:
 
     def steps(self) -> list[Step]:
         routes, settings, space = self.routes, self.routes.settings, self.routes.settings.space
-        picks, weights = space.folder / "test.out.jsonl", space.folder / FILE_NAME
+        picks, weights = space.folder / _PICKS, space.folder / FILE_NAME
         result, lists = space.work / "verdict.json", [each.path for each in self.scored.values()]
         for writer in routes.writing:
             lists += routes.written(self.test, writer.name).files.paths
@@ -61,9 +61,7 @@ class Verdict:
             return Step("", path, inputs, None, lambda _: write_lines(path, lines()))
 
         def write_texts(_: Path) -> None:
-            texts = [
-                json.loads(line)["text"] for line in read_lines(picks, limit=MAX_LINE_CHARACTERS)
-            ]
+            texts = [json.loads(line)["text"] for line in self._picks()]
             if any(map(has_line_break, texts)):
                 logger.info(f"Some translations hold line breaks, so they are only in {picks}.")
             else:
@@ -99,6 +97,9 @@ class Verdict:
     def _kept(self) -> str:
         return next(iter(self._compared))
 
+    def _picks(self) -> Iterable[str]:
+        return read_lines(self.routes.settings.space.folder / _PICKS, limit=MAX_LINE_CHARACTERS)
+
     def _rank(self, name: str) -> Iterable[Ranking]:
         systems = pool_systems(self.test.files.lists)
         weights = weights_for_systems(self._compared[name], self._weights, systems)
@@ -109,12 +110,16 @@ class Verdict:
     def _judge(self) -> list[str]:
         routes, settings, seed = self.routes, self.routes.settings, self.routes.settings.tuning.seed
         texts = {name: [each.best_text for each in self._rank(name)] for name in self._compared}
+        risks = [json.loads(line)["risk"] for line in self._picks()]
+        weights = replace(self._weights, risk=self._compared[self._kept].weights.risk)
         lists = self.scored.get(LISTS) or routes.baseline(self.test).files.lists
         used = self._compared[self._kept].weights.features
         picked_by = [spec.feature.metric_name for spec in used if spec.feature.metric_name]
-        about = (settings.metrics, settings.tokenize, None, self._weights, picked_by, seed)
+        about = (settings.metrics, settings.tokenize, None, weights, picked_by, seed)
         judging = Judging(judge_metric(settings), *about, settings.options, is_checked=True)
-        results = evaluate_several(lists, list(texts.values()), judging, settings.metric_progress)
+        results = evaluate_several(
+            lists, list(texts.values()), judging, settings.metric_progress, [risks]
+        )
         if self._weights.routes:
             outputs = Outputs.measure(lists, texts, settings.target, seed)
             results[0].routes = {

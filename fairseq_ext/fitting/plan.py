@@ -9,8 +9,8 @@ from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 
-from fairseq_ext.api.picking import default_features
 from fairseq_ext.api.translating import LISTS
+from fairseq_ext.api.weighting import default_features
 from fairseq_ext.errors import InputError, check_range, describe_time
 from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath, real_path
@@ -60,6 +60,8 @@ def fit(
     baseline: str | None = None,
     keep_length: bool | None = None,
     allow_faults: bool = False,
+    bad_at: float | None = None,
+    glossary: StrPath | None = None,
     seed: int = 1,
     format: str | None = None,
     beam: int | None = None,
@@ -79,8 +81,8 @@ def fit(
     report shows `command`.
     """
     reading = ReadingOptions(format, beam, remove_bpe, unescape, text_key)
-    scores, groups = (None if path is None else str(path) for path in (target_scores, documents))
-    folder = Data(Path(data), reading, scores, groups)
+    files = (None if path is None else str(path) for path in (target_scores, documents, glossary))
+    folder = Data(Path(data), reading, *files)
     if model_options and model is None:
         raise InputError("there are options for a model, but no model", "Give one")
     check_range("--translator-updates", translator_updates or 0, 0)
@@ -94,7 +96,7 @@ def fit(
         metric=metric or ("file" if folder.has_scores else "bleu+chrf"),
         metrics=metrics,
         tokenize=tokenize,
-        tuning=TuningSettings(keep_length, (), baseline, seed, allow_faults),
+        tuning=TuningSettings(keep_length, (), baseline, seed, allow_faults, bad_at),
         options=options or ScoringOptions(),
         progress=progress,
         routes=[routes] if isinstance(routes, str) else routes,

@@ -16,6 +16,7 @@ from fairseq_ext.lists.documents import read_documents
 from fairseq_ext.lists.formats import READERS, detect
 from fairseq_ext.lists.formats.base import Lines, Located
 from fairseq_ext.lists.formats.llm_responses import LLM_RESPONSES, errors_beside
+from fairseq_ext.lists.glossary import Glossary
 from fairseq_ext.lists.leftovers import Leftovers, check_for_tabs
 from fairseq_ext.lists.nbest import CUSTOM_ID, Hypothesis, NBestList
 from fairseq_ext.lists.sentences import (
@@ -50,6 +51,7 @@ def read_lists(
     documents: StrPath | None = None,
     text_key: str | None = None,
     errors: StrPath | None = None,
+    glossary: StrPath | None = None,
 ) -> Iterator[NBestList]:
     """The lists of an n-best file, one for each source line and in that order.
 
@@ -59,13 +61,22 @@ def read_lists(
     fairseq's, and `unescape` undoes Moses escapes; neither touches sources and references.
     `documents` has `domain<tab>document` for each source. `text_key` says where a system's JSON
     lines have their text. `errors` is the file with the failed requests of an LLM's batch.
+    With a `glossary`, each list holds the terms that its source calls for.
 
     Everything is checked before this returns, and little is kept in memory. A source that the
     decoder skipped gets a list with no hypotheses, and a warning is logged.
     """
     options = ReadingOptions(format, beam, remove_bpe, unescape, text_key)
     return ListIterator(
-        NBestFile(nbest, source, references, options, documents=documents, errors=errors)
+        NBestFile(
+            nbest,
+            source,
+            references,
+            options,
+            documents=documents,
+            errors=errors,
+            glossary=glossary,
+        )
     )
 
 
@@ -85,6 +96,7 @@ class NBestFile:
         *,
         documents: StrPath | None = None,
         errors: StrPath | None = None,
+        glossary: StrPath | None = None,
         allow_gaps: bool = False,
     ) -> None:
         options = options or ReadingOptions()
@@ -141,6 +153,9 @@ class NBestFile:
         self._warn_of_empty_lists()
         self._composes = options.cleans and self._has_both_forms()
         self._has_told_of_answers = False
+        self._glossary = None if glossary is None else Glossary.of(glossary)
+        if self._glossary:
+            self._glossary.check_fits(len(self))
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -169,7 +184,7 @@ class NBestFile:
                 nbest.domain = domain or None
             if self.options.cleans:
                 self._clean(nbest)
-            yield nbest
+            yield self._glossary.attach(nbest, index) if self._glossary else nbest
 
     def _clean(self, nbest: NBestList) -> None:
         """The steps that need all files together."""

@@ -11,7 +11,9 @@ UNSPACED = re.compile(f"[{_UNSPACED}]")
 _COUNTED_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 # `re` takes no combining mark for a letter, and so cuts Indic words at each vowel sign.
 WORD = regex.compile(rf"[{_UNSPACED}]\p{{M}}*|[^\s{_UNSPACED}]+")
-TOKEN = regex.compile(rf"(?V1)[[{_UNSPACED}]&&\w]\p{{M}}*|[\w--[{_UNSPACED}]]+")  # No punctuation.
+TOKEN = regex.compile(
+    rf"[[{_UNSPACED}]&&\w]\p{{M}}*|[\w--[{_UNSPACED}]]+", regex.V1
+)  # No punctuation.
 LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}\u200c\u200d]*")
 
 

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.faults.gross import GrossFaults
+from fairseq_ext.faults.demerits import Demerits
 from fairseq_ext.lists.nbest import MINUS_INFINITY, NBestList, tie_order
 from fairseq_ext.lists.words import split_words
+from fairseq_ext.tuning.risk import RiskModel
 
 DECODER_SCORE, DECODER_RANK, LENGTH = BUILT_IN = ("decoder_score", "decoder_rank", "length")
 SYSTEM = "system:"  # With a system's name after it, a column that is 1 for that system.
@@ -59,7 +60,13 @@ class ScoredList:
                 raise not_finite(names[faulty[0]], self.nbest)
         return matrix
 
-    def rank(self, weights: Mapping[str, float], *, allow_faults: bool = False) -> "Ranking":
+    def rank(
+        self,
+        weights: Mapping[str, float],
+        *,
+        allow_faults: bool = False,
+        risk: RiskModel | None = None,
+    ) -> "Ranking":
         matrix = self.matrix(list(weights))
         with np.errstate(over="ignore", invalid="ignore"):
             sums = weighted_sums(matrix, weights.values())
@@ -71,32 +78,45 @@ class ScoredList:
             name = "system" if name.startswith(SYSTEM) else name
             shares[name] = shares.get(name, 0.0) + weight * column
         by_score = sorted(tie_order(self.nbest), key=lambda index: -sums[index])
-        return Ranking(self.nbest, by_score, sums, shares, GrossFaults(self.nbest, allow_faults))
+        risks = risk.risks(self._column_if_there, len(sums)) if risk and len(sums) else None
+        return Ranking(
+            self.nbest, by_score, sums, shares, Demerits(self.nbest, allow_faults), risks
+        )
+
+    def _column_if_there(self, name: str) -> np.ndarray | None:
+        hypotheses = self.nbest.hypotheses
+        if name == DECODER_SCORE and any(each.score is None for each in hypotheses):
+            return None
+        is_stored = any(name in each.features for each in hypotheses)
+        return (
+            self.column(name) if is_stored or name in self.computed or is_built_in(name) else None
+        )
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """A list, ranked. A hypothesis with a gross fault comes after the sound ones.
+    """A list, ranked. Sound hypotheses come first, and among them those that meet more terms.
 
     `scores` has each one's combined score, which is the sum of its `shares`: for each column, the
-    weight times the value.
+    weight times the value. `risks` has each one's, if the weights have learned any.
     """
 
     nbest: NBestList
     by_score: list[int]
     scores: np.ndarray
     shares: dict[str, np.ndarray]
-    faults: GrossFaults
+    demerits: Demerits
+    risks: np.ndarray | None = None
 
     @cached_property
     def order(self) -> list[int]:
         """The indices of the hypotheses, from the best to the worst."""
-        return sorted(self.by_score, key=self.faults.severity)
+        return sorted(self.by_score, key=self.demerits.of)
 
     def top(self, count: int | None) -> list[int]:
-        """The start of `order`. If the best scores are sound ones', no others are checked."""
+        """The start of `order`. If the best scores have no demerit, no others are checked."""
         first = self.by_score[:count]
-        return self.order[:count] if any(map(self.faults.severity, first)) else first
+        return self.order[:count] if any(map(self.demerits.of, first)) else first
 
     @property
     def best(self) -> int | None:

@@ -6,6 +6,7 @@ from typing import Any
 from fairseq_ext.errors import counted
 from fairseq_ext.tuning.metrics import format_score, unit
 from fairseq_ext.tuning.pools import SystemScore
+from fairseq_ext.tuning.shipping import RiskScore, TermScore
 from fairseq_ext.tuning.significance import TEST, Comparison
 
 _FEWEST_SENTENCES = 10
@@ -50,7 +51,8 @@ class Evaluation:
     counts the translations by their place in the decoder's order, from 1; 0 stands for those that
     are not in their list. `changes` run from the biggest win to the biggest loss. `unjudged` counts
     the sentences that `metric` leaves out for want of a score. If `unfair` holds a reason, the
-    differences say nothing of reranking. `routes` has those that `fit` compared.
+    differences say nothing of reranking. `routes` has those that `fit` compared. `terms`
+    is there with a glossary, and `risk` if the translations came with their risks.
     """
 
     metric: str
@@ -73,6 +75,8 @@ class Evaluation:
     unfair: str | None = None
     notes: list[str] = field(default_factory=list)
     routes: dict[str, RouteScore] = field(default_factory=dict)
+    terms: TermScore | None = None
+    risk: RiskScore | None = None
 
     @property
     def p_value(self) -> float:

@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 MAX_COLUMNS = 100
 FOLDS = 5
+NEGLIGIBLE_GAIN = 5  # In a metric's last digit that is shown: 0.05 BLEU.
 # Translators differ in length by less than the larger share, so a greater change mends the decoder.
 _LENGTH_CHANGES_TO_DISTRUST = (0.01, 0.1)
 _NOTABLE_SHARE_OF_THE_GAIN = 0.25
@@ -74,6 +75,7 @@ class Fit:
     held_out: HeldOut | None = None
     notes: list[str] = field(default_factory=list)
     keeps_length: bool = False
+    follows_baseline: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ class TuningSettings:
     baseline: str | None = None
     seed: int = 1
     allow_faults: bool = False
+    bad_at: float | None = None
 
 
 def choose_columns(
@@ -176,7 +179,16 @@ class Tuner:
         scores = score(compared.baseline_picks()), score(compared.picks(weights))
         rows = np.stack([marked.baseline_picks(), marked.picks(weights)])
         named = self._named(weights, baseline, data, notes)
-        return Fit(named, *scores, rows, baseline, held_out, notes, bool(self.settings.keep_length))
+        return Fit(
+            named,
+            *scores,
+            rows,
+            baseline,
+            held_out,
+            notes,
+            bool(self.settings.keep_length),
+            weights is decoder,
+        )
 
     def _distrusted_length_change(self, data: TuningSet, weights: np.ndarray) -> float:
         """Relative to the baseline's total length, or 0 if it needs no second look."""
@@ -194,10 +206,12 @@ class Tuner:
         With too few documents, the folds go by sentence.
         """
         held_out = fit.held_out
-        if held_out is None and len(data.sizes) >= 2 * FOLDS:
-            held_out = self._cross_validate(replace(data, units=np.arange(len(data.sizes))))
-        baselines = dict(zip(data.lines.tolist(), data.places[fit.rows[0]].tolist(), strict=True))
-        return baselines | (held_out.picks if held_out else {})
+        if held_out is None and len(data.sizes) >= 2 * FOLDS and not fit.follows_baseline:
+            tuner = replace(self, settings=replace(self.settings, keep_length=fit.keeps_length))
+            held_out = tuner._cross_validate(replace(data, units=np.arange(len(data.sizes))))
+        rows = fit.rows[1 if fit.follows_baseline else 0]
+        picks = dict(zip(data.lines.tolist(), data.places[rows].tolist(), strict=True))
+        return picks | (held_out.picks if held_out and not fit.follows_baseline else {})
 
     @property
     def _always(self) -> np.ndarray:

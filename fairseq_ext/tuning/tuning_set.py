@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.faults.gross import GrossFaults
+from fairseq_ext.faults.demerits import Demerits
 from fairseq_ext.lists.nbest import NBestList, is_blocked, is_unfinished, with_filled_references
 from fairseq_ext.tuning.columns import ScoredList, weighted_sums
 from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.pools import pool_order
+from fairseq_ext.tuning.risk import as_input
 from fairseq_ext.tuning.significance import numbered, unit_of
 
 _OUTLIER_RANGES = 4  # How far from its list's median a value may lie, in usual ranges of a list.
@@ -30,6 +31,7 @@ class TuningSet:
     units: np.ndarray  # [lists], the number of each one's document
     domains: np.ndarray  # [lists]
     demerits: np.ndarray  # [hypotheses]. Only those with the fewest in their list can be picked.
+    means: np.ndarray  # [lists, columns], as a risk reads them, over the unscored hypotheses too
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -48,6 +50,7 @@ class TuningSet:
             self.units[lists],
             self.domains[lists],
             self.demerits[rows],
+            self.means[lists],
         )
 
     @cached_property
@@ -112,6 +115,7 @@ def tuning_set(
     """Without what has nothing to teach: blank references, and blocked or unscored hypotheses."""
     values, statistics, places, systems, lines, units, domains = [], [], [], [], [], [], []
     demerits: list[int] = []
+    means = []
     for line, item in enumerate(scored):
         nbest = with_filled_references(item.nbest) if metric.needs_references else item.nbest
         usable = _finished(item.nbest).intersection(metric.judged(item.nbest))
@@ -121,9 +125,11 @@ def tuning_set(
         kept = [index for index in order if index in usable]
         hypotheses = [nbest.hypotheses[index] for index in kept]
         statistics.append(metric.choice_statistics(replace(nbest, hypotheses=hypotheses)))
-        values.append(item.matrix(names)[kept] if kept else np.zeros((1, len(names))))
+        matrix = item.matrix(names) if kept else np.zeros((1, len(names)))
+        values.append(matrix[kept or [0]])
+        means.append([as_input(*pair).mean() for pair in zip(names, matrix.T, strict=True)])
         places += kept or [0]
-        demerits += list(map(GrossFaults(item.nbest, allow_faults).severity, kept)) or [0]
+        demerits += list(map(Demerits(item.nbest, allow_faults).of, kept)) or [0]
         systems += [hypothesis.system for hypothesis in hypotheses] or [None]
         lines.append(line)
         units.append(unit_of(nbest, line))
@@ -140,6 +146,7 @@ def tuning_set(
         numbered(units),
         np.array(domains, dtype=object),
         np.array(demerits),
+        np.array(means),
     )
 
 

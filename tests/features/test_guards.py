@@ -48,9 +48,7 @@ GERMAN = "Der Stadtrat hat beschlossen, die alte Brücke bis Jahresende offen zu
 )
 def test_each_guard_fires_for_its_fault_only(source, text, failed):
     [[values]] = Guards("").score([NBestList(0, [Hypothesis(text)], source)])
-    assert {
-        name for name, value in zip(["copy", *GUARDS, "language"], values, strict=True) if value < 0
-    } == failed
+    assert {name for name, value in zip(GUARDS, values, strict=True) if value < 0} == failed
     assert values.max() <= 0
 
 
@@ -70,5 +68,21 @@ def test_the_wrong_language_is_the_sources_or_the_minoritys_unless_one_is_given(
     english = "The old bridge will stay open for the rest of this year, the councillors decided."
     texts = [english, english, english, GERMAN, GERMAN, french, "OK"]
     nbest = NBestList(0, [Hypothesis(text) for text in texts], LONG)
-    assert Guards("").score([nbest])[0][:, -1].tolist() == [-1, -1, -1, 0, 0, -1, 0]
-    assert Guards("", "fr").score([nbest])[0][:, -1].tolist() == [-1, -1, -1, -1, -1, 0, 0]
+    assert Guards("").score([nbest])[0][:, list(GUARDS).index("language")].tolist() == [
+        -1,
+        -1,
+        -1,
+        0,
+        0,
+        -1,
+        0,
+    ]
+    assert Guards("", "fr").score([nbest])[0][:, list(GUARDS).index("language")].tolist() == [
+        -1,
+        -1,
+        -1,
+        -1,
+        -1,
+        0,
+        0,
+    ]

@@ -57,6 +57,9 @@ class NBestSplit:
         self.systems = find_systems(self.stem)
         self.source, self.documents = self._find("src"), self._find("docs")
         self.references = self._find_references()
+        self._glossaries = (
+            [self._require("terms", "the glossary")] if "terms" in self._elsewhere else []
+        )
         if not reads_hypotheses and self.source and self.references:
             # Parallel text will do. Its references stand in for lists that no one reads.
             self.nbest, self.systems = self.references[0], []
@@ -82,7 +85,14 @@ class NBestSplit:
     @property
     def _files(self) -> list[Path | None]:
         lists = self.systems or [self.nbest]
-        return [*lists, self.source, self.scores, self.documents, *self.references]
+        return [
+            *lists,
+            self.source,
+            self.scores,
+            self.documents,
+            *self.references,
+            *self._glossaries,
+        ]
 
     @property
     def settings(self) -> list[object]:
@@ -133,7 +143,8 @@ class NBestSplit:
     @cached_property
     def lists(self) -> NBestFile:
         files = (self.systems or self.nbest, self.source, self.references)
-        lists = NBestFile(*files, self.options, documents=self.documents)
+        glossary = next(iter(self._glossaries), None)
+        lists = NBestFile(*files, self.options, documents=self.documents, glossary=glossary)
         first = next((nbest for nbest in lists if nbest.hypotheses), None)
         if first is None:
             raise InputError("holds no hypotheses", "Check that decoding worked", path=self.nbest)

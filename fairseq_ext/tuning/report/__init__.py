@@ -22,6 +22,11 @@ def render_reports(
     results: Mapping[str, Evaluation], lists_name: str, about: Explanation | None = None
 ) -> str:
     """One page, with a part for each file of translations."""
+    content = {"results": results, "lists_name": lists_name, "about": about or Explanation()}
+    return render("page.html", content)
+
+
+def render(template: str, content: Mapping[str, object]) -> str:
     templates = Environment(
         loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined
     )
@@ -38,8 +43,7 @@ def render_reports(
         "mark_differences": mark_differences,
     }
     templates.filters["without_folders"] = without_folders
-    content = {"results": results, "lists_name": lists_name, "about": about or Explanation()}
-    page = templates.get_template("page.html").render(content)
+    page = templates.get_template(template).render(content)
     return page.encode(errors="replace").decode() + "\n"  # A file name need not be Unicode.
 
 

@@ -1,0 +1,164 @@
+"""What ranked lists show without references: agreement, faults, terms, and the picks to review."""
+
+import heapq
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from fairseq_ext.api.choice import Choice
+from fairseq_ext.errors import counted
+from fairseq_ext.features.learned import MAX_EXACT_HYPOTHESES
+from fairseq_ext.features.mbr import OverlapMbr
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.tuning.columns import Ranking
+
+MOST_SHOWN = 200
+
+
+@dataclass
+class Tally:
+    """Of one system's texts, or of the picks. `agreement` is a sum."""
+
+    texts: int = 0
+    picked: int = 0
+    agreement: float = 0.0
+    terms: int = 0
+    missed_terms: int = 0
+    faulty: int = 0
+    faults: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True, order=True)
+class Flagged:
+    gravity: tuple[float, ...]
+    line: int
+    system: str | None
+    source: str | None
+    text: str
+    reasons: str
+
+
+@dataclass
+class Survey:
+    max_risk: float | None = None
+    lists: int = 0
+    to_review: int = 0
+    doubtful: int = 0
+    systems: dict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    picks: Tally = field(default_factory=Tally)
+    _reviews: list[Flagged] = field(default_factory=list)
+    _doubts: list[Flagged] = field(default_factory=list)
+
+    def add(self, ranking: Ranking, line: int) -> None:
+        nbest, demerits, best = ranking.nbest, ranking.demerits, ranking.best
+        for index, agreement in enumerate(_agreement(nbest)):
+            own = self.systems[nbest.hypotheses[index].system or "all hypotheses"]
+            for tally in (own, self.picks) if index == best else (own,):
+                tally.texts += 1
+                tally.picked += index == best
+                tally.agreement += agreement
+                tally.terms += len(demerits.terms.terms)
+                tally.missed_terms += len(demerits.missed_terms(index))
+                tally.faults.update(faults := demerits.faults(index))
+                tally.faulty += bool(faults)
+        self.lists += 1
+        choice = Choice.of(ranking, best, self.max_risk)
+        if not (choice.review or choice.faults or choice.missed_terms):
+            return
+        self.to_review += choice.review
+        self.doubtful += not choice.review
+        is_gross = best is None or bool(demerits.gross_faults(best))
+        system = None if best is None else nbest.hypotheses[best].system
+        flagged = Flagged(
+            (is_gross, choice.risk or 0.0, -line),
+            line,
+            system,
+            nbest.source,
+            choice.text,
+            _reasons(choice),
+        )
+        kept = self._reviews if choice.review else self._doubts
+        (heapq.heappush if len(kept) < MOST_SHOWN else heapq.heappushpop)(kept, flagged)
+
+    @property
+    def reviews(self) -> list[Flagged]:
+        """The gravest first."""
+        return sorted(self._reviews, reverse=True)
+
+    @property
+    def doubts(self) -> list[Flagged]:
+        return sorted(self._doubts, reverse=True)
+
+    def describe(self) -> list[str]:
+        sentences = [f"{describe_reviews(self.lists, self.to_review, self.max_risk)}."]
+        if self.doubtful:
+            sentences.append(
+                f"Another {counted(self.doubtful, 'has', 'have')} a milder fault or a missed term."
+            )
+        if terms := self.picks.terms:
+            sentences.append(
+                f"The picks meet {1 - self.picks.missed_terms / terms:.0%} "
+                f"of the {counted(terms, 'term')}."
+            )
+        return sentences
+
+    def table(self) -> list[list[str]]:
+        has_terms = bool(self.picks.terms)
+        rows = [
+            [
+                "texts of",
+                "agreement",
+                "picked",
+                *(["terms met"] if has_terms else []),
+                "faulty",
+                "faults",
+            ]
+        ]
+        ordered = sorted(self.systems.items(), key=lambda item: -item[1].agreement / item[1].texts)
+        for name, tally in [*ordered, ("the picks", self.picks)]:
+            terms = [f"{1 - tally.missed_terms / (tally.terms or 1):.0%}"] if has_terms else []
+            faults = ", ".join(f"{kind} {count:,}" for kind, count in tally.faults.most_common())
+            rows.append(
+                [
+                    name,
+                    f"{tally.agreement / (tally.texts or 1):.1f}",
+                    f"{tally.picked:,}",
+                    *terms,
+                    f"{tally.faulty:,}",
+                    faults,
+                ]
+            )
+        return rows
+
+    def to_dict(self) -> dict[str, object]:
+        def record(tally: Tally) -> dict[str, object]:
+            return vars(tally) | {"agreement": tally.agreement / (tally.texts or 1)}
+
+        systems = {name: record(tally) for name, tally in self.systems.items()}
+        return {
+            "systems": systems,
+            "picks": record(self.picks),
+            "to_review": self.to_review,
+            "lines_to_review": [each.line for each in self.reviews],
+        }
+
+
+def describe_reviews(picks: int, to_review: int, max_risk: float | None) -> str:
+    risk = "" if max_risk is None else f" or a risk over {max_risk:g}"
+    count = counted(to_review, "needs", "need")
+    return f"Of {counted(picks, 'pick')}, {count} a review, for a gross fault{risk}"
+
+
+def _agreement(nbest: NBestList) -> list[float]:
+    """Each hypothesis's mean chrF against the others of its list."""
+    size = len(nbest.hypotheses)
+    [means] = OverlapMbr("chrf", aggregate=size > MAX_EXACT_HYPOTHESES).score([nbest])
+    if size < 2:
+        return means.tolist()
+    own = [100.0 if text.strip() else 0.0 for text in nbest.texts]
+    return ((size * means - own) / (size - 1)).tolist()
+
+
+def _reasons(choice: Choice) -> str:
+    reasons = [name.replace("_", " ") for name in choice.faults]
+    reasons += [f"misses the term for “{term}”" for term in choice.missed_terms]
+    return ", ".join(reasons + ([] if choice.risk is None else [f"risk {choice.risk:.2f}"]))

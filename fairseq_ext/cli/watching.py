@@ -1,0 +1,69 @@
+"""What a user has to know of the picks that `rerank` and `translate` write."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from fairseq_ext.api.choice import needs_review
+from fairseq_ext.api.surveying import Survey, describe_reviews
+from fairseq_ext.cli.terminal import output
+from fairseq_ext.errors import InputError, counted
+from fairseq_ext.lists.nbest import ERROR
+from fairseq_ext.tuning.columns import Ranking
+
+logger = logging.getLogger(__name__)
+
+_SHOWN_LINES = 5
+
+
+@dataclass
+class Watch:
+    max_risk: float | None
+    survey: Survey | None
+    picks: int = 0
+    errors: int = 0
+    terms: int = 0
+    missed_terms: int = 0
+    to_review: int = 0
+    first_lines: list[int] = field(default_factory=list)
+
+    def over(self, rankings: Iterable[Ranking], start: int) -> Iterator[Ranking]:
+        for line, ranking in enumerate(rankings, start + 1):
+            self.picks += 1
+            if not ranking.nbest.hypotheses and ERROR in ranking.nbest.extra:
+                self.errors += 1
+                logger.warning(ranking.nbest.extra[ERROR])
+            elif needs_review(ranking, ranking.best, self.max_risk):
+                self.to_review += 1
+                self.first_lines = [*self.first_lines, line][:_SHOWN_LINES]
+            if terms := ranking.demerits.terms.terms:
+                self.terms += len(terms)
+                self.missed_terms += len(ranking.demerits.terms.missed(ranking.best_text))
+            if self.survey:
+                self.survey.add(ranking, line)
+            yield ranking
+
+    def report(self, page: str | None, *, has_details: bool) -> None:
+        if self.survey:
+            from fairseq_ext.tuning.report import render
+
+            with output(page) as file:
+                file.write(render("survey.html", {"survey": self.survey}))
+        if self.terms:
+            logger.info(
+                f"The picks meet {self.terms - self.missed_terms:,} "
+                f"of {counted(self.terms, 'term')}."
+            )
+        if self.to_review or self.max_risk is not None:
+            lines = ", ".join(map(str, self.first_lines)) + (
+                ", …" if self.to_review > _SHOWN_LINES else ""
+            )
+            where = (
+                f" (line {lines})" if self.to_review == 1 else f" (lines {lines})" if lines else ""
+            )
+            how = "" if has_details or page or not lines else " `--to jsonl` and --html say why."
+            logger.info(
+                f"{describe_reviews(self.picks, self.to_review, self.max_risk)}{where}.{how}"
+            )
+        if self.errors:
+            raise InputError(f"{counted(self.errors, 'line')} of the stream got no translation")

@@ -1,0 +1,51 @@
+"""What counts against a hypothesis before any weight does."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from fairseq_ext.faults.gross import GrossFaults
+from fairseq_ext.faults.guards import run_guards
+from fairseq_ext.faults.terms import TermCheck
+from fairseq_ext.lists.nbest import NBestList
+
+# The guards that are milder forms of a gross fault's test.
+_COVERED = {"repetition": "loop", "length_ratio": "empty", "numbers": "empty", "omission": "empty"}
+
+
+class Demerits:
+    """Of one list. Any gross fault is worse than any number of missed terms."""
+
+    def __init__(self, nbest: NBestList, allow_faults: bool = False) -> None:
+        self.nbest, self.gross, self.terms = (
+            nbest,
+            GrossFaults(nbest, allow_faults),
+            TermCheck(nbest),
+        )
+
+    def of(self, index: int) -> int:
+        """0 for a sound hypothesis that meets every term."""
+        worth = len(self.terms.terms) + 1
+        return worth * self.gross.severity(index) + len(self.missed_terms(index))
+
+    def missed_terms(self, index: int) -> list[str]:
+        return self.terms.missed(self.nbest.hypotheses[index].text)
+
+    def gross_faults(self, index: int) -> list[str]:
+        """Also those that were allowed to be picked."""
+        return self._strict.of(index)
+
+    def faults(self, index: int) -> list[str]:
+        """The gross ones, and then the guards that fire."""
+        gross = self.gross_faults(index)
+        fired = [name for name, values in self._guards.items() if values[index]]
+        milder = (n for n in fired if n not in ("copy", "refusal") and _COVERED.get(n) not in gross)
+        return list(dict.fromkeys([*gross, *milder]))
+
+    @cached_property
+    def _strict(self) -> GrossFaults:
+        return GrossFaults(self.nbest) if self.gross.is_lenient else self.gross
+
+    @cached_property
+    def _guards(self) -> dict[str, Sequence[float]]:
+        source = self.nbest.source
+        return {} if source is None else run_guards(self.nbest.texts, source)

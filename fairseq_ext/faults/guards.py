@@ -1,0 +1,61 @@
+"""Every test for a fault, by name. Each gives 0 for a sound hypothesis, and otherwise more."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from fairseq_ext.faults import chatter
+from fairseq_ext.faults.copies import likely_copies
+from fairseq_ext.faults.gross import is_empty
+from fairseq_ext.faults.loops import repetition
+from fairseq_ext.faults.markup import breaks_markup
+from fairseq_ext.faults.numbers import changed_numbers
+from fairseq_ext.faults.omissions import dropped_sentences
+from fairseq_ext.faults.scripts import with_foreign_script
+
+_FAIR_LENGTH_RATIO = 1.6
+_SLACK = 15  # Added to both lengths, because short sentences vary more.
+_SIZES: list[Callable[[str], int]] = [
+    len,
+    lambda text: len(text.encode()),
+    lambda text: 2 * len(text.encode()) - len(text),
+]
+
+Guard = Callable[[Sequence[str], str], Sequence[float]]  # It gets a list's texts and their source.
+
+
+def _length_excess(text: str, source: str) -> float:
+    # Scripts differ in how much a character says, so any length between these measures is fair.
+    logs = [math.log((size(text) + _SLACK) / (size(source) + _SLACK)) for size in _SIZES]
+    distance = max(min(logs), -max(logs), 0.0)
+    return max(0.0, distance - math.log(_FAIR_LENGTH_RATIO))
+
+
+def _each(test: Callable[[str, str], float]) -> Guard:
+    return lambda texts, source: [test(text, source) for text in texts]
+
+
+GUARDS: dict[str, Guard] = {
+    "copy": likely_copies,
+    "empty": _each(is_empty),
+    "repetition": _each(repetition),
+    "numbers": _each(changed_numbers),
+    "length_ratio": _each(_length_excess),
+    "preamble": _each(chatter.has_preamble),
+    "note": _each(chatter.has_note),
+    "thinking": _each(chatter.has_thinking),
+    "refusal": _each(chatter.is_refusal),
+    "language": chatter.in_wrong_language,
+    "markup": _each(breaks_markup),
+    "script": with_foreign_script,
+    "omission": dropped_sentences,
+}
+
+
+def run_guards(
+    texts: Sequence[str], source: str, language: str | None = None
+) -> dict[str, Sequence[float]]:
+    """`language` is the right one for the texts, if it is known."""
+    found = {name: guard(texts, source) for name, guard in GUARDS.items()}
+    if language:
+        found["language"] = chatter.in_wrong_language(texts, source, language)
+    return found

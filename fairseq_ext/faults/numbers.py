@@ -1,0 +1,132 @@
+"""Numbers that a translation has changed, lost or invented. They are compared by value."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
+
+from fairseq_ext.faults.markup import without_markup
+from fairseq_ext.faults.mentions import Mention, find_mentions
+from fairseq_ext.faults.number_words import can_spell, number_words, spellings
+from fairseq_ext.lists.language import likely_languages
+from fairseq_ext.lists.words import LETTERS, UNSPACED
+
+_DIGIT = re.compile(r"\d")
+_BELOW_ZERO = re.compile(
+    r"minus|below|negativ|unter|moins|menos|meno|mínus|минус|零下|[负負降跌]|マイナス"
+)
+_ROUNDING = 0.08  # Of a converted amount.
+_IN_MANY_WORDS = 1  # An article, or a word such as "per", spells it.
+_TWO = re.compile(r"both|twice|doubl|dual|pair|beide|doppel|paar|[双俩兩]")
+_OF_A_CENTURY = re.compile(r"世[纪紀]|年代")
+
+
+@dataclass(frozen=True)
+class _Side:
+    text: str  # In lower case.
+    languages: tuple[str, ...]
+    mentions: list[Mention]
+    values: frozenset[Decimal]
+
+
+def changed_numbers(text: str, source: str) -> int:
+    """How many. One that is spelled out, or converted to metric units, is the same number."""
+    if not (_DIGIT.search(text) or _DIGIT.search(source)):
+        return 0
+    own, wanted = _side(text), _side(source)
+    lost = [each for each in wanted.mentions if not _is_kept(each, wanted, own)]
+    new = [each for each in own.mentions if not _is_kept(each, own, wanted)]
+    if not lost:
+        new = [each for each in new if not (each.is_aside and wanted.mentions)]
+    if not (lost and new):
+        other = own if lost else wanted
+        return sum(not _may_be_in_words(each, other) for each in lost or new)
+    return max(len(lost), len(new))
+
+
+@lru_cache(maxsize=8)
+def _side(text: str) -> _Side:
+    text = without_markup(text)
+    languages = likely_languages(text)
+    words, lowered = number_words(languages), text.casefold()
+    mentions = find_mentions(text, words)
+    values = {value for each in mentions for reading in each.readings for value in reading}
+    for word in LETTERS.findall(lowered):
+        if word in words.months:
+            values.add(Decimal(words.months[word]))
+    return _Side(lowered, languages, mentions, frozenset(values))
+
+
+def _is_kept(mention: Mention, own: _Side, other: _Side) -> bool:
+    if mention.clock and (clocks := {each.clock for each in other.mentions}):
+        hour, is_late = mention.clock
+        if (hour, not is_late) in clocks and mention.clock not in clocks:
+            return False
+    if mention.is_negative and not _BELOW_ZERO.search(other.text):
+        alike = [each for each in other.mentions if set(each.bare) & set(mention.bare)]
+        if alike and not any(each.is_negative for each in alike):
+            return False
+    for reading in mention.readings:
+        if all(not value and len(reading) > 1 or _has(other, value, own) for value in reading):
+            return True
+    return any(
+        _is_converted(mention, each) or _is_converted(each, mention)
+        for each in other.mentions[:200]
+    )
+
+
+def _has(side: _Side, value: Decimal, asker: _Side) -> bool:
+    if value in side.values or (count := _spelled(value, side)) and count > _spelled(value, asker):
+        return True
+    years = (each for each in side.values if _is_year(each) and 1 < value < 100)
+    if any(year % 100 == value for year in years) or (
+        _is_year(value) and value % 100 in side.values - {0, 1}
+    ):
+        return True  # 2015 and '15
+    centuries = _OF_A_CENTURY.search(asker.text) and value in (19, 20, 21)
+    return bool(centuries) and any(map(_is_year, side.values))  # 20世纪90年代 is the 1990s.
+
+
+def _is_year(value: Decimal) -> bool:
+    return 1900 <= value < 2100
+
+
+def _spelled(value: Decimal, side: _Side) -> int:
+    """How often it stands in the text in words."""
+    if value <= _IN_MANY_WORDS or len(value.normalize().as_tuple().digits) > 4 or value > 10**15:
+        return 0
+    words = number_words(side.languages)
+    names = {name for language in side.languages for name in spellings(value, language)}
+    # "A hundred" and "a million" lack their "one".
+    names |= {name for name, scale in words.scales.items() if value == 10**scale and len(name) > 3}
+    if value in (100, 1000):
+        ones = (one for language in side.languages for one in spellings(Decimal(1), language))
+        names |= {name.removeprefix(one) for one in ones for name in names} - {""}
+    # A long name may be inflected or end a compound. A short one is part of many other words.
+    stems = (name[:-1] if len(name) > 5 else name for name in names)
+    patterns = [
+        ("" if len(stem) > 5 or UNSPACED.match(stem) else r"\b")
+        + r"[\s-]?".join(map(re.escape, stem))
+        for stem in stems
+    ]
+    return len(re.findall("|".join(sorted(patterns)), side.text)) if patterns else 0
+
+
+def _may_be_in_words(mention: Mention, other: _Side) -> bool:
+    """For a number that only one text has in digits, and whose usual name is not in the other."""
+    smallest = min(max(reading) for reading in mention.readings)
+    is_round = len(smallest.normalize().as_tuple().digits) <= 2
+    if mention.is_in_a_name or (smallest == 2 and _TWO.search(other.text)):
+        return True
+    return smallest <= _IN_MANY_WORDS or (is_round and not any(map(can_spell, other.languages)))
+
+
+def _is_converted(imperial: Mention, metric: Mention) -> bool:
+    if imperial.metric is None:
+        return False
+    amounts = (imperial.metric * factor for factor in (1, 100, 1000, 0.01, 0.001))
+    return any(
+        abs(float(value) - amount) <= _ROUNDING * amount
+        for amount in amounts
+        for value in metric.bare
+    )

@@ -1,0 +1,58 @@
+"""A translation that lacks one of its source's sentences."""
+
+from collections.abc import Sequence
+from statistics import median
+
+import regex
+
+from fairseq_ext.faults.markup import without_markup
+
+_CLOSING = r"""["'“”‘’»«)\]」』）]*"""
+# A stop after a digit, an initial or a short capitalized word is likelier to end an abbreviation.
+_SURE_END = regex.compile(
+    rf"(?:(?<=\p{{Ll}}{{2}}|[^\p{{Latin}}\p{{Cyrillic}}\W\d]|\d{{4}}|[)%]|\p{{Lu}}{{3}})(?<!\b\p{{Lu}}\p{{Ll}}{{1,3}}|\b(?:vs|etc|ca|bzw|approx))\.|[!?؟।]+)"
+    rf"{_CLOSING}\s+(?=\W{{0,3}}[\p{{Lu}}\p{{Lo}}])|[。！？]+{_CLOSING}(?=\s*\S)"
+)
+_ANY_END = regex.compile(
+    rf"[.!?؟।…;]+{_CLOSING}\s+(?=\W{{0,3}}\w)|[。！？；…]+{_CLOSING}(?=.*\w)|\n\s*"
+)
+_IDEOGRAPH, _SYLLABLE = (
+    regex.compile(r"\p{Han}"),
+    regex.compile(r"[\p{Hangul}\p{Hiragana}\p{Katakana}]"),
+)
+_WITHOUT_STOPS = regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]")
+# Two sentences may have been joined. These are the lengths below which that is unlikely, as shares
+# of the source's or of the other hypotheses'. Chinese joins sentences far more often.
+_OF_THE_SOURCE, _OF_THE_SOURCE_IN_CHINESE, _OF_THE_SOURCE_AT_MOST = 1.2, 0.95, 1.4
+_OF_THE_OTHERS, _OF_THE_OTHERS_WITH_MORE = 0.97, 0.85
+
+
+def dropped_sentences(texts: Sequence[str], source: str) -> list[bool]:
+    """Which have fewer sentences than the source, and are too short to have joined them."""
+    source = without_markup(source)
+    wanted = len(_SURE_END.findall(source))
+    if not _ANY_END.search(source):
+        return [False] * len(texts)
+    plain = list(map(without_markup, texts))
+    shapes = [(len(_ANY_END.findall(text)), _size(text)) for text in plain]
+    fuller = {count: [size for own, size in shapes if own > count] for count in dict(shapes)}
+
+    def is_short(text: str, count: int, size: float) -> bool:
+        # One hypothesis in four must have more sentences, or those might be the ones at fault.
+        if 4 * len(fuller[count]) >= len(texts):
+            share = _OF_THE_OTHERS if count < wanted else _OF_THE_OTHERS_WITH_MORE
+            return size < share * median(fuller[count]) and size < _OF_THE_SOURCE_AT_MOST * _size(
+                source
+            )
+        share = _OF_THE_SOURCE_IN_CHINESE if _IDEOGRAPH.search(text) else _OF_THE_SOURCE
+        return count < wanted and size < share * _size(source)
+
+    return [
+        not _WITHOUT_STOPS.search(t) and is_short(t, *shape)
+        for t, shape in zip(plain, shapes, strict=True)
+    ]
+
+
+def _size(text: str) -> float:
+    """In Latin letters."""
+    return len(text) + 2.2 * len(_IDEOGRAPH.findall(text)) + len(_SYLLABLE.findall(text))

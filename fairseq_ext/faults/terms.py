@@ -1,0 +1,54 @@
+"""The terms of a glossary that a hypothesis does not use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from fairseq_ext.lists.inflection import base_forms, term_words
+from fairseq_ext.lists.language import likely_languages
+from fairseq_ext.lists.nbest import REQUIRED_TERMS, NBestList
+
+
+@dataclass
+class TermCheck:
+    """For a list that `Glossary.attach` has seen. Any other has no terms."""
+
+    nbest: NBestList
+    _missed: dict[str, list[str]] = field(default_factory=dict)
+
+    @cached_property
+    def terms(self) -> dict[str, list[list[str]]]:
+        """For each source term, the words of each allowed translation."""
+        given = self.nbest.extra.get(REQUIRED_TERMS)
+        items = given.items() if isinstance(given, dict) else ()
+        return {
+            t: [term_words(str(text)) for text in own] for t, own in items if isinstance(own, list)
+        }
+
+    def missed(self, text: str) -> list[str]:
+        """The source terms for which the text has no allowed translation."""
+        if text not in self._missed:
+            words = term_words(text) if self.terms else []
+            self._missed[text] = [
+                term
+                for term, allowed in self.terms.items()
+                if not any(self._has(words, each) for each in allowed)
+            ]
+        return self._missed[text]
+
+    def _has(self, words: Sequence[str], term: Sequence[str]) -> bool:
+        return any(
+            all(self._is_form(word, base) for word, base in zip(words[start:], term, strict=False))
+            for start in range(len(words) - len(term) + 1)
+        )
+
+    def _is_form(self, word: str, base: str) -> bool:
+        if word == base or word[:1] != base[:1] and word[:1] not in "äöü":
+            return word == base
+        # A glossary may hold an inflected form too.
+        return base in base_forms(word, self._language) or word in base_forms(base, self._language)
+
+    @cached_property
+    def _language(self) -> str | None:
+        first, *others = likely_languages(" ".join(sorted(set(self.nbest.texts))))
+        return None if others else first

@@ -1,0 +1,181 @@
+"""A glossary: which terms each source calls for."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from fairseq_ext.errors import InputError, counted, located
+from fairseq_ext.files import StrPath
+from fairseq_ext.lists.inflection import base_forms, term_words
+from fairseq_ext.lists.json_fields import as_string, parse_object, wrong_field
+from fairseq_ext.lists.language import likely_languages
+from fairseq_ext.lists.nbest import REQUIRED_TERMS, NBestList
+from fairseq_ext.lists.other_formats import check_is_text
+from fairseq_ext.lists.sentences import is_record
+from fairseq_ext.lists.tables import DELIMITERS, HEADER_LINES, cells
+from fairseq_ext.lists.text import MAX_LINE_CHARACTERS, display_name, excerpt, read_lines
+
+Terms = dict[str, list[str]]  # For each source term, the translations that are allowed.
+MAX_TERM_WORDS = 30
+_SOURCE_TITLES = ("source", "src", "term")
+_TARGET_TITLES = ("target", "tgt", "translation", "alternative", "synonym", "variant")
+
+
+@dataclass
+class Glossary:
+    """Either a table for all sources, or with `by_line` each source's own terms."""
+
+    name: str = "the glossary"
+    by_line: list[Terms] | None = None
+    _entries: dict[str, tuple[str, list[str]]] = field(default_factory=dict)  # By a term's words.
+    _starts: set[str] = field(default_factory=set)  # Of the terms with several words.
+
+    @classmethod
+    def of(cls, given: "Glossary | StrPath | Mapping[str, str | Sequence[str]]") -> "Glossary":
+        """From a file, or from a mapping of source terms to their translations."""
+        if isinstance(given, Glossary):
+            return given
+        if isinstance(given, Mapping):
+            glossary = cls()
+            for term, translations in _checked(dict(given)).items():
+                glossary.add(term, translations)
+            return glossary
+        glossary, lines = (
+            cls(display_name(given)),
+            list(read_lines(given, limit=MAX_LINE_CHARACTERS)),
+        )
+        check_is_text(lines, glossary.name)
+        if lines and is_record(lines[0]):
+            glossary.by_line = list(_own_terms(lines, glossary.name))
+            return glossary
+        with located(glossary.name):
+            for number, term, translations in _rows(lines):
+                if not (term and translations):
+                    cause = (
+                        f"expected a term and its translation, found {excerpt(lines[number - 1])}"
+                    )
+                    raise InputError(cause, "Fill in both, or remove the row", line=number)
+                glossary.add(term, translations, number)
+            if not glossary._entries:
+                raise InputError("holds no terms", "Give a term and its translation on each line")
+        return glossary
+
+    def add(self, term: str, translations: list[str], line: int | None = None) -> None:
+        words = term_words(term)
+        if not 0 < len(words) <= MAX_TERM_WORDS:
+            remedy = f"Give a term of 1 to {MAX_TERM_WORDS} words"
+            raise InputError(f"{excerpt(term)} is no term", remedy, line=line)
+        self._entries.setdefault(" ".join(words), (term, []))[1].extend(translations)
+        for count in range(1, len(words)):
+            self._starts.add(" ".join(words[:count]))
+
+    def check_fits(self, lists: int) -> None:
+        if self.by_line is not None and len(self.by_line) != lists:
+            cause = f"has {counted(len(self.by_line), 'line')} for {counted(lists, 'source')}"
+            raise InputError(
+                cause, 'Give a line for each, with "terms": {} for none', path=self.name
+            )
+
+    def attach(self, nbest: NBestList, position: int) -> NBestList:
+        """A copy of the list that holds the terms of its source, whose place is `position`."""
+        if self.by_line is not None:
+            if position >= len(self.by_line):
+                self.check_fits(position + 1)
+            terms = self.by_line[position]
+        elif nbest.source is None and nbest.hypotheses:
+            raise InputError("a glossary needs the sources", "Give --source", path=self.name)
+        else:
+            terms = self._terms_in(nbest.source or "")
+        return replace(nbest, extra=nbest.extra | {REQUIRED_TERMS: terms})
+
+    def _terms_in(self, source: str) -> Terms:
+        """Where terms overlap, the earlier and then the longer one counts."""
+        language, words = guess_language(source), term_words(source)
+        found: Terms = {}
+        start = 0
+        while start < len(words):
+            keys, best, end = [""], "", start + 1
+            for place in range(start, min(start + MAX_TERM_WORDS, len(words))):
+                forms = [
+                    words[place],
+                    *sorted(base_forms(words[place], language), key=lambda f: (-len(f), f)),
+                ]
+                longer = [f"{key} {form}".lstrip() for key in keys for form in forms]
+                if whole := next((key for key in longer if key in self._entries), None):
+                    best, end = whole, place + 1
+                if not (keys := list(dict.fromkeys(key for key in longer if key in self._starts))):
+                    break
+            if best:
+                term, translations = self._entries[best]
+                found[term] = list(dict.fromkeys(translations))
+            start = end
+        return found
+
+
+def guess_language(text: str) -> str | None:
+    """Plain ASCII that is too short to tell is taken for English, whose endings are the fewest."""
+    first, *others = likely_languages(text)
+    return first if not others else "en" if text.isascii() else None
+
+
+def _own_terms(lines: Iterable[str], name: str) -> Iterator[Terms]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            with located(name, number):
+                yield _checked(parse_object(line).get("terms"))
+
+
+def _checked(terms: object) -> Terms:
+    if not isinstance(terms, dict):
+        raise wrong_field('"terms"', "an object of terms and their translations", terms)
+    return {
+        as_string(term, "a term"): [
+            as_string(text, "a translation")
+            for text in (own if isinstance(own, list | tuple) else [own])
+        ]
+        for term, own in terms.items()
+    }
+
+
+def _rows(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
+    """Each row's number, term and translations. Without a header, all further cells are those."""
+    head = [line for line in lines[:200] if line.strip()]
+    delimiter = max(DELIMITERS, key=lambda mark: sum(mark in line for line in head))
+    first, source, targets = _layout([cells(line, delimiter) for line in lines[:HEADER_LINES]])
+    for number, line in enumerate(lines[first:], first + 1):
+        if row := cells(line, delimiter):
+            own = (
+                row[1:]
+                if targets is None
+                else [row[place] for place in targets if place < len(row)]
+            )
+            allowed = [text.strip() for cell in own for text in cell.replace(";", "|").split("|")]
+            yield number, "".join(row[source : source + 1]), list(filter(None, allowed))
+
+
+def _layout(head: list[list[str]]) -> tuple[int, int, list[int] | None]:
+    """The index of the first row of terms, the sources' column, and the translations' if named."""
+    for index, row in enumerate(head):
+        titles = [cell.casefold() for cell in row]
+        targets = [place for place, title in enumerate(titles) if title.startswith(_TARGET_TITLES)]
+        sources = [
+            p
+            for p, title in enumerate(titles)
+            if title.startswith(_SOURCE_TITLES) and p not in targets
+        ]
+        if sources and targets:
+            return index + 1, sources[0], targets
+        if len(row) > 1:
+            return (
+                (index + 1, 0, [1]) if all(map(_names_a_language, titles[:2])) else (index, 0, None)
+            )
+    return 0, 0, None
+
+
+def _names_a_language(title: str) -> bool:
+    from babel import Locale
+
+    names = Locale("en").languages
+    code = title.replace("_", "-").partition("-")[0]
+    if (len(code) == 2 and code in names) or title in (name.casefold() for name in names.values()):
+        return True
+    return title in ("deutsch", "englisch", "français", "español", "русский", "中文", "日本語")

@@ -1,0 +1,88 @@
+"""The risk of a pick: the probability that its target score is `bad_at` or worse."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+OWN, MEAN = "own:", "mean:"  # Before a column's name: the pick's value, or its list's mean.
+FARTHEST = 4.0  # In standard deviations. One wild value must not decide a risk.
+_RESAMPLES = 200
+
+
+@dataclass
+class RiskInput:
+    mean: float
+    spread: float
+    weight: float
+
+
+@dataclass
+class RiskModel:
+    """A logistic regression. `metric` gave the scores, and `auc` is cross-validated."""
+
+    __pydantic_config__ = {"allow_inf_nan": False}
+
+    metric: str
+    bad_at: float
+    bias: float
+    inputs: dict[str, RiskInput] = field(default_factory=dict)
+    auc: float = 0.5
+    auc_interval: tuple[float, float] = (0.0, 1.0)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name.partition(":")[2] for name in self.inputs))
+
+    def renamed(self, names: Mapping[str, str]) -> "RiskModel":
+        """For lists that have other names for some columns."""
+        parts = ((*key.partition(":"), each) for key, each in self.inputs.items())
+        return replace(
+            self, inputs={f"{kind}:{names.get(name, name)}": each for kind, _, name, each in parts}
+        )
+
+    def risks(self, column: Callable[[str], np.ndarray | None], size: int) -> np.ndarray:
+        """For each of a list's hypotheses. A column that the list lacks counts as usual."""
+        logits = np.full(size, self.bias)
+        for key, each in self.inputs.items():
+            kind, _, name = key.partition(":")
+            if (values := column(name)) is not None and each.spread:
+                values = as_input(name, values)
+                values = values if f"{kind}:" == OWN else values.mean()
+                logits += each.weight * np.clip(
+                    (values - each.mean) / each.spread, -FARTHEST, FARTHEST
+                )
+        return sigmoid(logits)
+
+
+def as_input(column: str, values: np.ndarray) -> np.ndarray:
+    """Errors grow with the log of the length. A blocked score must not swamp a list's mean."""
+    return np.log1p(values) if column == "length" else values.clip(-1e4, 1e4)
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(logits / 2)) / 2
+
+
+def area_under_curve(risks: np.ndarray, is_bad: np.ndarray) -> float:
+    """The chance that a bad pick has a higher risk than a good one."""
+    bad, good = risks[is_bad], np.sort(risks[~is_bad])
+    if not (len(bad) and len(good)):
+        return 0.5
+    below = good.searchsorted(bad, "left") + good.searchsorted(bad, "right")
+    return float(below.sum() / (2 * len(bad) * len(good)))
+
+
+def auc_interval(
+    risks: np.ndarray, is_bad: np.ndarray, units: np.ndarray, seed: int
+) -> tuple[float, float]:
+    """It holds 95% of the resamples of the documents."""
+    order, generator = np.argsort(units, kind="stable"), np.random.default_rng(seed)
+    groups: Sequence[np.ndarray] = np.split(order, np.flatnonzero(np.diff(units[order])) + 1)
+    if len(groups) == len(order):
+        draws = (generator.integers(len(order), size=len(order)) for _ in range(_RESAMPLES))
+    else:
+        chosen = (generator.integers(len(groups), size=len(groups)) for _ in range(_RESAMPLES))
+        draws = (np.concatenate([groups[index] for index in each]) for each in chosen)
+    low, high = np.percentile([area_under_curve(risks[d], is_bad[d]) for d in draws], [2.5, 97.5])
+    return float(low), float(high)
