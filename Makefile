@@ -40,6 +40,7 @@ test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/python -m pytest -m "not gpu"
 
 test-slow: install
+	$(PIP) --no-build-isolation --editable ".[trl]"
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "slow and not gpu" -n $(WORKERS) --dist loadfile
 
 # Those of the slow tests that CI has time for. The commands of results.md are those of fit.md.
@@ -70,4 +71,4 @@ wheels:
 		fairseq-fixed omegaconf hydra-core antlr4-python3-runtime==4.9.3 bitarray cffi pycparser \
 		cython scikit-learn cloudpickle joblib narwhals threadpoolctl py3langid tabulate webencodings \
 		pydantic pydantic-core annotated-types typing-inspection ctranslate2 sentencex \
-		babel unicode-rbnf protobuf
+		babel unicode-rbnf protobuf sacremoses click

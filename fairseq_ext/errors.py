@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 # A terminal takes these for commands. The last two ranges reverse the text that follows them.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_NO_MEMORY = re.compile("out of memory|can't allocate memory", re.IGNORECASE)
 
 
 class InputError(ValueError):
@@ -35,6 +36,18 @@ def located(path: str | os.PathLike[str], line: int | None = None) -> Iterator[N
         if error.path is not None:
             raise
         raise InputError(error.cause, error.remedy, path=path, line=error.line or line) from None
+
+
+@contextmanager
+def needing_memory(what: object) -> Iterator[None]:
+    """Running out of memory inside becomes an `InputError`. This module cannot import torch's."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
+            raise
+        remedy = "Try --precision bf16, a smaller model, or a device with more free memory"
+        raise InputError(f"{what} does not fit in memory", remedy) from None
 
 
 def escape_controls(message: str) -> str:

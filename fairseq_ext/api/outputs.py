@@ -59,8 +59,18 @@ class Output:
             self.lists_without_a_pair += 1
             return []
         prompt = self.prompt.with_source().fill(nbest.source or "")
-        pair = {"prompt": prompt, "chosen": texts[order[0]], "rejected": texts[worse[-1]]}
-        return [json_line(pair)]
+        answers = {"chosen": texts[order[0]], "rejected": texts[worse[-1]]}
+        if self.prompt.is_chat:  # TRL applies a template only to messages.
+            messages = {
+                key: [{"role": "assistant", "content": text}] for key, text in answers.items()
+            }
+            return [json_line({"prompt": [{"role": "user", "content": prompt}], **messages})]
+        # TRL tokenizes the two as one text, so they must part where tokens do: before a space,
+        # which belongs to the next word, or after a line break.
+        start, gap = prompt.rstrip(" "), prompt[len(prompt.rstrip(" ")) :]
+        if not self.prompt.with_source().parts[-1]:  # Nothing would set the answer off.
+            start, gap = f"{start}\n", ""
+        return [json_line({"prompt": start} | {key: gap + text for key, text in answers.items()})]
 
 
 OUTPUTS: dict[str, Callable[[Output, Ranking, int], list[str]]] = {

@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="make the prompt a user's message to a chat model",
     )
-    add("--source-lang", metavar="CODE", help="for NLLB, mBART and M2M100")
+    add("--source-lang", metavar="CODE", help="for NLLB, mBART, M2M100 and TranslateGemma")
     add("--target-lang", metavar="CODE")
     add = parser.add_argument_group("search").add_argument
     add("--beam", type=arguments.positive, default=16, metavar="N", help="list size (default: 16)")

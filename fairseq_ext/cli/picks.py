@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="TEXT",
         help="for pairs: goes before the source, or around it at {source}",
     )
+    add("--chat-template", action="store_true", help="for pairs: write messages, for a chat model")
     add(
         "--stream",
         action="store_true",
@@ -57,12 +58,15 @@ def write(args: argparse.Namespace, rank: Callable[[], tuple[Iterable[Ranking], 
     """`rank` gives the rankings and the first one's position. It runs after these checks."""
     is_json = (args.output or "").endswith((".jsonl", ".jsonl.gz"))
     kind = args.to or ("jsonl" if is_json else "text")
-    if args.prompt is not None and kind != "pairs":
-        raise InputError("--prompt is for pairs", "Give --to pairs, or a feature its prompt=")
+    if (args.prompt is not None or args.chat_template) and kind != "pairs":
+        raise InputError(
+            "--prompt and --chat-template are for pairs",
+            "Give --to pairs, or a feature its prompt=",
+        )
     if args.stream and (args.systems or args.output or vars(args).get("num_shards")):
         remedy = "Leave out --systems, --output and --num-shards"
         raise InputError("--stream reads --nbest or --source, and writes to stdout", remedy)
-    written = Output(args.top, Prompt.parse(args.prompt or ""), args.max_risk)
+    written = Output(args.top, Prompt.parse(args.prompt or "", args.chat_template), args.max_risk)
     lines_of = partial(OUTPUTS[kind], written)
     if args.html:
         if args.html == "-":

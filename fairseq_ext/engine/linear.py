@@ -47,6 +47,27 @@ class Product(nn.Module):
         return outputs.to(inputs.dtype) if self.casts_back else outputs
 
 
+class CastingProduct(nn.Module):
+    """A float32 layer that multiplies in 16 bits. It casts its weight for each call and keeps no
+    copy, since a GPU has more speed than memory to spare."""
+
+    def __init__(self, layer: Any, dtype: torch.dtype, *, casts_back: bool) -> None:
+        super().__init__()
+        self.layer, self.dtype, self.casts_back = layer, dtype, casts_back
+
+    @property
+    def weight(self) -> Tensor:
+        return weight_of(self.layer).to(self.dtype)
+
+    @property
+    def bias(self) -> Tensor | None:
+        return None if self.layer.bias is None else self.layer.bias.to(self.dtype)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs = F.linear(inputs.to(self.dtype), self.weight, self.bias)
+        return outputs.to(inputs.dtype) if self.casts_back else outputs
+
+
 class Projection(nn.Module):
     """A model's own linear layers that read one input, computed side by side as one product."""
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from fairseq_ext.engine.calibration_lists import CALIBRATION_LISTS, CHECK_LISTS
 from fairseq_ext.engine.int8.linear import InputRange, Int8Linear, record_input_ranges
-from fairseq_ext.engine.linear import Product, Slot, weight_of
+from fairseq_ext.engine.linear import CastingProduct, Product, Slot, weight_of
 from fairseq_ext.engine.precision import DTYPES, fast_precisions
 from fairseq_ext.lists.nbest import NBestList
 
@@ -50,7 +50,9 @@ def lower_precision(
     """Replace the layers in `slots` by ones of this precision, and say what `auto` came to."""
     layers = {slot: getattr(*slot) for slot in slots}
     first = weight_of(next(iter(layers.values())))
-    if precision == "auto" and first.shape[1] < tolerance.narrowest:
+    if precision == "auto" and first.dtype != torch.float32:  # As its checkpoint has it.
+        precision = next(name for name, dtype in DTYPES.items() if dtype == first.dtype)
+    elif precision == "auto" and first.shape[1] < tolerance.narrowest:
         precision = "fp32"
     if DTYPES.get(precision) != first.dtype:  # Otherwise the model was loaded in it.
         precision = _search(layers, precision, fast_precisions(first.device), score, tolerance)
@@ -97,8 +99,10 @@ def _converted(layer: Any, precision: str, inputs: InputRange, slot: Slot) -> nn
     if precision == "int8":
         return Int8Linear(weight_of(layer), layer.bias, inputs)
     dtype = DTYPES[precision]
-    bias = None if layer.bias is None else layer.bias.to(dtype)
     in_stock_model = isinstance(slot.owner, nn.Module)
+    if not weight_of(layer).is_cpu:
+        return CastingProduct(layer, dtype, casts_back=in_stock_model)
+    bias = None if layer.bias is None else layer.bias.to(dtype)
     return Product(weight_of(layer).to(dtype).contiguous(), bias, casts_back=in_stock_model)
 
 

@@ -1,6 +1,7 @@
 """Which device to score on, and which number formats are fast there."""
 
 import logging
+from collections.abc import Callable
 
 import torch
 
@@ -13,6 +14,8 @@ logger = logging.getLogger(__name__)
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
+StoredDtype = Callable[[], torch.dtype]
+
 
 def scoring_device(options: ScoringOptions) -> torch.device:
     """Checks the options too, before a model is loaded under them."""
@@ -20,16 +23,23 @@ def scoring_device(options: ScoringOptions) -> torch.device:
     return resolve_device(options.device)
 
 
-def device_and_dtype(options: ScoringOptions) -> tuple[torch.device, torch.dtype]:
-    """How to load a pretrained model. For `auto` and `int8` that is in float32."""
-    return scoring_device(options), DTYPES.get(options.precision, torch.float32)
+def device_and_dtype(
+    options: ScoringOptions, stored: StoredDtype | None = None
+) -> tuple[torch.device, torch.dtype]:
+    """How to load a pretrained model. `auto` is float32 on a CPU, and on a GPU what is `stored`."""
+    device = scoring_device(options)
+    if stored and options.precision == "auto" and device.type != "cpu":
+        return device, stored()
+    return device, DTYPES.get(options.precision, torch.float32)
 
 
-def float_device_and_dtype(options: ScoringOptions) -> tuple[torch.device, torch.dtype]:
+def float_device_and_dtype(
+    options: ScoringOptions, stored: StoredDtype | None = None
+) -> tuple[torch.device, torch.dtype]:
     """For a model that has no int8 path."""
     if options.precision == "int8":
         logger.warning("This model has no int8 path, and runs in fp32.")
-    return device_and_dtype(options)
+    return device_and_dtype(options, stored)
 
 
 def resolve_device(name: str) -> torch.device:

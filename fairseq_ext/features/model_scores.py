@@ -65,10 +65,14 @@ class LanguageModel(Feature):
 
     prompt: str | None = option("goes before each hypothesis, and may hold {source}")
     chat_template: bool = option("yes makes the prompt a user's message to a chat model", False)
+    source_lang: str | None = option("a code, for TranslateGemma")
+    target_lang: str | None = option("the same for the hypotheses")
 
     @property
     def model_spec(self) -> ModelSpec:
-        return ModelSpec.parse(self.value, self.prompt, self.chat_template)
+        return ModelSpec.parse(
+            self.value, self.prompt, self.chat_template, self.source_lang, self.target_lang
+        )
 
     def load(self, scoring: ScoringOptions) -> Scorer:
         return family_part("lm", "stored:open_lm")(self.model_spec).scorer(scoring)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, needing_memory
 from fairseq_ext.features import FEATURES
 from fairseq_ext.features.base import Feature
 from fairseq_ext.features.options import option_help, split_options, typed_options
@@ -70,7 +70,8 @@ def parse_feature(words: Sequence[str]) -> FeatureSpec:
 
 
 def load_feature(spec: FeatureSpec, scoring: ScoringOptions | None = None) -> Scorer:
-    return spec.feature.load(scoring or ScoringOptions())
+    with needing_memory(spec):
+        return spec.feature.load(scoring or ScoringOptions())
 
 
 def name_features(

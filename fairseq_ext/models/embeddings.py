@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,12 @@ from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.models.spec import ModelSpec
-from fairseq_ext.models.storage.pretrained import load_config, load_model, load_tokenizer
+from fairseq_ext.models.storage.pretrained import (
+    load_config,
+    load_model,
+    load_tokenizer,
+    stored_dtype,
+)
 
 _POOLING_FLAGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
 _ACTIVATIONS = {"Tanh": nn.Tanh, "Identity": nn.Identity}
@@ -39,7 +45,7 @@ class EmbeddingScorer(DeviceScorer):
     needs_source = True
 
     def __init__(self, spec: ModelSpec, scoring: ScoringOptions, adjust: Adjust) -> None:
-        device, dtype = float_device_and_dtype(scoring)
+        device, dtype = float_device_and_dtype(scoring, partial(stored_dtype, str(spec)))
         super().__init__(device, size_for(device, on_cpu=2048, for_each_gib=1024))
         config = load_config(name := str(spec))
         if config.is_encoder_decoder:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.models.chat import fill_template
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -21,10 +22,12 @@ class Prompt:
     """`parts` is the literal text before, between and after the places of the source.
 
     With `is_chat`, that text is a user's message, which the model's template has yet to wrap.
+    Once it has, `end` is the token that ends the model's turn.
     """
 
     parts: tuple[str, ...] = ("",)
     is_chat: bool = False
+    end: str | None = None
 
     @classmethod
     def parse(cls, text: str, is_chat: bool = False) -> "Prompt":
@@ -63,12 +66,14 @@ class Prompt:
         """The text that a model reads. Nothing in the source is taken for a mark."""
         return source.join(self.parts)
 
-    def for_model(self, name: str, tokenizer: "PreTrainedTokenizerBase") -> "Prompt":
+    def for_model(
+        self,
+        name: str,
+        tokenizer: "PreTrainedTokenizerBase",
+        languages: tuple[str | None, str | None] = (None, None),
+    ) -> "Prompt":
         """A plain prompt. A message goes into the chat template, up to where the answer begins."""
         if not self.is_chat:
             return self
-        if not tokenizer.chat_template:
-            raise InputError("has no chat template", "Give a prompt alone", path=name)
-        messages = [{"role": "user", "content": self.with_source().fill(_STAND_IN)}]
-        text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
-        return Prompt(tuple(text.split(_STAND_IN)))
+        text, end = fill_template(name, tokenizer, self.with_source().fill(_STAND_IN), languages)
+        return Prompt(tuple(text.split(_STAND_IN)), end=end)

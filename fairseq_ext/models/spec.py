@@ -4,10 +4,15 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
+from fairseq_ext.models.chat import takes_languages
 from fairseq_ext.models.prompt import Prompt
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 _HUB_NAME_AT_REVISION = re.compile(r"(\w[\w.-]*(?:/[\w.-]+)?)@([\w./-]+)")
 # The names under which fairseq's own hub interface looks for a checkpoint's subword model.
@@ -67,7 +72,12 @@ class ModelSpec:
     def settings(self) -> dict[str, Any]:
         """How the model is spoken to, as checkpoints and exports store it."""
         prompt = self.prompt and str(self.prompt)
-        return {"prompt": prompt, "source_lang": self.source_lang, "target_lang": self.target_lang}
+        end = {"prompt_end": self.prompt.end} if self.prompt and self.prompt.end else {}
+        return {
+            "prompt": prompt,
+            "source_lang": self.source_lang,
+            "target_lang": self.target_lang,
+        } | end
 
     @property
     def flags(self) -> list[str]:
@@ -78,13 +88,24 @@ class ModelSpec:
 
     def completed(self, settings: Mapping[str, Any]) -> "ModelSpec":
         """The same, with a stored model's `settings` for whatever was left out."""
-        stored = settings.get("prompt")
+        stored = None if (text := settings.get("prompt")) is None else Prompt.parse(text)
         return replace(
             self,
-            prompt=self.prompt or (None if stored is None else Prompt.parse(stored)),
+            prompt=self.prompt or (stored and replace(stored, end=settings.get("prompt_end"))),
             source_lang=self.source_lang or settings.get("source_lang"),
             target_lang=self.target_lang or settings.get("target_lang"),
         )
+
+    def for_causal_lm(self, tokenizer: "PreTrainedTokenizerBase") -> "ModelSpec":
+        """The same with a plain prompt. Only a chat template can take language codes."""
+        languages, prompt = (self.source_lang, self.target_lang), self.prompt
+        if any(languages):
+            if not takes_languages(tokenizer):
+                cause = "this causal LM takes no language codes"
+                raise InputError(cause, "Name the languages in its prompt", path=str(self))
+            prompt = replace(prompt or Prompt(), is_chat=True)
+        prompt = prompt and prompt.for_model(str(self), tokenizer, languages)
+        return replace(self, prompt=prompt, source_lang=None, target_lang=None)
 
     def moved(self, place: Callable[[str], str]) -> "ModelSpec":
         """The same local model, with each of its paths changed by `place`."""

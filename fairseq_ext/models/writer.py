@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fairseq_ext.engine.memory import BatchLimit, size_for
 from fairseq_ext.engine.precision import scoring_device
-from fairseq_ext.errors import counted
+from fairseq_ext.errors import counted, needing_memory
 from fairseq_ext.lists.nbest import SAMPLED, Hypothesis, NBestList, is_unfinished
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models import family_part
@@ -41,7 +41,8 @@ class Writer:
         self._limit = BatchLimit(self._size, "sources", smallest=1)
         self._extra = SAMPLED if search.sampling else {}
         generator = family_part(_family(spec), "generator:Generator")
-        self._generate = generator(spec, options, search, [text for text in sample if text.strip()])
+        with needing_memory(spec):
+            self._generate = generator(spec, options, search, list(filter(str.strip, sample)))
 
     def write(
         self, sources: Sequence[str], seed: int = 1, done: Container[int] = ()

@@ -71,14 +71,10 @@ class Optimizer:
             evidence = np.where(
                 always[used], np.inf, evidence / (np.linalg.norm(deviations, axis=1) + 1e-9)
             )
-            if evidence.min() >= self._least_evidence:
+            if evidence.min() >= _STANDARD_ERRORS:
                 break
             used[np.flatnonzero(used)[evidence.argmin()]] = False
         return used
-
-    @property
-    def _least_evidence(self) -> float:
-        return _STANDARD_ERRORS
 
     def _candidates(self) -> np.ndarray:
         return self._spread > 0

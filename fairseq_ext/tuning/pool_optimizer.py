@@ -8,18 +8,14 @@ import numpy as np
 
 from fairseq_ext.tuning.optimizer import Optimizer
 
-# These were chosen by cross-validation on the validation parts of four WMT pools.
-_RIDGE = 300.0
-_CAUTION = 0.5
+# These were chosen by cross-validation on the validation parts of five WMT pools.
+_RIDGE = 1500.0
+_CAUTION = 0.25
 
 
 class PoolOptimizer(Optimizer):
     """Column 0 marks the baseline. It gets a head start in proportion to the standard error of the
     other systems' leads, so the thinner the data, the more it takes to pass it."""
-
-    @property
-    def _least_evidence(self) -> float:
-        return 1.0 if self._metric.is_given else super()._least_evidence
 
     def _candidates(self) -> np.ndarray:
         return super()._candidates() & (np.arange(len(self._spread)) > 0)

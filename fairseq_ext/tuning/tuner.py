@@ -170,7 +170,12 @@ class Tuner:
         if gain(weights) <= 0:
             weights = decoder
             notes.append(f"No weights beat {who} on these lists, so the weights keep its choice.")
-        elif held_out and metric.sign * (held_out.tuned - held_out.decoder) < 0:
+        elif (
+            held_out
+            and not metric.is_given
+            and metric.sign * (held_out.tuned - held_out.decoder) < 0
+        ):
+            # People's scores are too noisy for this test. Their weights lean to the baseline.
             weights = decoder
             notes.append(
                 f"The gain vanishes on held-out lists, so the weights keep the choice of {who}. "

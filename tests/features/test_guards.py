@@ -1,10 +1,17 @@
+import random
+from decimal import Decimal
+
 import numpy as np
 import pytest
+from babel.numbers import format_decimal
 
-from fairseq_ext import Hypothesis, NBestList
+from fairseq_ext import Hypothesis, NBestList, Reranker, read_lists
+from fairseq_ext.faults.guards import run_guards
+from fairseq_ext.faults.numbers import changed_numbers
 from fairseq_ext.features.guards import GUARDS, Guards
 from fairseq_ext.features.similarity import demote_copies
 from fairseq_ext.lists.scorer import Scorer
+from tests.tuning.test_checks import SHARED, needs_shared
 
 SOURCE = "Anna paid 1,200.50 euros for 3 old chairs."
 LONG = "The council has decided to keep the old bridge open until the end of the year."
@@ -50,6 +57,109 @@ def test_each_guard_fires_for_its_fault_only(source, text, failed):
     [[values]] = Guards("").score([NBestList(0, [Hypothesis(text)], source)])
     assert {name for name, value in zip(GUARDS, values, strict=True) if value < 0} == failed
     assert values.max() <= 0
+
+
+def fired(source, *texts):
+    found = run_guards(texts, source)
+    return [{name for name, values in found.items() if values[i]} for i in range(len(texts))]
+
+
+@pytest.mark.parametrize(
+    ("source", "right", "wrong"),
+    [
+        ("The bag weighs 1.5 kg.", "Die Tasche wiegt 1,5 kg.", "Die Tasche wiegt 15 kg."),
+        ("It was -5 degrees there.", "Dort waren es minus 5 Grad.", "Dort waren es 5 Grad."),
+        (
+            "The firm earned 2 billion.",
+            "Die Firma verdiente 2 Milliarden.",
+            "Die Firma verdiente 2 Billionen.",
+        ),
+        ("The town has 40,000 people.", "这个镇有4万人。", "这个镇有40万人。"),
+        (
+            "公司赚了3亿5000万元。",
+            "The firm earned 350 million yuan.",
+            "The firm earned 35 million yuan.",
+        ),
+        (
+            "The shop shuts at 8 pm.",
+            "Der Laden schließt um 20 Uhr.",
+            "Der Laden schließt um 18 Uhr.",
+        ),
+        ("The shop shuts at 8 pm.", "商店晚上8点关门。", "商店上午8点关门。"),
+        ("We will open again in June.", "我们将在6月重新开放。", "我们将在7月重新开放。"),
+        ("He bought 12 old chairs.", "Er kaufte zwölf alte Stühle.", "Er kaufte elf alte Stühle."),
+        (
+            "We walked for 10 miles.",
+            "Wir sind 16 Kilometer gelaufen.",
+            "Wir sind 61 Kilometer gelaufen.",
+        ),
+        ("It costs 25 dollars.", "يكلف ٢٥ دولارًا.", "يكلف ٢٫٥ دولارًا."),
+        (
+            "The house was built in 1987.",
+            "Das Haus wurde 1987 gebaut.",
+            "Das Haus wurde damals gebaut.",
+        ),
+    ],
+)
+def test_numbers_are_compared_by_value(source, right, wrong):
+    assert fired(source, right, wrong) == [set(), {"numbers"}]
+
+
+def test_a_number_is_the_same_however_its_language_groups_it():
+    rng = random.Random(0)
+    for _ in range(200):
+        value = Decimal(rng.randrange(10 ** rng.randint(2, 9))) / rng.choice([1, 10, 100])
+        source, text = (
+            format_decimal(value, locale=rng.choice(["en", "de", "fr", "de_CH", "hi"]))
+            for _ in "ab"
+        )
+        assert not changed_numbers(f"x {text} y", f"x {source} y")
+        assert changed_numbers(f"x {text} y", f"x {value * 7 + 12345} y")
+
+
+@pytest.mark.parametrize(
+    ("source", "right", "wrong", "guard"),
+    [
+        (
+            "Open the app on your iPhone.",
+            "Откройте приложение на iPhone.",
+            "Откройте 应用 на вашем iPhone.",
+            "script",
+        ),
+        (
+            "他今天很早就出门了。",
+            "He left the house very early today.",
+            "He left the house 很早 today, you see.",
+            "script",
+        ),
+        (
+            "The bridge is closed for repairs until spring. Please use the ferry.",
+            "Die Brücke ist bis zum Frühjahr wegen Reparaturen gesperrt, bitte nehmen Sie die Fähre.",
+            "Die Brücke ist bis zum Frühjahr wegen Reparaturen gesperrt.",
+            "omission",
+        ),
+    ],
+)
+def test_foreign_words_and_lost_sentences(source, right, wrong, guard):
+    assert fired(source, right, wrong) == [set(), {guard}]
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("case", "picks"),
+    [
+        ("number-values", [0, 0, 0, 0, 1]),
+        ("false-refusal", [0, 0, 0]),
+        ("placeholders", [1, 1]),
+        ("mixed-script", [1, 1]),
+        ("dropped-sentence", [1, 1]),
+    ],
+)
+def test_the_reported_cases(case, picks):
+    lists = list(read_lists(SHARED / "cases" / case / "test.jsonl"))
+    assert [index for _, index in Reranker(features=["guards"]).pick(lists)] == picks
+    if case != "false-refusal":  # There, neither has a fault that a guard can see.
+        assert all(bool(a) != bool(b) for a, b in (fired(n.source, *n.texts) for n in lists))
 
 
 def test_a_copy_of_the_source_does_not_win_on_similarity():

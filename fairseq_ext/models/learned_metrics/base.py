@@ -15,6 +15,7 @@ from fairseq_ext.engine.device_scorer import finite
 from fairseq_ext.engine.memory import BatchLimit, size_for
 from fairseq_ext.engine.precision import scoring_device
 from fairseq_ext.engine.tokens import tokenizer_faults
+from fairseq_ext.errors import needing_memory
 from fairseq_ext.lists.nbest import NBestList, distinct_texts
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.learned_metrics.published import Published
@@ -48,7 +49,7 @@ class MetricModel(ABC):
     @cached_property
     def precision(self) -> str:
         """Asking for it loads the model."""
-        with torch.no_grad():
+        with torch.no_grad(), needing_memory(self.name):
             return self._load()
 
     @property

@@ -24,12 +24,9 @@ class Generator:
         self, spec: ModelSpec, options: ScoringOptions, search: Search, sources: list[str]
     ) -> None:
         stored, self.search = open_lm(spec), search
-        device, dtype = float_device_and_dtype(options)
-        self.name, self.device, prompt = stored.name, device, stored.spec.prompt
-        if spec.source_lang or spec.target_lang:
-            cause = "a causal LM takes no language codes"
-            raise InputError(cause, "Name them in --prompt", path=self.name)
-        if prompt is None:
+        device, dtype = float_device_and_dtype(options, stored.stored_dtype)
+        self.name, self.device, spec = stored.name, device, stored.spec
+        if not (spec.prompt or spec.source_lang or spec.target_lang):
             remedy = "Give --prompt 'Translate into German: {source}', and perhaps --chat-template"
             raise InputError(
                 "a causal LM learns from its prompt what to do", remedy, path=self.name
@@ -37,12 +34,17 @@ class Generator:
         self.network = stored.load(dtype).to(device)
         use_onednn(self.network)
         self.tokenizer = stored_tokenizer(self.network.files)
-        *parts, last = prompt.with_source().for_model(self.name, self.tokenizer).parts
+        prompt = (spec.for_causal_lm(self.tokenizer).prompt or Prompt()).with_source()
+        *parts, last = prompt.parts
         # The space before the first word is the model's to write, as part of that word.
         self.prompt = Prompt((*parts, last.rstrip(" ")))
-        self.is_chat = prompt.is_chat
+        self.is_chat = bool(prompt.end or (spec.prompt and spec.prompt.is_chat))
         own = self.network.model.generation_config.eos_token_id
-        self._ends = {self.network.tokenizer.end, *([own] if isinstance(own, int) else own or ())}
+        self._ends = {
+            self.network.tokenizer.end,
+            self.network.tokenizer.end_after(prompt),
+            *([own] if isinstance(own, int) else own or ()),
+        }
 
     @cached_property
     def _line_breaks(self) -> set[int]:
@@ -90,7 +92,9 @@ class Generator:
         texts: list[tuple[Ids, Text]] = []
         for number, row in enumerate(rows[:, ids.shape[1] :].tolist()):
             prompt, target = prompts[number // search.beam], _until_the_end(row, ends)
-            text = self.tokenizer.decode(target, skip_special_tokens=True)
+            # Not every end of a turn is marked as special. A line break's token may hold text.
+            written = target[:-1] if target[-1] in self._ends else target
+            text = self.tokenizer.decode(written, skip_special_tokens=True)
             text = text.partition("\n")[0] if is_one_line else text
             extra = {} if target[-1] in ends else dict(CUT_OFF)
             hypotheses.append(Hypothesis(text.strip(), extra=extra))

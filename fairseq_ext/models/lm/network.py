@@ -40,7 +40,7 @@ class CausalLM(Adaptable):
         super().__init__()
         self.model, self.files, self.base = model, files, base
         self.config = model.config.get_text_config()
-        self.tokenizer = LmTokenizer(files["tokenizer.json"], start, end)
+        self.tokenizer = LmTokenizer(files["tokenizer.json"], start, end, self.config.vocab_size)
         self.max_positions: int | None = getattr(self.config, "max_position_embeddings", None)
         self.linear: LinearSettings | None = None
         self.explicit_mask = self.recomputes = False

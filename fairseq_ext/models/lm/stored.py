@@ -46,12 +46,12 @@ class StoredLm(StoredModel):
         return network.to(dtype).eval()
 
     def scorer(self, scoring: ScoringOptions) -> Scorer:
-        device, dtype = device_and_dtype(scoring)
+        device, dtype = device_and_dtype(scoring, self.stored_dtype)
         network = self.load(dtype).to(device)
         use_onednn(network)
-        prompt = self.spec.prompt or Prompt()
-        if prompt.is_chat:
-            prompt = prompt.for_model(self.name, pretrained.stored_tokenizer(network.files))
+        spec, prompt = self.spec, self.spec.prompt or Prompt()
+        if prompt.is_chat or spec.source_lang or spec.target_lang:
+            prompt = spec.for_causal_lm(pretrained.stored_tokenizer(network.files)).prompt or prompt
         reader = PromptedReader(self.name, network.tokenizer, prompt, network.max_positions)
         scorer = TreeScorer(network, reader, cuts=scoring.cut_long_texts)
         lower_precision(self.name, network.scoring_slots(), scoring.precision, scorer.score)
@@ -152,7 +152,8 @@ def load_stock_lm(name: str, dtype: torch.dtype) -> CausalLM:
     tokenizer = pretrained.load_tokenizer(name)
     start, end = LmTokenizer.start_and_end(tokenizer)
     model = pretrained.load_model(AutoModelForCausalLM, name, dtype=dtype)
-    if len(tokenizer) > (known := len(model.get_input_embeddings().weight)):
+    known = len(model.get_input_embeddings().weight)
+    if not tokenizer.added_tokens_decoder.keys() >= set(range(known, len(tokenizer))):
         raise InputError(
             f"the tokenizer has {len(tokenizer)} tokens and the model {known}",
             "Use the tokenizer that belongs to the model",

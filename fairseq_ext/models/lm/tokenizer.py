@@ -1,6 +1,7 @@
 """Text as a causal model reads it: between a start token and an end-of-text token."""
 
 import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,7 @@ class LmTokenizer:
     tokenizer_json: str
     start: int
     end: int
+    embeddings: int | None = None
 
     @staticmethod
     def start_and_end(tokenizer: "PreTrainedTokenizerBase") -> tuple[int, int]:
@@ -44,7 +46,13 @@ class LmTokenizer:
 
     @cached_property
     def backend(self) -> Tokenizer:
-        return plain_tokenizer(self.tokenizer_json)
+        """Gemma 3 1B has no embedding for its image token, so that is read as text."""
+        backend = plain_tokenizer(self.tokenizer_json)
+        if self.embeddings is None or backend.get_vocab_size() <= self.embeddings:
+            return backend
+        record = json.loads(self.tokenizer_json)
+        record["added_tokens"] = [t for t in record["added_tokens"] if t["id"] < self.embeddings]
+        return plain_tokenizer(json.dumps(record))
 
     @property
     def unknown_id(self) -> int | None:
@@ -54,6 +62,11 @@ class LmTokenizer:
     def _special_ids(self) -> set[int]:
         added = self.backend.get_added_tokens_decoder()
         return {index for index, token in added.items() if token.special} - {self.unknown_id}
+
+    def end_after(self, prompt: Prompt) -> int:
+        """A chat model ends its turn with the token that its template shows."""
+        own = None if prompt.end is None else self.backend.token_to_id(prompt.end)
+        return self.end if own is None else own
 
     def encode(self, pairs: Sequence[tuple[str, str]]) -> list[Text]:
         """For each prompt and its completion, their ids and how many of those are given.
@@ -89,6 +102,7 @@ class PromptedReader(PairReader):
 
     def __post_init__(self) -> None:
         self.unknown_id, self.needs_input = self.tokenizer.unknown_id, self.prompt.holds_source
+        self._end = self.tokenizer.end_after(self.prompt)
 
     def read(self, pairs: Sequence[tuple[str, str]]) -> tuple[list[tuple[Ids, Text]], int]:
         texts: list[tuple[Ids, Text]] = []
@@ -97,7 +111,7 @@ class PromptedReader(PairReader):
             if limit and len(ids) > limit:
                 cut, count = max(0, given - 1 - limit // 2), count + 1
                 ids, given = (ids[0], *ids[1 + cut : cut + limit]), given - cut
-            texts.append(((), ((*ids, self.tokenizer.end), given)))
+            texts.append(((), ((*ids, self._end), given)))
         return texts, count
 
     def plain_ids(self, texts: list[str], *, as_output: bool) -> list[Ids]:

@@ -1,7 +1,7 @@
 """MetricX-24 (Juraska et al., 2024): one logit of an mT5, after one step of its decoder."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +49,9 @@ class MetricXModel(MetricModel):
         return pretrained.load_tokenizer(self.folder if has_own else _TOKENIZER)
 
     def _load(self) -> str:
-        device, dtype = device_and_dtype(self.options)
+        device, dtype = device_and_dtype(
+            self.options, partial(pretrained.stored_dtype, self.folder)
+        )
         # Without its output layer, transformers has nothing to tie to the embeddings.
         self.model = pretrained.load_model(MT5Model, self.folder, dtype=dtype).to(device).eval()
         self.row = _score_row(self.published).to(self.device, torch.float32)

@@ -1,10 +1,13 @@
 """A checkpoint, an export or a Hugging Face model, opened once."""
 
+import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import torch
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
@@ -31,6 +34,18 @@ class StoredModel:
     @property
     def name(self) -> str:
         return str(self.spec)
+
+    def stored_dtype(self) -> torch.dtype:
+        """That of its weights. A checkpoint of ours counts as float32, or as its base model."""
+        from fairseq_ext.models.adapters.base_model import BaseModel
+        from fairseq_ext.models.storage.pretrained import stored_dtype  # It imports transformers.
+
+        name, adapter = self.name, Path(self.name, "adapter_config.json")
+        if adapter.is_file():
+            name = json.loads(adapter.read_bytes()).get("base_model_name_or_path", name)
+        elif base := BaseModel.described_in(self.description):
+            name = str(base.find(self.spec.files.get("pretrained-model")))
+        return torch.float32 if Path(name).is_file() else stored_dtype(name)
 
     def scorer(self, scoring: ScoringOptions) -> Scorer:
         raise InputError("this kind of model scores no lists", path=self.name)

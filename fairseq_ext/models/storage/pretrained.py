@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
+from packaging.version import Version
 from transformers import (
     AutoConfig,
     AutoTokenizer,
@@ -23,16 +25,28 @@ from transformers import (
 from transformers.initialization import no_init_weights
 from transformers.utils import logging as hf_logging
 
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, needing_memory
 from fairseq_ext.models.spec import ModelSpec
 
 logger = logging.getLogger(__name__)
 
+_T5_TYPES = ("t5", "mt5", "umt5")
+# Older releases let umT5's decoder see later tokens. This is the first that we know to be right.
+_OLDEST_RIGHT = {"umt5": "5.27.1"}
 GENERATION_FILE = "generation_config.json"
 
 
 def load_config(name: str) -> PreTrainedConfig:
     return _from_pretrained(AutoConfig, name, "configuration")
+
+
+def stored_dtype(name: str) -> torch.dtype:
+    """That of the model's weights. T5's activations overflow fp16, so it gets bf16 for that."""
+    config = load_config(name)
+    dtype = config.dtype or config.get_text_config().dtype
+    if dtype == torch.float16 and config.model_type in _T5_TYPES:
+        return torch.bfloat16
+    return dtype if dtype in (torch.float16, torch.bfloat16) else torch.float32
 
 
 def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
@@ -48,10 +62,28 @@ def load_model(auto_class: type[PreTrainedModel], name: str, **options: object) 
     # With use_kernels, a GPU would make transformers fetch code from the hub.
     options = {"dtype": torch.float32, "use_kernels": False, "output_loading_info": True, **options}
     model, report = _from_pretrained(auto_class, name, "model", **options)
+    _check_version(model, name)
+    _mend_t5_embeddings(model)
     missing = sorted(key for key in report["missing_keys"] if "pooler." not in key)
     if missing:
         logger.warning("%s has no weights for %s: they start at random", name, ", ".join(missing))
     return model
+
+
+def _check_version(model: PreTrainedModel, name: str | None = None) -> None:
+    needed, found = _OLDEST_RIGHT.get(model.config.model_type, "0"), transformers.__version__
+    if Version(found) < Version(needed):
+        cause = f"transformers {found} may compute {model.config.model_type} wrongly"
+        raise InputError(cause, f"Run `pip install 'transformers>={needed}'`", path=name)
+
+
+def _mend_t5_embeddings(model: PreTrainedModel) -> None:
+    """madlad's files name its embeddings only for the decoder. Some releases of transformers then
+    give the encoder the output layer in their place."""
+    if model.config.model_type in _T5_TYPES and hasattr(model, "lm_head"):
+        embeddings = model.decoder.embed_tokens.weight
+        if model.shared.weight is model.lm_head.weight:
+            model.shared.weight = model.encoder.embed_tokens.weight = embeddings
 
 
 def _from_pretrained(auto_class: Any, name: str, part: str, **options: object) -> Any:
@@ -106,6 +138,7 @@ def empty_model(
     """The model that `model_files` describes, with weights that are yet to be loaded."""
     with no_init_weights():
         model = build(stored_config(files), dtype=dtype, **options)
+    _check_version(model)
     model.tie_weights()  # That is skipped along with the initialisation.
     return model
 
@@ -123,8 +156,10 @@ def loading(name: str, part: str) -> Iterator[None]:
 
     try:
         # A terminal shows how far a download is.
-        with quietly(bars=sys.stderr.isatty() and not path.is_dir()):
+        with quietly(bars=sys.stderr.isatty() and not path.is_dir()), needing_memory("the model"):
             yield
+    except InputError:
+        raise
     except Exception as error:  # The hub client, safetensors and tokenizers each have their own.
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise InputError(f"cannot load the {part}: {cause}", remedy, path=name) from error

@@ -13,6 +13,7 @@ from fairseq_ext.lists.nbest import CUT_OFF, Hypothesis
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.models.storage.pretrained import stored_dtype
 from fairseq_ext.models.translation.converted import load_converted
 from fairseq_ext.models.translation.huggingface import EncoderDecoder, load_translator
 from fairseq_ext.models.translation.long_inputs import join_lists, split_source
@@ -65,7 +66,7 @@ def _load(
         return reader, converted
     # A forced end would hide that a hypothesis was cut off.
     network.model.generation_config.forced_eos_token_id = None
-    use_onednn(network.to(*float_device_and_dtype(options)))
+    use_onednn(network.to(*float_device_and_dtype(options, partial(stored_dtype, str(spec)))))
     return reader, partial(_decode_with_transformers, network, reader, search)
 
 

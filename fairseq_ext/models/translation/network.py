@@ -48,20 +48,21 @@ class TranslationReranker(Adaptable, RerankerNetwork):
         head, embeddings = model.get_output_embeddings(), model.get_input_embeddings()
         self.has_own_head = head is not None and head.weight is not embeddings.weight
         # A chat template is filled in once, or today's date in it could change the scores.
-        spec = replace(spec, prompt=spec.prompt and spec.prompt.for_model(str(spec), tokenizer))
+        if not model.config.is_encoder_decoder:
+            spec = spec.for_causal_lm(tokenizer)
+        elif spec.prompt:
+            spec = replace(spec, prompt=spec.prompt.for_model(str(spec), tokenizer))
         self.raw_files, self.settings = raw_files, {**spec.settings, "max_positions": limit}
         if model.config.is_encoder_decoder:
             self.translator, reader = EncoderDecoder(model), HfReader(spec, model, tokenizer)
             reader.max_length = min(reader.max_length, limit)
-        elif (
-            spec.prompt and spec.prompt.holds_source and not (spec.source_lang or spec.target_lang)
-        ):
+        elif spec.prompt and spec.prompt.holds_source:
             as_translator = family_part("lm", "network:as_translator")
             self.translator, reader = as_translator(str(spec), model, tokenizer, spec.prompt, limit)
         else:
             raise InputError(
                 "a causal LM learns its languages and its source from a prompt that holds {source}",
-                "Give one such as 'English: {source}\\nGerman: ', and no language codes",
+                "Give one such as 'English: {source}\\nGerman: '",
                 path=str(spec),
             )
         identity = hashlib.sha256(json.dumps([self.settings, raw_files], sort_keys=True).encode())

@@ -1,5 +1,6 @@
 """The scorer of the features `forward` and `channel`."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from fairseq_ext.engine.trees.log_probabilities import TreeScorer
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.models.storage.pretrained import stored_dtype
 from fairseq_ext.models.translation.huggingface import load_translator
 from fairseq_ext.training import import_fairseq
 
@@ -22,7 +24,9 @@ def load_scorer(spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool) -> T
         return TreeScorer(model, model, reverse=reverse, cuts=scoring.cut_long_texts)
     if spec.tokenizer is not None:
         raise InputError("a Hugging Face model takes no tokenizer=", "Leave it out", path=spec.name)
-    network, reader = load_translator(spec, *device_and_dtype(scoring))
+    network, reader = load_translator(
+        spec, *device_and_dtype(scoring, partial(stored_dtype, str(spec)))
+    )
     scorer = TreeScorer(network, reader, reverse=reverse, cuts=scoring.cut_long_texts)
     lower_precision(str(spec), scorer.network.scoring_slots(), scoring.precision, scorer.score)
     return scorer

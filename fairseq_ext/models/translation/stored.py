@@ -40,7 +40,7 @@ class StoredTranslator(StoredModel):
         return network.to(dtype).eval()
 
     def scorer(self, scoring: ScoringOptions) -> RerankerScorer:
-        device, dtype = device_and_dtype(scoring)
+        device, dtype = device_and_dtype(scoring, self.stored_dtype)
         # The limit in training was for its memory. The model's own still holds.
         network = self.load(dtype, None if scoring.cut_long_texts else LONGEST_INPUT).to(device)
         use_onednn(network)

@@ -1,5 +1,6 @@
 """Text as a translation model reads it, with its prompt and language codes."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Sequence
 
@@ -45,6 +46,7 @@ class HfReader(TranslationReader):
     ) -> None:
         self.name = name = str(spec)
         self.tokenizer, self.unknown_id = tokenizer, tokenizer.unk_token_id
+        self._for_targets = _for_targets(tokenizer)
         self.prompt = (spec.prompt or Prompt()).with_source().for_model(name, tokenizer)
         languages = spec.source_lang, spec.target_lang
         # A Marian model with several target languages reads one of these first.
@@ -65,14 +67,15 @@ class HfReader(TranslationReader):
         if not as_output:
             rows = self.tokenizer(list(map(self.prompt.fill, texts)), verbose=False)["input_ids"]
             return truncate(rows, self.max_length, keep=2 if self._language_is_last else 1)
-        rows = self.tokenizer(text_target=texts, verbose=False)["input_ids"]
+        rows = self._for_targets(text_target=texts, verbose=False)["input_ids"]
         return truncate(
             (row[:-1] for row in rows) if self._language_is_last else rows, self.max_length
         )
 
     def plain_ids(self, texts: list[str], *, as_output: bool) -> list[list[int]]:
         side = {"text_target" if as_output else "text": texts}
-        return self.tokenizer(**side, add_special_tokens=False, verbose=False)["input_ids"]
+        tokenizer = self._for_targets if as_output else self.tokenizer
+        return tokenizer(**side, add_special_tokens=False, verbose=False)["input_ids"]
 
     def check_languages(self, inputs: Sequence[Sequence[int]]) -> None:
         codes = set(self.tokenizer.convert_tokens_to_ids(self._codes))
@@ -83,6 +86,16 @@ class HfReader(TranslationReader):
             f"Give target-lang, or a prompt such as {', '.join(self._codes[:5])}",
             path=self.name,
         )
+
+
+def _for_targets(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
+    """FSMT's has no mode for targets, though they have their own language and vocabulary."""
+    if not hasattr(tokenizer, "tgt_vocab_size"):
+        return tokenizer
+    turned = copy.copy(tokenizer)
+    turned.encoder = {token: index for index, token in tokenizer.decoder.items()}
+    turned.src_lang = tokenizer.tgt_lang
+    return turned
 
 
 def _start_id(model: PreTrainedModel) -> int:
