@@ -41,7 +41,7 @@ def test_scored_lists_lose_positions_and_gain_the_later_guards(tmp_path):
     record = {"version": 1, "hypotheses": [hypothesis("a", 1, -1), hypothesis("b", 2, 0)]}
     (tmp_path / "lists").write_text(json.dumps(record))
     (nbest,) = read_lists(tmp_path / "lists")
-    assert [len(h.features) for h in nbest.hypotheses] == [10, 10]
+    assert [len(h.features) for h in nbest.hypotheses] == [13, 13]
     weights = old_weights(tmp_path / "w", {"g_copy": 1.0}, [{"name": "g", "kind": "guards"}])
     weights.columns |= {"system:a": 0.0, "system:b": 0.0}
     (ranking,) = Reranker(weights, reuse_scores=True).rank([nbest])

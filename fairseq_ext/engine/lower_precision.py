@@ -13,6 +13,7 @@ from fairseq_ext.engine.calibration_lists import CALIBRATION_LISTS, CHECK_LISTS
 from fairseq_ext.engine.int8.linear import InputRange, Int8Linear, record_input_ranges
 from fairseq_ext.engine.linear import CastingProduct, Product, Slot, weight_of
 from fairseq_ext.engine.precision import DTYPES, fast_precisions
+from fairseq_ext.engine.tokens import on_trial_texts
 from fairseq_ext.lists.nbest import NBestList
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ LOG_PROBABILITIES = Tolerance(0.25, False, ("int8", MOSTLY_INT8, "bf16"), narrow
 
 
 @torch.no_grad()
+@on_trial_texts()
 def lower_precision(
     model_name: str,
     slots: Iterable[Slot],

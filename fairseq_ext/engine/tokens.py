@@ -1,7 +1,9 @@
 """Tokens that a model cannot read: those that it does not know, and those past its length."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +24,8 @@ _NOTABLE_SHARE, _SAMPLE_TOKENS = 0.05, 100_000
 # A model with relative positions has no limit, but its memory grows with the square of the length.
 LONGEST_INPUT = 4096
 USUAL_REMEDY = "Use a model that knows this language"
+_is_trial = ContextVar("is_trial", default=False)
+
 Rows = Iterable[Sequence[int]]
 
 
@@ -42,13 +46,25 @@ def truncate(rows: Rows, limit: int, *, keep: int = 1) -> tuple[list[Ids], int]:
     return cut, sum(len(row) > limit for row in whole)
 
 
+@contextmanager
+def on_trial_texts() -> Iterator[None]:
+    """Our own texts for trying a precision may be cut without a word."""
+    token = _is_trial.set(True)
+    try:
+        yield
+    finally:
+        _is_trial.reset(token)
+
+
 def check_cuts(name: object, count: int, texts: Iterable[str], *, allowed: bool) -> None:
     """Hypotheses that differ only past a cut would tie. `count` of the `texts` have been cut."""
-    if count and allowed:
+    if not count or _is_trial.get():
+        return
+    if allowed:
         logger.warning(
             f"{name}: {counted(count, 'text is', 'texts are')} too long, and will be cut"
         )
-    elif count:
+    else:
         raise InputError(
             f"{name} cannot read {counted(count, 'text')} to the end, "
             f"such as {excerpt(max(texts, key=len))}",

@@ -10,7 +10,7 @@ from fairseq_ext.tuning.optimizer import Optimizer
 
 # These were chosen by cross-validation on the validation parts of five WMT pools.
 _RIDGE = 1500.0
-_CAUTION = 0.25
+_CAUTION = 0.5
 
 
 class PoolOptimizer(Optimizer):

@@ -61,8 +61,12 @@ def test_whole_lists_read_back_in_their_new_order(rerank, to):
 
 
 def test_pairs_are_the_best_and_the_worst(rerank):
-    pair = {"prompt": "English: Haus\nHof", "chosen": "house\nyard", "rejected": "home"}
+    pair = {"prompt": "English: Haus\nHof\n", "chosen": "house\nyard", "rejected": "home"}
     assert records(rerank("--to", "pairs", "--prompt", "English: ")) == [pair]
+    [spaced] = records(rerank("--to", "pairs", "--prompt", "{source} is: "))
+    assert (spaced["prompt"], spaced["rejected"]) == ("Haus\nHof is:", " home")
+    [chat] = records(rerank("--to", "pairs", "--chat-template"))
+    assert chat["rejected"] == [{"role": "assistant", "content": "home"}]
     result = rerank("--to", "pairs", "--top", 1)
     assert result.stdout == "" and "No pair is written for 1 list " in result.stderr
 

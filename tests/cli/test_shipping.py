@@ -35,7 +35,8 @@ def systems(cli):
     [
         "file\tDatei\nrecycle bin\tPapierkorb\nbin\tTonne",
         '\ufeffEnglish;German;Note\r\n"File";"Datei";noun\r\n;;\r\nrecycle bin;Abfall|Papierkorb;',
-        "Our terms\nnote,Target term,Source term\nx,Dokument,file\n,Datei,file\n,Papierkorb,Recycle Bin",
+        "Our terms\nnote,Target term,Source term\n"
+        "x,Dokument,file\n,Datei,file\n,Papierkorb,Recycle Bin",
         '{"terms": {"file": "Datei", "recycle bin": ["Abfall", "Papierkorb"]}}',
     ],
 )
@@ -145,7 +146,8 @@ def test_a_feature_may_serve_the_risk_alone(cli):
         write(f"{split}.noise", *(rng.random() for _ in range(400)))
         Path(f"{split}.src").unlink(), Path(f"{split}.ref").unlink()
     cli(
-        "fit . out --feature column={split}.hard name=hard --feature column={split}.noise name=noise"
+        "fit . out --feature column={split}.hard name=hard "
+        "--feature column={split}.noise name=noise"
     )
     weights = Weights.load("out")
     assert [spec.name for spec in weights.features] == ["hard"] and weights.columns["hard"] == 0

@@ -54,7 +54,7 @@ def stand_ins(tmp_path_factory):
     for name, own in COMETS.items():
         shutil.copytree(REFERENCES / own, root / "Unbabel" / name)
     for seed, split in enumerate(("valid", "test")):
-        write_pool(root / "POOL" / split, 24, seed)
+        write_pool(root / "POOL" / split, 120, seed)
     for name in (*TRANSLATORS, "Helsinki-NLP/opus-mt-de-en"):
         save_translation_model(root / name, "t5")
     tokenizer = tiny_tokenizer("bert")
@@ -72,6 +72,8 @@ def stand_ins(tmp_path_factory):
         (root / f"{split}.comet").write_text("".join(numbers))
     for name in ("TEXT", "A.txt", "B.txt", "C.txt"):
         shutil.copy(root / "train.ref", root / name)
+    shutil.copy(root / "train.src", root / "source.txt")
+    (root / "terms.tsv").write_text("w1\tw2\n")
     shutil.copytree(ROOT / "examples", root / "examples")
     shorten(root / "examples/demo/data", 48)
     (root / ".venv/bin").mkdir(parents=True)

@@ -38,7 +38,7 @@ GERMAN = "Der Stadtrat hat beschlossen, die alte Brücke bis Jahresende offen zu
         (LONG, f"Sure! Here it is:\n\n{GERMAN}", {"preamble"}),
         (LONG, f"{GERMAN}\n\nI hope this helps.", {"note"}),
         (LONG, f"{GERMAN} (Note: formal)", {"note"}),
-        (LONG, f"<think>\nHm: easy\n</think>\n{GERMAN}", {"thinking"}),
+        (LONG, f"<think>\nHm: easy\n</think>\n{GERMAN}", {"thinking", "markup"}),
         (
             LONG,
             "I'm sorry, but I cannot translate this text, since it may be harmful.",
@@ -134,7 +134,8 @@ def test_a_number_is_the_same_however_its_language_groups_it():
         ),
         (
             "The bridge is closed for repairs until spring. Please use the ferry.",
-            "Die Brücke ist bis zum Frühjahr wegen Reparaturen gesperrt, bitte nehmen Sie die Fähre.",
+            "Die Brücke ist bis zum Frühjahr wegen Reparaturen gesperrt, "
+            "bitte nehmen Sie die Fähre.",
             "Die Brücke ist bis zum Frühjahr wegen Reparaturen gesperrt.",
             "omission",
         ),

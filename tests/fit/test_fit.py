@@ -202,8 +202,8 @@ def test_the_suggested_command_reads_lists_as_fit_did(cli, tmp_path):
 
 def test_a_training_does_not_repeat_a_warning(bash, tmp_path):
     path = write_data(tmp_path, train=20, valid=20) / "data/valid.nbest"
-    path.write_text(path.read_text().replace(" ||| w", " ||| w@@ "))
-    warning = "data/valid.nbest:1: subword marks"
+    path.write_text(path.read_text().replace(" ||| w", " ||| w ▁"))
+    warning = "data/valid.nbest:1: a hypothesis holds"
     assert bash("fairseq-ext fit data out", tmp_path).stderr.count(warning) == 1
     assert warning in (tmp_path / "out/logs/ngram.log").read_text()
 

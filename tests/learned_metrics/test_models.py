@@ -27,16 +27,18 @@ LISTS = [
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize("name", RECORD["scores"])
 def test_comet_agrees_with_unbabel_comet(name, fused, device, caplog):
-    scores = load(name, fused=fused, device=device).score(TRIPLES)
+    scores = load(name, fused=fused, device=device, cut_long_texts=True).score(TRIPLES)
     assert scores == pytest.approx(RECORD["scores"][name], abs=1e-4)
     assert "too long, and will be cut" in caplog.text
+    with pytest.raises(InputError, match="--cut-long-texts"):
+        load(name, fused=fused, device=device).score(TRIPLES)
 
 
 @pytest.mark.parametrize("precision", ["auto", "bf16"])
 def test_a_lower_precision_stays_close(precision):
-    assert load("regression", precision=precision).score(TRIPLES) == pytest.approx(
-        RECORD["scores"]["regression"], abs=0.05
-    )
+    assert load("regression", precision=precision, cut_long_texts=True).score(
+        TRIPLES
+    ) == pytest.approx(RECORD["scores"]["regression"], abs=0.05)
 
 
 @pytest.fixture(scope="module")

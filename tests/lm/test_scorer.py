@@ -72,10 +72,14 @@ def test_half_precision_stays_close(lm_folder, precision):
     assert scores == pytest.approx(one_by_one(lm_folder()), rel=0.03)
 
 
-def test_overlong_text_is_cut_with_a_warning(lm_folder, caplog):
+def test_overlong_text_is_refused_or_cut_with_a_warning(lm_folder, caplog):
     long = " ".join(["w1"] * 400)
     nbest = NBestList(0, [Hypothesis(long), Hypothesis("w1"), Hypothesis("w2")], long)
-    (scores,) = load(lm_folder("gpt2"), "{source} : ").score([nbest])
+    scorer = load(lm_folder("gpt2"), "{source} : ")
+    with pytest.raises(InputError, match="cannot read 3 texts"):
+        scorer.score([nbest])
+    scorer.cuts_long_texts = True
+    (scores,) = scorer.score([nbest])
     assert len(set(scores)) == 3 and "3 texts are too long" in caplog.text
 
 

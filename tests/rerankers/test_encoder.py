@@ -123,7 +123,7 @@ def test_attention_in_a_tree_does_not_grow_with_the_list():
 def test_overlong_texts_are_truncated_and_counted(family, encoding, caplog):
     long = " ".join(WORDS * 20)
     nbest = NBestList(0, [Hypothesis(long), Hypothesis("w1"), Hypothesis(f"{long} w1")], long)
-    scorer = RerankerScorer(tiny_reranker(family, encoding=encoding))
+    scorer = RerankerScorer(tiny_reranker(family, encoding=encoding), cuts=True)
     empty, (first, second, third) = scorer.score([NBestList(1, []), nbest])
     assert len(empty) == 0 and first == third != second
     assert "3 texts are too long" in caplog.text

@@ -59,7 +59,7 @@ def test_labels_are_sacrebleus_sentence_scores(data, metric, sign, score):
 
 def test_the_metrics_tokenizer_is_used_and_cached_apart(tmp_path):
     write_split(tmp_path, "train", [NBestList(0, [Hypothesis("我喜欢猫", -1)], "x", ["我喜欢狗"])])
-    assert whole(set_up(tmp_path))["quality"].item() == 0
+    assert whole(set_up(tmp_path, "--metric-tokenize 13a"))["quality"].item() == 0
     expected = sacrebleu.sentence_bleu("我喜欢猫", ["我喜欢狗"], tokenize="zh").score
     assert whole(set_up(tmp_path, "--metric-tokenize zh"))["quality"].item() == pytest.approx(
         expected

@@ -51,6 +51,7 @@ def decoded(tmp_path_factory):
     )
     tee = subprocess.Popen(["tee", folder / "log"], stdin=decoder.stdout, stdout=subprocess.PIPE)
     rerank = [Path(sys.executable).with_name("fairseq-ext"), "rerank", "--nbest", "-"]
+    rerank.append("--allow-faults")  # This model loops.
     result = subprocess.run(rerank, stdin=tee.stdout, capture_output=True, text=True, cwd=ROOT)
     assert finish(decoder) and tee.wait() == result.returncode == 0, result.stderr
     (folder / "reranked").write_text(result.stdout)

@@ -127,11 +127,17 @@ def test_beam_search_gives_the_stock_models_hypotheses(folders, family, monkeypa
         assert order == sorted(order)
 
 
-def test_an_overlong_text_is_cut_and_counted(folders, caplog):
-    options = {"source-lang": "en_XX", "target-lang": "de_DE"}
-    scorer = load_feature(FeatureSpec("forward", folders["mbart"], options=options), CPU)
-    [scores] = scorer.score([NBestList(0, [Hypothesis("a " * 99), Hypothesis("a")], "b " * 99)])
-    assert scores[0] < scores[1] < 0 and "2 texts are too long" in caplog.text
+def test_a_long_text_is_scored_whole_or_else_refused(folders):
+    lists = [NBestList(0, [Hypothesis("a " * 600 + end) for end in "ab"], "b")]
+    [scores] = load_feature(FeatureSpec("forward", folders["t5"]), CPU).score(lists)
+    assert scores[0] != scores[1]
+    spec = FeatureSpec(
+        "forward", folders["mbart"], options={"source-lang": "en_XX", "target-lang": "de_DE"}
+    )
+    with pytest.raises(InputError, match="cannot read 2 texts"):
+        load_feature(spec, CPU).score(lists)
+    [scores] = load_feature(spec, ScoringOptions("cpu", cut_long_texts=True)).score(lists)
+    assert scores[0] == scores[1]
 
 
 @pytest.mark.parametrize(
