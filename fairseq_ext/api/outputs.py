@@ -12,6 +12,8 @@ from fairseq_ext.lists.writing import WRITERS
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.tuning.columns import Ranking
 
+_NO_THINKING = {"enable_thinking": False, "thinking": False}
+
 
 @dataclass
 class Output:
@@ -64,7 +66,8 @@ class Output:
             messages = {
                 key: [{"role": "assistant", "content": text}] for key, text in answers.items()
             }
-            return [json_line({"prompt": [{"role": "user", "content": prompt}], **messages})]
+            asked = {"prompt": [{"role": "user", "content": prompt}]}
+            return [json_line(asked | messages | {"chat_template_kwargs": _NO_THINKING})]
         # TRL tokenizes the two as one text, so they must part where tokens do: before a space,
         # which belongs to the next word, or after a line break.
         start, gap = prompt.rstrip(" "), prompt[len(prompt.rstrip(" ")) :]

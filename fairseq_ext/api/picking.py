@@ -21,9 +21,11 @@ from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.answers import keep_answers
 from fairseq_ext.lists.glossary import Glossary
+from fairseq_ext.lists.json_fields import as_string
 from fairseq_ext.lists.nbest import ERROR, Hypothesis, NBestList, decoder_order
 from fairseq_ext.lists.reading import Shard
 from fairseq_ext.lists.scorer import Lists, Progress, ScoringOptions, no_progress
+from fairseq_ext.lists.subwords import join_plain_marks
 from fairseq_ext.tuning.columns import (
     DECODER_RANK,
     DECODER_SCORE,
@@ -103,7 +105,9 @@ class Reranker:
         nbest = NBestList(
             0, [Hypothesis(t, system=s) for t, s in zip(texts, systems, strict=True)], source
         )
-        keep_answers(next(iter(collect([nbest]))))
+        for each in nbest.hypotheses:
+            each.text = join_plain_marks(as_string(each.text, "a translation"))
+        keep_answers(nbest)
         [ranking] = self.rank([nbest])
         return Choice.of(ranking, ranking.best, self._max_risk)
 

@@ -72,7 +72,7 @@ def write(args: argparse.Namespace, rank: Callable[[], tuple[Iterable[Ranking], 
         if args.html == "-":
             raise InputError("--html cannot go to stdout beside the picks", "Give it a file")
         check_writable(args.html)
-    watch = Watch(args.max_risk, Survey(args.max_risk) if args.html else None)
+    watch = Watch(args.max_risk, Survey(args.max_risk) if args.html else None, bool(args.glossary))
     if args.stream:
         for line in as_lines(watch.over(*rank()), lines_of, join_lines=args.join_lines):
             print(line, end="", flush=True)

@@ -1,16 +1,15 @@
 """`fairseq-ext translate`"""
 
 import argparse
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from fairseq_ext.api.translating import Inputs, Translator
 from fairseq_ext.api.weighting import check_max_risk
 from fairseq_ext.cli import arguments, picks
 from fairseq_ext.cli.terminal import slow_progress
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.sentences import SOURCE_KEYS, is_record, read_sentences
+from fairseq_ext.lists.sentences import SOURCE_KEYS, read_sentences, stream_sentences
 from fairseq_ext.lists.streaming import stream_lists
-from fairseq_ext.lists.text import display_name, read_lines
 from fairseq_ext.tuning.columns import Ranking
 from fairseq_ext.weights import Weights
 
@@ -60,15 +59,7 @@ def run(args: argparse.Namespace) -> None:
 def _stream(args: argparse.Namespace, weights: Weights) -> Inputs:
     if args.nbest:
         return stream_lists(args.nbest, args.source, arguments.reading_options(args, weights))
-    return _plain_lines(args.source)
-
-
-def _plain_lines(path: str) -> Iterator[str]:
-    for number, line in enumerate(read_lines(path), 1):
-        if number == 1 and is_record(line):
-            cause, remedy = "a stream of sources must be plain text, not JSON", "Leave out --stream"
-            raise InputError(cause, remedy, path=display_name(path), line=number)
-        yield line
+    return stream_sentences(args.source, SOURCE_KEYS, args.text_key)
 
 
 def _sources(args: argparse.Namespace) -> list[str]:

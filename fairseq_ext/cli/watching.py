@@ -20,6 +20,7 @@ _SHOWN_LINES = 5
 class Watch:
     max_risk: float | None
     survey: Survey | None
+    has_glossary: bool
     picks: int = 0
     errors: int = 0
     terms: int = 0
@@ -54,6 +55,8 @@ class Watch:
                 f"The picks meet {self.terms - self.missed_terms:,} "
                 f"of {counted(self.terms, 'term')}."
             )
+        elif self.has_glossary:
+            logger.warning("No source has a term of the glossary.")
         if self.to_review or self.max_risk is not None:
             lines = ", ".join(map(str, self.first_lines)) + (
                 ", …" if self.to_review > _SHOWN_LINES else ""

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from fairseq_ext.faults.markup import without_markup
 from fairseq_ext.lists.language import language_of
+from fairseq_ext.lists.markup import without_markup
 
 _TRANSLATION = (
     "translat|übersetz|traduc|traduz|tradu[çz]|překlad|przekład|tłumacz|vertal|перевод|переклад|"
@@ -27,32 +27,31 @@ _ANNOUNCES = re.compile(
 _ASSENTS = re.compile(r"\W*(?:sure|certainly|of course|okay|absolutely)\b[^\n]*\n", re.IGNORECASE)
 _STARTS_A_NOTE = re.compile(rf"[\s(（\[*。](?:{_NOTE})\**[:：]", re.IGNORECASE)
 _REFUSES = re.compile(
-    r"\bas an ai\b|\b(?:i|we) ?"
-    r"(?:can ?not|can['’]t|won['’]t|will not|(?:am|['’]m|are) (?:unable|not able) to)"
-    r" (?:\w+ ){0,3}(?:translat|assist|help (?:you )?with|comply|fulfil|provide|do that)"
-    r"|\bplease provide (?:\w+ ){0,3}(?:text|sentence)"
+    r"\bas an ai(?: language model| assistant|, i)\b|\b(?:i|we) ?"
+    r"(?:can ?not|can['’]t|won['’]t|will not|(?:am|['’]m|are) (?:unable|not able) to) (?:\w+ ){0,3}"
+    r"(?:translat|(?:assist|help)(?: you)? with|(?:comply with|fulfill?) \w+ request)"
+    r"|\bplease provide (?:\w+ ){0,9}translat"
     r"|\b(?:ich kann|kann ich) (?:\w+ ){0,5}nicht (?:übersetzen|helfen|behilflich)"
     r"|\bje ne (?:peux|suis) pas (?:\w+ ){0,3}(?:traduire|vous aider)"
-    r"|\bno puedo (?:traducir|ayudar)|\bnon posso (?:tradurre|aiutar)"
-    r"|\bnão posso (?:traduzir|ajudar)"
-    r"|\bя не могу (?:\w+ ){0,2}(?:перевести|помочь)"
-    r"|无法(?:翻译|协助|提供)|翻訳(?:することは)?できません",
+    r"|\bno puedo (?:traducir|ayudar|cumplir con \w+ solicitud)|\bnon posso (?:tradurre|aiutar)"
+    r"|\bnão posso (?:traduzir|ajudar)|\bя не могу (?:\w+ ){0,2}(?:перевести|помочь)"
+    r"|(?:无法|不能)(?:提供.{0,6})?翻译|我(?:无法|不能)(?:协助|帮助).{0,6}请求"
+    r"|翻訳(?:することは)?できません",
     re.IGNORECASE,
 )
-# A source declines if it denies, and speaks of being able or sorry.
+# A source declines if it denies, and speaks of help.
 _DENIES = re.compile(
     r"n['’]t\b|\b(?:no|not|nothing|cannot|unable|never|nicht\w*|kein\w*|ne|pas|non|não|niet|geen|"
     r"nie|inte|ikke|ei|nem|nu|не|нет|ничем|لا|لن|नहीं|tidak|không|ne(?:mů|mo|lze)\w+|imposs?ible)\b"
     r"|[不无無没沒]|ません|ない|없|못",
     re.IGNORECASE,
 )
-_OF_ABILITY = re.compile(
-    r"\b(?:can|could|unable|able|won|will|sorry|kann|kön|leider|lage|peu[xtv]|pouv|pued|pod|poss|"
-    r"kan|kun|mog|moż|nem[ůo]|nelze|voi|tud|pot|bisa|dapat|thể|мог|мож|смо|يمكن|[أن]ستطيع|सक)"
-    r"|possible|möglich|[能法]|抱歉|でき|かね|수 없|못",
+_OF_HELP = re.compile(
+    r"help|assist|request|do for|helf|hilf|anfrage|\btun\b|aid|ayud|aiut|ajud|demande|solicit|"
+    r"pom[oó]|hj[äæe]lp|помо|ساعد|मदद|[帮幫助]|请求|手伝|도[와울]",
     re.IGNORECASE,
 )
-_OF_TRANSLATING = re.compile(rf"{_TRANSLATION}|\b(?:ai|ki|ia|ии)\b|人工智能|\btext", re.IGNORECASE)
+_OF_TRANSLATING = re.compile(rf"{_TRANSLATION}|\b(?:ai|ki|ia|ии)\b|人工智能", re.IGNORECASE)
 _REFUSAL_CHARACTERS = 200
 
 
@@ -90,7 +89,7 @@ def is_refusal(text: str, source: str) -> bool:
         return not _OF_TRANSLATING.search(source)
     start = source[: 2 * _REFUSAL_CHARACTERS]
     is_long_enough = 3 * len(text.encode()) > len(source.encode())
-    return not (is_long_enough and _DENIES.search(start) and _OF_ABILITY.search(start))
+    return not (is_long_enough and _DENIES.search(start) and _OF_HELP.search(start))
 
 
 def _answer(text: str) -> str:

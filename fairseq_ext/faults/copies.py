@@ -1,30 +1,30 @@
 """A hypothesis that is its source, where the source has something to translate."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from fairseq_ext.faults.markup import without_markup
+from fairseq_ext.lists.markup import without_markup
 from fairseq_ext.lists.words import LETTERS, TOKEN, UNSPACED
 
 _MOSTLY, _NEARLY_ALL, _IN_ORDER = 0.9, 0.95, 0.75
 _WORDS_OF_A_LONG_NAME = 4
-WORDS_OF_A_SENTENCE = 4  # Fewer may be a command or a title, even in lower case.
+_WORDS_OF_A_SENTENCE = 3  # Fewer may be a command or a title, even in lower case.
+# English user interfaces capitalize every word, and these begin no name.
+_COMMANDS = set(
+    "add cancel change choose close confirm copy create delete download edit enter log manage "
+    "remove rename reset save search select send share show sign try update upload view".split()
+)
 
 
 def likely_copies(texts: Sequence[str], source: str) -> list[bool]:
-    """Which have nine words in ten from the source, in any order.
-
-    Where the source may be a name, only a minority can be at fault.
-    """
+    """Which have nine words in ten from the source, in any order."""
     known = set(LETTERS.findall(without_markup(source).casefold()))
     rows = (LETTERS.findall(without_markup(text).casefold()) for text in texts)
     copies = [sum(word in known for word in row) >= _MOSTLY * len(row) > 0 for row in rows]
-    if not any(copies) or (count := words_to_translate(source)) >= WORDS_OF_A_SENTENCE:
-        return copies
-    are_few = 2 * sum(copies) <= len(copies) if count else 2 * sum(copies) < len(copies)
-    has_word = count or any(word.istitle() or word.islower() for word in _plain_words(source))
-    return copies if are_few and has_word else [False] * len(copies)
+    is_fault = any(copies) and are_at_fault(copies, source, is_gross=False)
+    return copies if is_fault else [False] * len(copies)
 
 
 def is_copy(text: str, source: str) -> bool:
@@ -34,27 +34,40 @@ def is_copy(text: str, source: str) -> bool:
     if not words or sum(word in known for word in words) < _NEARLY_ALL * len(words):
         return False
     pairs, source_pairs = list(pairwise(words)), set(pairwise(source_words))
-    is_in_order = sum(pair in source_pairs for pair in pairs) >= _IN_ORDER * len(pairs) > 0
-    return is_in_order and words_to_translate(source) > 0
+    return sum(pair in source_pairs for pair in pairs) >= _IN_ORDER * len(pairs) > 0
 
 
 @lru_cache(maxsize=8)
-def words_to_translate(source: str) -> int:
-    """0 for what may rightly stay as it is: markup, a name, a code or a single word."""
-    plain = without_markup(source)
+def _common_words(source: str) -> int:
+    """How many of its words are surely no part of a name. Two ideographs count as one."""
     words = _plain_words(source)
-    characters = len(UNSPACED.findall(plain)) // 2
-    count = len(words) + characters
-    has_common_word = characters or any(word == word.lower() for word in words)
-    is_sentence = plain.rstrip().endswith(("!", "?")) or count > _WORDS_OF_A_LONG_NAME
-    return count if count > 1 and (has_common_word or is_sentence) else 0
+    characters = len(UNSPACED.findall(without_markup(source))) // 2
+    count = characters + sum(len(word) > 1 and word == word.lower() for word in words)
+    is_said = source.rstrip().endswith(("!", "?")) or (words and words[0].lower() in _COMMANDS)
+    is_phrase = len(words) + characters > 1
+    return max(count, bool(is_said) or len(words) > _WORDS_OF_A_LONG_NAME) if is_phrase else 0
+
+
+def are_at_fault(copies: Sequence[bool], source: str, *, is_gross: bool) -> bool:
+    """The more a source looks like a name, the more of its list must have translated it.
+
+    `copies` says which hypotheses of the list are copies.
+    """
+    if (common := _common_words(source)) >= _WORDS_OF_A_SENTENCE:
+        return True
+    if common:
+        return 2 * sum(copies) <= len(copies)
+    words = [
+        word for word in _plain_words(source) if word.istitle() or word.islower() or word.isupper()
+    ]
+    return len(words) > is_gross and 2 * sum(copies) < len(copies)
 
 
 def _plain_words(text: str) -> list[str]:
     """Hashtags, file names and the like hold letters, and are no words."""
     chunks = UNSPACED.sub(" ", without_markup(text)).split()
     bare = (chunk.strip("\"'()[]“”„«».,:;!?…।؟،") for chunk in chunks)
-    return [chunk for chunk in bare if all(map(LETTERS.fullmatch, chunk.split("'")))]
+    return [chunk for chunk in bare if all(map(LETTERS.fullmatch, re.split("['-]", chunk)))]
 
 
 @lru_cache(maxsize=8)

@@ -6,9 +6,9 @@ from functools import cached_property
 from statistics import median
 
 from fairseq_ext.faults import chatter
-from fairseq_ext.faults.copies import WORDS_OF_A_SENTENCE, is_copy, words_to_translate
+from fairseq_ext.faults.copies import are_at_fault, is_copy
 from fairseq_ext.faults.loops import is_loop
-from fairseq_ext.faults.markup import breaks_markup
+from fairseq_ext.lists.markup import breaks_markup
 from fairseq_ext.lists.nbest import FINISH_REASON, NBestList, is_blocked, is_unfinished
 from fairseq_ext.lists.words import TOKEN
 
@@ -18,6 +18,7 @@ SEVERITY = {"markup": 1, "cut_off": 2, "copy": 3, "loop": 3, "refusal": 3, "empt
 _ENDS_A_SENTENCE = re.compile(r"[.!?…。！？؟।][\"'“”’»«)\]」』]*\s*$")
 _CUT_SHARE, _CUT_CHARACTERS = 0.7, 8
 _ALIKE = 0.5
+_SHORTEST_WORD = 2  # `No.` may become `№`, and `N/A` a dash.
 
 
 @dataclass
@@ -52,7 +53,7 @@ class GrossFaults:
             return ["empty"]
         source = self.nbest.source
         found = {
-            "copy": source is not None and self._is_copy(text, source),
+            "copy": source is not None and is_copy(text, source) and self._copies_are_faults,
             "loop": is_loop(text, source or ""),
             "refusal": self._is_refusal(text),
             "cut_off": source is not None and self._is_cut_off(text, source),
@@ -64,12 +65,6 @@ class GrossFaults:
         if (source := self.nbest.source) is not None:
             return is_empty(text, source)
         return not text.strip() and not self._most_are_blank
-
-    def _is_copy(self, text: str, source: str) -> bool:
-        """A few words that most of the list leaves alone are a name or a command."""
-        if not is_copy(text, source):
-            return False
-        return words_to_translate(source) >= WORDS_OF_A_SENTENCE or not self._most_are_copies
 
     def _is_refusal(self, text: str) -> bool:
         """What looks like one is a translation if a hypothesis that does not is much like it."""
@@ -94,9 +89,9 @@ class GrossFaults:
         return 2 * sum(not text.strip() for text in self.nbest.texts) > len(self.nbest.hypotheses)
 
     @cached_property
-    def _most_are_copies(self) -> bool:
-        copies = sum(is_copy(text, self.nbest.source or "") for text in self.nbest.texts)
-        return 2 * copies > len(self.nbest.hypotheses)
+    def _copies_are_faults(self) -> bool:
+        source = self.nbest.source or ""
+        return are_at_fault([is_copy(t, source) for t in self.nbest.texts], source, is_gross=True)
 
     @cached_property
     def _answers(self) -> list[set[str]]:
@@ -107,12 +102,16 @@ class GrossFaults:
     def _usual_length(self) -> float:
         source = self.nbest.source or ""
         odd = (is_copy, is_loop, chatter.is_refusal, chatter.has_preamble, chatter.has_note)
-        whole = (text for text in set(self.nbest.texts) if _ENDS_A_SENTENCE.search(text[-20:]))
-        return median([len(t) for t in whole if not any(test(t, source) for test in odd)] or [0])
+        whole = [text for text in self.nbest.texts if _ENDS_A_SENTENCE.search(text[-20:])]
+        if 2 * len(whole) < len(self.nbest.hypotheses):  # Headlines and Thai have no stop.
+            return 0
+        return median(
+            [len(t) for t in set(whole) if not any(test(t, source) for test in odd)] or [0]
+        )
 
 
 def is_empty(text: str, source: str) -> bool:
     """Blank, or without the letters and digits that its source has."""
     if not text.strip():
         return bool(source.strip())
-    return not any(map(str.isalnum, text)) and any(map(str.isalnum, source))
+    return not any(map(str.isalnum, text)) and sum(map(str.isalnum, source)) > _SHORTEST_WORD

@@ -8,6 +8,7 @@ from fairseq_ext.lists.words import TOKEN, UNSPACED, split_words
 
 _REPEATED = re.compile(r"(.{1,60}?)\1+", re.DOTALL)
 _WITHIN_A_WORD = re.compile(r"([^\W\d]{1,12}?)\1{9,}")
+_THOUSANDS = re.compile(r"(?<=\d)(?:\W000){1,5}")
 _LONGEST_WORD = 40
 _USUAL_EXCESS = 0.25
 _FEWEST_CHARACTERS = 10  # In Chinese, 哈哈哈哈 is one laugh.
@@ -15,7 +16,7 @@ _FEWEST_CHARACTERS = 10  # In Chinese, 哈哈哈哈 is one laugh.
 
 def is_loop(text: str, source: str) -> bool:
     """A word or two four times in a row, or a longer phrase three times."""
-    words = TOKEN.findall(text.casefold())
+    words = TOKEN.findall(_THOUSANDS.sub("", text.casefold()))
     long_words = (word for word in words if len(word) > _LONGEST_WORD)
     if any(map(_WITHIN_A_WORD.search, long_words)) and not _WITHIN_A_WORD.search(source):
         return True

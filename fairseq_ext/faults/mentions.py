@@ -58,7 +58,10 @@ def find_mentions(text: str, words: NumberWords) -> list[Mention]:
     mentions: list[Mention] = []
     last_end, last_scale = 0, 0
     for found in _NUMBER.finditer(text):
-        before, after = text[max(0, found.start() - 24) : found.start()], text[found.end() :][:30]
+        before, after = (
+            text[max(0, found.start() - 24) : found.start()],
+            text[found.end() : found.end() + 30],
+        )
         values, parts = _values(found[0])
         scale, doubtful, length = _scale(after, words)
         mention = Mention([(value.scaleb(scale),) for value in values] + parts, bare=values)

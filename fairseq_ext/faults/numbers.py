@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 
-from fairseq_ext.faults.markup import without_markup
 from fairseq_ext.faults.mentions import Mention, find_mentions
 from fairseq_ext.faults.number_words import can_spell, number_words, spellings
 from fairseq_ext.lists.language import likely_languages
+from fairseq_ext.lists.markup import without_markup
 from fairseq_ext.lists.words import LETTERS, UNSPACED
 
 _DIGIT = re.compile(r"\d")
 _BELOW_ZERO = re.compile(
     r"minus|below|negativ|unter|moins|menos|meno|mínus|минус|零下|[负負降跌]|マイナス"
 )
+_MOST_WITH_CARE = 200  # A text with more numbers is a table, which spells and converts none.
 _ROUNDING = 0.08  # Of a converted amount.
 _IN_MANY_WORDS = 1  # An article, or a word such as "per", spells it.
 _TWO = re.compile(r"both|twice|doubl|dual|pair|beide|doppel|paar|[双俩兩]")
@@ -34,6 +35,8 @@ def changed_numbers(text: str, source: str) -> int:
     if not (_DIGIT.search(text) or _DIGIT.search(source)):
         return 0
     own, wanted = _side(text), _side(source)
+    if max(len(own.mentions), len(wanted.mentions)) > _MOST_WITH_CARE:
+        return max(len(own.values - wanted.values), len(wanted.values - own.values))
     lost = [each for each in wanted.mentions if not _is_kept(each, wanted, own)]
     new = [each for each in own.mentions if not _is_kept(each, own, wanted)]
     if not lost:
@@ -70,8 +73,7 @@ def _is_kept(mention: Mention, own: _Side, other: _Side) -> bool:
         if all(not value and len(reading) > 1 or _has(other, value, own) for value in reading):
             return True
     return any(
-        _is_converted(mention, each) or _is_converted(each, mention)
-        for each in other.mentions[:200]
+        _is_converted(mention, each) or _is_converted(each, mention) for each in other.mentions
     )
 
 

@@ -5,16 +5,16 @@ from statistics import median
 
 import regex
 
-from fairseq_ext.faults.markup import without_markup
+from fairseq_ext.lists.markup import without_markup
 
-_CLOSING = r"""["'“”‘’»«)\]」』）]*"""
+_CLOSING = r"""["'“”‘’»«)\]」』）]{0,3}+"""
 # A stop after a digit, an initial or a short capitalized word is likelier to end an abbreviation.
 _SURE_END = regex.compile(
-    rf"(?:(?<=\p{{Ll}}{{2}}|[^\p{{Latin}}\p{{Cyrillic}}\W\d]|\d{{4}}|[)%]|\p{{Lu}}{{3}})(?<!\b\p{{Lu}}\p{{Ll}}{{1,3}}|\b(?:vs|etc|ca|bzw|approx))\.|[!?؟।]+)"
-    rf"{_CLOSING}\s+(?=\W{{0,3}}[\p{{Lu}}\p{{Lo}}])|[。！？]+{_CLOSING}(?=\s*\S)"
+    rf"(?:(?<=\p{{Ll}}{{2}}|[^\p{{Latin}}\p{{Cyrillic}}\W\d]|\d{{4}}|[)%]|\p{{Lu}}{{3}})(?<!\b\p{{Lu}}\p{{Ll}}{{1,3}}|\b(?:vs|etc|ca|bzw|approx))\.|[!?؟।])"
+    rf"{_CLOSING}\s++(?=\W{{0,3}}[\p{{Lu}}\p{{Lo}}])|[。！？]{_CLOSING}(?=\s?\W?\w)"
 )
 _ANY_END = regex.compile(
-    rf"[.!?؟।…;]+{_CLOSING}\s+(?=\W{{0,3}}\w)|[。！？；…]+{_CLOSING}(?=.*\w)|\n\s*"
+    rf"[.!?؟।…;]{_CLOSING}\s++(?=\W{{0,3}}\w)|[。！？；…]{_CLOSING}(?=\s?[^\w。！？…]?\w)|\n\s*"
 )
 _IDEOGRAPH, _SYLLABLE = (
     regex.compile(r"\p{Han}"),

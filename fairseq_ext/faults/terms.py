@@ -6,6 +6,7 @@ from functools import cached_property
 
 from fairseq_ext.lists.inflection import base_forms, term_words
 from fairseq_ext.lists.language import likely_languages
+from fairseq_ext.lists.markup import without_markup
 from fairseq_ext.lists.nbest import REQUIRED_TERMS, NBestList
 
 
@@ -28,7 +29,7 @@ class TermCheck:
     def missed(self, text: str) -> list[str]:
         """The source terms for which the text has no allowed translation."""
         if text not in self._missed:
-            words = term_words(text) if self.terms else []
+            words = term_words(without_markup(text)) if self.terms else []
             self._missed[text] = [
                 term
                 for term, allowed in self.terms.items()
@@ -43,7 +44,7 @@ class TermCheck:
         )
 
     def _is_form(self, word: str, base: str) -> bool:
-        if word == base or word[:1] != base[:1] and word[:1] not in "äöü":
+        if word == base or (word[:1] != base[:1] and not word.startswith(("ä", "ö", "ü", "ge"))):
             return word == base
         # A glossary may hold an inflected form too.
         return base in base_forms(word, self._language) or word in base_forms(base, self._language)

@@ -6,19 +6,19 @@ from fairseq_ext.lists.nbest import CUT_OFF, NBestList
 
 _NAME = r"(?:\w+:)?(?:think|thinking|thought|reasoning|scratchpad)"
 _BEGINS_TO_THINK = re.compile(
-    rf"\s*(?:<{_NAME}>|\[{_NAME}\]|◁think▷|<\|(?:begin_of_thought|start_thinking)\|>"
+    rf"\s*(?:<{_NAME}>|(?-i:\[THINK\])|◁think▷|<\|(?:begin_of_thought|start_thinking)\|>"
     r"|<\|channel\|?>(?:analysis|thought))",
     re.IGNORECASE,
 )
 # A chat template may open the thinking itself, so that an answer holds only its end.
 _STOPS_THINKING = re.compile(
-    rf"</{_NAME}>|\[/{_NAME}\]|◁/think▷|<\|(?:end_of_thought|end_thinking)\|>|<channel\|>"
+    rf"</{_NAME}>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|end_thinking)\|>|<channel\|>"
     r"|<\|channel\|>final<\|message\|>|\bassistantfinal",
     re.IGNORECASE,
 )
 _IN_BARS = r"<[|｜][\w▁]{1,40}[|｜]>"
 _OPENING = re.compile(
-    rf"(?:\s*(?:(?:<start_of_turn>|<\|im_start\|>)(?:model|assistant)\n|{_IN_BARS}"
+    rf"(?:\s*(?:(?:<start_of_turn>|{_IN_BARS})(?:model|assistant)(?=[\n<])|{_IN_BARS}"
     r"|<(?:pad|bos|answer|response)>"
     r"|</s>(?: ?(?:__[a-z]{2,3}__|[a-z]{2,3}_[A-Z][A-Za-z]{1,3}\b))?))+"
 )

@@ -8,16 +8,16 @@ from fairseq_ext.files import StrPath
 from fairseq_ext.lists.inflection import base_forms, term_words
 from fairseq_ext.lists.json_fields import as_string, parse_object, wrong_field
 from fairseq_ext.lists.language import likely_languages
+from fairseq_ext.lists.markup import without_markup
 from fairseq_ext.lists.nbest import REQUIRED_TERMS, NBestList
 from fairseq_ext.lists.other_formats import check_is_text
 from fairseq_ext.lists.sentences import is_record
-from fairseq_ext.lists.tables import DELIMITERS, HEADER_LINES, cells
+from fairseq_ext.lists.term_tables import term_rows
 from fairseq_ext.lists.text import MAX_LINE_CHARACTERS, display_name, excerpt, read_lines
 
 Terms = dict[str, list[str]]  # For each source term, the translations that are allowed.
 MAX_TERM_WORDS = 30
-_SOURCE_TITLES = ("source", "src", "term")
-_TARGET_TITLES = ("target", "tgt", "translation", "alternative", "synonym", "variant")
+_LONGEST_ACRONYM = 3  # `IT` is not `it`.
 
 
 @dataclass
@@ -26,6 +26,7 @@ class Glossary:
 
     name: str = "the glossary"
     by_line: list[Terms] | None = None
+    ids: list[object] = field(default_factory=list)  # Those of the lines, where they have any.
     _entries: dict[str, tuple[str, list[str]]] = field(default_factory=dict)  # By a term's words.
     _starts: set[str] = field(default_factory=set)  # Of the terms with several words.
 
@@ -45,10 +46,14 @@ class Glossary:
         )
         check_is_text(lines, glossary.name)
         if lines and is_record(lines[0]):
-            glossary.by_line = list(_own_terms(lines, glossary.name))
+            records = list(_own_terms(lines, glossary.name))
+            glossary.ids, glossary.by_line = (
+                [key for key, _ in records],
+                [terms for _, terms in records],
+            )
             return glossary
         with located(glossary.name):
-            for number, term, translations in _rows(lines):
+            for number, term, translations in term_rows(lines):
                 if not (term and translations):
                     cause = (
                         f"expected a term and its translation, found {excerpt(lines[number - 1])}"
@@ -89,6 +94,7 @@ class Glossary:
 
     def _terms_in(self, source: str) -> Terms:
         """Where terms overlap, the earlier and then the longer one counts."""
+        source = without_markup(source)
         language, words = guess_language(source), term_words(source)
         found: Terms = {}
         start = 0
@@ -106,7 +112,8 @@ class Glossary:
                     break
             if best:
                 term, translations = self._entries[best]
-                found[term] = list(dict.fromkeys(translations))
+                if not (term.isupper() and len(term) <= _LONGEST_ACRONYM and term not in source):
+                    found[term] = list(dict.fromkeys(translations))
             start = end
         return found
 
@@ -117,11 +124,12 @@ def guess_language(text: str) -> str | None:
     return first if not others else "en" if text.isascii() else None
 
 
-def _own_terms(lines: Iterable[str], name: str) -> Iterator[Terms]:
+def _own_terms(lines: Iterable[str], name: str) -> Iterator[tuple[object, Terms]]:
     for number, line in enumerate(lines, 1):
         if line.strip():
             with located(name, number):
-                yield _checked(parse_object(line).get("terms"))
+                record = parse_object(line)
+                yield record.get("id"), _checked(record.get("terms"))
 
 
 def _checked(terms: object) -> Terms:
@@ -134,48 +142,3 @@ def _checked(terms: object) -> Terms:
         ]
         for term, own in terms.items()
     }
-
-
-def _rows(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
-    """Each row's number, term and translations. Without a header, all further cells are those."""
-    head = [line for line in lines[:200] if line.strip()]
-    delimiter = max(DELIMITERS, key=lambda mark: sum(mark in line for line in head))
-    first, source, targets = _layout([cells(line, delimiter) for line in lines[:HEADER_LINES]])
-    for number, line in enumerate(lines[first:], first + 1):
-        if row := cells(line, delimiter):
-            own = (
-                row[1:]
-                if targets is None
-                else [row[place] for place in targets if place < len(row)]
-            )
-            allowed = [text.strip() for cell in own for text in cell.replace(";", "|").split("|")]
-            yield number, "".join(row[source : source + 1]), list(filter(None, allowed))
-
-
-def _layout(head: list[list[str]]) -> tuple[int, int, list[int] | None]:
-    """The index of the first row of terms, the sources' column, and the translations' if named."""
-    for index, row in enumerate(head):
-        titles = [cell.casefold() for cell in row]
-        targets = [place for place, title in enumerate(titles) if title.startswith(_TARGET_TITLES)]
-        sources = [
-            p
-            for p, title in enumerate(titles)
-            if title.startswith(_SOURCE_TITLES) and p not in targets
-        ]
-        if sources and targets:
-            return index + 1, sources[0], targets
-        if len(row) > 1:
-            return (
-                (index + 1, 0, [1]) if all(map(_names_a_language, titles[:2])) else (index, 0, None)
-            )
-    return 0, 0, None
-
-
-def _names_a_language(title: str) -> bool:
-    from babel import Locale
-
-    names = Locale("en").languages
-    code = title.replace("_", "-").partition("-")[0]
-    if (len(code) == 2 and code in names) or title in (name.casefold() for name in names.values()):
-        return True
-    return title in ("deutsch", "englisch", "français", "español", "русский", "中文", "日本語")

@@ -13,7 +13,10 @@ _ENGLISH = {"s": "", "es": " is", "ies": "y", "ied": "y", "ed": " e", "ing": " e
 _ENDINGS = {
     "de": ("e en er es em n s ern nen se sen t te ten et st nd nde nden", "e en er es n um us"),
     "nl": ("e en s n t te de den", "e en"),
-    "romance": ("a e i o s x as es os ux ões", "a e o l ão"),
+    "romance": (
+        "a e i o s x as es os ux ões ez ent ons é ée és ado ido ato ito",
+        "a e o l ão ar er ir are ere ire",
+    ),
     "Latin": (
         "a e i o u y s n t á é í ý ů ě ą ę en er et em es ar as os om ou ow ów ie ia ii ul ch "
         "ce ci ech ách ích ami emi ach ého ému ých ými ego ych ymi "
@@ -27,6 +30,8 @@ _ENDINGS = {
         "а е о ь я й ий ия ие ый ой ая ое ые и ы ать ить",
     ),
 }
+# How a stem ends in a text, and in its base form.
+_CHANGES = {"romance": (("on", "ón"), ("c", "z"), ("n", "m")), "Latin": (("c", "k"),)}
 _KINDS = dict.fromkeys(("fr", "es", "it", "pt", "ca", "gl"), "romance")
 _CYRILLIC, _HANGUL = regex.compile(r"\p{Cyrillic}"), regex.compile(r"\p{Hangul}")
 _UMLAUTS = str.maketrans("äöü", "aou")
@@ -61,8 +66,17 @@ def base_forms(word: str, language: str | None) -> frozenset[str]:
     stems = {word.removesuffix(ending) for ending in endings if word.endswith(ending)}
     if kind == "de":
         stems |= {stem.translate(_UMLAUTS) for stem in (word, *stems)}
+        stems |= {stem.replace("ge", "", 1) for stem in stems if word.rstrip("enrsm").endswith("t")}
     elif kind == "Cyrillic":  # A vowel comes and goes, as in список and списка, or папка and папок.
         stems |= {stem[:-1] + vowel + stem[-1:] for stem in stems for vowel in "ое"}
         stems |= {word, word[:-2] + word[-1]} if word.endswith(("ок", "ек")) else {word}
+    for old, new in _CHANGES.get(kind, ()):
+        stems |= {stem.removesuffix(old) + new for stem in stems if stem.endswith(old)}
+    if kind == "nl":
+        stems |= {stem[:-1] for stem in stems if stem[-2:-1] == stem[-1:]}
+    elif kind == "Latin":  # As in účet and účtu.
+        stems |= {
+            f"{stem[:-1]}e{stem[-1:]}" for stem in stems if not set(stem[-2:]) & set("aeiouy")
+        }
     stems = {stem for stem in stems if len(stem) >= _SHORTEST_STEM}
     return frozenset(forms | {stem + ending for stem in stems for ending in ("", *base_endings)})

@@ -156,6 +156,7 @@ class NBestFile:
         self._glossary = None if glossary is None else Glossary.of(glossary)
         if self._glossary:
             self._glossary.check_fits(len(self))
+        self._check_order(texts)
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -197,6 +198,20 @@ class NBestFile:
             nbest.references = [normalize("NFC", text) for text in nbest.references]
             for hypothesis in nbest.hypotheses:
                 hypothesis.text = normalize("NFC", hypothesis.text)
+
+    def _check_order(self, files: Sequence[SentenceFile]) -> None:
+        """Files are matched line by line, so one with the lists' own ids must have their order."""
+        given = {file.name: file.ids for file in files}
+        if self._glossary:
+            given[self._glossary.name] = self._glossary.ids
+        given = {name: ids for name, ids in given.items() if ids and None not in ids}
+        if not given or self.format != "jsonl":
+            return
+        own = [str(self._lists[place][0]) for place in self._positions if place != NO_LIST]
+        for name, ids in given.items():
+            if sorted(theirs := list(map(str, ids))) == sorted(own) and theirs != own:
+                cause = f"has the ids of {self.name} in another order"
+                raise InputError(cause, "Sort both files by their ids", path=name)
 
     def _has_both_forms(self) -> bool:
         forms = {system or self.name: own.usual for system, own in self._forms.items()}

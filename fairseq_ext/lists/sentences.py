@@ -57,6 +57,12 @@ class SentenceFile(Spool):
             self.filled = len(self)
             self.with_tabs += "\t" in stripped
 
+    @property
+    def ids(self) -> list[object]:
+        """Each JSON line's, or None where it has none."""
+        records = self.records
+        return [records[index].get("id") for index in range(len(self))] if records else []
+
     def fits(self, count: int) -> bool:
         return self.filled <= count <= len(self)
 
@@ -89,6 +95,23 @@ def read_versions(path: StrPath, keys: Sequence[str], text_key: str | None) -> l
     for number, line in enumerate(lines, 1):
         file.add(line, number)
     return [file]
+
+
+def stream_sentences(path: StrPath, keys: Sequence[str], text_key: str | None) -> Iterator[str]:
+    """Each text as soon as its line comes."""
+    key, has_records = None, None
+    for number, line in enumerate(read_lines(path), 1):
+        if has_records is None:
+            check_is_text([line], display_name(path))
+            has_records = is_record(line)
+        if not has_records:
+            yield line
+        elif line.strip():
+            with located(display_name(path), number):
+                record = parse_object(line)
+                key = key or _find_key(record, keys, text_key)
+                text = as_string(record.get(key), f'"{key}"')
+            yield text
 
 
 def _from_records(
@@ -163,10 +186,9 @@ def in_order_of(file: SentenceFile, ids: Sequence[int | str]) -> list[int]:
     Texts with ids are matched by them. Where the lists are only numbered, ids of another kind
     say nothing, and the lines' order holds.
     """
-    records = [file.records[index] for index in range(len(file))] if file.records else []
-    if not records or not all("id" in record for record in records):
+    if not (given := file.ids) or None in given:
         return list(range(len(ids)))
-    own, wanted = [str(record["id"]) for record in records], list(map(str, ids))
+    own, wanted = list(map(str, given)), list(map(str, ids))
     places: dict[str, int] = {}
     for index, key in enumerate(own):
         if places.setdefault(key, index) != index:

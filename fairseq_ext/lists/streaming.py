@@ -9,8 +9,9 @@ from fairseq_ext.lists.cleaning import Cleaner, ReadingOptions
 from fairseq_ext.lists.formats import READERS, detect
 from fairseq_ext.lists.formats.base import Lines
 from fairseq_ext.lists.nbest import ERROR, NBestList
+from fairseq_ext.lists.sentences import SOURCE_KEYS, stream_sentences
 from fairseq_ext.lists.subwords import join_plain_marks
-from fairseq_ext.lists.text import display_name, read_lines
+from fairseq_ext.lists.text import display_name
 
 _IN_ORDER = "A stream must be in source order and whole. Leave out --stream to have it sorted"
 
@@ -24,8 +25,13 @@ def stream_lists(
     """
     options.check([path, source])
     lines = Lines(path, beam=options.beam, is_forced=options.format is not None, sample_lines=1)
-    reader, cleaner = READERS[options.format or detect(lines.sample)], Cleaner(lines.name, options)
-    sources = iter(()) if source is None else read_lines(source)
+    format = options.format or detect(lines.sample)
+    if format == "plain" and not (options.format or options.beam):  # Then it is a bad JSON line.
+        format = "jsonl"
+    reader, cleaner = READERS[format], Cleaner(lines.name, options)
+    sources = (
+        iter(()) if source is None else stream_sentences(source, SOURCE_KEYS, options.text_key)
+    )
     expected: tuple[int, ...] = (0, 1) if reader.first_id is None else (reader.first_id,)
     has_begun = False
     try:

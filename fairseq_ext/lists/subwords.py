@@ -42,11 +42,16 @@ def join_subwords(texts: list[str], scheme: str) -> list[str]:
 
 def join_plain_marks(text: str) -> str:
     """The text, joined if it has marks that can be nothing but a subword model's."""
-    if "@@" in text and _AFTER_A_PIECE.search(text):
+    if "@@" in text and _has_bpe_marks(text):
         return join_subwords([text], "subword_nmt")[0]
     if text.lstrip().startswith("▁") and any(map(str.isalnum, text)):
         return join_subwords([text], "sentencepiece")[0]
     return join_subwords([text], "opennmt")[0] if _JOINER in text else text
+
+
+def _has_bpe_marks(text: str) -> bool:
+    """`@@name@@` is a placeholder."""
+    return bool(_AFTER_A_PIECE.search(text)) and not re.search(r"@@\w", text)
 
 
 def _spell(run: re.Match[str]) -> str:
@@ -60,4 +65,4 @@ def subword_scheme(text: str) -> str | None:
         return "sentencepiece"
     if _JOINER in text:
         return "opennmt"
-    return "subword_nmt" if "@@ " in text and _AFTER_A_PIECE.search(text) else None
+    return "subword_nmt" if "@@ " in text and _has_bpe_marks(text) else None

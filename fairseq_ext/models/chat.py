@@ -43,14 +43,17 @@ def fill_template(
         )
         answered = [*asked, {"role": "assistant", "content": _ANSWER}]
         whole = tokenizer.apply_chat_template(answered, tokenize=False, **switches)
+        before, found, after = whole.partition(_ANSWER)
+        if found and not after.strip():  # GLM ends a turn by beginning the user's.
+            whole = tokenizer.apply_chat_template([*answered, *asked], tokenize=False, **switches)
+            after = whole.partition(_ANSWER)[2]
     except Exception as error:  # A template can raise anything.
         remedy = "Check the languages, or write the whole prompt without the template"
         raise InputError(f"its chat template fails: {error}", remedy, path=name) from None
-    before, _, after = whole.partition(_ANSWER)
+    if found and before.startswith(start):  # Mistral's puts a space before the answer.
+        start = before
     if thought := _OPEN_THOUGHT.search(start):  # Such a template has no switch.
         start += f"\n</{thought[1]}>\n\n"
-    elif after and before.startswith(start):  # Mistral's puts a space before the answer.
-        start = before
     ends = [token.content for token in tokenizer.added_tokens_decoder.values()]
     ends = [end for end in ends if end.strip() and after.lstrip().startswith(end)]
     return start, max(ends, key=len, default=None)

@@ -88,6 +88,8 @@ class ModelSpec:
 
     def completed(self, settings: Mapping[str, Any]) -> "ModelSpec":
         """The same, with a stored model's `settings` for whatever was left out."""
+        if settings.get("prompt_end") and (self.source_lang or self.target_lang):
+            return self  # The languages fill the chat template anew.
         stored = None if (text := settings.get("prompt")) is None else Prompt.parse(text)
         return replace(
             self,

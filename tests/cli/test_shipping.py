@@ -37,6 +37,7 @@ def systems(cli):
         '\ufeffEnglish;German;Note\r\n"File";"Datei";noun\r\n;;\r\nrecycle bin;Abfall|Papierkorb;',
         "Our terms\nnote,Target term,Source term\n"
         "x,Dokument,file\n,Datei,file\n,Papierkorb,Recycle Bin",
+        'ID,English,German\n1,file,"Dokument\nDatei"\n2,recycle bin,Papierkorb',
         '{"terms": {"file": "Datei", "recycle bin": ["Abfall", "Papierkorb"]}}',
     ],
 )
@@ -68,6 +69,9 @@ def test_the_hypothesis_that_meets_more_terms_wins(cli, systems, glossary):
         ("task list", "список задач", "Open the task list.", "Вернитесь к списку задач.", False),
         ("服务器", "server", "请重启服务器。", "Please restart the observer.", True),
         ("server", "服务器", "Restart the server.", "请重启服务器。", False),
+        ("file", "Datei", "Open {file} now.", "Öffne jetzt {file}.", False),
+        ("option", "opción", "Open the options.", "Abra las opciones de la cuenta.", False),
+        ("save", "speichern", "It was saved.", "Das Dokument wurde gespeichert.", False),
         ("C++", "C++", "It is written in C++.", "Es ist in C geschrieben.", True),
     ],
 )
@@ -91,6 +95,7 @@ def test_a_term_does_not_excuse_a_gross_fault():
         ("file\tDatei\nbin\t", "terms:2: expected a term and"),
         ('{"terms": {}}\n' * 2, "has 2 lines for 1 source"),
         ("", "holds no terms"),
+        ("en\tfr\tde\nfile\tfichier\tDatei", "more than two languages"),
     ],
 )
 def test_a_bad_glossary_is_refused(cli, systems, glossary, message):

@@ -1,6 +1,6 @@
 """Each family scores, generates, trains and exports as a plain transformers loop does."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -8,6 +8,7 @@ import torch
 import transformers
 from packaging.version import Version
 from safetensors.torch import load_file
+from tokenizers import Tokenizer
 
 from fairseq_ext import (
     FeatureSpec,
@@ -18,9 +19,11 @@ from fairseq_ext import (
     generate_lists,
 )
 from fairseq_ext.features.spec import load_feature
+from fairseq_ext.models.chat import fill_template
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.models.storage.pretrained import load_tokenizer
 from fairseq_ext.models.translation.network import TranslationReranker
-from tests.families.chat_models import CHAT_MODELS, save_chat_model
+from tests.families.chat_models import CHAT_MODELS, save_chat_model, turns
 from tests.families.translators import TRANSLATORS
 from tests.support import export_model, save_checkpoint, train, write_split
 
@@ -172,6 +175,8 @@ def test_training_and_export(stock, tmp_path):
         assert score("reranker", model, {}) == pytest.approx(expected.tolist(), rel=1e-4)
     sums = [stock.terms(text).sum().item() for text in LIST.texts]
     assert score(stock.feature, tmp_path / "export", {}) == pytest.approx(sums, rel=1e-4)
+    again = score(stock.feature, tmp_path / "export", stock.options)
+    assert again == pytest.approx(sums, rel=1e-4)
 
 
 @pytest.mark.slow
@@ -191,6 +196,20 @@ def test_fairseq_train_learns(stock, tmp_path):
         score("reranker", tmp_path / "checkpoint_last.pt", {})[1]
         > stock.terms("die katze").mean() + 0.05
     )
+
+
+def test_madlads_unknown_character_is_not_the_end_of_its_text(tmp_path):
+    TRANSLATORS["madlad"][0](tmp_path)
+    expected = Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode("a ß b").ids
+    assert load_tokenizer(str(tmp_path))("a ß b")["input_ids"] == expected and 0 in expected
+
+
+def test_a_template_without_an_end_or_a_switch(tmp_path):
+    """GLM's turn ends where the user's begins, and DeepSeek's template always starts to think."""
+    template = turns(("<|user|>", ""), ("<|assistant|>", ""), asking="<|assistant|><think>\n")
+    save_chat_model(tmp_path, replace(CHAT_MODELS["phi3"], template=template))
+    found = fill_template("", load_tokenizer(str(tmp_path)), "x", (None, None))
+    assert found == ("<|user|>x<|assistant|><think>\n\n</think>\n\n", "<|user|>")
 
 
 def test_a_token_without_an_embedding_is_text(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from fairseq_ext import Hypothesis, NBestList, Reranker, Weights, tune
 from fairseq_ext.faults.gross import GrossFaults
-from fairseq_ext.faults.markup import breaks_markup
+from fairseq_ext.lists.markup import breaks_markup
 
 SOURCE = "The night train to the coast leaves from the second platform."
 SOUND = "Der Nachtzug an die Küste fährt vom zweiten Bahnsteig ab."
@@ -51,6 +51,10 @@ def test_the_decoders_best_loses_for_a_gross_fault(fault, text):
         ("New York Times", "New York Times", "Neue Yorker Zeiten"),
         ("#nofilter #sunset", "#nofilter #sunset", "#ohnefilter"),
         ("", "", "Hallo"),
+        ("No.", "№", "Нет"),
+        ("$1 trillion", "1.000.000.000.000 $", "1 Billion $"),
+        ("Wir geben keine Daten weiter.", "We will not provide your data.", "We pass it on."),
+        ("他是一名AI工程师。", "He works as an AI engineer.", "An engineer."),
         ("No, no, no, no!", "Nein, nein, nein, nein!", "Nein!"),
         ("Haha!", "哈哈哈哈！", "好笑！"),
         ("Dabei kann ich nicht helfen.", "I can't help with that.", "Gladly."),
@@ -64,6 +68,33 @@ def test_what_is_rightly_so_is_no_fault(source, text, other):
     assert Reranker(Weights({"decoder_score": 1.0})).rerank([nbest]) == [text]
 
 
+@pytest.mark.parametrize(
+    ("source", "texts", "pick"),
+    [
+        ("Delete Your Account", ["Delete Your Account", "Konto löschen"], 1),
+        ("Recent Projects", ["Recent Projects", "Neue Projekte", "Letzte Projekte"], 1),
+        (
+            "Call of Duty: Modern Warfare",
+            [*["Call of Duty: Modern Warfare"] * 2, "Ruf der Pflicht"],
+            0,
+        ),
+        ("Please wait...", ["Bitte warten", "Bitte warten", "Bitte warten Sie einen Moment..."], 0),
+        ("Could not save the file.", ["Sorry, I can't assist with that.", "Nicht gespeichert."], 1),
+        ("Enter the text here.", ["I cannot translate this.", "Text hier eingeben."], 1),
+    ],
+)
+def test_the_source_and_the_list_tell_what_is_a_fault(source, texts, pick):
+    assert next(Reranker().pick([scored(source, *texts)]))[1] == pick
+
+
+@pytest.mark.parametrize("unit", [".", "1", "1 ", "!", "。", "{ ", "%0", "<a ", "a@", "{a,b,c{"])
+def test_a_text_at_the_limit_is_checked(unit):
+    choice = Reranker(Weights({"length": 1.0})).choose(
+        [unit * (100_000 // len(unit))], f"{SOURCE} 3 {SOURCE}"
+    )
+    assert choice.faults
+
+
 def test_of_several_faults_the_least_wins():
     assert Reranker().rerank([scored(SOURCE, "", SOURCE)]) == [SOURCE]
 
@@ -75,6 +106,15 @@ def test_of_several_faults_the_least_wins():
         ("%s of %d", "%2$d: %1$s", "%d: %s"),
         ("Open %(file)s", "%(file)s öffnen", "%(Datei)s öffnen"),
         ("%1 of %2", "%1 von %2", "%1 von zwei"),
+        ("Retry in %ds", "Erneut in %d s", "Erneut versuchen"),
+        ("Save 50%", "50 %d'économie", "%04X d'économie"),
+        ("Hi $name, {% if a %}", "Hallo $name, {% if a %}", "Hallo $Name, {% if a %}"),
+        ("Welcome", "Bienvenid@s", "Bienvenidos }"),
+        (
+            "{n, plural, one {<b>%d</b> file} other {<b>%d</b> files}}",
+            "{n, plural, other {<b>%d</b> 个文件}}",
+            "{n, plural, other {%d 个文件}}",
+        ),
         ("Up 5%", "5%iger Anstieg", "Anstieg um %s"),
         ("Hi {{ user.name }}", "Hallo {{user.name}}", "Hallo {{ Nutzer.name }}"),
         ("{} and {}", "{} und {}", "{} und"),

@@ -39,6 +39,7 @@ def texts(*files, **options):
         "Ein Haus.<end_of_turn>\n<eos>",
         "Ein Haus.<|im_end|>\n<|im_start|>user",
         "Ein Haus.<｜end▁of▁sentence｜>",
+        "<|start_header_id|>assistant<|end_header_id|>\n\nEin Haus.<|eot_id|>",
         "<pad> Ein Haus.</s><pad>",
         "</s>deu_Latn Ein Haus.</s>",
     ],
@@ -48,7 +49,9 @@ def test_only_the_translation_is_left(raw):
     assert texts("n") == [["Ein Haus."]] and texts("n", remove_bpe="none") == [[raw]]
 
 
-@pytest.mark.parametrize("text", ["@@ -1 +1 @@ x", "▁▃▅", "<s>9</s> 5", "Type </think> or <eos>"])
+@pytest.mark.parametrize(
+    "text", ["@@ -1 +1 @@ x", "▁▃▅", "@@name@@ is", "<s>9</s> 5", "Type </think> or <eos>"]
+)
 def test_what_only_looks_like_a_mark_stays(text):
     assert texts(write("n", {"source": text, "hypotheses": [text]})) == [[text]]
 
@@ -132,6 +135,12 @@ def test_no_entity_of_an_xml_file_is_expanded(entity):
         read_lists([write("a.xml", wmt_xml(("hyp", "", "&e;"), doctype=doctype))])
 
 
+def test_sources_with_the_lists_ids_in_another_order_are_refused():
+    write("n", {"id": "b", "hypotheses": ["x"]}, {"id": "a", "hypotheses": ["y"]})
+    with pytest.raises(InputError, match="in another order"):
+        read_lists("n", write("s", {"id": "a", "source": "1"}, {"id": "b", "source": "2"}))
+
+
 def test_wmt25s_json_is_a_pool_with_references():
     record = {
         "doc_id": "en-de_#_news_#_d_#_0",
@@ -192,6 +201,10 @@ def test_beam_joins_requests_and_is_refused_where_it_does_not_fit():
     assert texts(write("n", *shuffled), beam=2) == [["a", "b"], ["c", "d"]]
     with pytest.raises(InputError, match="request 1 is missing"):
         read_lists(write("n", answer("a", number=0), answer("c", number=2)), beam=2)
+    with pytest.raises(InputError, match="request 0 is missing"):
+        read_lists(write("n", answer("a", number=2), answer("c", number=3)), beam=2)
+    write("n", answer("a", number=0), answer("b", number=1))
+    assert texts("n", write("s", "x", "y"), beam=2) == [["a", "b"], []]
     for lines in (["0 ||| a ||| -1", "0 ||| b ||| -2"], [{"hypotheses": ["a", "b"]}]):
         with pytest.raises(InputError, match="more hypotheses than --beam 1"):
             read_lists(write("n", *lines), beam=1)

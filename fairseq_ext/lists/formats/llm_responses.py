@@ -196,18 +196,19 @@ def _read(lines: Lines) -> Iterator[Located]:
     if lines.beam % choices:
         cause = f"responses with {choices} choices do not make lists of {lines.beam}"
         raise InputError(cause, "Check --beam, or leave it out")
-    every = chain(head, responses)
-    is_batch = CUSTOM_ID in head[-1][1].extra and not lines.is_stream
-    return _joined(
-        iter(sorted(every, key=lambda each: each[1].id)) if is_batch else every,
-        lines.beam // choices,
-        lines.name,
-    )
+    every, size = chain(head, responses), lines.beam // choices
+    if CUSTOM_ID not in head[-1][1].extra or lines.is_stream:
+        return _joined(every, size, lines.name, None)
+    ordered = sorted(every, key=lambda each: each[1].id)
+    counts_from_1 = lines.errors or ordered[-1][1].id == size * lines.expected
+    return _joined(iter(ordered), size, lines.name, 1 if counts_from_1 and ordered[0][1].id else 0)
 
 
-def _joined(responses: Iterator[Located], size: int, name: str) -> Iterator[Located]:
+def _joined(
+    responses: Iterator[Located], size: int, name: str, due: int | None
+) -> Iterator[Located]:
+    """`due` is the number of the first request, if they have numbers."""
     remedy = "Check --beam, and give a batch's failed requests with --errors"
-    due = None
     for index, group in enumerate(iter(lambda: list(islice(responses, size)), [])):
         for line, nbest in group:
             if ERROR not in nbest.extra and due not in (None, nbest.id):
@@ -216,7 +217,7 @@ def _joined(responses: Iterator[Located], size: int, name: str) -> Iterator[Loca
         if len(group) < size:
             raise InputError(f"the responses do not make whole lists of {size}", remedy, path=name)
         hypotheses = [hypothesis for _, nbest in group for hypothesis in nbest.hypotheses]
-        yield group[0][0], NBestList(index, hypotheses, extra=dict(SAMPLED))
+        yield group[0][0], NBestList(index, hypotheses, extra=SAMPLED | group[0][1].extra)
 
 
 def errors_beside(path: StrPath) -> Path | None:

@@ -86,7 +86,7 @@ class Generator:
             eos_token_id=sorted(ends),
             pad_token_id=tokenizer.end,
             repetition_penalty=1.0,  # Some chat models bring one, which translation cannot bear.
-            min_p=None,
+            min_p=0.0 if search.sampling else None,
         )
         hypotheses: list[Hypothesis] = []
         texts: list[tuple[Ids, Text]] = []

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 import transformers
 from packaging.version import Version
+from tokenizers import Tokenizer
 from transformers import (
     AutoConfig,
     AutoTokenizer,
@@ -50,7 +51,14 @@ def stored_dtype(name: str) -> torch.dtype:
 
 
 def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
-    tokenizer = _from_pretrained(AutoTokenizer, name, "tokenizer")
+    # With mistral-common installed, transformers would take a tokenizer of another kind.
+    tokenizer = _from_pretrained(AutoTokenizer, name, "tokenizer", mistral_format=False)
+    tokenizer.init_kwargs.pop("mistral_format", None)
+    if isinstance(tokenizer, transformers.T5Tokenizer) and tokenizer.unk_token_id not in (2, None):
+        # That class takes id 2 for an unknown character, which in madlad is the end of the text.
+        state = json.loads(tokenizer.backend_tokenizer.to_str())
+        state["model"]["unk_id"] = tokenizer.unk_token_id
+        tokenizer.backend_tokenizer.model = Tokenizer.from_str(json.dumps(state)).model
     # Given a folder without tokenizer files, transformers makes up one with no words.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise InputError("has no tokenizer files", "Save the model's tokenizer there", path=name)

@@ -6,7 +6,6 @@ import logging
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -144,6 +143,7 @@ def load_converted(
                 logger.info(f"{spec}: decoding with CTranslate2 in {precision} on {device}")
                 return converted
             logger.info(f"In {precision}, CTranslate2 is {error:.2f} nats off for each token.")
+            del converted  # Before the next one loads.
     except Exception as error:  # The converter and the CUDA libraries raise many kinds.
         logger.warning(f"{spec}: CTranslate2 cannot run it ({error}), so decoding is slower.")
     return None
@@ -166,16 +166,27 @@ def _open(
     folder: Path, network: EncoderDecoder, settings: tuple[HfReader, torch.device, str, Search]
 ) -> Converted:
     """Convert the model, unless that has been done and the result still loads."""
-    with suppress(RuntimeError, OSError, ValueError):
-        return Converted(folder, *settings)
+    if converted := _open_if_whole(folder, settings):
+        return converted
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        with suppress(RuntimeError, OSError, ValueError):  # Another process may have been faster.
-            return Converted(folder, *settings)
+        if converted := _open_if_whole(folder, settings):  # Another process may have been faster.
+            return converted
         remove(folder)
         with drafted(folder, folder.with_suffix(".tmp")) as draft:
             _convert(network, settings[0], draft)
     return Converted(folder, *settings)
+
+
+def _open_if_whole(
+    folder: Path, settings: tuple[HfReader, torch.device, str, Search]
+) -> Converted | None:
+    try:
+        return Converted(folder, *settings)
+    except (RuntimeError, OSError, ValueError) as error:
+        if "out of memory" in str(error):
+            raise
+        return None
 
 
 def _convert(network: EncoderDecoder, reader: HfReader, folder: Path) -> None:

@@ -80,10 +80,10 @@ def _decode_with_transformers(
 ) -> list[list[Hypothesis]]:
     tokenizer, end = reader.tokenizer, reader.tokenizer.eos_token_id
     ids, is_token = padded_with_mask(inputs, tokenizer.pad_token_id, network.device)
-    settings = {"max_length": length + 1, "decoder_start_token_id": reader.start_id}
+    settings = {"max_new_tokens": length, "decoder_start_token_id": reader.start_id}
     if reader.forced_id is not None:
         settings["forced_bos_token_id"] = reader.forced_id
-    rows = search.run(network.model, ids, is_token, seed, max_new_tokens=None, **settings)
+    rows = search.run(network.model, ids, is_token, seed, **settings)
     outputs = [
         tuple(row[: row.index(end) + 1] if end in row else row) for row in rows[:, 1:].tolist()
     ]

@@ -4,27 +4,36 @@ import re
 from collections import Counter
 from functools import lru_cache
 
+_CONVERSION = r"[-+#0]{0,3}\d{0,3}(?:\.(?:\d{1,3}|\*))?(?:hh?|ll?|z)?[sdifuxXeEgGcrop@]"
 _PRINTF = re.compile(
-    r"%%|%\([\w.-]+\)[-+#0]*\d*(?:\.\d+)?[sdifrx]"
-    # In `5%ige` and `20%of`, the sign is a percent sign.
-    r"|(?<!\d)%(?:(?P<place>[1-9]\d?)\$)?(?P<kind>[-+#0]*\d*(?:\.\d+)?(?:ll?|z)?[sdifuxg@])(?![a-z])"
+    rf"%%|%[A-Z_]{{2,40}}%|%\([\w.-]{{1,80}}\){_CONVERSION}"
+    # These are percent signs: `5%ige`, `50 %d'économie`, the Turkish `%20den`, and a URL's `%e2`.
+    r"|(?!(?:(?<=\d)|(?<=\d ))%[a-z][a-z'’]|%\d+[a-z]{2}|%[a-fE]\d)"
+    rf"%(?:(?P<place>[1-9]\d?)\$)?(?P<kind>{_CONVERSION})"
 )
-_NUMBERED = re.compile(r"(?<![\d%])%[1-9](?![\d$.,]\w|\d)")  # Qt's, and Turkish percentages.
-_TEMPLATE = re.compile(r"\{\{[^{}]{1,200}\}\}")
-_SIMPLE = re.compile(r"[$%]?\{ *[\w.\[\]-]* *(?:[!:][^{}\s]{1,30}|, *\w+ *(?:,[^{}]{0,50})?)?\}")
-_CHOICE = re.compile(r"\{\s*(\w+)\s*,\s*(\w+)\s*,\s*(?:offset:\s*\d+\s*)?(?==?[\w-]+\s*\{)")
-_BRANCH = re.compile(r"\s*(=?[\w-]+)\s*\{")
+_NUMBERED = re.compile(r"(?<![\d%])%[1-9](?![\d$]|[.,]\d)")  # Qt's, and Turkish percentages.
+_TEMPLATE = re.compile(
+    r"\{\{[^{}]{1,200}\}\}|\{%[^{}]{1,200}%\}|<%[^<>]{1,200}%>|@@\w{1,80}@@"
+    r"|(?<![\w$])\$(?:[a-z_]\w+|[A-Z_]{4,})",
+    re.ASCII,
+)
+_SIMPLE = re.compile(
+    r"""[$%]?\{ ?\$?[\w.\[\]'"-]{0,80} ?(?:[!:][^{}\s]{1,30}|, ?\w{1,20} ?(?:,[^{}]{0,50})?)?\}"""
+)
+_CHOICE = re.compile(r"\{\s*+(\w++)\s*+,\s*+(\w++)\s*+,\s*+(?:offset:\s*\d+\s*)?(?==?[\w-]+\s*\{)")
+_BRANCH = re.compile(r"\s{0,80}+(=?[\w-]{1,80}+)\s{0,80}+\{")
 _PLURALS = re.compile(r"zero|one|two|few|many|other|=\d+")
 _ATTRIBUTE = re.compile(r"""([\w:.-]+)(?:\s*=\s*("[^"]*"|'[^']*'|[^\s"'<>]+))?""")
 _TAG = re.compile(r"<(/?)(\w[\w:.-]{0,50})(\s[^<>]{0,2000}?)?(/?)>")
-_VOID_TAGS = {"br", "hr", "img", "input", "wbr"}
+_UNCLOSED_TAGS = {"br", "hr", "img", "input", "wbr", "li", "p", "td", "tr"}
 _TRANSLATED_ATTRIBUTES = {"alt", "title", "placeholder", "aria-label", "label"}
 _ADDRESS = re.compile(
     r"(?:https?://|\bwww\.)[\w#$%&*+,./:;=?@~-]*[\w/]"
-    r"|(?<![\w.+-])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}|(?<!@)@[A-Za-z_]\w*",
+    r"|(?<![\w.+-])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}"
+    r"|(?:(?<![\w@])|(?<=\d))@[A-Za-z_]\w*",
     re.ASCII,
 )
-_SIGNS = re.compile(r"[%{<@]|://|www\.")
+_SIGNS = re.compile(r"[%{}<@$]|://|www\.")
 
 
 def breaks_markup(text: str, source: str) -> bool:
@@ -51,6 +60,8 @@ def _markup(text: str) -> tuple[Counter[object], bool]:
     """Its parts, and whether its tags nest. A named part may be used any number of times."""
     named: set[object] = set()
     text = _without_choices(text, named)
+    has_branches = bool(named)  # Then the language decides how often a part stands in it.
+    named.add(("open braces", text.count("{") - text.count("}")))
     tags, nests = _tags(text)
     text = _TAG.sub(lambda tag: f" {tag[3] or ''} ", text)
     named.update(_ADDRESS.findall(text))
@@ -62,10 +73,16 @@ def _markup(text: str) -> tuple[Counter[object], bool]:
     for found in _PRINTF.finditer(text):
         if found["kind"]:  # `%s %d` may become `%2$d %1$s`, but not `%d %s`.
             position += not found["place"]
-            named.add((int(found["place"] or position), found["kind"]))
+            named.add((0 if has_branches else int(found["place"] or position), found["kind"]))
         elif found[0] != "%%":
             named.add(found[0])
-    return Counter([*named, *tags, *(found for found in braces if found == "{}")]), nests
+    return Counter(
+        [
+            *named,
+            *(set(tags) if has_branches else tags),
+            *(found for found in braces if found == "{}"),
+        ]
+    ), nests
 
 
 def _tags(text: str) -> tuple[list[object], bool]:
@@ -76,10 +93,12 @@ def _tags(text: str) -> tuple[list[object], bool]:
     open_tags: list[str] = []
     nests = True
     for closes, name, attributes, is_empty in found:
-        if not (name in closed or name.lower() in _VOID_TAGS or is_empty or "=" in attributes):
+        if not (name in closed or name.lower() in _UNCLOSED_TAGS or is_empty or "=" in attributes):
             continue
+        is_button = re.search("type=.?(?:submit|button|reset)", attributes)
+        translated = _TRANSLATED_ATTRIBUTES | {"value"} if is_button else _TRANSLATED_ATTRIBUTES
         kept = sorted(
-            (key, "" if key in _TRANSLATED_ATTRIBUTES else value.strip("\"'"))
+            (key, "" if key in translated else value.strip("\"'"))
             for key, value in _ATTRIBUTE.findall(attributes)
         )
         tags.append((closes, name, *kept))

@@ -1,0 +1,91 @@
+"""The rows of a glossary that was saved from a spreadsheet."""
+
+import csv
+import logging
+import re
+from collections.abc import Iterator
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.lists.tables import DELIMITERS, HEADER_LINES
+
+logger = logging.getLogger(__name__)
+
+_BETWEEN_TRANSLATIONS = re.compile(r"[|;\n]")
+_SOURCE_TITLE = re.compile(r"(?:source|src)(?:[ _](?:term|text|word)s?)?|term")
+_TARGET_TITLE = re.compile(
+    r"(?:target|tgt|translation|alternative|synonym|variant)s?(?:[ _](?:term|text|word)s?)?[ _]?\d?"
+)
+
+
+def term_rows(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
+    """Each row's number, term and translations. Without a header, all further cells are those."""
+    firsts = (re.search(f"[{DELIMITERS}]", re.sub('"[^"]*"', "", line)) for line in lines[:200])
+    marks = [found[0] for found in firsts if found]
+    delimiter = (
+        "\t"
+        if any("\t" in line for line in lines[:HEADER_LINES])
+        else max(DELIMITERS, key=marks.count)
+    )
+    rows = list(_whole_rows(lines, delimiter))
+    first, source, targets = _layout([row for _, row in rows[:HEADER_LINES]])
+    for number, row in rows[first:]:
+        own = row[1:] if targets is None else [row[place] for place in targets if place < len(row)]
+        allowed = [text.strip() for cell in own for text in _BETWEEN_TRANSLATIONS.split(cell)]
+        yield number, "".join(row[source : source + 1]), list(filter(None, allowed))
+
+
+def _whole_rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each filled row with its first line. A cell in quotes may hold line breaks."""
+    reader, number = (
+        csv.reader(
+            (f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True
+        ),
+        1,
+    )
+    try:
+        for row in reader:
+            if "".join(row := [cell.strip() for cell in row]):
+                yield number, row
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"this is no row of a table ({error})", "Check its quotes", line=number
+        ) from None
+
+
+def _layout(head: list[list[str]]) -> tuple[int, int, list[int] | None]:
+    """The index of the first row of terms, the sources' column, and the translations' if named."""
+    for index, row in enumerate(head):
+        titles = list(enumerate(cell.casefold() for cell in row))
+        sources = [place for place, title in titles if _SOURCE_TITLE.fullmatch(title)]
+        targets = [place for place, title in titles if _TARGET_TITLE.fullmatch(title)]
+        if sources and targets:
+            return index + 1, sources[0], targets
+        if sum(map(bool, row)) < 2:  # A title.
+            continue
+        languages = [place for place, title in titles if title != "id" and _names_a_language(title)]
+        if len(languages) > 2:
+            raise InputError(
+                "has more than two languages",
+                "Name the two columns that count `source` and `target`",
+            )
+        if len(languages) == 2:
+            logger.info(f"The glossary goes from {row[languages[0]]} to {row[languages[1]]}.")
+            return index + 1, languages[0], languages[1:]
+        if all(each and each[0].isdecimal() for each in head[index + 1 :]) and head[index + 1 :]:
+            raise InputError(
+                "its first column holds numbers",
+                "Name the two columns that count `source` and `target`",
+            )
+        return index, 0, None
+    return 0, 0, None
+
+
+def _names_a_language(title: str) -> bool:
+    from babel import Locale
+
+    names = Locale("en").languages
+    code = title.replace("_", "-").partition("-")[0]
+    if (len(code) == 2 and code in names) or title in (name.casefold() for name in names.values()):
+        return True
+    return title in ("deutsch", "englisch", "français", "español", "русский", "中文", "日本語")
