@@ -39,7 +39,8 @@ def main():
         margins = [
             a.scores[a.best] - a.scores[b.best] for a, b in pairs if a.best_text != b.best_text
         ]
-        sizes = f"{max(margins, default=0):.2g} | {np.sqrt((errors**2).mean()):.2g} | {abs(errors).max():.2g}"
+        sizes = f"{max(margins, default=0):.2g} | {np.sqrt((errors**2).mean()):.2g}"
+        sizes += f" | {abs(errors).max():.2g}"
         print(
             f"| {precision} | {len(margins)} of {len(lists)} | {sizes} | {streamed / seconds:.2f} |"
         )

@@ -135,4 +135,4 @@ def _clearly_better(metric: str, result: Evaluation, kept: str) -> list[str]:
 def _hypotheses(name: str, route: Route) -> str:
     proposers = (["yours"] if route.needs_lists else []) + [spec.name for spec in route.writers]
     is_tuned = route.weights.columns and name != DECODER
-    return " + ".join(proposers) + (", reranked" if is_tuned else ", the first")
+    return " + ".join(proposers) + (", reranked" if is_tuned else ", the first sound one")

@@ -4,6 +4,8 @@ Given scores are often people's, few and noisy. For those the weights are a ridg
 which learns from every hypothesis, where minimum risk training learns mostly from the best ones.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from fairseq_ext.tuning.optimizer import Optimizer
@@ -11,11 +13,20 @@ from fairseq_ext.tuning.optimizer import Optimizer
 # These were chosen by cross-validation on the validation parts of five WMT pools.
 _RIDGE = 1500.0
 _CAUTION = 0.5
+_FARTHEST_GAIN = 1.5  # In standard deviations.
 
 
 class PoolOptimizer(Optimizer):
     """Column 0 marks the baseline. It gets a head start in proportion to the standard error of the
     other systems' leads, so the thinner the data, the more it takes to pass it."""
+
+    @cached_property
+    def _gains(self) -> np.ndarray:
+        """A few ruinous ratings would otherwise decide the weights."""
+        gains = super()._gains
+        if self._metric.is_given:
+            gains = self._data.centred(gains.clip(-_FARTHEST_GAIN, _FARTHEST_GAIN))
+        return gains / (gains.std() or 1.0)
 
     def _candidates(self) -> np.ndarray:
         return super()._candidates() & (np.arange(len(self._spread)) > 0)
