@@ -126,7 +126,7 @@ class Translator:
             )
         lists = (_as_list(*pair, has_lists) for pair in enumerate(chain([first], items)))
         if self._glossary and self._routes[name].writers:  # Otherwise its reranker does this.
-            lists = map(self._glossary.attach, lists, count())
+            return self._loaded[name], map(self._glossary.attach, lists, count())
         return self._loaded[name], lists
 
 

@@ -38,7 +38,8 @@ def check_max_risk(max_risk: float | None, risk: RiskModel | None) -> None:
 
 def weights_from_mapping(given: Mapping[str, float], specs: list[FeatureSpec]) -> Weights:
     """A feature's name stands for all its columns."""
-    columns, parts = {}, {spec.name: spec.columns for spec in specs}
+    columns: dict[str, float] = {}
+    parts = {spec.name: spec.columns for spec in specs}
     for name, weight in given.items():
         if not (isinstance(weight, int | float) and math.isfinite(weight)):
             raise InputError(f"the weight of {name} is {weight!r:.40}", "Give a finite number")
@@ -59,14 +60,14 @@ def scores_add_nothing(weights: Weights) -> bool:
 def untuned_weights(specs: list[FeatureSpec], functions: Sequence[str] = ()) -> dict[str, float]:
     if len(specs) + len(functions) < 2:
         return dict.fromkeys([*functions, *(c for spec in specs for c in spec.columns)], 1.0)
-    main, *guards = sorted(specs, key=lambda spec: spec.feature.is_penalty) or [None]
-    worth = main.feature.worth_of_a_fault if main and not functions else None
-    if main is None or worth is None or not all(spec.feature.is_penalty for spec in guards):
+    guards = [spec for spec in specs if spec.feature.is_penalty]
+    others = [spec for spec in specs if spec not in guards]
+    if functions or len(others) != 1 or (worth := others[0].feature.worth_of_a_fault) is None:
         remedy = (
             "Run `fairseq-ext tune`, and give --weights. Only mbr and guards go together untuned"
         )
         raise InputError("several features need weights", remedy)
-    return {main.name: 1.0} | {column: worth for spec in guards for column in spec.columns}
+    return {others[0].name: 1.0} | {column: worth for spec in guards for column in spec.columns}
 
 
 def features_for(

@@ -61,8 +61,8 @@ def run(args: argparse.Namespace) -> None:
         if result.systems:
             print(system_table(result.systems, result.metric, "the oracle's pick"), end="\n\n")
         print(_headroom(result, get_metric(result.metric)))
-    for line in result.misalignment:
-        print(printable(line))
+    for sign in result.misalignment:
+        print(printable(sign))
     if not result.misalignment and (result.length_ratio is not None or result.systems):
         print("Nothing suggests that the files are out of line.")
 

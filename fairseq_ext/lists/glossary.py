@@ -12,7 +12,7 @@ from fairseq_ext.lists.markup import without_markup
 from fairseq_ext.lists.nbest import REQUIRED_TERMS, NBestList
 from fairseq_ext.lists.other_formats import check_is_text
 from fairseq_ext.lists.sentences import is_record
-from fairseq_ext.lists.term_tables import term_rows
+from fairseq_ext.lists.term_tables import split_translations, term_rows
 from fairseq_ext.lists.text import MAX_LINE_CHARACTERS, display_name, excerpt, read_lines
 
 Terms = dict[str, list[str]]  # For each source term, the translations that are allowed.
@@ -27,7 +27,8 @@ class Glossary:
     name: str = "the glossary"
     by_line: list[Terms] | None = None
     ids: list[object] = field(default_factory=list)  # Those of the lines, where they have any.
-    _entries: dict[str, tuple[str, list[str]]] = field(default_factory=dict)  # By a term's words.
+    # By a term's words: the term, a NUL, and its translations. One string each loads fastest.
+    _entries: dict[str, str] = field(default_factory=dict)
     _starts: set[str] = field(default_factory=set)  # Of the terms with several words.
 
     @classmethod
@@ -37,8 +38,8 @@ class Glossary:
             return given
         if isinstance(given, Mapping):
             glossary = cls()
-            for term, translations in _checked(dict(given)).items():
-                glossary.add(term, translations)
+            for term, allowed in _checked(dict(given)).items():
+                glossary.add(term, "|".join(allowed))
             return glossary
         glossary, lines = (
             cls(display_name(given)),
@@ -54,7 +55,7 @@ class Glossary:
             return glossary
         with located(glossary.name):
             for number, term, translations in term_rows(lines):
-                if not (term and translations):
+                if not (term and translations.strip("|; ")):
                     cause = (
                         f"expected a term and its translation, found {excerpt(lines[number - 1])}"
                     )
@@ -64,14 +65,15 @@ class Glossary:
                 raise InputError("holds no terms", "Give a term and its translation on each line")
         return glossary
 
-    def add(self, term: str, translations: list[str], line: int | None = None) -> None:
+    def add(self, term: str, translations: str, line: int | None = None) -> None:
         words = term_words(term)
         if not 0 < len(words) <= MAX_TERM_WORDS:
             remedy = f"Give a term of 1 to {MAX_TERM_WORDS} words"
             raise InputError(f"{excerpt(term)} is no term", remedy, line=line)
-        self._entries.setdefault(" ".join(words), (term, []))[1].extend(translations)
-        for count in range(1, len(words)):
-            self._starts.add(" ".join(words[:count]))
+        key = " ".join(words)
+        self._entries[key] = self._entries.get(key, f"{term}\0") + f"|{translations}"
+        while key := key.rpartition(" ")[0]:
+            self._starts.add(key)
 
     def check_fits(self, lists: int) -> None:
         if self.by_line is not None and len(self.by_line) != lists:
@@ -111,9 +113,9 @@ class Glossary:
                 if not (keys := list(dict.fromkeys(key for key in longer if key in self._starts))):
                     break
             if best:
-                term, translations = self._entries[best]
+                term, _, translations = self._entries[best].partition("\0")
                 if not (term.isupper() and len(term) <= _LONGEST_ACRONYM and term not in source):
-                    found[term] = list(dict.fromkeys(translations))
+                    found[term] = list(dict.fromkeys(split_translations(translations)))
             start = end
         return found
 

@@ -61,7 +61,7 @@ def _spell(run: re.Match[str]) -> str:
 
 def subword_scheme(text: str) -> str | None:
     """The scheme whose marks are in the text."""
-    if " ▁" in text or text.startswith("▁") or "<0x" in text and _BYTES.search(text):
+    if ("▁" in text and re.search(r"(?:^|\s)▁\w", text)) or "<0x" in text and _BYTES.search(text):
         return "sentencepiece"
     if _JOINER in text:
         return "opennmt"

@@ -4,6 +4,7 @@ import csv
 import logging
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.tables import DELIMITERS, HEADER_LINES
@@ -17,7 +18,7 @@ _TARGET_TITLE = re.compile(
 )
 
 
-def term_rows(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
+def term_rows(lines: list[str]) -> Iterator[tuple[int, str, str]]:
     """Each row's number, term and translations. Without a header, all further cells are those."""
     firsts = (re.search(f"[{DELIMITERS}]", re.sub('"[^"]*"', "", line)) for line in lines[:200])
     marks = [found[0] for found in firsts if found]
@@ -26,12 +27,16 @@ def term_rows(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
         if any("\t" in line for line in lines[:HEADER_LINES])
         else max(DELIMITERS, key=marks.count)
     )
-    rows = list(_whole_rows(lines, delimiter))
-    first, source, targets = _layout([row for _, row in rows[:HEADER_LINES]])
-    for number, row in rows[first:]:
+    rows = _whole_rows(lines, delimiter)
+    head = list(islice(rows, HEADER_LINES))
+    first, source, targets = _layout([row for _, row in head])
+    for number, row in chain(head[first:], rows):
         own = row[1:] if targets is None else [row[place] for place in targets if place < len(row)]
-        allowed = [text.strip() for cell in own for text in _BETWEEN_TRANSLATIONS.split(cell)]
-        yield number, "".join(row[source : source + 1]), list(filter(None, allowed))
+        yield number, row[source] if source < len(row) else "", "|".join(own)
+
+
+def split_translations(cells: str) -> list[str]:
+    return [text.strip() for text in _BETWEEN_TRANSLATIONS.split(cells) if text.strip()]
 
 
 def _whole_rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -44,7 +49,7 @@ def _whole_rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[st
     )
     try:
         for row in reader:
-            if "".join(row := [cell.strip() for cell in row]):
+            if "".join(row := list(map(str.strip, row))):
                 yield number, row
             number = reader.line_num + 1
     except csv.Error as error:
