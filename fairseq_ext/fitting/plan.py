@@ -107,9 +107,12 @@ def fit(
 
 
 def _fit(settings: FitSettings) -> Fitted:
-    space, settings = settings.space, _with_tokenizer(settings)
-    valid, test, train = (_read(settings, name) for name in NAMES)
+    space = settings.space
+    valid, test, train = (settings.data.split(name, settings.target, space) for name in NAMES)
     assert valid is not None
+    settings = _with_tokenizer(settings, valid)
+    for split in filter(None, (valid, test, train)):
+        _warn_of_faults(settings, split)
     judged = [valid, test] if test else [valid]
     untrained = _with_defaults(settings.features, settings.data, judged)
     # People's scores say nothing of a new hypothesis.
@@ -171,10 +174,8 @@ def _test_steps(routes: Routes, test: Split, *, is_tuned: bool) -> list[Step]:
     return [*routes.list_steps(test), *scoring, *Verdict(routes, test, scored).steps()]
 
 
-def _with_tokenizer(settings: FitSettings) -> FitSettings:
+def _with_tokenizer(settings: FitSettings, valid: Split) -> FitSettings:
     """Unless one is given, the validation split's script chooses it for every step."""
-    valid = settings.data.split("valid", settings.target, settings.space)
-    assert valid is not None
     files = valid.files
     suited = settings.tokenize or settings.space.remember(
         "tokenizer", files.paths, files.settings, lambda: tokenizer_for(files.lists)
@@ -182,11 +183,14 @@ def _with_tokenizer(settings: FitSettings) -> FitSettings:
     return settings if suited == settings.tokenize else replace(settings, tokenize=suited)
 
 
-def _read(settings: FitSettings, name: str) -> Split | None:
-    """A split, whose faults are reported in every run, also in one that reuses all its steps."""
-    if (split := settings.data.split(name, settings.target, settings.space)) is None:
-        return None
-    files, metrics, tokenize = split.files, [settings.target.name], settings.tokenize
+def _warn_of_faults(settings: FitSettings, split: Split) -> None:
+    """In every run, also in one that reuses all its steps."""
+    name, files, metrics, tokenize = (
+        split.name,
+        split.files,
+        [settings.target.name],
+        settings.tokenize,
+    )
     if name == "test":
         others = ["bleu", "ter"] if settings.metrics is None else settings.metrics
         metrics = [judge_metric(settings), *others]
@@ -194,7 +198,6 @@ def _read(settings: FitSettings, name: str) -> Split | None:
     find = partial(find_faults, files.lists, metrics, tokenize)
     for fault in settings.space.remember(f"{name}.faults", files.paths, known_by, find):
         logger.warning(f"{name}: {fault}")
-    return split
 
 
 def _trained(

@@ -1,4 +1,4 @@
-"""The commands and programs of every page, in the page's order. Only trainings are cut short."""
+"""The commands and programs of every page, in its order. Trainings and samples are cut short."""
 
 import re
 from importlib.util import find_spec
@@ -45,6 +45,7 @@ def test_every_command_runs_as_written(page, bash, checkout):
         script.append(code if language == "sh" else f"python block{number}.py\n")
     variables = upstream_setup(checkout) if page == "docs/migrating.md" else {}
     commands = re.sub(r"--max-update \d\d+", "--max-update 4", "".join(script))
+    commands = commands.replace("--sampling", "--sampling --max-length 8")
     result = bash(commands, checkout, **SHORT, **variables)
     assert "Traceback" not in result.stderr
 
