@@ -43,9 +43,10 @@ test-slow: install
 	$(PIP) --no-build-isolation --editable ".[trl]"
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "slow and not gpu" -n $(WORKERS) --dist loadfile
 
-# Those of the slow tests that CI has time for. The commands of results.md are those of fit.md.
+# The pages that CI has time for. `test-slow` also runs those on training.
 test-docs: install
-	$(BIN)/python -m pytest -m slow tests/docs/test_pages.py -k "not examples and not results"
+	$(BIN)/python -m pytest -m slow tests/docs/test_pages.py \
+		-k "not (examples or results or training or bert or causal or distill or cluster or migrating)"
 
 lint: install
 	$(BIN)/ruff check .

@@ -20,6 +20,7 @@ def epoch(run, dataset, number, **options):
 
 
 @pytest.mark.parametrize("flags", ["", "--nsp-weight 0 --mask-whole-words"])
+@pytest.mark.slow
 def test_training_is_drawn_by_seed_and_epoch_and_validation_is_fixed(
     text_folder, bert_folder, flags
 ):
@@ -95,6 +96,7 @@ def test_a_batch_of_unknown_words_is_harmless(tmp_path, bert_folder):
         (f"--hf-model {__file__}", "not a checkpoint"),
     ],
 )
+@pytest.mark.slow
 def test_bad_flags_are_refused(text_folder, bert_folder, flags, message):
     with pytest.raises(InputError, match=message):
         set_up(text_folder, bert_folder, flags)

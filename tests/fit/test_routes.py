@@ -133,6 +133,7 @@ def test_parallel_text_is_enough_and_trains_nothing_again(bash, cli, folder):
     assert cli(command.replace("FILE", "data/test.src")).stdout.splitlines() == [ANSWER] * 20
 
 
+@pytest.mark.slow
 def test_given_models_write_too_and_generates_output_can_be_the_lists(cli, folder):
     features = (
         "--feature forward=model prompt= name=raw --feature forward=out/models/writer name=good"

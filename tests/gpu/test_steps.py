@@ -110,6 +110,7 @@ def step(request, tmp_path, monkeypatch):
     return Step(request.param, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_step_never_waits_and_its_operations_do_not_grow_with_the_batch(step, monkeypatch):
     monkeypatch.setattr("fairseq_ext.models.lm.model.SMALL_BATCH_TOKENS", 0)
     autocast = torch.autocast  # It knows no `meta`.

@@ -137,6 +137,7 @@ def test_a_window_as_long_as_the_text_gives_the_teacher(lines_folder, lm_folder,
         ("llama", "--window-size 3 --softmax-layers 1"),
     ],
 )
+@pytest.mark.slow
 def test_padded_generation_equals_each_prompt_alone_without_a_cache(
     lines_folder, lm_folder, family, flags, beams
 ):
@@ -185,6 +186,7 @@ def test_the_state_has_one_size_at_any_length(lines_folder, lm_folder):
         ("gemma2", "", "cannot be linearized"),
     ],
 )
+@pytest.mark.slow
 def test_mistakes_name_their_remedy(lines_folder, lm_folder, family, flags, message):
     with pytest.raises(InputError, match=message):
         student(lines_folder, lm_folder(family), flags)

@@ -141,6 +141,7 @@ def test_rotary_frequencies_keep_float32(lines_folder, lm_folder):
         ("llama", "--criterion attention_distillation", "Use --arch linearized_lm"),
     ],
 )
+@pytest.mark.slow
 def test_mistakes_name_their_remedy(lines_folder, lm_folder, family, flags, message):
     with pytest.raises(InputError, match=message):
         run = set_up(lines_folder, lm_folder(family), flags)

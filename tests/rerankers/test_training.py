@@ -61,6 +61,7 @@ def runs(tmp_path_factory, data_folder, encoder_folder):
     return root, result
 
 
+@pytest.mark.slow
 def test_a_resumed_run_equals_an_unbroken_one(runs):
     root, _ = runs
     assert_same_weights(root / "unbroken", root / "resumed", rtol=0, atol=0)
@@ -123,6 +124,7 @@ def test_two_ranks_resume_and_equal_one_rank_with_two_batches(
     assert_same_weights(tmp_path / "one", tmp_path / "two", rtol=0, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_bf16_and_fp16_train_on_a_cpu(tmp_path, data_folder, encoder_folder):
     flags = [data_folder, *RERANKING, "--arch", "hf_reranker", "--hf-model", encoder_folder]
     flags += ["--no-save", "--max-epoch", 4]

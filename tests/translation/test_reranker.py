@@ -195,6 +195,7 @@ def test_a_shortlist_holds_the_training_targets_and_applies_only_in_training(tmp
         pytest.param("llama", "--lora-rank 4 --gradient-checkpointing", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_it_learns_and_exports_a_folder_that_transformers_scores_alike(
     tmp_path, data_folder, kind, flags
 ):
