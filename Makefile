@@ -11,12 +11,14 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-docs test-oldest test-slow lint bench check-gpu test-gpu bench-gpu wheels
 
+KERNELS := setup.py fairseq_ext/engine/kernels/builds.py $(wildcard fairseq_ext/engine/kernels/c/*.[ch])
+
 install: .venv/installed
 
 # Where fairseq has no wheel, it is compiled against the torch installed here and without its
 # CUDA extensions, which we do not use. An isolated build would download a second torch.
 # Those that we do use set their own optimization, so CPPFLAGS only shortens the build.
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: pyproject.toml constraints.txt $(KERNELS)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(PIP) --upgrade pip setuptools wheel cython numpy torch
 	env -u CUDA_HOME CPPFLAGS="-O0 -g0" $(PIP) --no-build-isolation fairseq-fixed
@@ -31,7 +33,7 @@ test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "not slow and not gpu" -n $(WORKERS) --dist loadfile
 
 # fairseq has a wheel for Python 3.12, so nothing is compiled.
-.venv-oldest/installed: pyproject.toml constraints-oldest.txt
+.venv-oldest/installed: pyproject.toml constraints-oldest.txt $(KERNELS)
 	$(OLDEST_PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/python -m pip install --constraint constraints-oldest.txt --editable . pytest
 	touch $@

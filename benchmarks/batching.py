@@ -30,9 +30,9 @@ def main():
     for precision in ("fp32", "int8"):
         reranker = Reranker(features=[feature], options=ScoringOptions("cpu", precision))
         reranker.rerank(lists[:4])
+        turns = [(timed(reranker.rank(lists)), timed(reranker.stream(lists))) for _ in range(3)]
         (batch, seconds), (alone, streamed) = (
-            timed(reranker.rank(lists)),
-            timed(reranker.stream(lists)),
+            min(runs, key=lambda run: run[1]) for runs in zip(*turns, strict=True)
         )
         pairs = list(zip(batch, alone, strict=True))
         errors = np.concatenate([a.scores - b.scores for a, b in pairs])

@@ -17,18 +17,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import ctranslate2
 import numpy as np
 import peers
 import speed
 import torch
 import transformers
 
-from fairseq_ext import ScoringOptions, fuse_encoder, read_lists
+from fairseq_ext import FeatureSpec, ScoringOptions, fuse_encoder, read_lists
 from fairseq_ext.engine.attention import without_cudnn_attention
 from fairseq_ext.engine.encoder import encode_tokens
 from fairseq_ext.engine.encoder_input import EncoderInput
 from fairseq_ext.engine.packing import Packing
 from fairseq_ext.features.base import Feature
+from fairseq_ext.features.spec import load_feature
 from fairseq_ext.lists.text import in_chunks
 from fairseq_ext.models.comet.checkpoint import REGRESSION, CometSettings
 from fairseq_ext.models.comet.metric import Regression
@@ -80,10 +82,10 @@ class Bench:
     def size(self, real, tiny):
         return real if self.is_real else tiny
 
-    def compare(self, title, ours, *theirs, target=None):
+    def compare(self, title, ours, *theirs, target=None, peer_name="transformers"):
         """The peer is judged by the best of its settings."""
         own, peer = self._measure(ours), min(map(self._measure, theirs), key=lambda m: m["seconds"])
-        figure = {"what": title, "precision": self.precision, "ours": own, "transformers": peer}
+        figure = {"what": title, "precision": self.precision, "ours": own, peer_name: peer}
         figure |= {"ratio": round(peer["seconds"] / own["seconds"], 2), "target": target}
         if not self.is_real:
             figure |= {"what": f"a tiny stand-in for {title}", "target": None}
@@ -194,6 +196,7 @@ def translator(bench):
         stock.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
         network = TranslationReranker.from_pretrained(ModelSpec.parse(folder, ""))
+        forward_beside_ctranslate2(bench, folder, tokenizer)
 
     def stock_scores(pairs):
         sources, texts = map(list, zip(*pairs, strict=True))
@@ -235,6 +238,25 @@ def translator(bench):
         without_cudnn_attention()(training_step(network, lambda: -network(batch).mean())),
         training_step(stock, lambda: -stock_scores(peers.pairs_of(chosen[:32])).mean()),
     )
+
+
+def forward_beside_ctranslate2(bench, folder, tokenizer):
+    """`forward=` as a user loads it, and CTranslate2's `score_batch` in the same precision."""
+    spec = FeatureSpec("forward", folder, options={"prompt": ""})
+    scorer = load_feature(spec, ScoringOptions(str(bench.device), bench.precision))
+    converter = ctranslate2.converters.TransformersConverter(folder)
+    compute_type = {"bf16": "bfloat16", "fp32": "float32"}[bench.precision]
+    converted = converter.convert(f"{folder}/converted")
+    model = ctranslate2.Translator(converted, bench.device.type, compute_type=compute_type)
+    chosen = LISTS[: bench.size(None, 4)]
+
+    def peer(size):
+        sources, texts = zip(*set(peers.pairs_of(chosen)), strict=True)
+        rows = [tokenizer.tokenize(source, add_special_tokens=True) for source in sources]
+        return model.score_batch(rows, list(map(tokenizer.tokenize, texts)), max_batch_size=size)
+
+    runs = (partial(scoring, scorer, chosen), *(partial(peer, size) for size in (256, 1024)))
+    bench.compare(f"forward= T5 base on {len(chosen)} lists", *runs, peer_name="CTranslate2")
 
 
 def generation(bench):

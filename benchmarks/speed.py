@@ -20,7 +20,7 @@ import torch
 
 from fairseq_ext import ScoringOptions, read_lists
 from fairseq_ext.engine.encoder import lower_encoder_precision
-from fairseq_ext.engine.int8.products import PortableProduct, has_vnni
+from fairseq_ext.engine.int8.products import PortableProduct
 from fairseq_ext.engine.linear import linear
 from fairseq_ext.engine.precision import DTYPES, fast_precisions
 from fairseq_ext.models.encoder.network import EncoderReranker, EncoderSettings
@@ -132,11 +132,9 @@ def scoring(network, tokenizer, lists, folder):
 
 
 def product(left, right):
-    """The bare matrix product that we use for operands of this type."""
+    """torch's fastest bare matrix product for operands of this type."""
     if left.dtype != torch.int8:
         return partial(linear, left, right)
-    if has_vnni():
-        return partial(torch._int_mm, left, right.T)
     return partial(PortableProduct(right, torch.ones(len(right))), left.view(torch.uint8))
 
 

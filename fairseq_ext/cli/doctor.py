@@ -122,7 +122,7 @@ def _devices() -> dict[str, str]:
     from fairseq_ext.engine.precision import fast_precisions, resolve_device
 
     cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-    facts = {"cpu": f"{cpu}, threads: {torch.get_num_threads()}"}
+    facts = {"cpu": f"{cpu}, threads: {torch.get_num_threads()}", "kernels": _kernels()}
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         gpu = torch.cuda.get_device_properties(index)
         facts[f"cuda:{index}"] = (
@@ -136,6 +136,17 @@ def _devices() -> dict[str, str]:
         f" (then {', '.join(others)}, if it moves a model's scores too far)" if others else ""
     )
     return facts
+
+
+def _kernels() -> str:
+    from fairseq_ext.engine.kernels.library import load_kernels, suitable_builds
+
+    if kernels := load_kernels():
+        return kernels.name
+    cost = "so scoring on the CPU takes two to three times as long"
+    if not suitable_builds():
+        return f"none for this CPU or these settings, {cost}"
+    return f"not built, {cost}. Install fairseq-ext from a wheel, or again with GCC on the PATH"
 
 
 def _gpu_problems() -> Iterator[InputError]:

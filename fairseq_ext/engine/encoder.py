@@ -14,7 +14,7 @@ from fairseq_ext.engine.architectures import ARCHITECTURES, is_encoder
 from fairseq_ext.engine.batching import Ids, joined, padded_with_mask
 from fairseq_ext.engine.encoder_input import EncoderInput
 from fairseq_ext.engine.fusing import FusedEncoder, PackedLayers, fuse_encoder
-from fairseq_ext.engine.int8.compiled import with_kernels
+from fairseq_ext.engine.kernels.stack import CompiledStack
 from fairseq_ext.engine.layers import Observer, Stack
 from fairseq_ext.engine.linear import linear_slots, use_onednn
 from fairseq_ext.engine.lower_precision import Score, Tolerance, lower_precision
@@ -130,5 +130,5 @@ def lower_encoder_precision(
     stack = Stack(encoder.encoder, ARCHITECTURES[encoder.config.model_type])
     encoder.encoder = PackedLayers(stack)
     precision = lower_precision(name, stack.slots(), options.precision, score, tolerance)
-    encoder.encoder = PackedLayers(with_kernels(stack))
+    encoder.encoder = PackedLayers(CompiledStack.of(stack) or stack)
     return precision

@@ -6,12 +6,11 @@ trees. The residual stream is float32 at any precision, because T5's grows too l
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
 
 from fairseq_ext.engine.architectures import ARCHITECTURES
 from fairseq_ext.engine.architectures.table import find
@@ -24,6 +23,11 @@ from fairseq_ext.engine.packing import Blocks, Packing, take
 from fairseq_ext.engine.transfer import TensorBatch
 from fairseq_ext.engine.trees.log_probabilities import Predictions, TextTree
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+TREE_NODES = 1024  # Finding which nodes see which grows with the square of this.
+
 
 @dataclass(frozen=True)
 class Side(TensorBatch):
@@ -31,13 +35,13 @@ class Side(TensorBatch):
 
     tokens: Tensor
     positions: Tensor
-    blocks: Blocks
+    packing: Packing
     longest: int
 
     @classmethod
-    def of(cls, tokens: np.ndarray, positions: np.ndarray, blocks: Blocks) -> "Side":
+    def of(cls, tokens: np.ndarray, positions: np.ndarray, packing: Packing) -> "Side":
         longest = int(positions.max()) + 1
-        return cls(torch.from_numpy(tokens), torch.from_numpy(positions), blocks, longest)
+        return cls(torch.from_numpy(tokens), torch.from_numpy(positions), packing, longest)
 
 
 @dataclass(frozen=True)
@@ -46,30 +50,36 @@ class PackedTrees(TensorBatch):
 
     source: Side  # Each source stands once.
     target: Side
-    to_source: Blocks  # Each tree's nodes, and the tokens of its source.
+    owners: np.ndarray  # [trees], the source of each
+    to_source: Blocks | None  # Each tree's nodes, and the tokens of its source.
     predictions: Predictions
 
     @classmethod
-    def of(cls, trees: Sequence[TextTree]) -> "PackedTrees":
+    def of(cls, trees: Sequence[TextTree], *, with_blocks: bool = True) -> "PackedTrees":
+        """Our kernels need no blocks."""
         numbers: dict[Ids, int] = {}
-        owners = [numbers.setdefault(item.source, len(numbers)) for item in trees]
-        rows = Blocks.of_sequences(np.array([len(source) for source in numbers]))
-        source = Side.of(joined(numbers), joined(range(len(each)) for each in numbers), rows)
-
+        owners = np.array([numbers.setdefault(item.source, len(numbers)) for item in trees])
+        sources, to_source = Packing.of_sequences([len(source) for source in numbers]), None
         lengths = np.array([len(item.tree) for item in trees])
         packing = Packing(lengths, 0 * lengths, joined(item.tree.parents for item in trees))
+        if with_blocks:
+            rows, chosen = Blocks.of_sequences(sources.lengths), torch.from_numpy(owners)
+            assert rows.keys is not None and rows.visible is not None
+            keys = rows.keys.view(len(numbers), -1)[chosen].flatten()
+            to_source = replace(
+                Blocks.of_sequences(lengths), keys=keys, visible=rows.visible[chosen]
+            )
+            sources, packing = replace(sources, prepared=rows), packing.with_blocks()
+        source = Side.of(joined(numbers), sources.offsets, sources)
         tokens, depths = joined(t.tree.tokens for t in trees), joined(t.tree.depths for t in trees)
-        assert rows.keys is not None and rows.visible is not None
-        keys = rows.keys.view(len(numbers), -1)[owners].flatten()
-        to_source = replace(Blocks.of_sequences(lengths), keys=keys, visible=rows.visible[owners])
-        target = Side.of(tokens, depths, packing.blocks())
-        return cls(source, target, to_source, Predictions.of(trees, packing.starts))
+        target = Side.of(tokens, depths, packing)
+        return cls(source, target, owners, to_source, Predictions.of(trees, packing.starts))
 
 
 class PackedTranslator:
     """A view of the model as it is now. `shortlist` has the ids that its softmax runs over."""
 
-    def __init__(self, model: PreTrainedModel, shortlist: Tensor | None = None) -> None:
+    def __init__(self, model: "PreTrainedModel", shortlist: Tensor | None = None) -> None:
         self.model, self.table = model, ARCHITECTURES[model.config.model_type]
         self.encoder = Stack(model.get_encoder(), self.table)
         self.decoder = Stack(model.get_decoder(), self.table)
@@ -83,6 +93,7 @@ class PackedTranslator:
         """The log-probability of each text, tree after tree."""
         model, predictions = self.model, batch.predictions
         encoded = self._run(self.encoder, model.get_encoder(), batch.source, None)
+        assert batch.to_source is not None
         source = Source(encoded, batch.to_source)
         states = self._run(self.decoder, model.get_decoder(), batch.target, source)
         states = states * self.table.output_scale(model.config)
@@ -102,7 +113,7 @@ class PackedTranslator:
         bias = (
             _distance_bias(module, side) if (module := find(stock, table.distance_bias)) else None
         )
-        states = stack(states, side.blocks, bias=bias, source=source)
+        states = stack(states, side.packing.blocks(), bias=bias, source=source)
         if norm := find(stock, table.final_norm):
             states = normalize(norm, states)
         return with_dropout(states, dropout_rate(stock, table.final_dropout))
@@ -110,7 +121,7 @@ class PackedTranslator:
 
 def _distance_bias(attention: Any, side: Side) -> Tensor:
     """[blocks, heads, Q, K]: T5's bias for the distance between a query and a key."""
-    blocks, longest = side.blocks, side.longest
+    blocks, longest = side.packing.blocks(), side.longest
     by_positions = attention.compute_bias(longest, longest)[0].flatten(1)  # [heads, pairs]
     queries, keys = (
         take(side.positions, index).view(blocks.count, -1)

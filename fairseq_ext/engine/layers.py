@@ -179,8 +179,9 @@ class Stack:
             if isinstance(body, FeedForward) and body.is_relu:
                 weight = body.contract.weight  # The sparse product reads it feature by feature.
                 weight.data = weight.data.T.contiguous().T
-            names = (name for name, value in vars(body).items() if isinstance(value, Projection))
-            yield from (Slot(body, name) for name in list(names))
+            for name, value in list(vars(body).items()):
+                if isinstance(value, Projection) and value.is_plain:  # An adapter would be lost.
+                    yield Slot(body, name)
 
 
 def normalize(norm: Any, states: Tensor) -> Tensor:

@@ -83,11 +83,15 @@ class Projection(nn.Module):
     def bias(self) -> Tensor | None:
         return None if self.parts[0].bias is None else _joined([part.bias for part in self.parts])
 
+    @property
+    def is_plain(self) -> bool:
+        return all(map(is_plain, self.parts))
+
     def forward(self, inputs: Tensor) -> Tensor:
         weight = getattr(self.parts[0], "weight", None)
         if isinstance(weight, Tensor) and weight.is_floating_point() and not is_autocasting():
             inputs = inputs.to(weight.dtype)
-        if all(map(is_plain, self.parts)):
+        if self.is_plain:
             return linear(inputs, self.weight, self.bias)
         return _joined([part(inputs) for part in self.parts], dim=1)
 

@@ -1,18 +1,23 @@
 """Converting a model's linear layers to a lower precision, as far as its scores allow."""
 
+import hashlib
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from fairseq_ext.engine.calibration_lists import CALIBRATION_LISTS, CHECK_LISTS
-from fairseq_ext.engine.int8.linear import InputRange, Int8Linear, record_input_ranges
+from fairseq_ext.engine.int8.linear import Int8Linear, quantize, record_input_ranges
+from fairseq_ext.engine.kernels.steps import Linear
 from fairseq_ext.engine.linear import CastingProduct, Product, Slot, weight_of
 from fairseq_ext.engine.precision import DTYPES, fast_precisions
+from fairseq_ext.engine.prepared import Prepared
 from fairseq_ext.engine.tokens import on_trial_texts
 from fairseq_ext.lists.nbest import NBestList
 
@@ -35,9 +40,22 @@ class Tolerance:
     trials: tuple[str, ...] = ("int8", "fp16", "bf16")
     narrowest: int = 0  # In a narrower model, converting the numbers costs what the products gain.
 
+    def describe(self, error: float) -> str:
+        return f"{error:.0%} of their spread" if self.is_relative else f"{error:.2f}"
+
 
 # In nats. fp16 is left out: T5's activations overflow it, on some texts and not on others.
 LOG_PROBABILITIES = Tolerance(0.25, False, ("int8", MOSTLY_INT8, "bf16"), narrowest=256)
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """The last trial of a search, with its error and what it made of each layer that it changed."""
+
+    trial: str
+    error: float
+    layers: dict[int, Linear | str]  # By its number: quantized, or the name of a float format.
+    is_lasting: bool = True  # Not if a trial failed, which may have been for lack of memory.
 
 
 @torch.no_grad()
@@ -51,18 +69,20 @@ def lower_precision(
 ) -> str:
     """Replace the layers in `slots` by ones of this precision, and say what `auto` came to."""
     layers = {slot: getattr(*slot) for slot in slots}
+    if not layers:  # Each has an adapter.
+        return "fp32" if precision in ("auto", "int8") else precision
     first = weight_of(next(iter(layers.values())))
     if precision == "auto" and first.dtype != torch.float32:  # As its checkpoint has it.
         precision = next(name for name, dtype in DTYPES.items() if dtype == first.dtype)
     elif precision == "auto" and first.shape[1] < tolerance.narrowest:
         precision = "fp32"
     if DTYPES.get(precision) != first.dtype:  # Otherwise the model was loaded in it.
-        precision = _search(layers, precision, fast_precisions(first.device), score, tolerance)
+        precision = _choose(layers, precision, fast_precisions(first.device), score, tolerance)
     logger.info("%s: scoring in %s on %s", model_name, precision, first.device)
     return precision
 
 
-def _search(
+def _choose(
     layers: dict[Slot, Any], precision: str, native: list[str], score: Score, tolerance: Tolerance
 ) -> str:
     """Take the first trial that is accurate. A precision that was asked for is taken anyway."""
@@ -73,33 +93,74 @@ def _search(
             logger.warning("This device has no %s product, so the model runs in fp32.", precision)
         return "fp32"
 
-    expected = _centred(score(CHECK_LISTS))
+    expected, entry = _centred(score(CHECK_LISTS)), None
+    if weight_of(next(iter(layers.values()))).is_cpu:  # On a GPU the search takes a moment.
+        known_by = (_fingerprint(layers.values(), expected), precision, trials, native, tolerance)
+        entry = Prepared(known_by, [_Outcome, Linear])
+    outcome = entry and entry.load()
+    if not outcome:
+        outcome = _search(layers, trials, native, score, expected, tolerance)
+        is_taken = outcome.error <= tolerance.limit or precision != "auto"
+        if not (is_taken and np.isfinite(outcome.error)):
+            outcome = _Outcome("fp32", 0.0, {}, outcome.is_lasting)
+        if entry and outcome.is_lasting:
+            entry.save(outcome)
+    _convert(layers, outcome.layers)
+    name = outcome.trial.split()[0]
+    if outcome.error > tolerance.limit:
+        amount = tolerance.describe(outcome.error)
+        logger.warning("%s moves this model's scores by %s, more than `auto` allows.", name, amount)
+    return name
+
+
+def _search(
+    layers: dict[Slot, Any],
+    trials: list[str],
+    native: list[str],
+    score: Score,
+    expected: np.ndarray,
+    tolerance: Tolerance,
+) -> _Outcome:
     # A layer that does not run stays as it is: an idle expert, or one that a sparse product reads.
     ranges = record_input_ranges(layers.values(), lambda: score(CALIBRATION_LISTS))
-    layers = {slot: layer for slot, layer in layers.items() if layer in ranges}
+    used = {number: layer for number, layer in enumerate(layers.values()) if layer in ranges}
+    quantized = cache(lambda layer: quantize(weight_of(layer), layer.bias, ranges[layer]))
+    errors: list[float] = []
     for trial in trials:
-        name = trial.split()[0]
-        for slot, layer in layers.items():
-            is_spared = trial == MOSTLY_INT8 and _contracts(layer)
-            own = ("bf16" if "bf16" in native else "fp32") if is_spared else name
-            setattr(*slot, _converted(layer, own, ranges[layer], slot))
-        if (error := _error(score, expected, tolerance)) <= tolerance.limit:
-            return name
-        amount = f"{error:.0%} of their spread" if tolerance.is_relative else f"{error:.2f}"
-        logger.info("%s moves this model's scores by %s", trial, amount)
-    if precision != "auto" and np.isfinite(error):
-        logger.warning("%s moves this model's scores by %s, more than `auto` allows.", name, amount)
-        return name
-    for slot, layer in layers.items():
-        setattr(*slot, layer)
-    return "fp32"
+        changes: dict[int, Linear | str] = {}
+        for number, layer in used.items():
+            if trial == MOSTLY_INT8 and _contracts(layer):
+                changes[number] = "bf16" if "bf16" in native else "fp32"
+            else:
+                changes[number] = quantized(layer) if trial.startswith("int8") else trial
+        _convert(layers, changes)
+        errors.append(error := _error(score, expected, tolerance))
+        if error <= tolerance.limit:
+            break
+        logger.info("%s moves this model's scores by %s", trial, tolerance.describe(error))
+    return _Outcome(trial, error, changes, bool(np.isfinite(errors).all()))
 
 
-def _converted(layer: Any, precision: str, inputs: InputRange, slot: Slot) -> nn.Module:
+def _fingerprint(layers: Iterable[Any], scores: np.ndarray) -> str:
+    """Of the layers, each by one product, and through its scores of all else in the model."""
+    digest = hashlib.sha256(scores.tobytes())
+    for layer in layers:
+        weight = weight_of(layer)
+        probe = torch.arange(weight.shape[1]).sin().to(weight.dtype)
+        digest.update(F.linear(probe, weight, layer.bias).float().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _convert(layers: dict[Slot, Any], changes: dict[int, Linear | str]) -> None:
+    for number, (slot, layer) in enumerate(layers.items()):
+        setattr(*slot, _converted(layer, changes.get(number, "fp32"), slot))
+
+
+def _converted(layer: Any, precision: Linear | str, slot: Slot) -> nn.Module:
+    if isinstance(precision, Linear):
+        return Int8Linear(precision)
     if precision == "fp32":
         return layer
-    if precision == "int8":
-        return Int8Linear(weight_of(layer), layer.bias, inputs)
     dtype = DTYPES[precision]
     in_stock_model = isinstance(slot.owner, nn.Module)
     if not weight_of(layer).is_cpu:

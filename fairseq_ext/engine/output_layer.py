@@ -2,12 +2,14 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from fairseq_ext.engine.int8.linear import Int8Linear
+from fairseq_ext.engine.kernels.library import load_kernels
 from fairseq_ext.engine.linear import Product, Slot, is_plain, linear, round_up_rows
 from fairseq_ext.engine.memory import size_for
 
@@ -46,6 +48,10 @@ class OutputLayer:
 
     def __call__(self, states: Tensor, targets: Tensor, nodes: Tensor) -> Tensor:
         """log P(targets[i] | states[nodes[i]]), in float32."""
+        is_int8 = self.tiles and all(isinstance(tile, Int8Linear) for tile in self.tiles)
+        if is_int8 and (kernels := load_kernels()):
+            steps = [cast(Int8Linear, tile).step for tile in self.tiles]
+            return kernels.predict(steps, states.float().contiguous(), targets, nodes)
         return self._predict(states, targets, nodes, hits=False)[0]
 
     def loss(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -85,6 +85,11 @@ class Packing(TensorBatch):
         """[tokens], the place of each in its sequence"""
         return np.arange(len(self)) - self.starts.repeat(self.lengths)
 
+    @property
+    def family(self) -> tuple[np.ndarray, np.ndarray]:
+        """[tokens] each: the parent and the last descendant, counted through all the sequences."""
+        return self._parents, self._last_descendants
+
     def with_blocks(self) -> "Packing":
         """The same packing with its blocks worked out, which a data worker can do in advance."""
         return replace(self, prepared=self.blocks())

@@ -38,13 +38,13 @@ def error(scorer, exact):
 @torch.no_grad()
 def test_an_int8_layer_is_close_to_the_float_one_despite_an_outlier(monkeypatch, has_compiler):
     if not has_compiler:
-        monkeypatch.setattr(linear, "load_kernels", lambda _: None)
+        monkeypatch.setattr(linear, "load_kernels", lambda: None)
     torch.manual_seed(0)
     layer, inputs = nn.Linear(64, 40), torch.randn(3, 5, 64)
     inputs[..., 7] *= 100
     layer.weight.data[:, 7] /= 100
     ranges = linear.record_input_ranges([layer], lambda: layer(inputs))
-    found = linear.Int8Linear(layer.weight, layer.bias, ranges[layer])(inputs)
+    found = linear.Int8Linear(linear.quantize(layer.weight, layer.bias, ranges[layer]))(inputs)
     assert (found - layer(inputs)).norm() < 0.02 * layer(inputs).norm()
 
 

@@ -37,7 +37,7 @@ def test_off_the_cpu_a_model_loads_as_it_is_stored_and_no_precision_copies_it(
     network = model.load(chosen).to(device)
     originals = [getattr(*slot) for slot in linear_slots(network)]
     for slot in linear_slots(network):
-        setattr(*slot, lower_precision._converted(getattr(*slot), "bf16", None, slot))
+        setattr(*slot, lower_precision._converted(getattr(*slot), "bf16", slot))
     assert chosen == dtype and size <= held_bytes(network, *originals) < 1.05 * size
 
 

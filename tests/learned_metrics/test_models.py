@@ -73,7 +73,7 @@ def mbr(utility, model, **options):
     "name", ["regression", "regression-default", "unified-all-layer", "metricx"]
 )
 def test_mbr_is_the_mean_over_the_whole_list(name, metricx, monkeypatch):
-    monkeypatch.setattr("fairseq_ext.models.comet.metric._PAIRS_AT_ONCE", 3)
+    monkeypatch.setattr("fairseq_ext.models.comet.metric.size_for", lambda *_, **__: 3)
     utility, folder = ("metricx", metricx[0]) if name == "metricx" else ("comet", REFERENCES / name)
     model = load(folder)
     for nbest, found in zip(LISTS, mbr(utility, folder).score(LISTS), strict=True):

@@ -5,12 +5,13 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fairseq_ext.engine.int8.kernels import Quantized, Sums, load_kernels
-from fairseq_ext.engine.int8.products import ZERO, PortableProduct, has_vnni, largest_weight
+from fairseq_ext.engine.int8.products import ZERO, PortableProduct, largest_weight
+from fairseq_ext.engine.kernels.library import load_kernels
+from fairseq_ext.engine.kernels.steps import Linear, Step
 
-_ANY_HEAD_SIZE = 64  # Only the attention kernel depends on it.
 # Adding this leaves the nearest integer in a float's lowest bits, faster than a conversion does.
 _ROUNDER = 1.5 * 2**23
 
@@ -22,52 +23,70 @@ class InputRange(NamedTuple):
     peaks: Tensor
 
 
-class Int8Linear(nn.Module):
-    """A linear layer on oneDNN's int8 product.
+def quantize(weight: Tensor, bias: Tensor | None, inputs: InputRange) -> Linear:
+    """A linear layer in int8.
 
     A few outlying dimensions of the input would leave the others few of the 255 levels. So the
     means are taken out, into the bias. Then gains shrink what still stands out, and the weights
     grow to match (SmoothQuant; Xiao et al., ICML 2023).
     """
+    weight = weight.detach()
+    smooth = _smoothing_gains if largest_weight() == 127 else _gains_for_coarse_weights
+    gains = smooth(inputs.peaks, weight)
+    smoothing = torch.stack([gains, -gains * inputs.means])  # A factor and an offset.
+    bias = weight @ inputs.means + (0 if bias is None else bias.detach())
+    scaled = weight / gains
+    scales = _weight_scales(scaled)
+    levels = scaled.div_(scales[:, None]).round_().to(torch.int8)
+    return Linear.dense(levels, bias, scales, smoothing)
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, inputs: InputRange) -> None:
+
+class Int8Linear(nn.Module):
+    """A quantized layer as a module, on our kernels or else on oneDNN's product."""
+
+    def __init__(self, packed: Linear) -> None:
         super().__init__()
-        weight = weight.detach()
-        smooth = _smoothing_gains if largest_weight() == 127 else _gains_for_coarse_weights
-        gains = smooth(inputs.peaks, weight)
-        self.smoothing = torch.stack([gains, -gains * inputs.means])  # A factor and an offset.
-        self.bias = weight @ inputs.means + (0 if bias is None else bias.detach())
-        scaled = weight / gains
-        self.scales = _row_scales(scaled, largest_weight())
-        self.weight = (scaled / self.scales[:, None]).round_().to(torch.int8).contiguous()
-        self._portable = None if has_vnni() else PortableProduct(self.weight, self.scales)
+        assert packed.weights is not None and packed.scales is not None
+        self.packed, self.bias, self.step = packed, packed.bias, Step(first=packed)
+        self.weight = packed.weights.view(torch.int8)  # Models read its type.
+        if load_kernels() is None:
+            weight, scales = packed.int8_weight().contiguous(), packed.scales[: packed.outputs]
+            self._portable = PortableProduct(weight, scales)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        rows, shape = inputs.flatten(0, -2), (*inputs.shape[:-1], len(self.weight))
+        rows, shape = inputs.flatten(0, -2).float(), (*inputs.shape[:-1], self.packed.outputs)
         if not len(rows):
             return inputs.new_zeros(shape)
-        kernels = None if self._portable else load_kernels(_ANY_HEAD_SIZE)
-        if kernels is None:
-            return self._without_kernels(rows).view(shape)
-        rows = rows.float().contiguous()
-        values, scales = torch.empty_like(rows, dtype=torch.int8), rows.new_empty(len(rows))
-        quantized = Quantized(values.data_ptr(), scales.data_ptr())
-        kernels.call("quantize", rows, self.smoothing, *rows.shape, quantized)
-        sums = torch._int_mm(values, self.weight.T)
-        kernels.call("to_floats", Sums.of(sums, scales, self.scales, self.bias))
-        return sums.view(torch.float32).view(shape)
+        if kernels := load_kernels():
+            return kernels.run(self.step, rows.contiguous()).view(shape)
+        return self._without_kernels(rows).view(shape)
 
     def _without_kernels(self, rows: Tensor) -> Tensor:
-        rows = torch.addcmul(self.smoothing[1], rows, self.smoothing[0])
+        smoothing, bias = self.packed.smoothing, self.packed.bias
+        assert smoothing is not None and bias is not None
+        rows = torch.addcmul(smoothing[1], rows, smoothing[0])
         scales = _row_scales(rows, 127)[:, None]
         # A whole row of them, because torch vectorizes a loop with at most one repeated operand.
-        rounders = torch.full_like(rows[0], _ROUNDER + (ZERO if self._portable else 0))
+        rounders = torch.full_like(rows[0], _ROUNDER + ZERO)
         bits = torch.addcmul(rounders, rows, 1 / scales, out=rows).view(torch.int32)
-        if self._portable is None:
-            sums = torch._int_mm(bits.to(torch.int8), self.weight.T) * self.scales
-        else:
-            sums = self._portable(bits.to(torch.uint8))
-        return torch.addcmul(self.bias, sums, scales, out=sums)
+        sums = self._portable(bits.to(torch.uint8))
+        return torch.addcmul(bias[: self.packed.outputs], sums, scales, out=sums)
+
+
+def _weight_scales(weight: Tensor) -> Tensor:
+    """Where four products are added in 16 bits, the positive or the negative weights of each four
+    may add up to 128. That gives finer steps than a limit on each weight would."""
+    kernels = load_kernels()
+    if not (kernels and kernels.build.adds_in_16_bits):
+        return _row_scales(weight, largest_weight())
+    # Of eight inputs in a row, the fours are 0, 1, 4, 5 and 2, 3, 6, 7.
+    eights = F.pad(weight, (0, -weight.shape[1] % 8)).unflatten(1, (-1, 2, 2, 2))
+    sums, sizes = (
+        x[:, :, 0, :, 0] + x[:, :, 0, :, 1] + x[:, :, 1, :, 0] + x[:, :, 1, :, 1]
+        for x in (eights, eights.abs())
+    )
+    larger_sides = (sizes + sums.abs()) / 2
+    return _row_scales(larger_sides.flatten(1), 126)  # Rounding may add 2.
 
 
 def _row_scales(matrix: Tensor, largest: int) -> Tensor:

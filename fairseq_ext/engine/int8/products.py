@@ -1,17 +1,18 @@
-"""oneDNN's int8 matrix products, and which of them this CPU computes without overflow."""
+"""oneDNN's int8 matrix product, for machines without our kernels."""
 
 from functools import cache
 
 import torch
 from torch import Tensor
 
-from fairseq_ext.engine.linear import has_avx512, round_up_rows
+from fairseq_ext.engine.kernels.library import load_kernels
+from fairseq_ext.engine.linear import round_up_rows
 
 ZERO = 128  # The portable product takes unsigned inputs, in which this stands for 0.
 
 
 class PortableProduct:
-    """For AVX2 and Arm, where torch's plain int8 product is a slow loop."""
+    """torch's plain int8 product would be a slow loop on AVX2 and Arm."""
 
     def __init__(self, weight: Tensor, scales: Tensor) -> None:
         self._weight = torch.ops.onednn.qlinear_prepack(weight, None)
@@ -26,17 +27,14 @@ class PortableProduct:
         )[: len(values)]
 
 
-@cache
-def has_vnni() -> bool:
-    extreme = torch.full((32, 64), 127, dtype=torch.int8)
-    return has_avx512("vnni") and bool((torch._int_mm(extreme, extreme.T) == 64 * 127**2).all())
-
-
-@cache
 def largest_weight() -> int:
-    """127, or 63 where two products are added in 16 bits, as on AVX2. 0 if there is no product."""
-    if has_vnni():
-        return 127
+    """127, or less where products are added in 16 bits, as on AVX2. 0 if there is no product."""
+    kernels = load_kernels()
+    return kernels.build.largest_weight if kernels else _largest_portable_weight()
+
+
+@cache
+def _largest_portable_weight() -> int:
     cpu = torch.cpu.get_capabilities()
     values = torch.full((64, 64), 255, dtype=torch.uint8)
     for limit in (127, 63) if cpu.get("avx2") or cpu.get("dot") else ():

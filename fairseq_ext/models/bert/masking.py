@@ -1,4 +1,8 @@
-"""Choosing the tokens that a masked language model must predict, and hiding them."""
+"""Choosing the tokens that a masked language model must predict, and hiding them.
+
+Of the chosen tokens, 80% become the mask, 10% a random token and 10% stay. Special tokens, the
+unknown token among them, are never chosen and never put in at random.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,4 +1,10 @@
-"""Cutting a corpus into BERT's training sequences, as spans of its tokens."""
+"""Cutting a corpus into BERT's training sequences, as spans of its tokens.
+
+A pair takes sentences of one document until they fill the length, and splits them into A and B at
+a random sentence bound. One pair in ten aims at a shorter length. Half the time, B is replaced by
+about as much text from another document. Label 0 means that B follows A, as in transformers.
+Without NSP, a sequence is a run of whole sentences, and an epoch holds each token once.
+"""
 
 import random
 from bisect import bisect_left, bisect_right

@@ -1,7 +1,7 @@
 """COMET's three classes (Rei et al., 2020 and 2022), each a sentence embedding and a head."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -15,8 +15,10 @@ from transformers import PreTrainedTokenizerBase
 from fairseq_ext.engine.batching import Ids
 from fairseq_ext.engine.encoder import lower_encoder_precision
 from fairseq_ext.engine.encoder_input import PairTemplate
-from fairseq_ext.engine.linear import Product, linear, round_up_rows
+from fairseq_ext.engine.kernels.stack import in_bf16
+from fairseq_ext.engine.linear import Product, round_up_rows
 from fairseq_ext.engine.lower_precision import Tolerance
+from fairseq_ext.engine.memory import size_for
 from fairseq_ext.engine.tokens import check_cuts, truncate
 from fairseq_ext.engine.transfer import on_device
 from fairseq_ext.errors import InputError
@@ -32,7 +34,6 @@ from fairseq_ext.tuning.metrics.learned import Triple
 
 # Of the spread of the scores in the check lists. A beam's scores lie closer together than those.
 TOLERANCE = Tolerance(0.03)
-_PAIRS_AT_ONCE = 4096
 _MINILM_TOKENIZER = "FacebookAI/xlm-roberta-base"
 
 
@@ -123,22 +124,36 @@ class Regression(CometModel):
     def _pairs(self, s: Tensor, h: Tensor) -> Tensor:
         """[hypotheses, references]. The head's first layer is linear, so its terms in h alone and
         in r alone are computed once for each text, and those in both once for each two texts."""
-        first, rest = cast(Product, self.head[0]), self.head[1:]
-        of_h, of_r, of_both, of_source = first.weight.split(
-            [n * h.shape[1] for n in (1, 1, 2, 2)], 1
-        )
-        with_source = torch.cat([h * s, (h - s).abs()], dim=1)
-        as_hypothesis = linear(h, of_h, first.bias) + linear(with_source, of_source)
-        as_reference, of_both = linear(h, of_r), of_both.contiguous()
+        of_h, of_r, of_source, of_both, *rest = self._pair_layers
+        as_hypothesis = of_h(h) + of_source(torch.cat([h * s, (h - s).abs()], dim=1))
+        as_reference = of_r(h)
         scores = h.new_empty(len(h), len(h))
         pairs = torch.triu_indices(len(h), len(h), device=h.device).T
-        for block in round_up_rows(pairs).split(_PAIRS_AT_ONCE):  # Added rows repeat the pair 0, 0.
+        at_once = size_for(h.device, on_cpu=384, for_each_gib=256)
+        for block in round_up_rows(pairs).split(at_once):  # Added rows repeat the pair 0, 0.
             a, b = block.T
-            both = torch.cat([h[a] * h[b], (h[a] - h[b]).abs()], dim=1)
-            shared = linear(both, of_both)
+            shared = of_both(torch.cat([h[a] * h[b], (h[a] - h[b]).abs()], dim=1))
             for i, j in ((a, b), (b, a)):
-                scores[i, j] = rest(shared + as_hypothesis[i] + as_reference[j])[:, 0]
+                values = as_hypothesis[i].add_(as_reference[j]).add_(shared)
+                for layer in rest:
+                    values = layer(values)
+                scores[i, j] = values[:, 0]
         return scores
+
+    @cached_property
+    def _pair_layers(self) -> list[Callable[[Tensor], Tensor]]:
+        """The first layer's parts for h, r, the source and the pair, and the layers after it.
+
+        The large ones that run for each pair follow the encoder to a lower precision.
+        """
+        first, *rest = cast(list[Any], self.head)
+        sizes = [n * first.weight.shape[1] // 6 for n in (1, 1, 2, 2)]
+        of_h, of_r, of_both, of_source = (w.contiguous() for w in first.weight.split(sizes, 1))
+        for_pairs: list[Any] = [Product(of_both, None), *rest[:-2]]
+        if self.precision != "fp32":
+            for_pairs = [in_bf16(each) if isinstance(each, Product) else each for each in for_pairs]
+        for_texts = [Product(of_h, first.bias), Product(of_r, None), Product(of_source, None)]
+        return [*for_texts, *for_pairs, *rest[-2:]]
 
 
 class ReferenceFree(CometModel):

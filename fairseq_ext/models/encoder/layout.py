@@ -60,6 +60,7 @@ class EncoderSequence:
 
 class EncoderLayout(ListLayout):
     needs_source = True
+    makes_blocks = True  # In advance, for a GPU. Our kernels for int8 need none.
 
     def __init__(
         self,
@@ -127,7 +128,7 @@ class EncoderLayout(ListLayout):
         columns = (path_tokens, np.arange(len(rows)).repeat(lengths), heads, np.array(paths))
         tokens, owners, head_tokens, hypothesis_paths = map(torch.from_numpy, columns)
         return EncoderBatch(
-            replace(inputs, packing=inputs.packing.with_blocks()),
+            replace(inputs, packing=inputs.packing.with_blocks()) if self.makes_blocks else inputs,
             tokens,
             owners,
             head_tokens,

@@ -25,8 +25,11 @@ class StoredEncoder(StoredReranker):
 
     def scorer(self, scoring: ScoringOptions) -> RerankerScorer:
         scorer = super().scorer(scoring)
-        encoder = cast(EncoderReranker, scorer.network).encoder
-        lower_encoder_precision(self.name, encoder, scoring, scorer.score, TOLERANCE)
+        network = cast(EncoderReranker, scorer.network)
+        precision = lower_encoder_precision(
+            self.name, network.encoder, scoring, scorer.score, TOLERANCE
+        )
+        network.layout.makes_blocks = precision != "int8"
         return scorer
 
 

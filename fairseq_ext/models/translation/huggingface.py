@@ -12,7 +12,8 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from fairseq_ext.engine.architectures import ARCHITECTURES
 from fairseq_ext.engine.batching import padded_with_mask
-from fairseq_ext.engine.encoder_decoder import PackedTranslator, PackedTrees
+from fairseq_ext.engine.encoder_decoder import TREE_NODES, PackedTranslator, PackedTrees
+from fairseq_ext.engine.kernels.translator import CompiledTranslator
 from fairseq_ext.engine.linear import Slot, linear_slots, use_onednn
 from fairseq_ext.engine.memory import size_for
 from fairseq_ext.engine.transfer import on_device
@@ -28,8 +29,6 @@ from fairseq_ext.models.translation.tokenizer import HfReader
 
 logger = logging.getLogger(__name__)
 
-_TREE_NODES = 1024  # Finding which nodes see which grows with the square of this.
-
 
 class EncoderDecoder(nn.Module):
     """A `TreeModel`. In training, its softmax runs over the ids in `shortlist`, if it has one."""
@@ -39,6 +38,7 @@ class EncoderDecoder(nn.Module):
         self.model, self.config = model, model.config.get_text_config(decoder=True)
         self.shortlist: Tensor | None = None
         self.scoring_view: PackedTranslator | None = None
+        self.compiled: CompiledTranslator | None = None
 
     @property
     def device(self) -> torch.device:
@@ -51,16 +51,22 @@ class EncoderDecoder(nn.Module):
         return padded_batch_tokens(self.device, self.config.vocab_size)
 
     def tree_nodes(self, texts: Sequence[Text]) -> int:
-        return _TREE_NODES if self.is_packed else 0
+        return TREE_NODES if self.is_packed else 0
 
     def lay_out(self, trees: Sequence[TextTree]) -> PackedTrees | PaddedTrees:
-        return PackedTrees.of(trees) if self.can_pack(trees) else self._padded(trees)
+        if not self.can_pack(trees):
+            return self._padded(trees)
+        return PackedTrees.of(trees, with_blocks=self.compiled is None)
+
+    @property
+    def packs_any_text(self) -> bool:
+        """Otherwise a text that holds the padding token runs on the stock layers."""
+        return (
+            self.is_packed and ARCHITECTURES[self.model.config.model_type].padding_takes_a_position
+        )
 
     def can_pack(self, trees: Sequence[TextTree]) -> bool:
-        if (
-            not self.is_packed
-            or ARCHITECTURES[self.model.config.model_type].padding_takes_a_position
-        ):
+        if self.packs_any_text or not self.is_packed:
             return self.is_packed
         padding = self.config.pad_token_id
         return not any(padding in item.source or padding in item.tree.tokens for item in trees)
@@ -68,6 +74,8 @@ class EncoderDecoder(nn.Module):
     def log_probabilities(self, batch: PackedTrees | PaddedTrees) -> Tensor:
         if isinstance(batch, PaddedTrees):
             return batch.log_probabilities(self._run_stock, self.device)
+        if self.compiled:
+            return self.compiled.log_probabilities(batch)
         if self.shortlist is not None:
             self.shortlist = on_device(self.shortlist, self.device)
         shortlist = self.shortlist if self.model.training else None
@@ -79,6 +87,11 @@ class EncoderDecoder(nn.Module):
         self.scoring_view = PackedTranslator(self.model)
         return self.scoring_view.slots()
 
+    def use_kernels(self) -> None:
+        """Once its slots have their precision, if our kernels can run it."""
+        if self.scoring_view:
+            self.compiled = CompiledTranslator.of(self.scoring_view)
+
     @cached_property
     def is_packed(self) -> bool:
         """Whether the engine runs it, which it does only after giving the stock model's numbers."""
@@ -86,7 +99,7 @@ class EncoderDecoder(nn.Module):
         if self.model.config.model_type not in ARCHITECTURES or not isinstance(head, nn.Linear):
             return False
         texts = [((4, *[5, 6] * 8, 7), 1), ((4, 7, 5, 6), 1)]
-        trees = [*text_trees(texts, _TREE_NODES, (5, 6, 7, 4)), *text_trees(texts[1:], 0, (6, 4))]
+        trees = [*text_trees(texts, TREE_NODES, (5, 6, 7, 4)), *text_trees(texts[1:], 0, (6, 4))]
         with probing(self.model):
             found = self.log_probabilities(PackedTrees.of(trees))
             expected = self.log_probabilities(self._padded(trees))

@@ -36,6 +36,8 @@ MAX_POSITIONS = 512
 class TranslationReranker(Adaptable, RerankerNetwork):
     """`translator` is an encoder-decoder, or a causal LM that reads the source in its prompt."""
 
+    layout: TreeLayout
+
     def __init__(
         self,
         spec: ModelSpec,

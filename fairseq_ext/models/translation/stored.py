@@ -17,6 +17,7 @@ from fairseq_ext.models.scorer import RerankerScorer
 from fairseq_ext.models.storage import pretrained
 from fairseq_ext.models.storage.export import writing_export
 from fairseq_ext.models.storage.opening import StoredModel
+from fairseq_ext.models.translation.huggingface import EncoderDecoder
 from fairseq_ext.models.translation.network import MAX_POSITIONS, TranslationReranker
 from fairseq_ext.training.checkpoint import describe, load_weights, network_weights
 
@@ -53,6 +54,9 @@ class StoredTranslator(StoredModel):
             return [network(batch).cpu().numpy() * batch.lengths.numpy() for batch in batches]
 
         lower_precision(self.name, translator.scoring_slots(), scoring.precision, sums)
+        if isinstance(translator, EncoderDecoder):
+            translator.use_kernels()
+            network.layout.packs = network.layout.packs and translator.compiled is None
         return scorer
 
     def export(self, folder: StrPath) -> None:

@@ -3,15 +3,22 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from tokenizers import Tokenizer
 
 from fairseq_ext.engine.batching import Ids
-from fairseq_ext.engine.tokens import LONGEST_INPUT, truncate
+from fairseq_ext.engine.calibration_lists import CHECK_LISTS
+from fairseq_ext.engine.tokens import LONGEST_INPUT, plain_tokenizer, truncate
 from fairseq_ext.engine.trees.log_probabilities import PairReader, Text
 from fairseq_ext.errors import InputError
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.models.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 
 class TranslationReader(PairReader):
@@ -42,7 +49,7 @@ class HfReader(TranslationReader):
     """For a Hugging Face encoder-decoder. A prompt that lacks the source goes before it."""
 
     def __init__(
-        self, spec: ModelSpec, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase
+        self, spec: ModelSpec, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase"
     ) -> None:
         self.name = name = str(spec)
         self.tokenizer, self.unknown_id = tokenizer, tokenizer.unk_token_id
@@ -77,6 +84,11 @@ class HfReader(TranslationReader):
         tokenizer = self._for_targets if as_output else self.tokenizer
         return tokenizer(**side, add_special_tokens=False, verbose=False)["input_ids"]
 
+    @property
+    def needs_more_than_ids(self) -> bool:
+        """Whether its language codes need checks or cuts that a `PlainReader` lacks."""
+        return bool(self._codes) or self._language_is_last
+
     def check_languages(self, inputs: Sequence[Sequence[int]]) -> None:
         codes = set(self.tokenizer.convert_tokens_to_ids(self._codes))
         if len(codes) < 2 or all(row[0] in codes for row in inputs):
@@ -88,7 +100,56 @@ class HfReader(TranslationReader):
         )
 
 
-def _for_targets(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
+@dataclass
+class PlainReader(TranslationReader):
+    """What an `HfReader` does, for a tokenizer that the library `tokenizers` runs alone."""
+
+    name: str
+    tokenizer_json: str
+    prompt: Prompt
+    around: list[tuple[list[int], list[int]]]  # The ids before and after an input, and an output.
+    unknown_id: int | None
+    max_length: int
+    start_id: int
+    forced_id: int | None
+
+    @classmethod
+    def of(cls, reader: HfReader) -> "PlainReader | None":
+        """None unless it gives the same ids."""
+        tokenizer = reader.tokenizer
+        if not hasattr(tokenizer, "backend_tokenizer") or reader.needs_more_than_ids:
+            return None
+        around = []
+        for side in ({"text": "a"}, {"text_target": "a"}):
+            found = tokenizer(**side, return_special_tokens_mask=True)
+            ids, is_added = found["input_ids"], found["special_tokens_mask"]
+            if all(is_added):
+                return None
+            around.append((ids[: is_added.index(0)], ids[len(ids) - is_added[::-1].index(0) :]))
+        ends = (reader.unknown_id, reader.max_length, reader.start_id, reader.forced_id)
+        plain = cls(reader.name, tokenizer.backend_tokenizer.to_str(), reader.prompt, around, *ends)
+        texts = [text for nbest in CHECK_LISTS for text in nbest.texts]
+        texts += ["", " a\n\tb  ", "字 😀", f"a {tokenizer.eos_token}", f"a{tokenizer.unk_token} b"]
+        pairs = list(zip(texts, texts, strict=True))
+        # The copy lacks the loaded tokenizer, so it can be stored.
+        return replace(plain) if plain.read(pairs) == reader.read(pairs) else None
+
+    def encode(self, texts: list[str], *, as_output: bool) -> tuple[list[Ids], int]:
+        before, after = self.around[as_output]
+        texts = texts if as_output else list(map(self.prompt.fill, texts))
+        rows = self.plain_ids(texts, as_output=as_output)
+        return truncate(([*before, *row, *after] for row in rows), self.max_length)
+
+    def plain_ids(self, texts: list[str], *, as_output: bool) -> list[list[int]]:
+        encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        return [encoding.ids for encoding in encodings]
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return plain_tokenizer(self.tokenizer_json)
+
+
+def _for_targets(tokenizer: "PreTrainedTokenizerBase") -> "PreTrainedTokenizerBase":
     """FSMT's has no mode for targets, though they have their own language and vocabulary."""
     if not hasattr(tokenizer, "tgt_vocab_size"):
         return tokenizer
@@ -98,13 +159,13 @@ def _for_targets(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
     return turned
 
 
-def _start_id(model: PreTrainedModel) -> int:
+def _start_id(model: "PreTrainedModel") -> int:
     start = getattr(model.config, "decoder_start_token_id", None)
     return model.generation_config.decoder_start_token_id if start is None else start
 
 
 def _set_languages(
-    tokenizer: PreTrainedTokenizerBase, name: str, source: str | None, target: str | None
+    tokenizer: "PreTrainedTokenizerBase", name: str, source: str | None, target: str | None
 ) -> int | None:
     """The id of the target language's code, for a model that takes such codes."""
     if not hasattr(tokenizer, "set_tgt_lang_special_tokens"):

@@ -1,0 +1,103 @@
+/* Attention for LANES consecutive queries at a time, one in each lane. A softmax then needs no sum
+ * across a vector, and a query's result does not depend on its neighbours. */
+
+#define KEYS_AT_ONCE 8
+
+typedef struct {
+    const float *queries, *keys, *values;
+    int64_t query_stride, key_stride, heads, size; /* The size is a multiple of 16. */
+    float scale;
+    /* For each token, if the queries are the keys' own tokens. See `Packing`. */
+    const int64_t *parents, *last_descendants, *positions;
+    const float *bias; /* If any: [heads][2 * reach + 1], by the key's position less the query's. */
+    int64_t reach;
+} Attention;
+
+/* Each query sees the stem, which is a run of keys. In a tree it also sees its ancestors and itself. */
+typedef struct { int64_t first, count, stem_start, stem_length; } Queries;
+
+/* The keys that any of the queries sees, in rising order. It returns their count. */
+static int64_t list_keys(const Attention *a, Queries q, int64_t *keys) {
+    int64_t count = 0;
+    for (; count < q.stem_length; count++) keys[count] = q.stem_start + count;
+    if (!a->parents) return count;
+    for (int64_t node = a->parents[q.first]; node >= 0; node = a->parents[node]) count++;
+    int64_t place = count;
+    for (int64_t node = a->parents[q.first]; node >= 0; node = a->parents[node]) keys[--place] = node;
+    for (int64_t node = q.first; node < q.first + q.count; node++)
+        if (node >= q.stem_start + q.stem_length) keys[count++] = node;
+    return count;
+}
+
+INLINE void find_logits(const Attention *a, ints tokens, int64_t column, const int64_t *keys, int64_t count,
+                        floats *logits) {
+    floats queries[a->size];
+    for (int64_t d = 0; d < a->size; d += LANES) {
+        floats square[LANES];
+        UNROLLED for (int i = 0; i < LANES; i++)
+            square[i] = *(const floats *)(a->queries + tokens[i] * a->query_stride + column + d) * a->scale;
+        transpose(square);
+        UNROLLED for (int i = 0; i < LANES; i++) queries[d + i] = square[i];
+    }
+    for (int64_t j = 0; j < count; j += KEYS_AT_ONCE) {
+        const float *rows[KEYS_AT_ONCE];
+        floats dots[KEYS_AT_ONCE] = {0};
+        UNROLLED for (int k = 0; k < KEYS_AT_ONCE; k++)
+            rows[k] = a->keys + keys[smaller(j + k, count - 1)] * a->key_stride + column;
+        for (int64_t d = 0; d < a->size; d++)
+            UNROLLED for (int k = 0; k < KEYS_AT_ONCE; k++) dots[k] += queries[d] * rows[k][d];
+        UNROLLED for (int k = 0; k < KEYS_AT_ONCE; k++) logits[j + k] = dots[k];
+    }
+}
+
+/* The logits become weights that are not yet divided by their sum, which is returned. */
+INLINE floats exponentiate(floats *logits, const ints *visible, int64_t count) {
+    floats top = (floats){0} - INFINITY, total = {0};
+    for (int64_t j = 0; j < count; j++) {
+        const ints is_higher = (logits[j] > top) & visible[j];
+        top = (floats)((is_higher & (ints)logits[j]) | (~is_higher & (ints)top));
+    }
+    for (int64_t j = 0; j < count; j++) logits[j] = (logits[j] - top) * LOG2_E;
+    float *all = (float *)logits;
+    SIMD for (int64_t i = 0; i < count * LANES; i++) all[i] = power_of_two(all[i]);
+    for (int64_t j = 0; j < count; j++) total += logits[j] = (floats)((ints)logits[j] & visible[j]);
+    return total;
+}
+
+/* `scratch` has room for four vectors for each of `most_keys`, a multiple of KEYS_AT_ONCE. */
+static void attend_queries(const Attention *given, Queries q, float *out, int64_t most_keys, floats *scratch) {
+    const Attention own = *given, *a = &own;
+    floats *logits = scratch;
+    ints *visible = (ints *)(logits + most_keys), *distances = visible + most_keys, tokens, positions = {0};
+    int64_t *keys = (int64_t *)(distances + most_keys);
+    const int64_t count = list_keys(a, q, keys), width = a->heads * a->size;
+    for (int i = 0; i < LANES; i++) {
+        tokens[i] = q.first + smaller(i, q.count - 1);
+        if (a->bias) positions[i] = a->positions[tokens[i]];
+    }
+    for (int64_t j = 0; j < count; j++) {
+        visible[j] = ~(ints){0};
+        if (j >= q.stem_length)
+            visible[j] = (tokens >= (int32_t)keys[j]) & (tokens <= (int32_t)a->last_descendants[keys[j]]);
+        if (a->bias) distances[j] = (int32_t)(a->positions[keys[j]] + a->reach) - positions;
+    }
+
+    for (int64_t head = 0; head < a->heads; head++) {
+        find_logits(a, tokens, head * a->size, keys, count, logits);
+        if (a->bias) {
+            const float *bias = a->bias + head * (2 * a->reach + 1);
+            SIMD for (int64_t i = 0; i < count * LANES; i++) ((float *)logits)[i] += bias[((int32_t *)distances)[i]];
+        }
+        const floats share = 1 / exponentiate(logits, visible, count);
+        for (int64_t column = head * a->size; column < (head + 1) * a->size; column += LANES) {
+            floats square[LANES] = {0};
+            for (int64_t j = 0; j < count; j++) {
+                const float *value = a->values + keys[j] * a->key_stride + column;
+                UNROLLED for (int i = 0; i < LANES; i++) square[i] += logits[j] * value[i];
+            }
+            UNROLLED for (int i = 0; i < LANES; i++) square[i] *= share;
+            transpose(square);
+            UNROLLED for (int i = 0; i < LANES; i++) *(floats *)(out + tokens[i] * width + column) = square[i];
+        }
+    }
+}

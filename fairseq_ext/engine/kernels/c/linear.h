@@ -1,0 +1,140 @@
+/* A linear layer on a block of rows, which one thread keeps in its cache. linear.py packs it. */
+
+typedef struct {
+    int64_t format, inputs, outputs, words;
+    const int32_t *weights;
+    const float *bias;
+    /* Only in int8. `smoothing` has a factor for each input, and then an offset for each. */
+    const float *scales, *smoothing;
+    const int32_t *zero_sums; /* What each output's sum is for inputs of 0, which are stored as 128. */
+} Linear;
+
+typedef struct { float *data; int64_t stride; } Rows;
+
+/* A block's inputs in the layer's format. It has room for a whole last tile. */
+typedef struct { int32_t *words; int64_t stride; float *scales; } Encoded;
+
+#define FEATURE_COLUMNS 128
+
+/* The extra words keep the rows from falling into the same sets of the cache. */
+INLINE int64_t encoded_stride(const Linear *layer) { return layer->words + 16; }
+
+INLINE float quantize(float *x, const Linear *layer, uint8_t *out) {
+    const int64_t n = layer->inputs;
+    const float *factors = layer->smoothing, *offsets = factors + n;
+    /* Without their signs, floats order as their bits do, and a NaN comes out on top. */
+    int32_t top = (Word){1e-12f}.bits;
+#pragma omp simd reduction(max : top)
+    for (int64_t i = 0; i < n; i++) {
+        const int32_t size = (Word){x[i] = x[i] * factors[i] + offsets[i]}.bits & INT32_MAX;
+        top = size > top ? size : top;
+    }
+    const float largest = (Word){.bits = top}.value, factor = 127 / largest;
+    SIMD for (int64_t i = 0; i < n; i++) out[i] = (Word){x[i] * factor + (12582912.0f + 128)}.bits;
+    return largest / 127;
+}
+
+INLINE void to_bf16(const float *x, int64_t n, uint16_t *out) {
+    SIMD for (int64_t i = 0; i < n; i++) {
+        const uint32_t bits = (Word){x[i]}.bits;
+        out[i] = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    }
+}
+
+/* Pairs of a feature's number and its value, for those that are not 0. It returns their count. */
+INLINE int64_t find_active(float *x, int64_t n, int32_t *out) {
+    int64_t count = 0;
+    for (int64_t i = n; i % 64; i++) x[i] = 0;
+    for (int64_t first = 0; first < n; first += 64) {
+        uint64_t bits = 0;
+        UNROLLED for (int i = 0; i < 64; i += LANES) bits |= nonzero_bits(x + first + i) << i;
+        for (; bits; bits &= bits - 1, count++) {
+            out[2 * count] = first + __builtin_ctzll(bits);
+            out[2 * count + 1] = (Word){x[out[2 * count]]}.bits;
+        }
+    }
+    return count;
+}
+
+/* It overwrites `x`, which must have room up to a multiple of 64. */
+static void encode_row(const Linear *layer, float *x, Encoded out, int64_t row) {
+    int32_t *words = out.words + row * out.stride;
+    if (layer->format == BY_FEATURE) {
+        out.scales[row] = find_active(x, layer->inputs, words);
+        return;
+    }
+    memset(words + layer->words - 16, 0, 64);
+    if (layer->format == INT8) out.scales[row] = quantize(x, layer, (uint8_t *)words);
+    else if (layer->format == BF16) to_bf16(x, layer->inputs, (uint16_t *)words);
+    else memcpy(words, x, 4 * layer->inputs);
+}
+
+/* Write the first `count` of `values`, or add them to what is there. */
+INLINE void deliver(floats values, float *out, int64_t count, int adds) {
+    if (count >= LANES) *(floats *)out = adds ? *(floats *)out + values : values;
+    else for (int64_t i = 0; i < count; i++) out[i] = adds ? out[i] + values[i] : values[i];
+}
+
+INLINE void multiply_dense(int format, const Linear *given, Encoded in, int64_t rows, Rows out, int adds) {
+    const Linear layer = *given;
+    const int64_t height = tile_rows(format), tiles = divide_up(rows, height);
+    int32_t sums[AMX_ROWS * COLUMNS] __attribute__((aligned(64)));
+    start_tiles(format);
+    for (int64_t column = 0; column < layer.outputs; column += COLUMNS) {
+        Tile tile = {in.words, layer.weights + column * layer.words, in.stride, layer.words};
+        tile.ahead = (const char *)(tile.weights + COLUMNS * layer.words);
+        tile.ahead_step = divide_up(4 * COLUMNS, tiles);
+        for (int64_t first = 0; first < rows; first += height) {
+            multiply_tile(format, tile, sums);
+            tile.rows += height * in.stride, tile.ahead += tile.ahead_step * layer.words;
+            for (int64_t row = first; row < smaller(first + height, rows); row++)
+                UNROLLED for (int64_t i = 0; i < COLUMNS; i += LANES) {
+                    const int64_t at = column + i;
+                    ints sum = *(ints *)(sums + (row - first) * COLUMNS + i);
+                    floats value = (floats)sum;
+                    if (format == INT8) {
+                        value = __builtin_convertvector(sum - *(const ints *)(layer.zero_sums + at), floats);
+                        value *= *(const floats *)(layer.scales + at) * in.scales[row];
+                    }
+                    value += *(const floats *)(layer.bias + at);
+                    deliver(value, out.data + row * out.stride + at, layer.outputs - at, adds);
+                }
+        }
+    }
+    end_tiles(format);
+}
+
+/* Only the weights of active features are read. They are [outputs / 128][inputs][64] words, and
+ * word w has the outputs w and w + 64 in bf16. */
+static void multiply_by_feature(const Linear *layer, Encoded in, int64_t rows, Rows out, int adds) {
+    const int64_t half = FEATURE_COLUMNS / 2;
+    for (int64_t column = 0; column < layer->outputs; column += FEATURE_COLUMNS)
+        for (int64_t row = 0; row < rows; row++)
+            for (int64_t part = 0; part < half; part += 4 * LANES) {
+                const int32_t *weights = layer->weights + column / 2 * layer->inputs + part;
+                const int32_t *active = in.words + row * in.stride, *end = active + 2 * (int64_t)in.scales[row];
+                floats sums[8] = {0};
+                for (; active < end; active += 2) {
+                    const ints *pairs = (const ints *)(weights + active[0] * half);
+                    const float value = ((const float *)active)[1];
+                    UNROLLED for (int v = 0; v < 4; v++) {
+                        sums[v] += value * (floats)(pairs[v] << 16);
+                        sums[4 + v] += value * (floats)(pairs[v] & -65536);
+                    }
+                }
+                UNROLLED for (int v = 0; v < 8; v++) {
+                    const int64_t at = column + part + v / 4 * half + v % 4 * LANES;
+                    const floats value = sums[v] + *(const floats *)(layer->bias + at);
+                    deliver(value, out.data + row * out.stride + at, layer->outputs - at, adds);
+                }
+            }
+}
+
+static void multiply(const Linear *layer, Encoded in, int64_t rows, Rows out, int adds) {
+    if (layer->format == BY_FEATURE) return multiply_by_feature(layer, in, rows, out, adds);
+    /* A last tile reads past the rows. What another layer left there could be slow denormals. */
+    memset(in.words + rows * in.stride, 0, 4 * in.stride * (round_up(rows, tile_rows(layer->format)) - rows));
+    if (layer->format == INT8) multiply_dense(INT8, layer, in, rows, out, adds);
+    else if (layer->format == BF16) multiply_dense(BF16, layer, in, rows, out, adds);
+    else multiply_dense(FP32, layer, in, rows, out, adds);
+}

@@ -1,0 +1,140 @@
+/* The product of a few rows and a few columns, in each format and instruction set.
+ *
+ * A word is 32 bits: four int8 numbers, two in bf16 or one in fp32. The weights lie in panels of 16
+ * outputs, each [words][16]. So one loop serves all formats, and AMX reads the same layout.
+ */
+
+enum Format { INT8, BF16, FP32, BY_FEATURE };
+
+#define PANEL 16
+#define VECTORS (LANES / 4)
+#define COLUMNS (VECTORS * LANES)
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+#define VECTOR_ROWS 6
+#else
+#define VECTOR_ROWS 4 /* Plain AVX2 needs more registers for each sum. */
+#define WITHOUT_VNNI
+#endif
+#define AMX_ROWS 32
+
+typedef struct {
+    const int32_t *rows, *weights;
+    int64_t stride, words;   /* From row to row, and in a row. */
+    const char *ahead;       /* Weights that are needed next, and are fetched meanwhile. */
+    int64_t ahead_step;      /* In bytes, for each word. */
+} Tile;
+
+/* Inputs in int8 are unsigned, and weights signed. */
+INLINE ints multiply_add(int format, ints sums, ints inputs, ints weights) {
+    if (format == FP32) return (ints)((floats)sums + (floats)inputs * (floats)weights);
+#if defined(__AVX512VNNI__)
+    if (format == BF16) return (ints)_mm512_dpbf16_ps((__m512)sums, (__m512bh)inputs, (__m512bh)weights);
+    /* With the intrinsics, GCC 12 copies each sum between registers in every step. */
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
+#elif defined(__AVXVNNI__)
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(inputs), "x"(weights));
+#endif
+    return sums;
+}
+
+INLINE void multiply_by_vectors(int format, Tile tile, int32_t *out) {
+    ints sums[VECTOR_ROWS][VECTORS];
+    UNROLLED for (int r = 0; r < VECTOR_ROWS; r++)
+        UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = (ints){0};
+    for (int64_t word = 0; word < tile.words; word++) {
+        ints weights[VECTORS];
+        UNROLLED for (int v = 0; v < VECTORS; v++) {
+            const int32_t *panel = tile.weights + v * LANES / PANEL * tile.words * PANEL;
+            weights[v] = *(const ints *)(panel + word * PANEL + v * LANES % PANEL);
+        }
+        __builtin_prefetch(tile.ahead + word * tile.ahead_step, 0, 2);
+        UNROLLED for (int r = 0; r < VECTOR_ROWS; r++) {
+            const ints inputs = (ints){0} + tile.rows[r * tile.stride + word];
+            UNROLLED for (int v = 0; v < VECTORS; v++)
+                sums[r][v] = multiply_add(format, sums[r][v], inputs, weights[v]);
+        }
+    }
+    UNROLLED for (int r = 0; r < VECTOR_ROWS; r++)
+        UNROLLED for (int v = 0; v < VECTORS; v++) ((ints *)out)[r * VECTORS + v] = sums[r][v];
+}
+
+#ifdef WITHOUT_VNNI
+/* Four products are added in 16 bits before they are widened, which saves a quarter of the
+ * multiplications. The weights' scales must be such that no such sum overflows. */
+INLINE void multiply_in_16_bits(Tile tile, int32_t *out) {
+    __m256i sums[VECTOR_ROWS][VECTORS];
+    UNROLLED for (int r = 0; r < VECTOR_ROWS; r++)
+        UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = _mm256_setzero_si256();
+    static const int16_t ones[16] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    for (int64_t word = 0; word < tile.words; word += 2) {
+        const ints *weights = (const ints *)(tile.weights + word * PANEL);
+        __builtin_prefetch(tile.ahead + word * tile.ahead_step, 0, 2);
+        UNROLLED for (int r = 0; r < VECTOR_ROWS; r++) {
+            const int32_t *inputs = tile.rows + r * tile.stride + word;
+            UNROLLED for (int v = 0; v < VECTORS; v++) {
+                __m256i four = _mm256_add_epi16(
+                    _mm256_maddubs_epi16(_mm256_set1_epi32(inputs[0]), (__m256i)weights[v]),
+                    _mm256_maddubs_epi16(_mm256_set1_epi32(inputs[1]), (__m256i)weights[VECTORS + v]));
+                /* Left to itself, GCC runs out of registers here. */
+                __asm__ volatile("vpmaddwd %2, %1, %1; vpaddd %1, %0, %0" : "+x"(sums[r][v]), "+x"(four) : "m"(ones));
+            }
+        }
+    }
+    UNROLLED for (int r = 0; r < VECTOR_ROWS; r++)
+        UNROLLED for (int v = 0; v < VECTORS; v++) ((ints *)out)[r * VECTORS + v] = (ints)sums[r][v];
+}
+#endif
+
+#ifdef WITH_AMX
+INLINE int uses_amx(int format) { return format == INT8 || format == BF16; }
+
+/* All eight registers hold 16 rows of 64 bytes. */
+static const struct { uint8_t palette, reserved[15]; uint16_t bytes[16]; uint8_t rows[16]; }
+    AMX_SHAPES = {1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
+
+INLINE void start_tiles(int format) { if (uses_amx(format)) _tile_loadconfig(&AMX_SHAPES); }
+INLINE void end_tiles(int format) { if (uses_amx(format)) _tile_release(); }
+
+/* Registers 0 to 3 hold the sums, 4 and 5 the inputs, and 6 and 7 the weights.
+ * Some releases of GCC put no brackets around the arguments of these macros. */
+INLINE void multiply_by_amx(int format, Tile tile, int32_t *out) {
+    __asm__ volatile("" ::: "memory"); /* GCC does not know that a tile's load reads memory. */
+    for (int column = 0; column < COLUMNS; column += 2 * PANEL) {
+        const int32_t *weights = tile.weights + column * tile.words;
+        _tile_zero(0); _tile_zero(1); _tile_zero(2); _tile_zero(3);
+        for (int64_t word = 0; word < tile.words; word += 16) {
+            const char *ahead = tile.ahead + (column / (2 * PANEL) * tile.words + word) * tile.ahead_step / 2;
+            for (int64_t byte = 0; byte < 8 * tile.ahead_step; byte += 64) __builtin_prefetch(ahead + byte, 0, 2);
+            _tile_loadd(4, (tile.rows + word), (4 * tile.stride));
+            _tile_loadd(6, (weights + word * PANEL), (4 * PANEL));
+            _tile_loadd(7, (weights + (tile.words + word) * PANEL), (4 * PANEL));
+            _tile_loadd(5, (tile.rows + 16 * tile.stride + word), (4 * tile.stride));
+            if (format == INT8) {
+                _tile_dpbusd(0, 4, 6); _tile_dpbusd(1, 4, 7); _tile_dpbusd(2, 5, 6); _tile_dpbusd(3, 5, 7);
+            } else {
+                _tile_dpbf16ps(0, 4, 6); _tile_dpbf16ps(1, 4, 7); _tile_dpbf16ps(2, 5, 6); _tile_dpbf16ps(3, 5, 7);
+            }
+        }
+        _tile_stored(0, (out + column), (4 * COLUMNS));
+        _tile_stored(1, (out + column + PANEL), (4 * COLUMNS));
+        _tile_stored(2, (out + 16 * COLUMNS + column), (4 * COLUMNS));
+        _tile_stored(3, (out + 16 * COLUMNS + column + PANEL), (4 * COLUMNS));
+    }
+}
+#else
+INLINE int uses_amx(int format) { return 0; }
+INLINE void start_tiles(int format) {}
+INLINE void end_tiles(int format) {}
+INLINE void multiply_by_amx(int format, Tile tile, int32_t *out) {}
+#endif
+
+INLINE int tile_rows(int format) { return uses_amx(format) ? AMX_ROWS : VECTOR_ROWS; }
+
+/* [tile_rows][COLUMNS] sums: integers in int8, and otherwise floats. */
+INLINE void multiply_tile(int format, Tile tile, int32_t *out) {
+    if (uses_amx(format)) multiply_by_amx(format, tile, out);
+#ifdef WITHOUT_VNNI
+    else if (format == INT8) multiply_in_16_bits(tile, out);
+#endif
+    else multiply_by_vectors(format, tile, out);
+}

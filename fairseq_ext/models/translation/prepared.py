@@ -1,0 +1,86 @@
+"""A translation model as its first start left it, so that the next needs no transformers."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from logging.handlers import BufferingHandler
+from pathlib import Path
+
+from fairseq_ext.engine.kernels import stack, steps, translator
+from fairseq_ext.engine.kernels.library import load_kernels
+from fairseq_ext.engine.precision import scoring_device
+from fairseq_ext.engine.prepared import Prepared
+from fairseq_ext.files import content_hash
+from fairseq_ext.lists.scorer import ScoringOptions
+from fairseq_ext.models.prompt import Prompt
+from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.models.translation.tokenizer import PlainReader
+
+
+@dataclass(frozen=True)
+class PreparedTranslator:
+    network: translator.CompiledTranslator
+    reader: PlainReader
+    precision: str
+    warnings: list[str]  # They still hold, so each start repeats them.
+
+
+_KINDS = (
+    *(PreparedTranslator, PlainReader, Prompt),
+    *(translator.CompiledTranslator, translator.CompiledSide),
+    *(stack.CompiledStack, stack.CompiledLayer, stack.CompiledAttention),
+    *(steps.Step, steps.Linear, steps.Norm),
+)
+
+
+def prepared_entry(spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool) -> Prepared | None:
+    """None unless the model can run on our kernels, and its files can be told from any others."""
+    is_lower = scoring.precision not in ("fp32", "fp16")
+    if not (is_lower and scoring_device(scoring).type == "cpu" and load_kernels()):
+        return None
+    files = _folder_hash(Path(spec.name)) if Path(spec.name).is_dir() else _hub_commit(spec)
+    known_by = (files, replace(spec, revision=None), scoring.precision, reverse)
+    return Prepared(known_by, _KINDS) if files else None
+
+
+def _folder_hash(folder: Path) -> str | None:
+    """Without the checkpoints and logs that a training leaves beside a model."""
+
+    def is_unread(path: Path) -> bool:
+        return path.parent != folder or path.suffix in (".pt", ".pth", ".log")
+
+    if (folder / "adapter_config.json").exists():  # Its base lies elsewhere.
+        return None
+    try:
+        return content_hash(folder, ignore=is_unread)
+    except OSError:
+        return None
+
+
+def _hub_commit(spec: ModelSpec) -> str | None:
+    """As transformers would, it asks the hub unless the revision is a commit."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(spec.name, "config.json", revision=spec.revision)).parent.name
+    except Exception:  # Loading the model meets the same error, and explains it.
+        return None
+
+
+@contextmanager
+def recording_warnings() -> Iterator[list[str]]:
+    """The list is filled at the end of the block."""
+    logger, handler = logging.getLogger("fairseq_ext"), BufferingHandler(1000)
+    messages: list[str] = []
+    handler.setLevel(logging.WARNING)
+    # Without any other handler, Python prints warnings through this one.
+    printing = [] if logger.hasHandlers() or not logging.lastResort else [logging.lastResort]
+    for each in (handler, *printing):
+        logger.addHandler(each)
+    try:
+        yield messages
+    finally:
+        for each in (handler, *printing):
+            logger.removeHandler(each)
+        messages += [record.getMessage() for record in handler.buffer]
