@@ -27,14 +27,13 @@ def test_blank_references_are_counted_and_change_no_loss(tmp_path):
     assert "6 blank references" in results[1].stdout
 
 
-def test_bleu_on_chinese_is_warned_of_in_every_run(tmp_path):
+def test_a_tokenizer_that_does_not_suit_chinese_is_warned_of_in_every_run(tmp_path):
     lists = [replace(nbest, references=["今天下午我们在河边散步"]) for nbest in random_lists(8)]
     for split in ("train", "valid"):
         write_split(tmp_path, split, lists)
     for run in ("first", "cached"):
-        assert (
-            "--metric-tokenize zh" in train(tmp_path, *NGRAM, "--save-dir", tmp_path / run).stdout
-        )
+        flags = ["--metric-tokenize", "13a", "--save-dir", tmp_path / run]
+        assert "it would be zh" in train(tmp_path, *NGRAM, *flags).stdout
 
 
 def interrupt_the_first_update():

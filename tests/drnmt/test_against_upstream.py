@@ -213,7 +213,9 @@ def test_fw_weight_and_lenpen_pick_as_drnmt_rerank_does(runs, workspace, name):
 def test_an_empty_hypothesis_is_reranked(runs, workspace, tmp_path):
     hypotheses = [Hypothesis("w1 w2", -900.0), Hypothesis("", -0.1)]
     write_interactive_log(tmp_path / "log", [NBestList(0, hypotheses, "w2 w1")])
-    assert rerank(tmp_path / "log", *feature(workspace, "meanpool"), "--fw-weight", 1) == [""]
+    flags = [*feature(workspace, "meanpool"), "--fw-weight", 1]
+    assert rerank(tmp_path / "log", *flags) == ["w1 w2"]
+    assert rerank(tmp_path / "log", *flags, "--allow-faults") == [""]
 
 
 def test_tuning_repeats_and_its_weights_remember_the_files(runs, workspace, tmp_path, capsys):
