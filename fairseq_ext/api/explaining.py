@@ -78,7 +78,9 @@ def route_rows(weights: Weights, result: Evaluation | None) -> list[list[str]]:
     if not weights.routes:
         return []
     metric, labels = weights.tuning["metric"], result.labels if result else {}
-    tested = [f"test {label}" for label in labels.values()] + (["against kept"] if result else [])
+    tested = [f"test {label}" for label in labels.values()] + (
+        ["against the first"] if result else []
+    )
     rows = [["route", "hypotheses", f"valid {METRICS[metric].label}", *tested, "ms"]]
     for place, (name, route) in enumerate(weights.routes.items()):
         row = [name, _hypotheses(name, route), format_score(route.score, metric)]
@@ -95,10 +97,15 @@ def describe_routes(weights: Weights, result: Evaluation | None) -> str:
     kept, alone = next(iter(routes)), [name for name in routes if not routes[name].needs_lists]
     second = f", and {alone[0]} for when there are no lists" if alone and alone[0] != kept else ""
     sentences = [
-        f"The validation split chose the route {kept}{second}.",
+        f"A route is a way to translate. The validation split chose the route {kept}{second}.",
         "Tuned routes have cross-validated scores there, and a cheaper route wins a tie.",
-        "ms is the time for a sentence, without your own decoder's.",
+        "ms is our time for a sentence.",
     ]
+    if result:
+        label = METRICS[weights.tuning["metric"]].label
+        sentences.append(f"The p-values are for {label} on the test split.")
+    if any(spec.name == "writer" for route in routes.values() for spec in route.writers):
+        sentences.append("The writer is your model after its training.")
     if weights.tuning["lists"] < 2 * FOLDS:
         sentences[1] = "It has too few sentences to tell whether reranking gains."
     if result and (better := _clearly_better(weights.tuning["metric"], result, kept)):
@@ -135,4 +142,4 @@ def _clearly_better(metric: str, result: Evaluation, kept: str) -> list[str]:
 def _hypotheses(name: str, route: Route) -> str:
     proposers = (["yours"] if route.needs_lists else []) + [spec.name for spec in route.writers]
     is_tuned = route.weights.columns and name != DECODER
-    return " + ".join(proposers) + (", reranked" if is_tuned else ", the first sound one")
+    return " + ".join(proposers) + (", reranked" if is_tuned else ", not reranked")

@@ -11,7 +11,7 @@ from fairseq_ext.features.mbr import OverlapMbr
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.tuning.columns import Ranking
 
-MOST_SHOWN = 200
+MOST_SHOWN, _MOST_DISPUTED, _MOST_OTHERS = 200, 20, 5
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Flagged:
     source: str | None
     text: str
     reasons: str
+    others: tuple[tuple[str, str], ...]  # Some other candidates, each after its system.
 
 
 @dataclass
@@ -47,10 +48,11 @@ class Survey:
     picks: Tally = field(default_factory=Tally)
     _reviews: list[Flagged] = field(default_factory=list)
     _doubts: list[Flagged] = field(default_factory=list)
+    _disputes: list[Flagged] = field(default_factory=list)
 
     def add(self, ranking: Ranking, line: int) -> None:
         nbest, demerits, best = ranking.nbest, ranking.demerits, ranking.best
-        for index, agreement in enumerate(_agreement(nbest)):
+        for index, agreement in enumerate(agreements := _agreement(nbest)):
             own = self.systems[nbest.hypotheses[index].system or "all hypotheses"]
             for tally in (own, self.picks) if index == best else (own,):
                 tally.texts += 1
@@ -62,22 +64,19 @@ class Survey:
                 tally.faulty += bool(faults)
         self.lists += 1
         choice = Choice.of(ranking, best, self.max_risk)
-        if not (choice.review or choice.faults or choice.missed_terms):
-            return
-        self.to_review += choice.review
-        self.doubtful += not choice.review
-        is_gross = best is None or bool(demerits.gross_faults(best))
+        others = [
+            (h.system or "Another", h.text) for h in nbest.hypotheses if h.text != choice.text
+        ]
         system = None if best is None else nbest.hypotheses[best].system
-        flagged = Flagged(
-            (is_gross, choice.risk or 0.0, -line),
-            line,
-            system,
-            nbest.source,
-            choice.text,
-            _reasons(choice),
-        )
-        kept = self._reviews if choice.review else self._doubts
-        (heapq.heappush if len(kept) < MOST_SHOWN else heapq.heappushpop)(kept, flagged)
+        texts = (system, nbest.source, choice.text, _reasons(choice), tuple(others[:_MOST_OTHERS]))
+        if choice.review or choice.faults or choice.missed_terms:
+            self.to_review += choice.review
+            self.doubtful += not choice.review
+            is_gross = best is None or bool(demerits.gross_faults(best))
+            flagged = Flagged((is_gross, choice.risk or 0.0, -line), line, *texts)
+            _keep(self._reviews if choice.review else self._doubts, flagged, MOST_SHOWN)
+        elif others and best is not None:
+            _keep(self._disputes, Flagged((-agreements[best], -line), line, *texts), _MOST_DISPUTED)
 
     @property
     def reviews(self) -> list[Flagged]:
@@ -87,6 +86,11 @@ class Survey:
     @property
     def doubts(self) -> list[Flagged]:
         return sorted(self._doubts, reverse=True)
+
+    @property
+    def disputes(self) -> list[Flagged]:
+        """Of the other picks, those that their lists agree with least."""
+        return sorted(self._disputes, reverse=True)
 
     def describe(self) -> list[str]:
         sentences = [f"{describe_reviews(self.lists, self.to_review, self.max_risk)}."]
@@ -99,13 +103,15 @@ class Survey:
                 f"The picks meet {1 - self.picks.missed_terms / terms:.0%} "
                 f"of the {counted(terms, 'term')}."
             )
+        if self.max_risk is None:
+            sentences.append("Only mechanical faults were looked for, and not meaning or grammar.")
         return sentences
 
     def table(self) -> list[list[str]]:
         has_terms = bool(self.picks.terms)
         rows = [
             [
-                "texts of",
+                "written by",
                 "agreement",
                 "picked",
                 *(["terms met"] if has_terms else []),
@@ -143,9 +149,16 @@ class Survey:
 
 
 def describe_reviews(picks: int, to_review: int, max_risk: float | None) -> str:
+    sentence = f"Of {counted(picks, 'pick')}, {counted(to_review, 'needs', 'need')} a review"
+    if not to_review:
+        return sentence
     risk = "" if max_risk is None else f" or a risk over {max_risk:g}"
-    count = counted(to_review, "needs", "need")
-    return f"Of {counted(picks, 'pick')}, {count} a review, for a gross fault{risk}"
+    return f"{sentence}, for a gross fault{risk}"
+
+
+def _keep(heap: list[Flagged], pick: Flagged, most: int) -> None:
+    """The heap holds the gravest picks."""
+    (heapq.heappush if len(heap) < most else heapq.heappushpop)(heap, pick)
 
 
 def _agreement(nbest: NBestList) -> list[float]:

@@ -57,14 +57,16 @@ class Watch:
             )
         elif self.has_glossary:
             logger.warning("No source has a term of the glossary.")
-        if self.to_review or self.max_risk is not None:
+        if self.to_review or page or self.max_risk is not None:
             lines = ", ".join(map(str, self.first_lines)) + (
                 ", …" if self.to_review > _SHOWN_LINES else ""
             )
             where = (
                 f" (line {lines})" if self.to_review == 1 else f" (lines {lines})" if lines else ""
             )
-            how = "" if has_details or page or not lines else " `--to jsonl` and --html say why."
+            how = "" if has_details or not lines else " `--to jsonl` and --html say why."
+            if page:
+                how = f" The page is {page}."
             logger.info(
                 f"{describe_reviews(self.picks, self.to_review, self.max_risk)}{where}.{how}"
             )

@@ -64,7 +64,7 @@ class RiskScore:
 
 
 def what_is_bad(metric: str, bad_at: float) -> str:
-    return f"A pick is bad if its {METRICS[metric].label} is {bad_at:.4g} or worse"
+    return f"A pick is bad if its {METRICS[metric].label} is {bad_at:.4g} or worse (--bad-at)"
 
 
 def describe_auc(auc: float, interval: Sequence[float]) -> str:

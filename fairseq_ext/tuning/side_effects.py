@@ -56,6 +56,7 @@ def warnings(metric: Metric, fit: Fit, effects: SideEffects) -> list[str]:
         found.append("There are too few lists to tell whether the gain will hold.")
     elif fit.held_out.interval[0] <= 0 <= fit.held_out.interval[1]:
         found.append(
-            "The gain on the tuning lists may be chance: cross-validation's interval includes 0."
+            "The gain on the tuning lists may be chance: cross-validation's interval includes 0. "
+            "The weights can be used, and more lists would tell whether they help."
         )
     return found

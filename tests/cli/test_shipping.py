@@ -196,3 +196,15 @@ def test_weights_do_not_demand_a_generators_column_that_adds_nothing():
     assert choice.index == 1 and 0 < choice.risk < 1
     bare = NBestList(0, [Hypothesis("w1", -1)])
     assert reranker.rerank([bare]) == ["w1"]
+
+
+def test_the_page_shows_where_engines_differ_and_what_it_has_not_checked(cli):
+    Path("source.txt").write_text("Open the door\nDo not close this window\nClose the door\n")
+    right = "Schließen Sie dieses Fenster nicht"
+    for name, text in {"A": "Fenster <zu> machen", "B": right, "C": right}.items():
+        Path(f"{name}.txt").write_text(f"Öffne die Tür\n{text}\nSchließe die Tür\n", "utf-8")
+    result = cli("rerank --systems A.txt B.txt C.txt --source source.txt --html review.html")
+    page = Path("review.html").read_text("utf-8")
+    assert "0 need a review. The page is review.html" in result.stderr
+    assert "not meaning or grammar" in page and "Fenster &lt;zu&gt; machen" in page
+    assert "Line 2, from B" in page and "Line 1" not in page
