@@ -143,7 +143,7 @@ def _kernels() -> str:
 
     if kernels := load_kernels():
         return kernels.name
-    cost = "so scoring on the CPU takes two to three times as long"
+    cost = "so scoring on the CPU takes about twice as long"
     if not suitable_builds():
         return f"none for this CPU or these settings, {cost}"
     return f"not built, {cost}. Install fairseq-ext from a wheel, or again with GCC on the PATH"
