@@ -20,6 +20,7 @@ from fairseq_ext.lists.nbest import NBestList
 
 BEAM = 8
 _LOADING_SECONDS = 15
+_SLOWDOWN_BESIDE_BF16 = 4  # Decoding takes small steps, far below the rate of such products.
 
 
 def writing_step(
@@ -46,7 +47,8 @@ def writing_step(
         size = measure_model(origins.get(writer.name, model.members[0]) or model.name)
         tokens = made.source_tokens + BEAM * made.reference_tokens
         work = settings.hardware.seconds(size.layers + size.head, tokens, learning=False)
-        return _LOADING_SECONDS + work
+        is_slowed = settings.hardware.trains_in_bf16
+        return _LOADING_SECONDS + work * (_SLOWDOWN_BESIDE_BF16 if is_slowed else 1)
 
     files, known_by = identity_of(writer, settings, origins)
     title = f"Translate {text.name} with {writer.name}"
