@@ -26,7 +26,8 @@ from fairseq_ext.engine.trees.log_probabilities import Predictions, TextTree
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
-TREE_NODES = 1024  # Finding which nodes see which grows with the square of this.
+PACKED_TREE_NODES = 1024  # Finding which nodes see which grows with the square of this.
+CPU_BATCH_TOKENS = 2048
 
 
 @dataclass(frozen=True)

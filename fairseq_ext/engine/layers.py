@@ -20,7 +20,7 @@ from fairseq_ext.engine.architectures.table import (
     find,
 )
 from fairseq_ext.engine.attention import Attention, dropout_mask, with_dropout
-from fairseq_ext.engine.linear import Projection, Slot, is_autocasting, is_plain, round_up_rows
+from fairseq_ext.engine.linear import Projection, Slot, is_autocasting, round_up_rows
 from fairseq_ext.engine.packing import Blocks, Packing
 from fairseq_ext.engine.sparse_relu import Active, contract_active
 
@@ -74,7 +74,7 @@ class FeedForward:
         self.activation, self.is_gated = find(layer, table.activation), len(expand) > 1
         self.rate = dropout_rate(layer, table.feature_dropout)
         self.is_relu = isinstance(self.activation, nn.ReLU) and not self.is_gated
-        self._is_plain = all(map(is_plain, (*expand, *self.contract.parts)))
+        self._is_plain = self.expand.is_plain and self.contract.is_plain
 
     def __call__(self, states: Tensor, shared: _Pass) -> Tensor:
         features = self.expand(states)

@@ -1,6 +1,5 @@
 """What `fit` has to know of a model before it runs it."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,10 +48,7 @@ def model_identity(model: ModelSpec) -> tuple[list[Path], str | None]:
         paths += sorted(file for each in VOCABULARY_FILES for file in paths[0].parent.glob(each))
     if paths[0].exists():
         return paths, None
-    from huggingface_hub import hf_hub_download
-
-    with suppress(Exception):  # The hub client has many errors. Loading the model reports them.
-        hf_hub_download(model.name, "config.json", revision=model.revision)
+    model.fetch_commit()
     return [], str(model.pinned())
 
 

@@ -115,6 +115,19 @@ class ModelSpec:
         name = ":".join(map(place, ModelSpec(str(self)).members))  # A path may hold an @.
         return replace(self, name=name, revision=None, files=files)
 
+    def fetch_commit(self) -> str | None:
+        """A hub model's commit, which `pinned` then knows too. None if it cannot be fetched.
+
+        As transformers would, it asks the hub unless the revision is a commit.
+        """
+        from huggingface_hub import hf_hub_download
+
+        try:
+            config = hf_hub_download(self.name, "config.json", revision=self.revision)
+        except Exception:  # The hub client has many errors. Loading the model reports them.
+            return None
+        return Path(config).parent.name
+
     def pinned(self) -> "ModelSpec":
         """A hub model at the commit that this machine has loaded. Any other stays as it is."""
         from huggingface_hub import try_to_load_from_cache

@@ -92,9 +92,17 @@ class _Pass:
     def __init__(
         self, packing: Packing, bias: DistanceBias | None, source: EncodedSources | None
     ) -> None:
-        self.kernels, self.bias, self.source = required_kernels(), bias, source
+        self.kernels, self.source = required_kernels(), source
         self._room: dict[tuple[str, int], Tensor] = {}
-        self._trees = [torch.from_numpy(each).long() for each in packing.family]
+        parents, last_descendants = (torch.from_numpy(each).long() for each in packing.family)
+        self._self_attention = partial(
+            Attention, parents=parents, last_descendants=last_descendants
+        )
+        if bias:
+            reach = bias.table.shape[1] // 2
+            self._self_attention = partial(
+                self._self_attention, positions=bias.positions, bias=bias.table, reach=reach
+            )
         self._groups = self._group_queries(packing, packing.starts, packing.stems)
         self._most_keys = int(packing.lengths.max())
         if source:
@@ -107,18 +115,14 @@ class _Pass:
         """It updates `states` in place."""
         width, projected = layer.output.first.inputs, self._project("own", layer.inputs, states)
         if layer.source_inputs and self.source:
-            queries, groups = projected, self._source_groups
-            keys, values = self._project("source", layer.source_inputs, self.source.states).chunk(
-                2, 1
-            )
-            structure: list[Any] = [None, None, None, None, 0]
+            from_source = self._project("source", layer.source_inputs, self.source.states)
+            queries, (keys, values) = projected, from_source.chunk(2, 1)
+            make, groups = partial(Attention), self._source_groups
         else:
-            (queries, keys, values), groups = projected.chunk(3, 1), self._groups
-            structure = [*self._trees, None, None, 0]
-            if bias := self.bias:
-                structure[2:] = bias.positions, bias.table, bias.table.shape[1] // 2
+            queries, keys, values = projected.chunk(3, 1)
+            make, groups = self._self_attention, self._groups
         shape = (queries.stride(0), keys.stride(0), width // layer.size, layer.size)
-        attention = Attention(queries, keys, values, *shape, layer.scale, *structure)
+        attention = make(queries, keys, values, *shape, layer.scale)
         context = self._reuse("context", len(states), width)
         self.kernels.attend(attention, groups, self._most_keys, context)
         self.kernels.run(layer.output, context, states)

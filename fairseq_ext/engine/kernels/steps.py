@@ -121,11 +121,12 @@ class Attention:
     heads: int
     size: int
     scale: float
-    parents: Tensor | None
-    last_descendants: Tensor | None
-    positions: Tensor | None
-    bias: Tensor | None
-    reach: int
+    # The rest is for self-attention.
+    parents: Tensor | None = None
+    last_descendants: Tensor | None = None
+    positions: Tensor | None = None
+    bias: Tensor | None = None
+    reach: int = 0
 
 
 def activation_number(function: Any) -> int | None:

@@ -8,7 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from fairseq_ext.engine.architectures.table import find
-from fairseq_ext.engine.encoder_decoder import TREE_NODES, PackedTranslator, PackedTrees, Side
+from fairseq_ext.engine.encoder_decoder import (
+    CPU_BATCH_TOKENS,
+    PACKED_TREE_NODES,
+    PackedTranslator,
+    PackedTrees,
+    Side,
+)
 from fairseq_ext.engine.kernels.library import required_kernels
 from fairseq_ext.engine.kernels.stack import CompiledStack, DistanceBias, EncodedSources, packed
 from fairseq_ext.engine.kernels.steps import Norm, Step
@@ -85,10 +91,10 @@ class CompiledTranslator:
 
     @property
     def batch_tokens(self) -> int:
-        return 2048
+        return CPU_BATCH_TOKENS
 
     def tree_nodes(self, texts: Sequence[Text]) -> int:
-        return TREE_NODES
+        return PACKED_TREE_NODES
 
     def lay_out(self, trees: Sequence[TextTree]) -> PackedTrees:
         return PackedTrees.of(trees, with_blocks=False)

@@ -12,7 +12,12 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from fairseq_ext.engine.architectures import ARCHITECTURES
 from fairseq_ext.engine.batching import padded_with_mask
-from fairseq_ext.engine.encoder_decoder import TREE_NODES, PackedTranslator, PackedTrees
+from fairseq_ext.engine.encoder_decoder import (
+    CPU_BATCH_TOKENS,
+    PACKED_TREE_NODES,
+    PackedTranslator,
+    PackedTrees,
+)
 from fairseq_ext.engine.kernels.translator import CompiledTranslator
 from fairseq_ext.engine.linear import Slot, linear_slots, use_onednn
 from fairseq_ext.engine.memory import size_for
@@ -47,11 +52,11 @@ class EncoderDecoder(nn.Module):
     @property
     def batch_tokens(self) -> int:
         if self.is_packed:
-            return size_for(self.device, on_cpu=2048, for_each_gib=1024)
+            return size_for(self.device, on_cpu=CPU_BATCH_TOKENS, for_each_gib=1024)
         return padded_batch_tokens(self.device, self.config.vocab_size)
 
     def tree_nodes(self, texts: Sequence[Text]) -> int:
-        return TREE_NODES if self.is_packed else 0
+        return PACKED_TREE_NODES if self.is_packed else 0
 
     def lay_out(self, trees: Sequence[TextTree]) -> PackedTrees | PaddedTrees:
         if not self.can_pack(trees):
@@ -99,7 +104,10 @@ class EncoderDecoder(nn.Module):
         if self.model.config.model_type not in ARCHITECTURES or not isinstance(head, nn.Linear):
             return False
         texts = [((4, *[5, 6] * 8, 7), 1), ((4, 7, 5, 6), 1)]
-        trees = [*text_trees(texts, TREE_NODES, (5, 6, 7, 4)), *text_trees(texts[1:], 0, (6, 4))]
+        trees = [
+            *text_trees(texts, PACKED_TREE_NODES, (5, 6, 7, 4)),
+            *text_trees(texts[1:], 0, (6, 4)),
+        ]
         with probing(self.model):
             found = self.log_probabilities(PackedTrees.of(trees))
             expected = self.log_probabilities(self._padded(trees))

@@ -39,7 +39,7 @@ def prepared_entry(spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool) -
     is_lower = scoring.precision not in ("fp32", "fp16")
     if not (is_lower and scoring_device(scoring).type == "cpu" and load_kernels()):
         return None
-    files = _folder_hash(Path(spec.name)) if Path(spec.name).is_dir() else _hub_commit(spec)
+    files = _folder_hash(Path(spec.name)) if Path(spec.name).is_dir() else spec.fetch_commit()
     known_by = (files, replace(spec, revision=None), scoring.precision, reverse)
     return Prepared(known_by, _KINDS) if files else None
 
@@ -55,16 +55,6 @@ def _folder_hash(folder: Path) -> str | None:
     try:
         return content_hash(folder, ignore=is_unread)
     except OSError:
-        return None
-
-
-def _hub_commit(spec: ModelSpec) -> str | None:
-    """As transformers would, it asks the hub unless the revision is a commit."""
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(spec.name, "config.json", revision=spec.revision)).parent.name
-    except Exception:  # Loading the model meets the same error, and explains it.
         return None
 
 

@@ -1,4 +1,4 @@
-/* A linear layer on a block of rows, which one thread keeps in its cache. linear.py packs it. */
+/* A linear layer on a block of rows, which one thread keeps in its cache. steps.py packs it. */
 
 typedef struct {
     int64_t format, inputs, outputs, words;
