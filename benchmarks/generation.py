@@ -21,11 +21,12 @@ from fairseq_ext.models.writer import Writer
 COMPUTE_TYPES = {"int8": "int8", "fp32": "float32", "bf16": "bfloat16"}
 
 
-def peer(model, folder, device, precision):
+def peer(model, folder, device, precision, workers=1):
     """It takes sources with their prompt, the beam and a batch size, and gives each best text."""
     ctranslate2.converters.TransformersConverter(model).convert(folder, force=True)
+    threads = {"inter_threads": workers, "intra_threads": torch.get_num_threads() // workers}
     translator = ctranslate2.Translator(
-        folder, device, compute_type=COMPUTE_TYPES[precision], intra_threads=torch.get_num_threads()
+        folder, device, compute_type=COMPUTE_TYPES[precision], **threads
     )
     tokenizer = AutoTokenizer.from_pretrained(model)
 
@@ -51,13 +52,14 @@ def main():
     sources = args.source.read_text(encoding="utf-8").splitlines()[: args.sentences]
     spec, options = ModelSpec.parse(args.model, args.prompt), ScoringOptions("cpu", args.precision)
     writer = Writer(spec, Search(args.beam), sources, options)
-    with tempfile.TemporaryDirectory() as folder:
-        translate = peer(args.model, folder, "cpu", args.precision)
-
     runs = {"ours": lambda: [n.texts[0] for n in sorted(writer.write(sources), key=lambda n: n.id)]}
-    for size in (8, 32):
-        prompted = [args.prompt + source for source in sources]
-        runs[f"CTranslate2, batches of {size}"] = partial(translate, prompted, args.beam, size)
+    prompted = [args.prompt + source for source in sources]
+    for workers in {1, torch.get_num_threads()}:
+        with tempfile.TemporaryDirectory() as folder:
+            translate = peer(args.model, folder, "cpu", args.precision, workers)
+        for size in (8, 32):
+            name = f"CTranslate2, inter_threads={workers}, batches of {size}"
+            runs[name] = partial(translate, prompted, args.beam, size)
     seconds, texts = dict.fromkeys(runs, float("inf")), {}
     for name, run in [*runs.items()] * 2:
         start = time.perf_counter()

@@ -20,7 +20,7 @@ from fairseq_ext.lists.nbest import NBestList
 
 BEAM = 8
 _LOADING_SECONDS = 15
-_SLOWDOWN_BESIDE_BF16 = 4  # Decoding takes small steps, far below the rate of such products.
+_SLOWDOWN_BESIDE_BF16 = 3  # Decoding takes small steps, far below the rate of such products.
 
 
 def writing_step(

@@ -1,6 +1,7 @@
 """A model that writes lists: a translation model or a causal LM, with one kind of search."""
 
 import logging
+import random
 from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -40,7 +41,7 @@ class Writer:
         self._size = batch_size or max(1, at_once // search.beam)
         self._limit = BatchLimit(self._size, "sources", smallest=1)
         self._extra = SAMPLED if search.sampling else {}
-        generator = family_part(_family(spec), "generator:Generator")
+        generator = family_part(model_family(spec), "generator:Generator")
         with needing_memory(spec):
             self._generate = generator(spec, options, search, list(filter(str.strip, sample)))
 
@@ -49,7 +50,8 @@ class Writer:
     ) -> Iterator[NBestList]:
         """A list for each source that is not `done`, with its index as its id.
 
-        The longest sources come first, so that a lack of memory shows at once.
+        The longest sources come first, so that a lack of memory shows at once. The other batches
+        are shuffled, so that the time so far tells how long the rest will take.
         """
         order = sorted(range(len(sources)), key=lambda index: -len(sources[index].strip()))
         filled = [index for index in order if sources[index].strip()]
@@ -58,8 +60,8 @@ class Writer:
             # A seed for each batch makes a resumed run draw what an unbroken one would.
             return self._generate([sources[i] for i in waiting[:count]], hash((seed, waiting[0])))
 
-        cut_off = 0
-        for start in range(0, len(filled), self._size):
+        cut_off, starts = 0, range(0, len(filled), self._size)
+        for start in [*starts[:1], *random.Random(0).sample(starts[1:], len(starts[1:]))]:
             waiting = filled[start : start + self._size]
             while not all(index in done for index in waiting):
                 lists = self._limit.attempt(partial(search_from, waiting))
@@ -78,7 +80,7 @@ class Writer:
             )
 
 
-def _family(spec: ModelSpec) -> str:
+def model_family(spec: ModelSpec) -> str:
     first = Path(spec.members[0])
     if first.is_file():
         task = stored_flags(read_checkpoint(first), "task")

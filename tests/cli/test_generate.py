@@ -41,13 +41,13 @@ def test_an_interrupted_run_resumes_to_the_same_samples(cli, command, monkeypatc
         return generate(*arguments, **settings)
 
     monkeypatch.setattr(Search, "run", interrupted)
-    assert "keeps 4 lists" in cli(f"{command} --output lists", status=130).stderr
+    assert "keeps 3 lists" in cli(f"{command} --output lists", status=130).stderr
     assert not Path("lists").exists()
     partial = Path("lists.partial")
     partial.write_bytes(partial.read_bytes()[:-20])  # As a kill in mid-write would leave it.
 
     assert "another model" in cli(f"{command} --seed 2 --output lists", status=1).stderr
-    assert "3 of 6 lists are done" in cli(f"{command} --output lists").stderr
+    assert "2 of 6 lists are done" in cli(f"{command} --output lists").stderr
     assert Path("lists").read_text(encoding="utf-8") == unbroken
     assert len(calls) == 3 + 2 and not partial.exists()
 

@@ -7,10 +7,13 @@ import pytest
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from fairseq_ext import Hypothesis, generate_lists
+from fairseq_ext import Hypothesis, ScoringOptions, generate_lists
 from fairseq_ext.files import cache_folder, content_hash
+from fairseq_ext.models.search import Search
+from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.translation import converted, generator
 from fairseq_ext.models.translation.long_inputs import LONG_TOKENS, join_lists, split_source
+from fairseq_ext.models.writer import Writer
 from tests.translation.models import LANGUAGES, save_translation_model
 
 SOURCES = ["a house", "the old cat", "no"]
@@ -64,6 +67,26 @@ def test_samples_follow_the_seed_and_resume(model, tmp_path):
     lines = settings["journal"].read_bytes().splitlines(keepends=True)
     settings["journal"].write_bytes(b"".join(lines[:2]))
     assert generate(model, **settings) == unbroken
+
+
+@pytest.mark.parametrize("sampling, workers", [(False, 2), (True, 1)])
+def test_lists_do_not_depend_on_the_number_of_threads(model, sampling, workers, monkeypatch):
+    sources = [f"{first} {second}" for first in SOURCES for second in SOURCES]
+    used, run = [], converted.Converted.run
+    monkeypatch.setattr(converted.Converted, "run", lambda *a: used.append(a[0].workers) or run(*a))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    expected = rows(generate(model, sources=sources, sampling=sampling))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    assert rows(generate(model, sources=sources, sampling=sampling)) == expected
+    assert (used[0], used[-1]) == (1, workers)
+
+
+def test_the_longest_source_is_first_and_the_first_half_is_half_the_work(model):
+    sources = ["no " * count for count in range(1, 41)]
+    writer = Writer(ModelSpec.parse(model, ""), Search(1, max_length=2), [], ScoringOptions(), 1)
+    order = [nbest.id for nbest in writer.write(sources)]
+    assert order[0] == 39 and sorted(order) == list(range(40))
+    assert sum(order[:20]) / sum(order) == pytest.approx(0.5, abs=0.15)
 
 
 def test_a_model_is_converted_once_and_again_if_that_is_damaged(model, monkeypatch):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import math
 import os
 import tempfile
 from collections.abc import Iterator
@@ -36,22 +37,33 @@ _COMPUTE_TYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "int
 _LARGEST_ERROR = 0.05  # In nats for each token, on average.
 _PROBE_TOKENS = 16
 _PAD = "<pad>"  # The converter looks for this name in Marian's vocabulary.
+_MOST_WORKERS = 4  # With more, each would get too few of a batch's sources.
+_SOURCES_FOR_WORKERS = 8
+
+_Settings = tuple[HfReader, torch.device, str, Search, int]  # `Converted`'s, after the folder.
 
 
 class Converted:
     """A converted model, loaded in one precision. Calling it is a `Decode`."""
 
     def __init__(
-        self, folder: Path, reader: HfReader, device: torch.device, precision: str, search: Search
+        self,
+        folder: Path,
+        reader: HfReader,
+        device: torch.device,
+        precision: str,
+        search: Search,
+        workers: int,
     ) -> None:
-        self.reader, self.search = reader, search
+        self.reader, self.search, self.workers = reader, search, workers
         self.penalties: dict[str, float] = {}
         self._translator = ctranslate2.Translator(
             str(folder),
             device.type,
             device_index=device.index or 0,
             compute_type=_COMPUTE_TYPES[precision],
-            intra_threads=torch.get_num_threads(),
+            inter_threads=workers,
+            intra_threads=torch.get_num_threads() // workers,
         )
         # Some converted models do not know their first input, and take it from the prefix.
         has_start = json.loads((folder / "config.json").read_bytes())["decoder_start_token"]
@@ -83,6 +95,7 @@ class Converted:
             results = self._translator.translate_batch(
                 [[_name(self.reader, token) for token in row] for row in inputs],
                 [prefix] * len(inputs) if prefix else None,
+                max_batch_size=math.ceil(len(inputs) / self.workers),
                 num_hypotheses=search.beam,
                 max_input_length=0,
                 min_decoding_length=0,
@@ -122,20 +135,21 @@ def load_converted(
     reader: HfReader,
     options: ScoringOptions,
     search: Search,
+    source_count: int,
 ) -> Converted | None:
     """None if CTranslate2 lacks this model, search or precision, or gets the model wrong."""
     device, config = scoring_device(options), network.model.generation_config
     is_known = network.model.config.model_type in _MODEL_TYPES and device.type in ("cpu", "cuda")
     if not is_known or search.epsilon:
         return None
-    trials = [options.precision]
+    trials, workers = [options.precision], _count_workers(device, search, source_count)
     if options.precision == "auto":
         is_wide = network.config.hidden_size >= LOG_PROBABILITIES.narrowest
         trials = ["int8" if device.type == "cpu" else "bf16", "fp32"] if is_wide else ["fp32"]
     try:
         supported = ctranslate2.get_supported_compute_types(device.type, device.index or 0)
         for precision in (each for each in trials if _COMPUTE_TYPES[each] in supported):
-            converted = _open(_folder(spec), network, (reader, device, precision, search))
+            converted = _open(_folder(spec), network, (reader, device, precision, search, workers))
             if (error := converted.error(network)) <= _LARGEST_ERROR:
                 for name in ("no_repeat_ngram_size", "repetition_penalty"):
                     if getattr(config, name):
@@ -147,6 +161,17 @@ def load_converted(
     except Exception as error:  # The converter and the CUDA libraries raise many kinds.
         logger.warning(f"{spec}: CTranslate2 cannot run it ({error}), so decoding is slower.")
     return None
+
+
+def _count_workers(device: torch.device, search: Search, source_count: int) -> int:
+    """A decoding step is too small for threads to share well, so workers share the sources.
+
+    They share the weights too. Each draws its own random numbers, so samples would depend on
+    which worker was free.
+    """
+    if device.type != "cpu" or search.sampling or source_count < _SOURCES_FOR_WORKERS:
+        return 1
+    return math.gcd(torch.get_num_threads(), _MOST_WORKERS)
 
 
 def _folder(spec: ModelSpec) -> Path:
@@ -162,9 +187,7 @@ def _folder(spec: ModelSpec) -> Path:
     return cache_folder() / "converted" / key[:32]
 
 
-def _open(
-    folder: Path, network: EncoderDecoder, settings: tuple[HfReader, torch.device, str, Search]
-) -> Converted:
+def _open(folder: Path, network: EncoderDecoder, settings: _Settings) -> Converted:
     """Convert the model, unless that has been done and the result still loads."""
     if converted := _open_if_whole(folder, settings):
         return converted
@@ -178,9 +201,7 @@ def _open(
     return Converted(folder, *settings)
 
 
-def _open_if_whole(
-    folder: Path, settings: tuple[HfReader, torch.device, str, Search]
-) -> Converted | None:
+def _open_if_whole(folder: Path, settings: _Settings) -> Converted | None:
     try:
         return Converted(folder, *settings)
     except (RuntimeError, OSError, ValueError) as error:

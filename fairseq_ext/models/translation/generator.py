@@ -32,7 +32,7 @@ class Generator:
         self, spec: ModelSpec, options: ScoringOptions, search: Search, sources: list[str]
     ) -> None:
         self.search = search
-        self.reader, self.decode = _load(spec, options, search)
+        self.reader, self.decode = _load(spec, options, search, len(sources))
         for fault in self.reader.faults([(text, "") for text in sources[:200] or [""]]):
             logger.warning(f"{spec}: {fault}")
         (prompt,), _ = self.reader.encode([""], as_output=False)
@@ -56,13 +56,13 @@ class Generator:
 
 
 def _load(
-    spec: ModelSpec, options: ScoringOptions, search: Search
+    spec: ModelSpec, options: ScoringOptions, search: Search, source_count: int
 ) -> tuple[TranslationReader, Decode]:
     if is_fairseq_checkpoint(spec):
         model = load_fairseq_model(spec, options)
         return model, partial(model.decode, search)
     network, reader = load_translator(spec, torch.device("cpu"), torch.float32)
-    if converted := load_converted(spec, network, reader, options, search):
+    if converted := load_converted(spec, network, reader, options, search, source_count):
         return reader, converted
     # A forced end would hide that a hypothesis was cut off.
     network.model.generation_config.forced_eos_token_id = None
