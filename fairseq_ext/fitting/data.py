@@ -43,7 +43,7 @@ class MadeFile:
 
     @cached_property
     def lists(self) -> NBestFile:
-        return NBestFile(self.path)
+        return NBestFile(self.path, warns=False)  # The writer has told of what it cut off.
 
     def with_scores(self, lists: Iterable[NBestList]) -> Iterable[NBestList]:
         return lists

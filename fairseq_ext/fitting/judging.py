@@ -127,7 +127,7 @@ class Verdict:
                 for name, result in zip(texts, results, strict=True)
             }
         if not self.test.has_lists:
-            note = f"The decoder here is the model {routes.writers[0].name}, decoding alone."
+            note = f"The decoder here is the model {routes.baseline_writer}, decoding alone."
             results[0].notes.append(note)
         return [json.dumps(asdict(results[0]))]
 

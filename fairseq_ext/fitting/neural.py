@@ -14,7 +14,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.features.options import option, typed_options
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.fitting.data import Split
-from fairseq_ext.fitting.pretrained import model_identity, survey_model
+from fairseq_ext.fitting.pretrained import copy_model, model_identity, survey_model
 from fairseq_ext.fitting.steps import Step
 from fairseq_ext.fitting.trainings import (
     LABELS_A_SECOND,
@@ -38,7 +38,7 @@ _WHILE_IT_GAINS = "--early-stop-patience 2 --keep-best-checkpoints 3"
 _NOT_BY_EPOCH = "--validate-interval 1000 --save-interval 1000"
 _MOST_EPOCHS, _VALIDATIONS_IN_AN_EPOCH, _MOST_VALID_PAIRS = 2, 3, 512
 _MOST_HELD_OUT = 0.3
-WRITER = "writer"
+WRITER, UNTRAINED = "writer", "untrained"
 _BATCH_PAIRS, _BATCH_LISTS = 32, 16
 # A list costs three times what its reference does, and on Multi30k 6,000 did no better than 2,400.
 _FEWEST_LISTS, _LEAST_SHARE_OF_LISTS = 2400, 0.15
@@ -66,6 +66,7 @@ class ModelOptions:
             "own_ngram",
             "translator",
             WRITER,
+            UNTRAINED,
             "draft",
         ):
             raise InputError(f"--model cannot be named {self.name!r}", "Give another name=")
@@ -161,7 +162,36 @@ class _Stages:
         ]
         if "ngram" in FAMILIES:
             trained.append(replace(trainings, train=own).ngram("own_ngram"))
-        return trained
+        return [*trained, self._untrained()] if self._needs_untrained else trained
+
+    @property
+    def _needs_untrained(self) -> bool:
+        """Without lists, the model as it came takes the decoder's part.
+
+        It is the floor if training does harm, and its hypotheses differ from the writer's.
+        """
+        settings = self.trainings.settings
+        is_given = any(s.kind == "forward" and s.value == settings.model for s in settings.features)
+        is_checkpoint = Path(self.model.name).is_file()  # Only a folder can generate.
+        is_wanted = UNTRAINED in (settings.routes or [UNTRAINED])
+        return settings.data.is_text and is_wanted and not (is_given or is_checkpoint)
+
+    def _untrained(self) -> Trained:
+        """A copy, so that `translate` needs nothing outside OUT."""
+        from fairseq_ext.models.storage.export import DESCRIPTION_FILE
+        from fairseq_ext.models.writer import model_family
+
+        settings, model = self.trainings.settings, self.model
+        output, is_lm = settings.space.models / UNTRAINED, model_family(model) == "lm"
+        words = ["prompt", "source-lang", "target-lang", *(["chat-template"] if is_lm else [])]
+        options = {word: text for word, text in settings.model_options.items() if word in words}
+        if not Path(model.name, DESCRIPTION_FILE).exists():  # An export brings its prompt.
+            options.setdefault("prompt", "")
+        feature = FeatureSpec(
+            "lm" if is_lm else "forward", str(output), name=UNTRAINED, options=options
+        )
+        step = Step("", output, self.files, self.revision, lambda _: copy_model(model, output))
+        return Trained([step], feature, str(model), writes=True)
 
     @property
     def _judge(self) -> Path:

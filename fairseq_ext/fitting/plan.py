@@ -114,15 +114,15 @@ def _fit(settings: FitSettings) -> Fitted:
     for split in filter(None, (valid, test, train)):
         _warn_of_faults(settings, split)
     judged = [valid, test] if test else [valid]
-    untrained = _with_defaults(settings.features, settings.data, judged)
+    features = _with_defaults(settings.features, settings.data, judged)
     # People's scores say nothing of a new hypothesis.
     can_write = not settings.target.is_given and all(split.has_sources for split in judged)
     only_lists = valid.has_lists and set(settings.routes or [OWN]) <= {DECODER, LISTS}
     trained = _trained(settings, train, valid, writes=can_write and not only_lists)
-    specs = name_features([*(each.feature for each in trained), *untrained])
+    specs = name_features([*(each.feature for each in trained), *features])
     origins = {each.feature.name: each.origin for each in trained}
     writers = [each.feature for each in trained if each.writes]
-    writers = writers + [spec for spec in untrained if spec.kind == "forward"] if can_write else []
+    writers = writers + [spec for spec in features if spec.kind == "forward"] if can_write else []
     names = choose_routes(settings, [spec.name for spec in writers])
     routes = Routes(settings, names, writers, specs, origins)
     steps = _validation_steps(routes, trained, valid)

@@ -1,10 +1,12 @@
 """What `fit` has to know of a model before it runs it."""
 
+import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq_ext.engine.architectures import is_encoder
 from fairseq_ext.errors import InputError
+from fairseq_ext.files import drafted
 from fairseq_ext.models.spec import VOCABULARY_FILES, ModelSpec
 
 _LARGEST_FULLY_TRAINED = 500_000_000
@@ -50,6 +52,15 @@ def model_identity(model: ModelSpec) -> tuple[list[Path], str | None]:
         return paths, None
     model.fetch_commit()
     return [], str(model.pinned())
+
+
+def copy_model(model: ModelSpec, output: Path) -> None:
+    """The files of a model's folder. Of a hub model, those that its training has fetched."""
+    folder = Path(model.name) if model.is_local else model.fetch_snapshot()
+    with drafted(output, output.with_suffix(".tmp")) as draft:
+        draft.mkdir()
+        for path in filter(Path.is_file, folder.glob("[!.]*")):
+            shutil.copyfile(path, draft / path.name)
 
 
 def survey_model(name: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from fairseq_ext.api.translating import LISTS
 from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.fitting.data import Split
+from fairseq_ext.fitting.neural import UNTRAINED
 from fairseq_ext.fitting.scoring import ScoredSplit
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step
@@ -74,6 +75,12 @@ class Routes:
         names = (*self.names, self.for_rerank)
         return [spec for spec in self.writers if any(spec in self.writers_of(n) for n in names)]
 
+    @property
+    def baseline_writer(self) -> str:
+        """The one that stands in for the decoder where there are no lists."""
+        names = [spec.name for spec in self.writers]
+        return UNTRAINED if UNTRAINED in names else names[0]
+
     def writers_of(self, route: str) -> list[FeatureSpec]:
         return [spec for spec in self.writers if route in (spec.name, OWN, ALL)]
 
@@ -85,8 +92,8 @@ class Routes:
         return split.made(folder / f"{split.name}.{writer}.jsonl", beam=BEAM)
 
     def baseline(self, split: Split) -> Split:
-        """The lists whose first hypotheses are to be beaten: the user's, or the first writer's."""
-        return split if split.has_lists else self.written(split, self.writers[0].name)
+        """The lists whose first hypotheses are to be beaten."""
+        return split if split.has_lists else self.written(split, self.baseline_writer)
 
     def scored(self, split: Split, route: str, unused: Container[str] = ()) -> ScoredSplit:
         """The lists of a tuned route."""

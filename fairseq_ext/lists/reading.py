@@ -84,6 +84,7 @@ class NBestFile:
     """What `read_lists` iterates over. It has a length and a format, and can be read again.
 
     With `allow_gaps`, skipped ids need no source file: the lists that exist are all there is.
+    Without `warns`, nothing is said of doubtful hypotheses, as in a file that we wrote ourselves.
     """
 
     @needing_room()
@@ -98,8 +99,9 @@ class NBestFile:
         errors: StrPath | None = None,
         glossary: StrPath | None = None,
         allow_gaps: bool = False,
+        warns: bool = True,
     ) -> None:
-        options = options or ReadingOptions()
+        options, self._warns = options or ReadingOptions(), warns
         paths = [] if isinstance(nbest, SentenceFile) else _paths(nbest)
         options.check([*paths, source, *_paths(references), documents])
         format, text_key, self.options = options.format, options.text_key, options
@@ -249,7 +251,8 @@ class NBestFile:
             self._lists.append((nbest.id, rows, *about))
         if not len(self._lists):
             raise InputError("holds no hypotheses", "Check that decoding worked", path=self.name)
-        cleaner.warn()
+        if self._warns:
+            cleaner.warn()
         return ids
 
     def _warn_of_empty_lists(self) -> None:

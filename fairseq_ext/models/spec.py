@@ -115,18 +115,21 @@ class ModelSpec:
         name = ":".join(map(place, ModelSpec(str(self)).members))  # A path may hold an @.
         return replace(self, name=name, revision=None, files=files)
 
-    def fetch_commit(self) -> str | None:
-        """A hub model's commit, which `pinned` then knows too. None if it cannot be fetched.
+    def fetch_snapshot(self) -> Path:
+        """A hub model's folder in the cache, which is named after its commit.
 
         As transformers would, it asks the hub unless the revision is a commit.
         """
         from huggingface_hub import hf_hub_download
 
+        return Path(hf_hub_download(self.name, "config.json", revision=self.revision)).parent
+
+    def fetch_commit(self) -> str | None:
+        """A hub model's commit, which `pinned` then knows too. None if it cannot be fetched."""
         try:
-            config = hf_hub_download(self.name, "config.json", revision=self.revision)
+            return self.fetch_snapshot().name
         except Exception:  # The hub client has many errors. Loading the model reports them.
             return None
-        return Path(config).parent.name
 
     def pinned(self) -> "ModelSpec":
         """A hub model at the commit that this machine has loaded. Any other stays as it is."""

@@ -7,9 +7,10 @@ import shutil
 import pytest
 import sacrebleu
 
-from fairseq_ext import InputError, Translator, Weights, read_lists
+from fairseq_ext import InputError, Translator, Weights, generate_lists, read_lists
 from fairseq_ext.cli.main import main
 from tests.docs.shell import fast_bash
+from tests.lm.models import save_tiny_lm
 from tests.support import WORDS, random_lists, write_split
 from tests.translation.models import save_word_translator
 from tests.tuning.test_pools import write_pool
@@ -127,10 +128,48 @@ def test_parallel_text_is_enough_and_trains_nothing_again(bash, cli, folder):
     assert not ran(bash(FIT, folder))
     result = bash(f"rm data/*.nbest; {FIT}", folder)
     assert not [title for title in ran(result) if "Train" in title]
-    assert Weights.load("out").routes.keys() == {"writer", "own"}
+    routes = Weights.load("out").routes
+    assert routes.keys() == {"writer", "own", "untrained"} and routes["untrained"].p_value < 0.05
+    assert [spec.name for spec in routes["own"].writers] == ["writer", "untrained"]
+    verdict = json.loads((folder / "out/work/verdict.json").read_text())
+    assert verdict["routes"]["untrained"]["scores"] == verdict["decoder"]
+    shutil.rmtree("model")
     assert not (folder / "out/test.all.jsonl").exists()
     command = re.search("Translate with: fairseq-ext (.*)", result.stdout)[1]
-    assert cli(command.replace("FILE", "data/test.src")).stdout.splitlines() == [ANSWER] * 20
+    command = command.replace("FILE", "data/test.src")
+    for route in ("", "--route own"):
+        assert cli(f"{command} {route}").stdout.splitlines() == [ANSWER] * 20
+
+
+def test_routes_can_leave_out_the_untrained_model(bash, folder):
+    bash(f"rm -f data/*.nbest data/test.*; {FIT} --routes writer own", folder)
+    assert [spec.name for spec in Weights.load("out").routes["own"].writers] == ["writer"]
+
+
+@pytest.mark.slow
+def test_a_causal_lm_writes_before_and_after_its_training(bash, cli, folder):
+    save_tiny_lm(folder / "lm")
+    for path in [*folder.glob("data/*.src"), *folder.glob("data/*.ref")]:
+        path.write_text("".join(f"{line[:12]}\n" for line in lines(path)[:10]))
+    bash("rm data/*.nbest; fairseq-ext fit data new --model lm 'prompt={source}: '", folder)
+    expected = generate_lists("lm", lines(folder / "data/test.src"), prompt="{source}: ", beam=8)
+    written = read_lists("new/work/written/test.untrained.jsonl")
+    assert [each.texts for each in written] == [each.texts for each in expected]
+    shutil.rmtree("lm")
+    assert (
+        cli("translate --weights new --source data/test.src --route own").stdout.count("\n") == 10
+    )
+
+
+def test_a_model_that_its_training_harms_is_kept_as_it_came(bash, cli, folder):
+    """The references to judge by are the model's own translations, which it is trained out of."""
+    for split in ("valid", "test"):
+        sources = lines(folder / f"data/{split}.src")
+        texts = [each.texts[0] for each in generate_lists("model", sources, prompt="", beam=8)]
+        (folder / f"data/{split}.ref").write_text("".join(f"{text}\n" for text in texts))
+    bash(f"rm data/*.nbest; {FIT}", folder)
+    assert next(iter(Weights.load("out").routes)) == "untrained"
+    assert cli("translate --weights out --source data/test.src").stdout.splitlines() == texts
 
 
 @pytest.mark.slow
@@ -192,6 +231,13 @@ def test_a_feature_of_the_decoders_score_stays_with_its_lists(cli, folder):
     cli("fit data new --feature forward=model prompt= --feature normalized=1")
     assert "normalized" in next(read_lists("new/valid.jsonl")).hypotheses[0].features
     assert "normalized" not in next(read_lists("new/valid.all.jsonl")).hypotheses[0].features
+
+
+def test_a_model_that_never_ends_is_reported_once(cli, folder):
+    for path in folder.glob("data/t*"):
+        path.unlink()
+    errors = cli("fit data new --feature forward=model prompt=").stderr
+    assert errors.count("ran into the length limit") == 1 and "did not finish" not in errors
 
 
 def test_weights_from_tune_translate_by_reranking(cli):
