@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fairseq_ext.api.translating import LISTS
-from fairseq_ext.lists.merging import BY, DECODER, MARGIN, RANK
+from fairseq_ext.lists.merging import BY, DECODER, MARGIN, RANK, WRITER
 from fairseq_ext.tuning.columns import DECODER_RANK, DECODER_SCORE, LENGTH
 from fairseq_ext.tuning.evaluation import Evaluation, Explanation
 from fairseq_ext.tuning.metrics import METRICS, format_score
@@ -104,7 +104,7 @@ def describe_routes(weights: Weights, result: Evaluation | None) -> str:
     if result:
         label = METRICS[weights.tuning["metric"]].label
         sentences.append(f"The p-values are for {label} on the test split.")
-    if any(spec.name == "writer" for route in routes.values() for spec in route.writers):
+    if any(spec.name == WRITER for route in routes.values() for spec in route.writers):
         sentences.append("The writer is your model after its training.")
     if weights.tuning["lists"] < 2 * FOLDS:
         sentences[1] = "It has too few sentences to tell whether reranking gains."

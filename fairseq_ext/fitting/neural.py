@@ -14,7 +14,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.features.options import option, typed_options
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.fitting.data import Split
-from fairseq_ext.fitting.pretrained import copy_model, model_identity, survey_model
+from fairseq_ext.fitting.pretrained import copy_model, model_identity, survey_model, survey_writer
 from fairseq_ext.fitting.steps import Step
 from fairseq_ext.fitting.trainings import (
     LABELS_A_SECOND,
@@ -25,6 +25,7 @@ from fairseq_ext.fitting.trainings import (
     schedule,
 )
 from fairseq_ext.fitting.writing import BEAM, text_step, writing_step
+from fairseq_ext.lists.merging import WRITER
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.models import FAMILIES
 from fairseq_ext.models.spec import ModelSpec
@@ -38,7 +39,7 @@ _WHILE_IT_GAINS = "--early-stop-patience 2 --keep-best-checkpoints 3"
 _NOT_BY_EPOCH = "--validate-interval 1000 --save-interval 1000"
 _MOST_EPOCHS, _VALIDATIONS_IN_AN_EPOCH, _MOST_VALID_PAIRS = 2, 3, 512
 _MOST_HELD_OUT = 0.3
-WRITER, UNTRAINED = "writer", "untrained"
+UNTRAINED = "untrained"
 _BATCH_PAIRS, _BATCH_LISTS = 32, 16
 # A list costs three times what its reference does, and on Multi30k 6,000 did no better than 2,400.
 _FEWEST_LISTS, _LEAST_SHARE_OF_LISTS = 2400, 0.15
@@ -178,14 +179,14 @@ class _Stages:
 
     def _untrained(self) -> Trained:
         """A copy, so that `translate` needs nothing outside OUT."""
-        from fairseq_ext.models.storage.export import DESCRIPTION_FILE
-        from fairseq_ext.models.writer import model_family
-
         settings, model = self.trainings.settings, self.model
-        output, is_lm = settings.space.models / UNTRAINED, model_family(model) == "lm"
+        facts = settings.space.remember(
+            UNTRAINED, self.files, self.revision, lambda: survey_writer(model)
+        )
+        output, is_lm = settings.space.models / UNTRAINED, facts["is_lm"]
         words = ["prompt", "source-lang", "target-lang", *(["chat-template"] if is_lm else [])]
         options = {word: text for word, text in settings.model_options.items() if word in words}
-        if not Path(model.name, DESCRIPTION_FILE).exists():  # An export brings its prompt.
+        if not facts["is_export"]:  # An export brings its prompt.
             options.setdefault("prompt", "")
         feature = FeatureSpec(
             "lm" if is_lm else "forward", str(output), name=UNTRAINED, options=options

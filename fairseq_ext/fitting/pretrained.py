@@ -63,6 +63,15 @@ def copy_model(model: ModelSpec, output: Path) -> None:
             shutil.copyfile(path, draft / path.name)
 
 
+def survey_writer(model: ModelSpec) -> dict[str, bool]:
+    """Facts about a model that is to write as it came."""
+    from fairseq_ext.models.storage.export import DESCRIPTION_FILE
+    from fairseq_ext.models.writer import model_family
+
+    is_export = Path(model.name, DESCRIPTION_FILE).exists()
+    return {"is_lm": model_family(model) == "lm", "is_export": is_export}
+
+
 def survey_model(name: str) -> dict[str, Any]:
     """Facts about a model to train. Unless it is large, `weight_size` is a weight's usual size."""
     import torch

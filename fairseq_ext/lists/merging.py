@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fairseq_ext.lists.nbest import Hypothesis, NBestList, decoder_order, is_blocked
 
-DECODER = "decoder"
+DECODER, WRITER = "decoder", "writer"  # Who proposed it: the user's decoder, or our trained model.
 # Each is followed by a proposer's name, and is 0 for a hypothesis that it did not propose.
 BY = "by:"  # 1.
 RANK = "rank:"  # The log of (its list's size + 1) / the hypothesis's rank.

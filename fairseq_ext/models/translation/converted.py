@@ -6,7 +6,7 @@ import logging
 import math
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -40,20 +40,18 @@ _PAD = "<pad>"  # The converter looks for this name in Marian's vocabulary.
 _MOST_WORKERS = 4  # With more, each would get too few of a batch's sources.
 _SOURCES_FOR_WORKERS = 8
 
-_Settings = tuple[HfReader, torch.device, str, Search, int]  # `Converted`'s, after the folder.
-
 
 class Converted:
     """A converted model, loaded in one precision. Calling it is a `Decode`."""
 
     def __init__(
         self,
-        folder: Path,
         reader: HfReader,
         device: torch.device,
         precision: str,
         search: Search,
         workers: int,
+        folder: Path,
     ) -> None:
         self.reader, self.search, self.workers = reader, search, workers
         self.penalties: dict[str, float] = {}
@@ -149,7 +147,8 @@ def load_converted(
     try:
         supported = ctranslate2.get_supported_compute_types(device.type, device.index or 0)
         for precision in (each for each in trials if _COMPUTE_TYPES[each] in supported):
-            converted = _open(_folder(spec), network, (reader, device, precision, search, workers))
+            load = partial(Converted, reader, device, precision, search, workers)
+            converted = _open(_folder(spec), network, reader, load)
             if (error := converted.error(network)) <= _LARGEST_ERROR:
                 for name in ("no_repeat_ngram_size", "repetition_penalty"):
                     if getattr(config, name):
@@ -187,23 +186,25 @@ def _folder(spec: ModelSpec) -> Path:
     return cache_folder() / "converted" / key[:32]
 
 
-def _open(folder: Path, network: EncoderDecoder, settings: _Settings) -> Converted:
+def _open(
+    folder: Path, network: EncoderDecoder, reader: HfReader, load: Callable[[Path], Converted]
+) -> Converted:
     """Convert the model, unless that has been done and the result still loads."""
-    if converted := _open_if_whole(folder, settings):
+    if converted := _load_if_whole(folder, load):
         return converted
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        if converted := _open_if_whole(folder, settings):  # Another process may have been faster.
+        if converted := _load_if_whole(folder, load):  # Another process may have been faster.
             return converted
         remove(folder)
         with drafted(folder, folder.with_suffix(".tmp")) as draft:
-            _convert(network, settings[0], draft)
-    return Converted(folder, *settings)
+            _convert(network, reader, draft)
+    return load(folder)
 
 
-def _open_if_whole(folder: Path, settings: _Settings) -> Converted | None:
+def _load_if_whole(folder: Path, load: Callable[[Path], Converted]) -> Converted | None:
     try:
-        return Converted(folder, *settings)
+        return load(folder)
     except (RuntimeError, OSError, ValueError) as error:
         if "out of memory" in str(error):
             raise
