@@ -1,6 +1,9 @@
 """Decoding with CTranslate2 against transformers, and long sources."""
 
 import random
+import subprocess
+import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -70,15 +73,27 @@ def test_samples_follow_the_seed_and_resume(model, tmp_path):
 
 
 @pytest.mark.parametrize("sampling, workers", [(False, 2), (True, 1)])
-def test_lists_do_not_depend_on_the_number_of_threads(model, sampling, workers, monkeypatch):
+def test_lists_do_not_depend_on_the_threads(model, sampling, workers, monkeypatch, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     sources = [f"{first} {second}" for first in SOURCES for second in SOURCES]
     used, run = [], converted.Converted.run
     monkeypatch.setattr(converted.Converted, "run", lambda *a: used.append(a[0].workers) or run(*a))
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    torch.set_num_threads(1)
     expected = rows(generate(model, sources=sources, sampling=sampling))
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    torch.set_num_threads(2)
     assert rows(generate(model, sources=sources, sampling=sampling)) == expected
     assert (used[0], used[-1]) == (1, workers)
+
+
+def test_decoding_leaves_torch_its_threads(model):
+    """In a process of its own, since the libraries share OpenMP only if torch is loaded first."""
+    script = (
+        "import sys, torch, fairseq_ext; torch.set_num_threads(4); "
+        "list(fairseq_ext.generate_lists(sys.argv[1], ['no'] * 8, prompt='', beam=2)); "
+        "print(torch.get_num_threads(), 'ctranslate2' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, model], text=True)
+    assert printed.split() == ["4", "True"]
 
 
 def test_the_longest_source_is_first_and_the_first_half_is_half_the_work(model):

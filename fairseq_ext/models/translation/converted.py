@@ -55,14 +55,18 @@ class Converted:
     ) -> None:
         self.reader, self.search, self.workers = reader, search, workers
         self.penalties: dict[str, float] = {}
-        self._translator = ctranslate2.Translator(
-            str(folder),
-            device.type,
-            device_index=device.index or 0,
-            compute_type=_COMPUTE_TYPES[precision],
-            inter_threads=workers,
-            intra_threads=torch.get_num_threads() // workers,
-        )
+        threads = torch.get_num_threads()
+        try:
+            self._translator = ctranslate2.Translator(
+                str(folder),
+                device.type,
+                device_index=device.index or 0,
+                compute_type=_COMPUTE_TYPES[precision],
+                inter_threads=workers,
+                intra_threads=threads // workers,
+            )
+        finally:  # CTranslate2 sets OpenMP's count to a worker's, and torch shares that count.
+            torch.set_num_threads(threads)
         # Some converted models do not know their first input, and take it from the prefix.
         has_start = json.loads((folder / "config.json").read_bytes())["decoder_start_token"]
         self._start = [] if has_start else [_name(reader, reader.start_id)]
