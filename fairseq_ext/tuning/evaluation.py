@@ -103,6 +103,8 @@ class Evaluation:
             return ""
         if self.gap_closed is None:
             return f"The oracle is no better than {opponent(self)}."
+        if round(self.gap_closed, 2) > 1:
+            return f"They beat the oracle of the lists in {self.labels[self.metric]}."
         share = f"{self.gap_closed:.0%}" if self.gap_closed > 0 else "none"
         return f"They close {share} of the {self.labels[self.metric]} gap to the oracle."
 

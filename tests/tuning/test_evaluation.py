@@ -56,6 +56,8 @@ def test_the_gap_runs_from_the_decoder_to_the_oracle():
     unchanged = evaluate(LISTS, DECODER)
     assert (unchanged.gap_closed, unchanged.p_value) == (0, 1)
     assert evaluate(LISTS, by_sentence_bleu(max)).gap_closed == pytest.approx(1)
+    assert "close 100%" in evaluate(LISTS, by_sentence_bleu(max)).describe_gap()
+    assert "beat the oracle" in evaluate(LISTS, REFERENCES[0]).describe_gap()
 
 
 def test_the_intervals_agree_with_sacrebleus_bootstrap():
