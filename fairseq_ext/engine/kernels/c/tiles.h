@@ -7,8 +7,12 @@
 enum Format { INT8, BF16, FP32, BY_FEATURE };
 
 #define PANEL 16
-#define VECTORS (LANES / 4)
-#define COLUMNS (VECTORS * LANES)
+#if LANES == 16 || defined(WITH_AMX)
+#define COLUMNS (4 * PANEL) /* AMX writes two panels at once, however wide the vectors are. */
+#else
+#define COLUMNS PANEL
+#endif
+#define VECTORS (COLUMNS / LANES)
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 #define VECTOR_ROWS 6
 #else
