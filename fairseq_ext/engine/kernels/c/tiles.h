@@ -8,7 +8,7 @@ enum Format { INT8, BF16, FP32, BY_FEATURE };
 
 #define PANEL 16
 #if LANES == 16 || defined(WITH_AMX)
-#define COLUMNS (4 * PANEL) /* AMX writes two panels at once, however wide the vectors are. */
+#define COLUMNS (4 * PANEL) /* AMX needs whole pairs of panels, however wide the vectors are. */
 #else
 #define COLUMNS PANEL
 #endif
