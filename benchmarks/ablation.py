@@ -10,7 +10,7 @@ import sys
 
 import fairseq_ext
 from fairseq_ext import Reranker, Weights, read_lists
-from fairseq_ext.tuning.choosing import Outputs
+from fairseq_ext.evaluation.choosing import Outputs
 from fairseq_ext.tuning.metrics import get_metric
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from fairseq_ext import InputError, Reranker, Weights, read_lists
 from fairseq_ext.lists import FORMATS
 from fairseq_ext.lists.formats.json_lines import to_json
-from fairseq_ext.lists.numbers import read_numbers
+from fairseq_ext.lists.score_files import read_numbers
 from tests.lists.test_formats import LISTS, WRITERS
 
 PIECES = [*'||| " [ ] { } , : = - 0 1e999 -inf NaN null true \\ud800 \\ ￭ <0xFF> @@ |0-1|'.split()]

@@ -31,7 +31,7 @@ from fairseq_ext.engine.encoder_input import EncoderInput
 from fairseq_ext.engine.packing import Packing
 from fairseq_ext.features.base import Feature
 from fairseq_ext.features.spec import load_feature
-from fairseq_ext.lists.text import in_chunks
+from fairseq_ext.lists.lines import in_chunks
 from fairseq_ext.models.comet.checkpoint import REGRESSION, CometSettings
 from fairseq_ext.models.comet.metric import Regression
 from fairseq_ext.models.encoder.network import EncoderReranker, EncoderSettings

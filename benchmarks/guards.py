@@ -15,7 +15,7 @@ from collections import Counter
 from fairseq_ext.faults.gross import GrossFaults
 from fairseq_ext.faults.guards import run_guards
 from fairseq_ext.lists import Hypothesis, NBestList
-from fairseq_ext.lists.text import read_lines
+from fairseq_ext.lists.lines import read_lines
 
 Pair = tuple[str, ...]  # A source, its faulty translation, and perhaps a new sound one.
 RANDOM = random.Random(1)

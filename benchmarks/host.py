@@ -14,7 +14,7 @@ import torch
 
 from fairseq_ext import read_lists
 from fairseq_ext.features.base import Feature
-from fairseq_ext.lists.text import in_chunks
+from fairseq_ext.lists.lines import in_chunks
 from fairseq_ext.models.encoder.network import EncoderReranker, EncoderSettings
 from fairseq_ext.models.scorer import RerankerScorer
 from fairseq_ext.models.storage import pretrained

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fairseq_ext.engine.fusing import fuse_encoder as fuse_encoder
     from fairseq_ext.engine.fusing import unfuse_encoder as unfuse_encoder
     from fairseq_ext.errors import InputError as InputError
+    from fairseq_ext.evaluation.result import Evaluation as Evaluation
     from fairseq_ext.features.spec import FeatureSpec as FeatureSpec
     from fairseq_ext.fitting.plan import fit as fit
     from fairseq_ext.lists import Hypothesis as Hypothesis
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from fairseq_ext.lists import read_lists as read_lists
     from fairseq_ext.lists.scorer import ScoringOptions as ScoringOptions
     from fairseq_ext.models.lm.stored import load_causal_lm as load_causal_lm
-    from fairseq_ext.tuning.evaluation import Evaluation as Evaluation
     from fairseq_ext.weights import Weights as Weights
 
 __version__ = "0.1.0"
@@ -37,7 +37,7 @@ _MODULES = {
     "lists": "Hypothesis NBestList read_lists",
     "engine.fusing": "fuse_encoder unfuse_encoder",
     "fitting.plan": "fit",
-    "tuning.evaluation": "Evaluation",
+    "evaluation.result": "Evaluation",
     "lists.scorer": "ScoringOptions",
     "api.choice": "Choice",
     "api.generating": "generate_lists",

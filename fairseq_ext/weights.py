@@ -13,7 +13,7 @@ from fairseq_ext.errors import InputError, check_known, check_version, located
 from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath, content_hash, real_path, write_lines
 from fairseq_ext.lists.json_fields import as_dataclass
-from fairseq_ext.lists.text import parse_json, read_lines
+from fairseq_ext.lists.lines import parse_json, read_lines
 from fairseq_ext.migrations import migrate_weights
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.tuning.metrics import METRICS

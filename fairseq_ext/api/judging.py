@@ -8,21 +8,21 @@ from itertools import islice, zip_longest
 
 from fairseq_ext.api.arguments import collect, first_list
 from fairseq_ext.errors import InputError, check_known
+from fairseq_ext.evaluation.comparing import Comparer
+from fairseq_ext.evaluation.inspection import Inspection, count_and_compare
+from fairseq_ext.evaluation.result import Evaluation, opponent
+from fairseq_ext.evaluation.shipping import score_risks, score_terms
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
 from fairseq_ext.lists.scorer import Lists, Progress, ScoringOptions, no_progress
-from fairseq_ext.lists.unicode_forms import Forms
 from fairseq_ext.models.learned_metrics import load_metric
+from fairseq_ext.text.unicode_forms import Forms
 from fairseq_ext.tuning.checks import SAMPLE_LISTS, fingerprint, warn_of_faults
 from fairseq_ext.tuning.columns import SYSTEM
-from fairseq_ext.tuning.comparing import Comparer
-from fairseq_ext.tuning.evaluation import Evaluation, opponent
-from fairseq_ext.tuning.inspection import Inspection, count_and_compare
 from fairseq_ext.tuning.metrics import METRICS
 from fairseq_ext.tuning.metrics.overlap import Ter
 from fairseq_ext.tuning.metrics.scripts import tokenizer_for
 from fairseq_ext.tuning.pools import pool_systems, renamed_systems
-from fairseq_ext.tuning.shipping import score_risks, score_terms
 from fairseq_ext.weights import Weights
 
 logger = logging.getLogger(__name__)

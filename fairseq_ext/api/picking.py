@@ -25,7 +25,7 @@ from fairseq_ext.lists.json_fields import as_string
 from fairseq_ext.lists.nbest import ERROR, Hypothesis, NBestList, decoder_order
 from fairseq_ext.lists.reading import Shard
 from fairseq_ext.lists.scorer import Lists, Progress, ScoringOptions, no_progress
-from fairseq_ext.lists.subwords import join_plain_marks
+from fairseq_ext.text.subwords import join_plain_marks
 from fairseq_ext.tuning.columns import (
     DECODER_RANK,
     DECODER_SCORE,

@@ -11,8 +11,8 @@ from fairseq_ext.features.options import describe_options, parse_float
 from fairseq_ext.features.spec import USAGES, FeatureSpec, parse_feature
 from fairseq_ext.lists import FORMATS
 from fairseq_ext.lists.cleaning import ReadingOptions
-from fairseq_ext.lists.numbers import check_order_is_certain, is_table
 from fairseq_ext.lists.reading import NBestFile, Shard
+from fairseq_ext.lists.score_files import check_order_is_certain, is_table
 from fairseq_ext.lists.scorer import PRECISIONS, Lists, ScoringOptions
 from fairseq_ext.tuning.metrics import METRICS
 from fairseq_ext.tuning.metrics.from_file import with_target_scores

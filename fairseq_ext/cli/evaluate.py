@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from fairseq_ext.api.explaining import explain
 from fairseq_ext.api.judging import Judging, evaluate_several
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.results import describe, describe_several, evenly_spaced
 from fairseq_ext.cli.terminal import output, progress
 from fairseq_ext.errors import InputError, counted
+from fairseq_ext.evaluation.explaining import explain
+from fairseq_ext.evaluation.result import Evaluation, Explanation
 from fairseq_ext.files import check_writable
 from fairseq_ext.lists.answers import keep_answers
 from fairseq_ext.lists.cleaning import ReadingOptions
@@ -19,8 +20,7 @@ from fairseq_ext.lists.nbest import Hypothesis, NBestList
 from fairseq_ext.lists.reading import NBestFile
 from fairseq_ext.lists.scorer import Lists
 from fairseq_ext.lists.sentences import OUTPUT_KEYS, SentenceFile, in_order_of, read_sentences
-from fairseq_ext.lists.subwords import join_plain_marks
-from fairseq_ext.tuning.evaluation import Evaluation, Explanation
+from fairseq_ext.text.subwords import join_plain_marks
 from fairseq_ext.tuning.metrics import METRICS
 from fairseq_ext.tuning.pools import pool_systems
 from fairseq_ext.weights import Weights
@@ -83,7 +83,7 @@ def run(args: argparse.Namespace) -> None:
     )
     results = dict(zip(outputs, evaluations, strict=True))
     if args.html:
-        from fairseq_ext.tuning.report import render_reports
+        from fairseq_ext.evaluation.report import render_reports
 
         with output(args.html) as file:
             name = lists.name if lists and args.nbest else "the pool"

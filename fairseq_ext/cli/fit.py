@@ -7,14 +7,14 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from fairseq_ext.api.explaining import (
+from fairseq_ext.cli import arguments, results, terminal, tune
+from fairseq_ext.errors import InputError
+from fairseq_ext.evaluation.explaining import (
     describe_risk,
     describe_routes,
     negative_decoder_weight,
     route_rows,
 )
-from fairseq_ext.cli import arguments, results, terminal, tune
-from fairseq_ext.errors import InputError
 from fairseq_ext.features.options import describe_options, split_options
 from fairseq_ext.fitting.data import SPLIT
 from fairseq_ext.fitting.neural import ModelOptions

@@ -5,12 +5,12 @@ import json
 from dataclasses import asdict
 
 from fairseq_ext.api import Reranker, inspect_lists
-from fairseq_ext.api.surveying import Survey
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.results import system_table
 from fairseq_ext.cli.terminal import printable, progress, table
 from fairseq_ext.errors import counted
-from fairseq_ext.tuning.inspection import Inspection
+from fairseq_ext.evaluation.inspection import Inspection
+from fairseq_ext.evaluation.surveying import Survey
 from fairseq_ext.tuning.metrics import format_score, get_metric, unit
 from fairseq_ext.tuning.metrics.base import Metric
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from fairseq_ext.api.outputs import OUTPUTS, Output
-from fairseq_ext.api.surveying import Survey
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import output
 from fairseq_ext.cli.watching import Watch
 from fairseq_ext.errors import InputError, counted
+from fairseq_ext.evaluation.surveying import Survey
 from fairseq_ext.files import check_writable
 from fairseq_ext.lists.writing import as_lines
 from fairseq_ext.models.prompt import Prompt

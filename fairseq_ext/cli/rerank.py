@@ -5,10 +5,10 @@ import logging
 from collections.abc import Iterable
 
 from fairseq_ext.api import Reranker
-from fairseq_ext.api.explaining import advice_to_translate
 from fairseq_ext.cli import arguments, picks
 from fairseq_ext.cli.terminal import progress
 from fairseq_ext.errors import InputError
+from fairseq_ext.evaluation.explaining import advice_to_translate
 from fairseq_ext.lists.reading import Shard
 from fairseq_ext.lists.streaming import stream_lists
 from fairseq_ext.tuning.columns import Ranking

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from fairseq_ext.cli.terminal import printable, table
 from fairseq_ext.errors import counted
-from fairseq_ext.tuning.evaluation import Change, Evaluation, describe_test, opponent
+from fairseq_ext.evaluation.result import Change, Evaluation, describe_test, opponent
 from fairseq_ext.tuning.metrics import METRICS, format_score
 from fairseq_ext.tuning.pools import SystemScore
 from fairseq_ext.tuning.significance import describe_p

@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 from fairseq_ext import api
-from fairseq_ext.api.explaining import describe_risk, negative_decoder_weight, weight_rows
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import is_file, output, printable, progress, table
 from fairseq_ext.errors import counted
+from fairseq_ext.evaluation.explaining import describe_risk, negative_decoder_weight, weight_rows
 from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.tuning.metrics import METRICS, format_score
 from fairseq_ext.weights import Weights

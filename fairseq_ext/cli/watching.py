@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from fairseq_ext.api.choice import needs_review
-from fairseq_ext.api.surveying import Survey, describe_reviews
 from fairseq_ext.cli.terminal import output
 from fairseq_ext.errors import InputError, counted
+from fairseq_ext.evaluation.surveying import Survey, describe_reviews
 from fairseq_ext.lists.nbest import ERROR
 from fairseq_ext.tuning.columns import Ranking
 
@@ -46,7 +46,7 @@ class Watch:
 
     def report(self, page: str | None, *, has_details: bool) -> None:
         if self.survey:
-            from fairseq_ext.tuning.report import render
+            from fairseq_ext.evaluation.report import render
 
             with output(page) as file:
                 file.write(render("survey.html", {"survey": self.survey}))

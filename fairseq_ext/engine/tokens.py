@@ -12,8 +12,8 @@ from tokenizers import Tokenizer
 
 from fairseq_ext.engine.batching import Ids
 from fairseq_ext.errors import InputError, counted
+from fairseq_ext.lists.lines import excerpt
 from fairseq_ext.lists.nbest import NBestList
-from fairseq_ext.lists.text import excerpt
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from fairseq_ext.lists.language import language_of
-from fairseq_ext.lists.markup import without_markup
+from fairseq_ext.text.language import language_of
+from fairseq_ext.text.markup import without_markup
 
 _TRANSLATION = (
     "translat|übersetz|traduc|traduz|tradu[çz]|překlad|przekład|tłumacz|vertal|перевод|переклад|"

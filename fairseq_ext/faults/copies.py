@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from fairseq_ext.lists.markup import without_markup
-from fairseq_ext.lists.words import LETTERS, TOKEN, UNSPACED
+from fairseq_ext.text.markup import without_markup
+from fairseq_ext.text.words import LETTERS, TOKEN, UNSPACED
 
 _MOSTLY, _NEARLY_ALL, _IN_ORDER = 0.9, 0.95, 0.75
 _WORDS_OF_A_LONG_NAME = 4

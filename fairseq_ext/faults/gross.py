@@ -8,9 +8,9 @@ from statistics import median
 from fairseq_ext.faults import chatter
 from fairseq_ext.faults.copies import are_at_fault, is_copy
 from fairseq_ext.faults.loops import is_loop
-from fairseq_ext.lists.markup import breaks_markup
 from fairseq_ext.lists.nbest import FINISH_REASON, NBestList, is_blocked, is_unfinished
-from fairseq_ext.lists.words import TOKEN
+from fairseq_ext.text.markup import breaks_markup
+from fairseq_ext.text.words import TOKEN
 
 # Where every hypothesis has a fault, the least severe one wins.
 SEVERITY = {"markup": 1, "cut_off": 2, "copy": 3, "loop": 3, "refusal": 3, "empty": 4, "blocked": 5}

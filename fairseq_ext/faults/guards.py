@@ -10,7 +10,7 @@ from fairseq_ext.faults.loops import repetition
 from fairseq_ext.faults.numbers import changed_numbers
 from fairseq_ext.faults.omissions import dropped_sentences
 from fairseq_ext.faults.scripts import with_foreign_script
-from fairseq_ext.lists.markup import breaks_markup
+from fairseq_ext.text.markup import breaks_markup
 
 _FAIR_LENGTH_RATIO = 1.6
 _SLACK = 15  # Added to both lengths, because short sentences vary more.

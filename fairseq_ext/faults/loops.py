@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from itertools import pairwise
 
-from fairseq_ext.lists.words import TOKEN, UNSPACED, split_words
+from fairseq_ext.text.words import TOKEN, UNSPACED, split_words
 
 _REPEATED = re.compile(r"(.{1,60}?)\1+", re.DOTALL)
 _WITHIN_A_WORD = re.compile(r"([^\W\d]{1,12}?)\1{9,}")

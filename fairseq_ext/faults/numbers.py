@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 
-from fairseq_ext.faults.mentions import Mention, find_mentions
-from fairseq_ext.faults.number_words import can_spell, number_words, spellings
-from fairseq_ext.lists.language import likely_languages
-from fairseq_ext.lists.markup import without_markup
-from fairseq_ext.lists.words import LETTERS, UNSPACED
+from fairseq_ext.text.language import likely_languages
+from fairseq_ext.text.markup import without_markup
+from fairseq_ext.text.number_words import can_spell, number_words, spellings
+from fairseq_ext.text.numbers import Mention, find_mentions
+from fairseq_ext.text.words import LETTERS, UNSPACED
 
 _DIGIT = re.compile(r"\d")
 _BELOW_ZERO = re.compile(

@@ -5,7 +5,7 @@ from statistics import median
 
 import regex
 
-from fairseq_ext.lists.markup import without_markup
+from fairseq_ext.text.markup import without_markup
 
 _CLOSING = r"""["'“”‘’»«)\]」』）]{0,3}+"""
 # A stop after a digit, an initial or a short capitalized word is likelier to end an abbreviation.

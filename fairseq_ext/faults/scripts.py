@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import regex
 
-from fairseq_ext.lists.markup import without_markup
+from fairseq_ext.text.markup import without_markup
 
 _NAMES = (
     "Latin Cyrillic Greek Arabic Hebrew Devanagari Bengali Tamil Telugu Thai Georgian Armenian "

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from fairseq_ext.lists.inflection import base_forms, term_words
-from fairseq_ext.lists.language import likely_languages
-from fairseq_ext.lists.markup import without_markup
 from fairseq_ext.lists.nbest import REQUIRED_TERMS, NBestList
+from fairseq_ext.text.inflection import base_forms, term_words
+from fairseq_ext.text.language import likely_languages
+from fairseq_ext.text.markup import without_markup
 
 
 @dataclass

@@ -9,8 +9,8 @@ import numpy as np
 from fairseq_ext.errors import InputError, counted
 from fairseq_ext.features.base import Feature
 from fairseq_ext.lists.nbest import NBestList
-from fairseq_ext.lists.numbers import read_numbers
 from fairseq_ext.lists.reading import Shard
+from fairseq_ext.lists.score_files import read_numbers
 from fairseq_ext.lists.scorer import Lists, Scorer, ScoringOptions
 
 

@@ -9,9 +9,9 @@ from fairseq_ext.errors import check_known
 from fairseq_ext.faults.guards import GUARDS, run_guards
 from fairseq_ext.features.base import ScoringFeature
 from fairseq_ext.features.options import option
-from fairseq_ext.lists.language import language_identifier
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import Scorer, ScoringOptions
+from fairseq_ext.text.language import language_identifier
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.features.base import Feature
 from fairseq_ext.features.ranks import load_distributed
 from fairseq_ext.features.spec import FeatureSpec
+from fairseq_ext.lists.lines import in_chunks
 from fairseq_ext.lists.nbest import NBestList, list_size
 from fairseq_ext.lists.scorer import Lists, Progress, Scorer, ScoringOptions, no_progress
-from fairseq_ext.lists.text import in_chunks
 from fairseq_ext.tuning.columns import ScoredList, not_finite
 
 logger = logging.getLogger(__name__)

@@ -13,8 +13,8 @@ from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.fitting.steps import Workspace
 from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.nbest import Hypothesis, NBestList, with_filled_references
-from fairseq_ext.lists.numbers import is_table
 from fairseq_ext.lists.reading import NBestFile
+from fairseq_ext.lists.score_files import is_table
 from fairseq_ext.training.reranking.split import NBestSplit, find_lists, find_systems
 from fairseq_ext.training.split_files import find_file, require_file
 from fairseq_ext.tuning.metrics.base import Metric

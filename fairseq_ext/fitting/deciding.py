@@ -7,6 +7,7 @@ from pathlib import Path
 from fairseq_ext.api import Reranker
 from fairseq_ext.api.translating import LISTS
 from fairseq_ext.api.tuning import fixed_in_place, tune_for
+from fairseq_ext.evaluation.choosing import Outputs
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.files import write_lines
 from fairseq_ext.fitting.data import Split
@@ -15,7 +16,6 @@ from fairseq_ext.fitting.scoring import ScoredSplit, for_split, identity_of
 from fairseq_ext.fitting.steps import Step, Workspace
 from fairseq_ext.fitting.writing import BEAM
 from fairseq_ext.lists.merging import BY, DECODER, RANK
-from fairseq_ext.tuning.choosing import Outputs
 from fairseq_ext.tuning.columns import SYSTEM
 from fairseq_ext.tuning.tuner import TuningSettings
 from fairseq_ext.weights import FILE_NAME, Route, Weights, model_hash

@@ -8,10 +8,12 @@ from functools import cached_property
 from pathlib import Path
 
 from fairseq_ext.api import Reranker
-from fairseq_ext.api.explaining import explain
 from fairseq_ext.api.judging import Judging, evaluate_several
 from fairseq_ext.api.outputs import Output
 from fairseq_ext.api.translating import LISTS, weights_for_systems
+from fairseq_ext.evaluation.choosing import Outputs
+from fairseq_ext.evaluation.explaining import explain
+from fairseq_ext.evaluation.result import Evaluation, RouteScore
 from fairseq_ext.files import write_lines
 from fairseq_ext.fitting.data import Split
 from fairseq_ext.fitting.routes import Routes
@@ -19,11 +21,9 @@ from fairseq_ext.fitting.scoring import ScoredSplit
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step, Workspace
 from fairseq_ext.lists.json_fields import as_dataclass
-from fairseq_ext.lists.text import MAX_LINE_CHARACTERS, read_lines
+from fairseq_ext.lists.lines import MAX_LINE_CHARACTERS, read_lines
 from fairseq_ext.lists.writing import as_lines, has_line_break
-from fairseq_ext.tuning.choosing import Outputs
 from fairseq_ext.tuning.columns import Ranking
-from fairseq_ext.tuning.evaluation import Evaluation, RouteScore
 from fairseq_ext.tuning.pools import pool_systems
 from fairseq_ext.weights import FILE_NAME, Route, Weights
 
@@ -132,7 +132,7 @@ class Verdict:
         return [json.dumps(asdict(results[0]))]
 
     def _draw(self) -> list[str]:
-        from fairseq_ext.tuning.report import render_reports
+        from fairseq_ext.evaluation.report import render_reports
 
         settings = self.routes.settings
         result = stored_evaluation(settings.space)

@@ -12,6 +12,7 @@ from pathlib import Path
 from fairseq_ext.api.translating import LISTS
 from fairseq_ext.api.weighting import default_features
 from fairseq_ext.errors import InputError, check_range, describe_time
+from fairseq_ext.evaluation.result import Evaluation
 from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath, real_path
 from fairseq_ext.fitting.data import NAMES, SPLIT, Data, Split
@@ -28,7 +29,6 @@ from fairseq_ext.lists.merging import DECODER
 from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
 from fairseq_ext.models import FAMILIES
 from fairseq_ext.tuning.checks import find_faults
-from fairseq_ext.tuning.evaluation import Evaluation
 from fairseq_ext.tuning.metrics.scripts import tokenizer_for
 from fairseq_ext.tuning.tuner import TuningSettings
 from fairseq_ext.weights import Weights

@@ -8,14 +8,14 @@ from fairseq_ext.errors import InputError, check_known, check_range, counted
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.formats import FORMATS
 from fairseq_ext.lists.formats.base import MAX_HYPOTHESES, too_many_for_beam
+from fairseq_ext.lists.lines import MAX_SENTENCE_CHARACTERS
 from fairseq_ext.lists.nbest import NBestList, is_blocked, is_unfinished
-from fairseq_ext.lists.subwords import (
+from fairseq_ext.text.subwords import (
     join_plain_marks,
     join_subwords,
     subword_scheme,
     unescape_moses,
 )
-from fairseq_ext.lists.text import MAX_SENTENCE_CHARACTERS
 
 logger = logging.getLogger(__name__)
 

@@ -2,9 +2,9 @@
 
 from fairseq_ext.errors import InputError, located
 from fairseq_ext.files import StrPath
+from fairseq_ext.lists.lines import excerpt
 from fairseq_ext.lists.sentences import SentenceFile, read_sentences
 from fairseq_ext.lists.tables import DELIMITERS, HEADER_LINES, cells, find_header
-from fairseq_ext.lists.text import excerpt
 
 _DOCUMENT = {"document": ("doc", "doc_id", "docid", "document_id")}
 

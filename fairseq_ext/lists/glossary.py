@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 
 from fairseq_ext.errors import InputError, counted, located
 from fairseq_ext.files import StrPath
-from fairseq_ext.lists.inflection import base_forms, term_words
 from fairseq_ext.lists.json_fields import as_string, parse_object, wrong_field
-from fairseq_ext.lists.language import likely_languages
-from fairseq_ext.lists.markup import without_markup
+from fairseq_ext.lists.lines import MAX_LINE_CHARACTERS, display_name, excerpt, read_lines
 from fairseq_ext.lists.nbest import REQUIRED_TERMS, NBestList
 from fairseq_ext.lists.other_formats import check_is_text
 from fairseq_ext.lists.sentences import is_record
 from fairseq_ext.lists.term_tables import split_translations, term_rows
-from fairseq_ext.lists.text import MAX_LINE_CHARACTERS, display_name, excerpt, read_lines
+from fairseq_ext.text.inflection import base_forms, term_words
+from fairseq_ext.text.language import likely_languages
+from fairseq_ext.text.markup import without_markup
 
 Terms = dict[str, list[str]]  # For each source term, the translations that are allowed.
 MAX_TERM_WORDS = 30

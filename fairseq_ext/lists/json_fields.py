@@ -5,8 +5,8 @@ import re
 from typing import Any, TypeVar
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.lists.lines import LARGEST_NUMBER, excerpt, parse_json
 from fairseq_ext.lists.nbest import MINUS_INFINITY
-from fairseq_ext.lists.text import LARGEST_NUMBER, excerpt, parse_json
 
 JSON_START = re.compile(r'[\s\[]*\{\s*"')
 Record = TypeVar("Record")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.text import excerpt
+from fairseq_ext.lists.lines import excerpt
 
 logger = logging.getLogger(__name__)
 

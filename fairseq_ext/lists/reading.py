@@ -28,13 +28,13 @@ from fairseq_ext.lists.sentences import (
     read_versions,
 )
 from fairseq_ext.lists.spool import Spool
-from fairseq_ext.lists.subwords import join_plain_marks
 from fairseq_ext.lists.systems import (
     Systems,
     combine_systems,
     read_systems,
 )
-from fairseq_ext.lists.unicode_forms import Forms
+from fairseq_ext.text.subwords import join_plain_marks
+from fairseq_ext.text.unicode_forms import Forms
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,7 @@ from typing import Any
 from fairseq_ext.errors import InputError, located
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.json_fields import JSON_START, as_string, parse_object
-from fairseq_ext.lists.other_formats import HEAD_LINES, check_is_text, is_wmt_xml
-from fairseq_ext.lists.spool import Spool
-from fairseq_ext.lists.text import (
+from fairseq_ext.lists.lines import (
     MAX_LINE_CHARACTERS,
     MAX_SENTENCE_CHARACTERS,
     display_name,
@@ -21,8 +19,10 @@ from fairseq_ext.lists.text import (
     read_lines,
     too_long,
 )
-from fairseq_ext.lists.unicode_forms import Forms
+from fairseq_ext.lists.other_formats import HEAD_LINES, check_is_text, is_wmt_xml
+from fairseq_ext.lists.spool import Spool
 from fairseq_ext.lists.wmt_xml import Segment, read_segments
+from fairseq_ext.text.unicode_forms import Forms
 
 # Where a JSON line may have each kind of text. `text` is taken only if it has none of them.
 SOURCE_KEYS = ("source", "src", "src_text", "source_text")

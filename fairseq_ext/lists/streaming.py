@@ -8,10 +8,10 @@ from fairseq_ext.lists.answers import keep_answers
 from fairseq_ext.lists.cleaning import Cleaner, ReadingOptions
 from fairseq_ext.lists.formats import READERS, detect
 from fairseq_ext.lists.formats.base import Lines
+from fairseq_ext.lists.lines import display_name
 from fairseq_ext.lists.nbest import ERROR, NBestList
 from fairseq_ext.lists.sentences import SOURCE_KEYS, stream_sentences
-from fairseq_ext.lists.subwords import join_plain_marks
-from fairseq_ext.lists.text import display_name
+from fairseq_ext.text.subwords import join_plain_marks
 
 _IN_ORDER = "A stream must be in source order and whole. Leave out --stream to have it sorted"
 

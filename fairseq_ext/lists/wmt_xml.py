@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from xml.parsers import expat
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.text import MAX_JSON_DEPTH
+from fairseq_ext.lists.lines import MAX_JSON_DEPTH
 
 _AUTHORS = {"src": "lang", "ref": "translator", "hyp": "system"}
 

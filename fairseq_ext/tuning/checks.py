@@ -10,7 +10,7 @@ from itertools import islice
 
 from fairseq_ext.errors import counted
 from fairseq_ext.lists.nbest import NBestList
-from fairseq_ext.lists.subwords import subword_scheme
+from fairseq_ext.text.subwords import subword_scheme
 from fairseq_ext.tuning.metrics.scripts import tokenizer_of_script
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import numpy as np
 from fairseq_ext.errors import InputError
 from fairseq_ext.faults.demerits import Demerits
 from fairseq_ext.lists.nbest import MINUS_INFINITY, NBestList, tie_order
-from fairseq_ext.lists.words import split_words
+from fairseq_ext.text.words import split_words
 from fairseq_ext.tuning.risk import RiskModel
 
 DECODER_SCORE, DECODER_RANK, LENGTH = BUILT_IN = ("decoder_score", "decoder_rank", "length")

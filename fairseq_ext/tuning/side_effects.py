@@ -7,7 +7,7 @@ import numpy as np
 
 from fairseq_ext.lists.nbest import with_filled_references
 from fairseq_ext.lists.scorer import Lists
-from fairseq_ext.lists.words import split_words
+from fairseq_ext.text.words import split_words
 from fairseq_ext.tuning.metrics import get_metric
 from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.tuner import Fit

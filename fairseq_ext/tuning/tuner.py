@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.evaluation.comparing import shown_domains
 from fairseq_ext.lists.scorer import Lists
 from fairseq_ext.tuning.columns import (
     BUILT_IN,
@@ -17,7 +18,6 @@ from fairseq_ext.tuning.columns import (
     SYSTEM,
     is_built_in,
 )
-from fairseq_ext.tuning.comparing import shown_domains
 from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.metrics.from_file import TARGET_COLUMN
 from fairseq_ext.tuning.optimizer import Optimizer

@@ -7,7 +7,7 @@ import pytest
 
 from fairseq_ext import Hypothesis, NBestList, Reranker, Weights, tune
 from fairseq_ext.faults.gross import GrossFaults
-from fairseq_ext.lists.markup import breaks_markup
+from fairseq_ext.text.markup import breaks_markup
 
 SOURCE = "The night train to the coast leaves from the second platform."
 SOUND = "Der Nachtzug an die Küste fährt vom zweiten Bahnsteig ab."

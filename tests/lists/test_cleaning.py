@@ -8,7 +8,7 @@ import pytest
 import sacrebleu
 
 from fairseq_ext import InputError, evaluate, inspect_lists, read_lists
-from fairseq_ext.lists.numbers import read_numbers
+from fairseq_ext.lists.score_files import read_numbers
 
 
 @pytest.fixture(autouse=True)

@@ -5,9 +5,9 @@ import tracemalloc
 import pytest
 
 from fairseq_ext import Hypothesis, InputError, NBestList, read_lists
-from fairseq_ext.lists import text
-from fairseq_ext.lists.numbers import attach_numbers
+from fairseq_ext.lists import lines as text
 from fairseq_ext.lists.reading import NBestFile
+from fairseq_ext.lists.score_files import attach_numbers
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 import sacrebleu
 
 from fairseq_ext import NBestList
-from fairseq_ext.tuning.choosing import Outputs
+from fairseq_ext.evaluation.choosing import Outputs
 from fairseq_ext.tuning.metrics import get_metric
 
 REFERENCES = [f"one two three four number{index}" for index in range(60)]

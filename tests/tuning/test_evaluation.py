@@ -7,7 +7,7 @@ import sacrebleu
 from sacrebleu.significance import PairedTest
 
 from fairseq_ext import Hypothesis, InputError, NBestList, Reranker, evaluate
-from fairseq_ext.tuning.inspection import count_and_compare
+from fairseq_ext.evaluation.inspection import count_and_compare
 from fairseq_ext.tuning.metrics import get_metric
 from fairseq_ext.tuning.significance import compare_statistics
 from tests.support import random_lists

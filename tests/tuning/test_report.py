@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from fairseq_ext import Hypothesis, NBestList, evaluate
-from fairseq_ext.tuning.report import mark_differences, render_reports
+from fairseq_ext.evaluation.report import mark_differences, render_reports
 from tests.support import random_lists
 
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "chrome"])), None)

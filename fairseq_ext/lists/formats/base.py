@@ -7,9 +7,9 @@ from itertools import chain, islice
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
+from fairseq_ext.lists.lines import MAX_LINE_CHARACTERS, display_name, in_chunks, read_lines
 from fairseq_ext.lists.nbest import ERROR, NBestList
 from fairseq_ext.lists.other_formats import check_is_text
-from fairseq_ext.lists.text import MAX_LINE_CHARACTERS, display_name, in_chunks, read_lines
 
 MAX_HYPOTHESES, MAX_LIST_CHARACTERS = 100_000, 50_000_000
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 500, 1_000_000

@@ -9,9 +9,9 @@ from itertools import pairwise
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.formats.base import Format, Lines, Located, check_size, too_many_for_beam
+from fairseq_ext.lists.lines import excerpt, parse_number
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
-from fairseq_ext.lists.text import excerpt, parse_number
-from fairseq_ext.lists.words import UNSPACED
+from fairseq_ext.text.words import UNSPACED
 
 logger = logging.getLogger(__name__)
 

@@ -20,6 +20,7 @@ from fairseq_ext.lists.json_fields import (
     parse_object,
     wrong_field,
 )
+from fairseq_ext.lists.lines import excerpt
 from fairseq_ext.lists.nbest import (
     CUSTOM_ID,
     ERROR,
@@ -29,7 +30,6 @@ from fairseq_ext.lists.nbest import (
     Hypothesis,
     NBestList,
 )
-from fairseq_ext.lists.text import excerpt
 
 logger = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from fairseq_ext.lists.formats.base import (
     text_of,
     too_many_for_beam,
 )
+from fairseq_ext.lists.lines import excerpt, parse_number
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
-from fairseq_ext.lists.text import excerpt, parse_number
 
 _START = re.compile(r"\s*[0-9]{1,18}\s*\|\|\|")
 _PHRASE_MARK = re.compile(r"(?<!\s)\s*\|\d+-\d+(?:,[^|]*)?\|(?=\s|$)")

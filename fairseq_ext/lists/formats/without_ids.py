@@ -16,8 +16,8 @@ from fairseq_ext.lists.formats.base import (
     text_of,
 )
 from fairseq_ext.lists.leftovers import check_is_plain
+from fairseq_ext.lists.lines import excerpt, parse_number
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
-from fairseq_ext.lists.text import excerpt, parse_number
 
 # Wider than what parses: a score such as −0,41 must be refused, not taken for text.
 _NUMBER = r"(?i:[-+−]?(?:\d+(?:[.,]\d*)?(?:e[-+]?\d+)?|nan|inf(?:inity)?))"

@@ -10,7 +10,7 @@ import numpy as np
 
 from fairseq_ext.engine.tokens import plain_tokenizer
 from fairseq_ext.errors import InputError, counted
-from fairseq_ext.lists.text import MAX_LINE_CHARACTERS, in_chunks, read_lines
+from fairseq_ext.lists.lines import MAX_LINE_CHARACTERS, in_chunks, read_lines
 from fairseq_ext.training.cache import Chunk, Columns, cached_columns
 from fairseq_ext.training.progress import progress_bar
 from fairseq_ext.training.split_files import file_key

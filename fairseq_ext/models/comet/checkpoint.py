@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.text import read_lines
+from fairseq_ext.lists.lines import read_lines
 from fairseq_ext.models.learned_metrics.published import (
     COMET_SETTINGS,
     COMET_WEIGHTS,

@@ -11,7 +11,7 @@ import numpy as np
 from fairseq.data import Dictionary, FairseqDataset, data_utils, indexed_dataset
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.text import excerpt, parse_number, read_lines
+from fairseq_ext.lists.lines import excerpt, parse_number, read_lines
 from fairseq_ext.models.drnmt.layout import DrnmtLayout
 from fairseq_ext.training.reranking.dataset import LabelledList, ListDataset
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.text import MAX_LINE_CHARACTERS, excerpt, in_chunks, parse_json, read_lines
+from fairseq_ext.lists.lines import MAX_LINE_CHARACTERS, excerpt, in_chunks, parse_json, read_lines
 from fairseq_ext.models.lm.tokenizer import LmTokenizer
 from fairseq_ext.training.cache import Chunk, Columns, cached_columns
 from fairseq_ext.training.progress import progress_bar

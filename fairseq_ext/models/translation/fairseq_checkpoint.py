@@ -25,9 +25,9 @@ from fairseq_ext.engine.tokens import truncate
 from fairseq_ext.engine.trees.log_probabilities import Text, TextTree
 from fairseq_ext.engine.trees.padded import PaddedPass, PaddedTrees, padded_batch_tokens
 from fairseq_ext.errors import InputError
+from fairseq_ext.lists.lines import read_lines
 from fairseq_ext.lists.nbest import CUT_OFF, Hypothesis
 from fairseq_ext.lists.scorer import ScoringOptions
-from fairseq_ext.lists.text import read_lines
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import SUBWORD_FILES, ModelSpec
 from fairseq_ext.models.translation.tokenizer import TranslationReader

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import sentencex
 
 from fairseq_ext.lists.nbest import LOG_PROBABILITY, Hypothesis
-from fairseq_ext.lists.words import CHINESE_AND_JAPANESE
+from fairseq_ext.text.words import CHINESE_AND_JAPANESE
 
 # Up to here a line is taken whole, since a split at an abbreviation would do more harm than good.
 LONG_TOKENS = 64

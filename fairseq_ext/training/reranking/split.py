@@ -8,9 +8,9 @@ from pathlib import Path
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.cleaning import ReadingOptions
+from fairseq_ext.lists.lines import read_lines
 from fairseq_ext.lists.nbest import Hypothesis, NBestList, with_filled_references
 from fairseq_ext.lists.reading import NBestFile
-from fairseq_ext.lists.text import read_lines
 from fairseq_ext.training.progress import progress_bar
 from fairseq_ext.training.split_files import file_key, find_file, require_file
 from fairseq_ext.tuning.metrics.from_file import TARGET_COLUMN, with_target_scores

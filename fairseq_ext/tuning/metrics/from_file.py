@@ -7,7 +7,7 @@ import numpy as np
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.nbest import NBestList
-from fairseq_ext.lists.numbers import attach_numbers
+from fairseq_ext.lists.score_files import attach_numbers
 from fairseq_ext.lists.scorer import Lists, Progress, no_progress
 from fairseq_ext.tuning.metrics.base import Metric, ratio
 

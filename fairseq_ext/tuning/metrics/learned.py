@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.lists.lines import in_chunks
 from fairseq_ext.lists.nbest import NBestList, list_size, real_references
 from fairseq_ext.lists.scorer import Lists, Progress, no_progress
-from fairseq_ext.lists.text import in_chunks
 from fairseq_ext.tuning.metrics.base import Metric, ratio
 
 _HYPOTHESES_AT_ONCE = 2048

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from fairseq_ext.lists.scorer import Lists
-from fairseq_ext.lists.words import ALPHABETS_WITHOUT_SPACES, UNSPACED
+from fairseq_ext.text.words import ALPHABETS_WITHOUT_SPACES, UNSPACED
 
 UNSPACED_LETTER = re.compile(f"[{ALPHABETS_WITHOUT_SPACES}\u0f00-\u0fff]")  # Tibetan too.
 _KANA = re.compile("[\u3041-\u30fa]")

@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import cache, lru_cache
 from typing import Any
 
-from fairseq_ext.lists.words import UNSPACED
+from fairseq_ext.text.words import UNSPACED
 
 # CLDR lacks these. Those that are also units, such as m, may or may not multiply.
 _SCALES = {"bn": 9, "mln": 6, "mn": 6, "trn": 12, "lakh": 5, "lakhs": 5, "crore": 7, "hundred": 2}

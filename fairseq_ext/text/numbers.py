@@ -5,8 +5,8 @@ import unicodedata
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from fairseq_ext.faults.number_words import DOUBTFUL_SCALES, NumberWords
-from fairseq_ext.lists.words import UNSPACED
+from fairseq_ext.text.number_words import DOUBTFUL_SCALES, NumberWords
+from fairseq_ext.text.words import UNSPACED
 
 _NUMBER = re.compile(
     r"(?<!\d)\d{1,3}(?:[ \u00a0\u202f\u2009'’]\d{3}(?!\d)){1,5}(?:[.,]\d{1,9})?"

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fairseq_ext.errors import InputError, counted
+from fairseq_ext.evaluation.oracle import OracleCurve
+from fairseq_ext.evaluation.result import Change, DomainScore, Evaluation
+from fairseq_ext.evaluation.verdict import verdict
 from fairseq_ext.lists.nbest import SAMPLED, Hypothesis, NBestList, decoder_order, real_references
 from fairseq_ext.tuning import pools
 from fairseq_ext.tuning.checks import SAMPLE_LISTS, bare, style_difference
-from fairseq_ext.tuning.evaluation import Change, DomainScore, Evaluation
 from fairseq_ext.tuning.metrics.base import Metric
-from fairseq_ext.tuning.oracle import OracleCurve
 from fairseq_ext.tuning.significance import compare_statistics, numbered, unit_of
-from fairseq_ext.tuning.verdict import verdict
 
 _REPROCESSED_SHARE, _SAMPLED_SHARE = 0.2, 0.25
 

@@ -10,8 +10,8 @@ from markupsafe import Markup
 from regex import Match
 
 from fairseq_ext.errors import counted
-from fairseq_ext.lists.words import WORD
-from fairseq_ext.tuning.evaluation import Evaluation, Explanation, describe_test, opponent
+from fairseq_ext.evaluation.result import Evaluation, Explanation, describe_test, opponent
+from fairseq_ext.text.words import WORD
 from fairseq_ext.tuning.metrics import METRICS, format_score
 from fairseq_ext.tuning.significance import RESAMPLES, SIGNIFICANCE_LEVEL, describe_p
 

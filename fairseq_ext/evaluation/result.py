@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from fairseq_ext.errors import counted
+from fairseq_ext.evaluation.shipping import RiskScore, TermScore
 from fairseq_ext.tuning.metrics import format_score, unit
 from fairseq_ext.tuning.pools import SystemScore
-from fairseq_ext.tuning.shipping import RiskScore, TermScore
 from fairseq_ext.tuning.significance import TEST, Comparison
 
 _FEWEST_SENTENCES = 10

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import regex
 
-from fairseq_ext.lists.words import TOKEN
+from fairseq_ext.text.words import TOKEN
 
 _SHORTEST_STEM = 3
 _ENGLISH = {"s": "", "es": " is", "ies": "y", "ied": "y", "ed": " e", "ing": " e"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from fairseq_ext.tuning.evaluation import Evaluation, opponent
+from fairseq_ext.evaluation.result import Evaluation, opponent
 from fairseq_ext.tuning.metrics import format_score, unit
 from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.significance import SIGNIFICANCE_LEVEL, describe_p

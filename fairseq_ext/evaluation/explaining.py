@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from fairseq_ext.api.translating import LISTS
+from fairseq_ext.evaluation.result import Evaluation, Explanation
+from fairseq_ext.evaluation.shipping import cannot_tell, describe_auc, what_is_bad
 from fairseq_ext.lists.merging import BY, DECODER, MARGIN, RANK, WRITER
 from fairseq_ext.tuning.columns import DECODER_RANK, DECODER_SCORE, LENGTH
-from fairseq_ext.tuning.evaluation import Evaluation, Explanation
 from fairseq_ext.tuning.metrics import METRICS, format_score
-from fairseq_ext.tuning.shipping import cannot_tell, describe_auc, what_is_bad
 from fairseq_ext.tuning.significance import SIGNIFICANCE_LEVEL, describe_p
 from fairseq_ext.tuning.tuner import FOLDS
 from fairseq_ext.weights import Route, Weights

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fairseq_ext.evaluation.comparing import Measured, has_baseline, measure, measure_pool
+from fairseq_ext.evaluation.misalignment import ReferenceCheck, SystemCheck
+from fairseq_ext.evaluation.oracle import OracleCurve
 from fairseq_ext.lists.nbest import NBestList
-from fairseq_ext.lists.words import split_words
+from fairseq_ext.text.words import split_words
 from fairseq_ext.tuning import pools
 from fairseq_ext.tuning.checks import decoder_text
-from fairseq_ext.tuning.comparing import Measured, has_baseline, measure, measure_pool
 from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.metrics.from_file import TARGET_COLUMN
-from fairseq_ext.tuning.misalignment import ReferenceCheck, SystemCheck
-from fairseq_ext.tuning.oracle import OracleCurve
 
 
 @dataclass

@@ -13,10 +13,10 @@ import numpy as np
 
 from fairseq_ext.errors import InputError, counted, located
 from fairseq_ext.files import StrPath
+from fairseq_ext.lists.lines import display_name, excerpt, parse_number, read_lines
 from fairseq_ext.lists.nbest import MINUS_INFINITY, NBestList
 from fairseq_ext.lists.reading import NBestFile
 from fairseq_ext.lists.tables import HEADER_LINES, find_header
-from fairseq_ext.lists.text import display_name, excerpt, parse_number, read_lines
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Markup, numbers, words and languages in a text. Importing this needs no torch."""
