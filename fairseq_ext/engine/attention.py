@@ -1,6 +1,7 @@
 """Attention over packed tokens, through the kernel that suits the device and the shapes."""
 
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -13,24 +14,63 @@ _WIDEST_HEAD = 128  # Beyond that, not every GPU has a backward pass with dropou
 _MOST_KEYS = 128  # Beyond that, the logits leave a CPU's cache, which torch's fused kernel avoids.
 
 
+@dataclass(frozen=True)
+class Heads:
+    count: int
+    size: int
+    scale: float  # Of the logits.
+    dropout: float = 0.0
+
+
+@dataclass(frozen=True)
+class DistanceBias:
+    """T5's bias of the logits. The ends of its table hold for all keys that lie further away."""
+
+    table: Tensor  # [heads, 2 * reach + 1], by the key's position less the query's
+    query_positions: Tensor
+    key_positions: Tensor
+
+    @property
+    def reach(self) -> int:
+        return self.table.shape[1] // 2
+
+    def within(self, blocks: Blocks) -> Tensor:
+        """[blocks, heads, Q, K]"""
+        queries = take(self.query_positions, blocks.queries).view(blocks.count, -1, 1)
+        keys = take(self.key_positions, blocks.keys).view(blocks.count, 1, -1)
+        columns = (keys + self.reach - queries).clamp_(0, 2 * self.reach)
+        bias = self.table.index_select(1, columns.flatten()).view(-1, *columns.shape)
+        return bias.transpose(0, 1).contiguous()
+
+
 class Attention:
     """Attention within `blocks`. What the layers of one pass share is worked out once.
 
-    `rows` counts the tokens and any rows of padding after them. `bias` is added to the logits.
+    `rows` counts the tokens and any rows of padding after them.
     """
 
-    def __init__(self, blocks: Blocks, rows: int, bias: Tensor | None = None) -> None:
-        self.blocks, self._bias, self._slots = blocks, bias, blocks.slots
+    def __init__(self, blocks: Blocks, rows: int, bias: DistanceBias | None = None) -> None:
+        self.blocks, self._slots = blocks, blocks.slots
+        self._bias = bias.within(blocks) if bias else None
         if blocks.slots is not None and rows > len(blocks.slots):
             self._slots = F.pad(blocks.slots, (0, rows - len(blocks.slots)))
         self._mask: Tensor | None = None
         self._pieces: list[Tensor] = []
 
-    def __call__(self, own: Tensor, source: Tensor | None, scale: float, dropout: float) -> Tensor:
-        """[rows, 3, heads, size] of queries, keys and values -> [rows, heads * size]
+    def __call__(self, own: Tensor, stored: Tensor | None, heads: Heads) -> Tensor:
+        """[rows, 3 * heads * size] of queries, keys and values -> [rows, heads * size]
 
-        With a `source`, which is [its rows, 2, heads, size], `own` holds the queries alone.
+        With `stored` keys and values, as [keys, 2 * heads * size], only `own`'s queries are read.
         """
+        shape = (-1, heads.count, heads.size)
+        own = own.unflatten(1, shape)
+        if stored is None:
+            return self._attend(own, None, heads.scale, heads.dropout)
+        queries = own if own.shape[1] == 1 else own[:, :1]  # A slice's gradient is a copy.
+        return self._attend(queries, stored.unflatten(1, shape), heads.scale, heads.dropout)
+
+    def _attend(self, own: Tensor, source: Tensor | None, scale: float, dropout: float) -> Tensor:
+        """`own` is [rows, 3 or 1, heads, size], and `source` [its rows, 2, heads, size]."""
         blocks = self.blocks
         is_plain = source is None and self._bias is None and blocks.offsets is not None
         if is_plain and has_unpadded_kernel(own):

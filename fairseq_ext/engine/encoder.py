@@ -14,13 +14,13 @@ from fairseq_ext.engine.architectures import ARCHITECTURES, is_encoder
 from fairseq_ext.engine.batching import Ids, joined, padded_with_mask
 from fairseq_ext.engine.encoder_input import EncoderInput
 from fairseq_ext.engine.fusing import FusedEncoder, PackedLayers, fuse_encoder
-from fairseq_ext.engine.kernels.stack import CompiledStack
-from fairseq_ext.engine.layers import Observer, Stack
+from fairseq_ext.engine.layers import Observer
 from fairseq_ext.engine.linear import linear_slots, use_onednn
 from fairseq_ext.engine.lower_precision import Score, Tolerance, lower_precision
 from fairseq_ext.engine.packing import Packing, take
 from fairseq_ext.engine.transfer import on_device
 from fairseq_ext.engine.trees.probing import agree, probe_tokens, probing
+from fairseq_ext.engine.views import view_of_stack
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.scorer import ScoringOptions
 
@@ -127,8 +127,10 @@ def lower_encoder_precision(
     if not (options.fused and is_encoder(encoder.config.model_type)):
         use_onednn(encoder)
         return lower_precision(name, linear_slots(encoder), options.precision, score, tolerance)
-    stack = Stack(encoder.encoder, ARCHITECTURES[encoder.config.model_type])
+    stack = view_of_stack(encoder.encoder, ARCHITECTURES[encoder.config.model_type])
     encoder.encoder = PackedLayers(stack)
-    precision = lower_precision(name, stack.slots(), options.precision, score, tolerance)
-    encoder.encoder = PackedLayers(CompiledStack.of(stack) or stack)
-    return precision
+
+    def choose_backend() -> None:
+        encoder.encoder = PackedLayers(stack.on_kernels() or stack)
+
+    return lower_precision(name, stack.slots(), options.precision, score, tolerance, choose_backend)

@@ -1,133 +1,157 @@
-"""An encoder-decoder over packed tokens, computed from the stock model's own modules.
+"""An encoder-decoder over packed tokens, for training, scoring and the search.
 
 Nothing is padded outside attention, each source is encoded once, and the decoder reads prefix
 trees. The residual stream is float32 at any precision, because T5's grows too large for less.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fairseq_ext.engine.architectures import ARCHITECTURES
-from fairseq_ext.engine.architectures.table import find
-from fairseq_ext.engine.attention import with_dropout
-from fairseq_ext.engine.batching import Ids, joined
-from fairseq_ext.engine.layers import Source, Stack, dropout_rate, normalize
+from fairseq_ext.engine.attention import DistanceBias, Heads, with_dropout
+from fairseq_ext.engine.kernels.output_layer import KernelOutputLayer
+from fairseq_ext.engine.kernels.weights import Linear, PackedLinear, packed_norm
+from fairseq_ext.engine.key_cache import KeyCache
+from fairseq_ext.engine.layers import AttentionBlock, Layer, Source, Stack
 from fairseq_ext.engine.linear import Slot
+from fairseq_ext.engine.memory import size_for
+from fairseq_ext.engine.norm import Norm, Normalize
 from fairseq_ext.engine.output_layer import OutputLayer
-from fairseq_ext.engine.packing import Blocks, Packing, take
-from fairseq_ext.engine.transfer import TensorBatch
-from fairseq_ext.engine.trees.log_probabilities import Predictions, TextTree
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedModel
+from fairseq_ext.engine.packing import Layout
+from fairseq_ext.engine.trees.log_probabilities import Text, TextTree
+from fairseq_ext.engine.trees.packed import PackedTrees
 
 PACKED_TREE_NODES = 1024  # Finding which nodes see which grows with the square of this.
-CPU_BATCH_TOKENS = 2048
+
+
+def packed_batch_tokens(device: torch.device) -> int:
+    return size_for(device, on_cpu=2048, for_each_gib=1024)
 
 
 @dataclass(frozen=True)
-class Side(TensorBatch):
-    """The input of the encoder or of the decoder."""
+class Lookup:
+    """Embeddings without their module, so that they can be stored."""
 
-    tokens: Tensor
-    positions: Tensor
-    packing: Packing
-    longest: int
+    weight: Tensor
 
-    @classmethod
-    def of(cls, tokens: np.ndarray, positions: np.ndarray, packing: Packing) -> "Side":
-        longest = int(positions.max()) + 1
-        return cls(torch.from_numpy(tokens), torch.from_numpy(positions), packing, longest)
+    def __call__(self, tokens: Tensor) -> Tensor:
+        return self.weight.index_select(0, tokens)
 
 
-@dataclass(frozen=True)
-class PackedTrees(TensorBatch):
-    """Sources and prefix trees, laid end to end."""
+@dataclass(frozen=True, kw_only=True)
+class Half:
+    """The encoder or the decoder, from its embeddings to its last norm."""
 
-    source: Side  # Each source stands once.
-    target: Side
-    owners: np.ndarray  # [trees], the source of each
-    to_source: Blocks | None  # Each tree's nodes, and the tokens of its source.
-    predictions: Predictions
+    embed: Callable[[Tensor], Tensor]
+    scale: float
+    positions: Tensor | None  # A row for each, from `first_position` on.
+    first_position: int
+    first_norm: Normalize | None
+    dropout: float
+    distance_bias: Tensor | None  # The table of a `DistanceBias`.
+    stack: Stack
+    last_norm: Normalize | None
+    last_dropout: float
 
-    @classmethod
-    def of(cls, trees: Sequence[TextTree], *, with_blocks: bool = True) -> "PackedTrees":
-        """Our kernels need no blocks."""
-        numbers: dict[Ids, int] = {}
-        owners = np.array([numbers.setdefault(item.source, len(numbers)) for item in trees])
-        sources, to_source = Packing.of_sequences([len(source) for source in numbers]), None
-        lengths = np.array([len(item.tree) for item in trees])
-        packing = Packing(lengths, 0 * lengths, joined(item.tree.parents for item in trees))
-        if with_blocks:
-            rows, chosen = Blocks.of_sequences(sources.lengths), torch.from_numpy(owners)
-            assert rows.keys is not None and rows.visible is not None
-            keys = rows.keys.view(len(numbers), -1)[chosen].flatten()
-            to_source = replace(
-                Blocks.of_sequences(lengths), keys=keys, visible=rows.visible[chosen]
-            )
-            sources, packing = replace(sources, prepared=rows), packing.with_blocks()
-        source = Side.of(joined(numbers), sources.offsets, sources)
-        tokens, depths = joined(t.tree.tokens for t in trees), joined(t.tree.depths for t in trees)
-        target = Side.of(tokens, depths, packing)
-        return cls(source, target, owners, to_source, Predictions.of(trees, packing.starts))
+    def __call__(
+        self,
+        tokens: Tensor,
+        positions: Tensor,
+        layout: Layout,
+        source: Source | None = None,
+        cache: KeyCache | None = None,
+    ) -> Tensor:
+        """[tokens] -> [tokens, width]"""
+        states, bias = self.embed(tokens).float() * self.scale, None
+        if self.positions is not None:
+            states = states + self.positions.index_select(0, positions + self.first_position)
+        if self.first_norm:
+            states = self.first_norm(states)
+        if self.distance_bias is not None:
+            of_keys = cache.positions if cache else positions
+            bias = DistanceBias(self.distance_bias, positions, of_keys)
+        states = with_dropout(states, self.dropout)
+        states = self.stack(states, layout, bias=bias, source=source, cache=cache)
+        return with_dropout(self.last_norm(states) if self.last_norm else states, self.last_dropout)
 
-
-class PackedTranslator:
-    """A view of the model as it is now. `shortlist` has the ids that its softmax runs over."""
-
-    def __init__(self, model: "PreTrainedModel", shortlist: Tensor | None = None) -> None:
-        self.model, self.table = model, ARCHITECTURES[model.config.model_type]
-        self.encoder = Stack(model.get_encoder(), self.table)
-        self.decoder = Stack(model.get_decoder(), self.table)
-        head, bias = model.get_output_embeddings(), find(model, "final_logits_bias.0")
-        self.output = OutputLayer(head, len(head.weight), bias, shortlist)
-
-    def slots(self) -> list[Slot]:
-        return [*self.encoder.slots(), *self.decoder.slots(), *self.output.slots()]
-
-    def __call__(self, batch: PackedTrees) -> Tensor:
-        """The log-probability of each text, tree after tree."""
-        model, predictions = self.model, batch.predictions
-        encoded = self._run(self.encoder, model.get_encoder(), batch.source, None)
-        assert batch.to_source is not None
-        source = Source(encoded, batch.to_source)
-        states = self._run(self.decoder, model.get_decoder(), batch.target, source)
-        states = states * self.table.output_scale(model.config)
-        return predictions.sum(self.output(states, predictions.targets, predictions.nodes))
-
-    def _run(self, stack: Stack, stock: Any, side: Side, source: Source | None) -> Tensor:
-        """The encoder or the decoder, from its embeddings to its last norm: [tokens, width]"""
-        table = self.table
-        states = stock.embed_tokens(side.tokens).float() * vars(stock).get("embed_scale", 1.0)
-        if (rows := find(stock, table.positions)) is not None:
-            rows = rows if table.positions_learn else rows.detach()
-            first = table.first_position(self.model.config)
-            states = states + rows.index_select(0, side.positions + first)
-        if norm := find(stock, table.embedding_norm):
-            states = normalize(norm, states)
-        states = with_dropout(states, dropout_rate(stock, "dropout"))
-        bias = (
-            _distance_bias(module, side) if (module := find(stock, table.distance_bias)) else None
+    def on_kernels(self, *, even_in_fp32: bool) -> "Half | None":
+        """None if they cannot run it. An adapter on the embeddings is no part of their weight."""
+        embed, norms = self.embed, (self.first_norm, self.last_norm)
+        if not (isinstance(embed, nn.Embedding) and all(isinstance(n, Norm | None) for n in norms)):
+            return None
+        if not (stack := self.stack.on_kernels(even_in_fp32=even_in_fp32)):
+            return None
+        first, last = (packed_norm(norm) if isinstance(norm, Norm) else None for norm in norms)
+        return replace(
+            self,
+            embed=Lookup(embed.weight.detach()),
+            scale=self.scale * float(vars(embed).get("embed_scale", 1.0)),
+            positions=None if self.positions is None else self.positions.detach(),
+            first_norm=first,
+            distance_bias=None if self.distance_bias is None else self.distance_bias.detach(),
+            stack=stack,
+            last_norm=last,
         )
-        states = stack(states, side.packing.blocks(), bias=bias, source=source)
-        if norm := find(stock, table.final_norm):
-            states = normalize(norm, states)
-        return with_dropout(states, dropout_rate(stock, table.final_dropout))
 
 
-def _distance_bias(attention: Any, side: Side) -> Tensor:
-    """[blocks, heads, Q, K]: T5's bias for the distance between a query and a key."""
-    blocks, longest = side.packing.blocks(), side.longest
-    by_positions = attention.compute_bias(longest, longest)[0].flatten(1)  # [heads, pairs]
-    queries, keys = (
-        take(side.positions, index).view(blocks.count, -1)
-        for index in (blocks.queries, blocks.keys)
-    )
-    pairs = queries[:, :, None] * longest + keys[:, None]
-    bias = by_positions.index_select(1, pairs.flatten()).view(-1, *pairs.shape)
-    return bias.transpose(0, 1).contiguous()
+@dataclass(frozen=True)
+class PackedTranslator:
+    """A `TreeModel`. On the kernels it is only tensors, and needs nothing of transformers."""
+
+    encoder: Half
+    decoder: Half
+    output_scale: float
+    output: OutputLayer | KernelOutputLayer
+
+    @property
+    def is_on_kernels(self) -> bool:
+        return self.decoder.stack.is_on_kernels
+
+    @property
+    def device(self) -> torch.device:
+        return self.output.device
+
+    @property
+    def batch_tokens(self) -> int:
+        return packed_batch_tokens(self.device)
+
+    def tree_nodes(self, texts: Sequence[Text]) -> int:
+        return PACKED_TREE_NODES
+
+    def lay_out(self, trees: Sequence[TextTree]) -> PackedTrees:
+        return PackedTrees.of(trees, with_blocks=not self.is_on_kernels)
+
+    def log_probabilities(self, batch: PackedTrees) -> Tensor:
+        batch = batch.to(self.device)
+        source, target, predictions = batch.source, batch.target, batch.predictions
+        encoded = self.encoder(source.tokens, source.positions, source.packing)
+        to_source = Source(encoded, batch.to_source)
+        states = self.decoder(target.tokens, target.positions, target.packing, to_source)
+        found = self.output(states * self.output_scale, predictions.targets, predictions.nodes)
+        return predictions.sum(found)
+
+    def scoring_slots(self) -> list[Slot]:
+        if isinstance(self.output, KernelOutputLayer):
+            return []
+        return [*self.encoder.stack.slots(), *self.decoder.stack.slots(), *self.output.slots()]
+
+    def on_kernels(self, *, even_in_fp32: bool = False) -> "PackedTranslator | None":
+        """The same model in the precision that its slots have now, if the kernels can run it."""
+        if isinstance(self.output, KernelOutputLayer):
+            return self
+        if not self.output.tiles:
+            return None
+        encoder = self.encoder.on_kernels(even_in_fp32=even_in_fp32)
+        decoder = encoder and self.decoder.on_kernels(even_in_fp32=even_in_fp32)
+        if not (encoder and decoder):
+            return None
+        return PackedTranslator(encoder, decoder, self.output_scale, self.output.on_kernels())
+
+
+# All that one on the kernels is made of, beside tensors and plain values.
+STORED_KINDS = (
+    *(PackedTranslator, Half, Lookup, Norm, Stack, Layer, AttentionBlock, Heads),
+    *(PackedLinear, Linear, KernelOutputLayer),
+)

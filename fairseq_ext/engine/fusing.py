@@ -12,6 +12,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttenti
 from fairseq_ext.engine.architectures import ARCHITECTURES, is_encoder
 from fairseq_ext.engine.layers import Stack
 from fairseq_ext.engine.packing import Blocks, take
+from fairseq_ext.engine.views import view_of_stack
 from fairseq_ext.errors import InputError
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -45,7 +46,7 @@ class FusedEncoder(PackedLayers):
 
     def stack(self) -> Stack:
         """A new view each time, because adapters, hooks and dropout rates may have changed."""
-        return Stack(self, ARCHITECTURES[self.config.model_type])
+        return view_of_stack(self, ARCHITECTURES[self.config.model_type])
 
     def forward(
         self, hidden_states: Tensor, attention_mask: Tensor | None = None, **kwargs: Any

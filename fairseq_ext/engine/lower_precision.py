@@ -14,7 +14,7 @@ from torch import nn
 
 from fairseq_ext.engine.calibration_lists import CALIBRATION_LISTS, CHECK_LISTS
 from fairseq_ext.engine.int8.linear import Int8Linear, quantize, record_input_ranges
-from fairseq_ext.engine.kernels.steps import Linear
+from fairseq_ext.engine.kernels.weights import Linear
 from fairseq_ext.engine.linear import CastingProduct, Product, Slot, weight_of
 from fairseq_ext.engine.precision import DTYPES, fast_precisions
 from fairseq_ext.engine.prepared import Prepared
@@ -58,6 +58,13 @@ class _Outcome:
     is_lasting: bool = True  # Not if a trial failed, which may have been for lack of memory.
 
 
+@dataclass(frozen=True)
+class _Model:
+    layers: dict[Slot, Any]  # As they were loaded.
+    score: Score
+    choose_backend: Callable[[], None]
+
+
 @torch.no_grad()
 @on_trial_texts()
 def lower_precision(
@@ -66,8 +73,13 @@ def lower_precision(
     precision: str,
     score: Score,
     tolerance: Tolerance = LOG_PROBABILITIES,
+    choose_backend: Callable[[], None] = lambda: None,
 ) -> str:
-    """Replace the layers in `slots` by ones of this precision, and say what `auto` came to."""
+    """Replace the layers in `slots` by ones of this precision, and say what `auto` came to.
+
+    `choose_backend` is called whenever they have changed, and may move the model to our kernels.
+    So each trial is measured as it would run.
+    """
     layers = {slot: getattr(*slot) for slot in slots}
     if not layers:  # Each has an adapter.
         return "fp32" if precision in ("auto", "int8") else precision
@@ -77,14 +89,14 @@ def lower_precision(
     elif precision == "auto" and first.shape[1] < tolerance.narrowest:
         precision = "fp32"
     if DTYPES.get(precision) != first.dtype:  # Otherwise the model was loaded in it.
-        precision = _choose(layers, precision, fast_precisions(first.device), score, tolerance)
-    logger.info("%s: scoring in %s on %s", model_name, precision, first.device)
+        model = _Model(layers, score, choose_backend)
+        precision = _choose(model, precision, fast_precisions(first.device), tolerance)
+    choose_backend()
+    logger.info("%s: running in %s on %s", model_name, precision, first.device)
     return precision
 
 
-def _choose(
-    layers: dict[Slot, Any], precision: str, native: list[str], score: Score, tolerance: Tolerance
-) -> str:
+def _choose(model: _Model, precision: str, native: list[str], tolerance: Tolerance) -> str:
     """Take the first trial that is accurate. A precision that was asked for is taken anyway."""
     wanted = native if precision == "auto" else {precision} & {*native, *DTYPES}
     trials = [trial for trial in tolerance.trials if trial.split()[0] in wanted]
@@ -93,13 +105,13 @@ def _choose(
             logger.warning("This device has no %s product, so the model runs in fp32.", precision)
         return "fp32"
 
-    expected, entry = _centred(score(CHECK_LISTS)), None
+    layers, expected, entry = model.layers, _centred(model.score(CHECK_LISTS)), None
     if weight_of(next(iter(layers.values()))).is_cpu:  # On a GPU the search takes a moment.
         known_by = (_fingerprint(layers.values(), expected), precision, trials, native, tolerance)
         entry = Prepared(known_by, [_Outcome, Linear])
     outcome = entry and entry.load()
     if not outcome:
-        outcome = _search(layers, trials, native, score, expected, tolerance)
+        outcome = _search(model, trials, native, expected, tolerance)
         is_taken = outcome.error <= tolerance.limit or precision != "auto"
         if not (is_taken and np.isfinite(outcome.error)):
             outcome = _Outcome("fp32", 0.0, {}, outcome.is_lasting)
@@ -114,13 +126,9 @@ def _choose(
 
 
 def _search(
-    layers: dict[Slot, Any],
-    trials: list[str],
-    native: list[str],
-    score: Score,
-    expected: np.ndarray,
-    tolerance: Tolerance,
+    model: _Model, trials: list[str], native: list[str], expected: np.ndarray, tolerance: Tolerance
 ) -> _Outcome:
+    layers, score = model.layers, model.score
     # A layer that does not run stays as it is: an idle expert, or one that a sparse product reads.
     ranges = record_input_ranges(layers.values(), lambda: score(CALIBRATION_LISTS))
     used = {number: layer for number, layer in enumerate(layers.values()) if layer in ranges}
@@ -134,6 +142,7 @@ def _search(
             else:
                 changes[number] = quantized(layer) if trial.startswith("int8") else trial
         _convert(layers, changes)
+        model.choose_backend()
         errors.append(error := _error(score, expected, tolerance))
         if error <= tolerance.limit:
             break

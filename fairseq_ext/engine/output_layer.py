@@ -2,14 +2,17 @@
 
 import math
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from fairseq_ext.engine.int8.linear import Int8Linear
+from fairseq_ext.engine.kernels.backend import packed_layer
 from fairseq_ext.engine.kernels.library import load_kernels
+from fairseq_ext.engine.kernels.output_layer import KernelOutputLayer
+from fairseq_ext.engine.kernels.weights import PackedLinear
 from fairseq_ext.engine.linear import Product, Slot, is_plain, linear, round_up_rows
 from fairseq_ext.engine.memory import size_for
 
@@ -43,16 +46,36 @@ class OutputLayer:
             tile_bias = None if self.bias is None else self.bias.detach()[own]
             self.tiles.append(Product(self.weight.detach()[own], tile_bias))
 
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
+    def on_kernels(self) -> KernelOutputLayer:
+        """Its tiles in the precision that they have now."""
+        return KernelOutputLayer([PackedLinear(packed_layer(tile)) for tile in self.tiles])
+
     def slots(self) -> list[Slot]:
         return [Slot(self.tiles, str(number)) for number in range(len(self.tiles))]
 
     def __call__(self, states: Tensor, targets: Tensor, nodes: Tensor) -> Tensor:
         """log P(targets[i] | states[nodes[i]]), in float32."""
         is_int8 = self.tiles and all(isinstance(tile, Int8Linear) for tile in self.tiles)
-        if is_int8 and (kernels := load_kernels()):
-            steps = [cast(Int8Linear, tile).step for tile in self.tiles]
-            return kernels.predict(steps, states.float().contiguous(), targets, nodes)
+        if is_int8 and load_kernels():
+            return self.on_kernels()(states, targets, nodes)
         return self._predict(states, targets, nodes, hits=False)[0]
+
+    def log_probabilities(self, states: Tensor) -> Tensor:
+        """[rows, width] -> [rows, words], in float32"""
+        if self.weight is None:
+            logits = self.head(states.to(self.head.weight.dtype))
+        else:
+            logits = torch.cat([tile(states) for tile in self.tiles], dim=1)
+        return logits.log_softmax(1, dtype=torch.float32)
+
+    def likeliest(self, states: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """[rows, count] each: the highest log-probabilities in their order, and their words."""
+        values, words = self.log_probabilities(states).topk(count)
+        return values, words
 
     def loss(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The summed cross-entropy of a target for each state, and how many were the likeliest."""

@@ -169,6 +169,44 @@ class Packing(TensorBatch):
         return last
 
 
+@dataclass(frozen=True)
+class ToSources(TensorBatch):
+    """Sequences of a decoder's tokens, each of which sees one run of the sources' tokens."""
+
+    lengths: np.ndarray  # [sequences]
+    source_starts: np.ndarray  # [sequences]
+    source_lengths: np.ndarray  # [sequences]
+    prepared: Blocks | None = None
+
+    def with_blocks(self) -> "ToSources":
+        return replace(self, prepared=self.blocks())
+
+    def blocks(self) -> Blocks:
+        """One for each sequence."""
+        if self.prepared is not None:
+            return self.prepared
+        offsets = np.arange(self.source_lengths.max())
+        is_key = offsets < self.source_lengths[:, None]
+        keys = torch.from_numpy(self.source_starts[:, None] + offsets * is_key).flatten()
+        visible = torch.from_numpy(is_key[:, None, None])
+        return replace(Blocks.of_sequences(self.lengths), keys=keys, visible=visible)
+
+
+@dataclass(frozen=True)
+class Paths:
+    """The newest token of each beam of a search, which sees the stored keys along its path."""
+
+    lengths: np.ndarray  # [sources], how many beams each has. Only those share keys.
+    keys: np.ndarray  # [beams, depth], each a slot of the `KeyCache`
+
+    def blocks(self) -> Blocks:
+        """One for each beam."""
+        return Blocks(len(self.keys), keys=torch.from_numpy(self.keys).flatten())
+
+
+Layout = Packing | ToSources | Paths  # Which keys each query sees.
+
+
 def take(rows: Tensor, index: Tensor | None) -> Tensor:
     """The rows that one of a `Blocks`' indices names."""
     return rows if index is None else rows.index_select(0, index)

@@ -43,7 +43,7 @@ class Forward(Feature):
         return replace(spec, tokenizer=self.tokenizer)
 
     def load(self, scoring: ScoringOptions, *, reverse: bool = False) -> Scorer:
-        load_scorer = family_part("translation", "scoring:load_scorer")
+        load_scorer = family_part("translation", "loading:load_scorer")
         return load_scorer(self.model_spec, scoring, reverse=reverse)
 
 

@@ -1,19 +1,22 @@
-"""The settings of a beam search or of sampling, and how transformers carries them out."""
+"""The settings of a beam search or of sampling, and transformers' search for other models."""
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
 
 from fairseq_ext.engine.attention import without_cudnn_attention
 from fairseq_ext.engine.batching import Ids
+from fairseq_ext.engine.search.sampling import Distribution
 from fairseq_ext.engine.trees.log_probabilities import Text, TreeModel, sum_log_probabilities
 from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.lists.nbest import LOG_PROBABILITY, Hypothesis
-from fairseq_ext.models.storage.pretrained import quietly
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 
 @dataclass(frozen=True)
@@ -32,28 +35,28 @@ class Search:
         if not self.sampling and (self.temperature, self.top_p, self.epsilon) != (None,) * 3:
             cause = "--temperature, --top-p and --epsilon are for sampling"
             raise InputError(cause, "Add --sampling")
-        temperature, top_p, epsilon = self._sampling_settings.values()
+        temperature, top_p, epsilon = astuple(self.distribution)
         if not (0 < temperature < math.inf and 0 < top_p <= 1 and 0 <= epsilon < 1):
             remedy = "--temperature must be above 0, and --top-p and --epsilon between 0 and 1"
             raise InputError("a sampling setting is out of range", remedy)
 
     @property
-    def _sampling_settings(self) -> dict[str, float]:
-        return {
-            "temperature": 1.0 if self.temperature is None else self.temperature,
-            "top_p": 1.0 if self.top_p is None else self.top_p,
-            "epsilon_cutoff": self.epsilon or 0.0,
-        }
+    def distribution(self) -> Distribution:
+        given = {"temperature": self.temperature, "top_p": self.top_p, "epsilon": self.epsilon}
+        return Distribution(**{name: value for name, value in given.items() if value is not None})
 
     @torch.inference_mode()
     def run(
-        self, model: PreTrainedModel, ids: Tensor, is_token: Tensor, seed: int, **own: object
+        self, model: "PreTrainedModel", ids: Tensor, is_token: Tensor, seed: int, **own: object
     ) -> Tensor:
         """[sources * beam, length]. The model's own settings apply where ours are silent."""
+        from fairseq_ext.models.storage.pretrained import quietly  # It imports transformers.
+
         settings = {"num_return_sequences": self.beam, "do_sample": self.sampling, **own}
         settings["num_beams"] = 1 if self.sampling else self.beam
         if self.sampling:  # Left alone, transformers samples from the top 50 only.
-            settings |= {**self._sampling_settings, "top_k": 0}
+            names = ("temperature", "top_p", "epsilon_cutoff")
+            settings |= dict(zip(names, astuple(self.distribution), strict=True), top_k=0)
         elif self.beam > 1:
             settings["length_penalty"] = 1.0
         config = copy.deepcopy(model.generation_config)

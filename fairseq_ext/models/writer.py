@@ -57,8 +57,9 @@ class Writer:
         filled = [index for index in order if sources[index].strip()]
 
         def search_from(waiting: list[int], count: int) -> list[list[Hypothesis]]:
-            # A seed for each batch makes a resumed run draw what an unbroken one would.
-            return self._generate([sources[i] for i in waiting[:count]], hash((seed, waiting[0])))
+            # A seed for each source makes a resumed run draw what an unbroken one would.
+            seeds = [hash((seed, index)) for index in waiting[:count]]
+            return self._generate([sources[index] for index in waiting[:count]], seeds)
 
         cut_off, starts = 0, range(0, len(filled), self._size)
         for start in [*starts[:1], *random.Random(0).sample(starts[1:], len(starts[1:]))]:

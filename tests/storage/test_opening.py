@@ -75,7 +75,7 @@ def test_scoring_does_not_import_fairseq(checkpoint, tmp_path):
     )
     assert result.returncode == 0, result.stderr
     assert result.stdout in ("w2\nw2\n", "w3\nw3\n")
-    assert "export: scoring in " in result.stderr
+    assert "export: running in " in result.stderr
 
 
 def test_an_export_overwrites_nothing_and_leaves_nothing_half_written(checkpoint, tmp_path):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fairseq_ext.engine.int8.products import ZERO, PortableProduct, largest_weight
 from fairseq_ext.engine.kernels.library import load_kernels
-from fairseq_ext.engine.kernels.steps import Linear, Step
+from fairseq_ext.engine.kernels.weights import Linear, PackedLinear
 
 # Adding this leaves the nearest integer in a float's lowest bits, faster than a conversion does.
 _ROUNDER = 1.5 * 2**23
@@ -44,13 +44,13 @@ def quantize(weight: Tensor, bias: Tensor | None, inputs: InputRange) -> Linear:
 class Int8Linear(nn.Module):
     """A quantized layer as a module, on our kernels or else on oneDNN's product."""
 
-    def __init__(self, packed: Linear) -> None:
+    def __init__(self, layer: Linear) -> None:
         super().__init__()
-        assert packed.weights is not None and packed.scales is not None
-        self.packed, self.bias, self.step = packed, packed.bias, Step(first=packed)
-        self.weight = packed.weights.view(torch.int8)  # Models read its type.
+        assert layer.scales is not None
+        self.packed, self.bias = PackedLinear(layer), layer.bias
+        self.weight = layer.weights.view(torch.int8)  # Models read its type.
         if load_kernels() is None:
-            weight, scales = packed.int8_weight().contiguous(), packed.scales[: packed.outputs]
+            weight, scales = layer.int8_weight().contiguous(), layer.scales[: layer.outputs]
             self._portable = PortableProduct(weight, scales)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -58,12 +58,12 @@ class Int8Linear(nn.Module):
         if not len(rows):
             return inputs.new_zeros(shape)
         if kernels := load_kernels():
-            return kernels.run(self.step, rows.contiguous()).view(shape)
+            return kernels.linear(self.packed, rows.contiguous()).view(shape)
         return self._without_kernels(rows).view(shape)
 
     def _without_kernels(self, rows: Tensor) -> Tensor:
-        smoothing, bias = self.packed.smoothing, self.packed.bias
-        assert smoothing is not None and bias is not None
+        smoothing, bias = self.packed.first.smoothing, self.bias
+        assert smoothing is not None
         rows = torch.addcmul(smoothing[1], rows, smoothing[0])
         scales = _row_scales(rows, 127)[:, None]
         # A whole row of them, because torch vectorizes a loop with at most one repeated operand.

@@ -3,16 +3,19 @@
 import ctypes
 import logging
 import os
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
+from fairseq_ext.engine.kernels import structures
 from fairseq_ext.engine.kernels.builds import BUILDS, FOLDER, source_hash
-from fairseq_ext.engine.kernels.steps import Attention, Linear, Step, to_c
+from fairseq_ext.engine.kernels.structures import address
+from fairseq_ext.engine.kernels.weights import Linear, PackedLinear
 from fairseq_ext.errors import check_known
 
 logger = logging.getLogger(__name__)
@@ -20,46 +23,53 @@ logger = logging.getLogger(__name__)
 VARIABLE = "FAIRSEQ_EXT_KERNELS"
 
 
+class _Declared(NamedTuple):
+    """A layer's structure, with the tensors that it points into and where they were then."""
+
+    structure: structures.FusedLinear
+    tensors: list[Tensor]
+    addresses: list[int]
+
+
 class Kernels:
-    """All tensors are contiguous, on the CPU, and in float32 or int64."""
+    """One build of the library. Each call checks the shapes of its tensors."""
 
     def __init__(self, name: str, path: Path) -> None:
         self.name, self.build, self._library = name, BUILDS[name], ctypes.CDLL(str(path))
-        self._library.source_hash.restype = ctypes.c_char_p
-        self._structures: WeakKeyDictionary[Step, Any] = WeakKeyDictionary()
+        for function_name, signature in structures.FUNCTIONS.items():
+            function = getattr(self._library, function_name)
+            function.restype, function.argtypes = signature
+        self._declared: WeakKeyDictionary[PackedLinear, _Declared] = WeakKeyDictionary()
         self.lanes: int = self._library.lanes()
         self.has_bf16 = bool(torch.cpu.get_capabilities().get(self.build.bf16_needs or ""))
 
-    def run(self, step: Step, inputs: Tensor, outputs: Tensor | None = None) -> Tensor:
-        """[rows, inputs] -> [rows, outputs]. The two may be one tensor."""
-        if outputs is None:
-            outputs = inputs.new_empty(len(inputs), step.outputs)
-        _check(inputs, len(outputs), step.first.inputs)
-        _check(outputs, len(inputs), step.outputs)
-        if len(inputs):
-            self._call("run_step", step, inputs, len(inputs), outputs)
+    def linear(self, layer: PackedLinear, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
+        """[rows, inputs] -> [rows, outputs]. A `residual` is updated in place, and returned."""
+        rows, width = inputs.shape[0], layer.outputs
+        outputs = inputs.new_empty(rows, width) if residual is None else residual
+        arguments = (address(inputs, rows, layer.first.inputs), rows, address(outputs, rows, width))
+        if rows:
+            self.call("run_linear", self._structure(layer), *arguments, residual is not None)
         return outputs
 
-    def predict(self, steps: list[Step], states: Tensor, targets: Tensor, nodes: Tensor) -> Tensor:
-        """log P(targets[i] | states[nodes[i]]). Each step has the next part of the vocabulary."""
-        _check(states, len(states), steps[0].first.inputs)
-        if not len(states):
-            return states.new_zeros(0)
-        nodes, order = nodes.sort()
-        starts, targets = torch.searchsorted(nodes, torch.arange(len(states) + 1)), targets[order]
-        picked, first_word = states.new_full([len(targets)], torch.nan), 0
-        normalizers = states.new_empty(len(steps), len(states))
-        for step, own in zip(steps, normalizers, strict=True):
-            self._call(
-                "predict", step, states, len(states), first_word, starts, targets, picked, own
-            )
-            first_word += step.outputs
-        picked -= normalizers.double().logsumexp(0).float()[nodes]
-        return torch.empty_like(picked).index_copy_(0, order, picked)
+    def predict(
+        self, tiles: Sequence[PackedLinear], states: Tensor, wanted: structures.Wanted
+    ) -> None:
+        """Fill in the log-probabilities that are wanted. Each tile has the next words."""
+        rows, first = states.shape[0], tiles[0].first
+        fits = (tile.first.inputs == first.inputs and not tile.second for tile in tiles)
+        if not all(fits) or any(tile.outputs != first.outputs for tile in tiles[:-1]):
+            raise ValueError("the tiles of an output layer must be single layers of one shape")
+        own = [ctypes.pointer(self._structure(tile)) for tile in tiles]
+        pointers = (ctypes.POINTER(structures.FusedLinear) * len(own))(*own)
+        inputs = address(states, rows, first.inputs)
+        if rows:
+            self.call("predict", pointers, len(tiles), inputs, rows, wanted)
 
-    def attend(self, attention: Attention, groups: Tensor, most_keys: int, out: Tensor) -> None:
-        """A row of `groups` has its first query, their count, and its stem's start and length."""
-        self._call("attend", attention, groups, len(groups), most_keys, out)
+    def call(self, name: str, *arguments: Any) -> None:
+        """Run a function on torch's threads."""
+        if not getattr(self._library, name)(*arguments, torch.get_num_threads()):
+            raise torch.OutOfMemoryError
 
     def works(self) -> bool:
         """Whether it is built from today's source, may run here, and multiplies exactly."""
@@ -74,21 +84,16 @@ class Kernels:
         if self.has_bf16:
             layers.append(Linear.dense(weight.bfloat16(), None))
         expected = (inputs[:, None] * weight).sum(2)
-        return all(torch.equal(self.run(Step(first=each), inputs), expected) for each in layers)
+        return all(torch.equal(self.linear(PackedLinear(x), inputs), expected) for x in layers)
 
-    def _call(self, name: str, layer: Step | Attention, *arguments: Any) -> None:
-        function, threads = getattr(self._library, name), torch.get_num_threads()
-        if not function(ctypes.byref(self._structure(layer)), *map(to_c, (*arguments, threads))):
-            raise torch.OutOfMemoryError
-
-    def _structure(self, layer: Step | Attention) -> ctypes.Structure:
-        """A step's is kept until its weights move, as they do when they go to another process."""
-        if isinstance(layer, Attention):
-            return to_c(layer)
-        address = to_c(layer.first.weights).value
-        if self._structures.get(layer, (None,))[0] != address:
-            self._structures[layer] = address, to_c(layer)
-        return self._structures[layer][1]
+    def _structure(self, layer: PackedLinear) -> structures.FusedLinear:
+        """It is kept until any of its tensors moves, as they do to reach another process."""
+        known = self._declared.get(layer)
+        if known is None or known.addresses != list(map(Tensor.data_ptr, known.tensors)):
+            tensors = layer.tensors()
+            known = _Declared(layer.to_c(), tensors, list(map(Tensor.data_ptr, tensors)))
+            self._declared[layer] = known
+        return known.structure
 
 
 def suitable_builds() -> list[str]:
@@ -119,13 +124,7 @@ def load_kernels() -> Kernels | None:
 
 
 def required_kernels() -> Kernels:
-    """For layers that were compiled because there are kernels."""
+    """For layers that were packed because there are kernels."""
     kernels = load_kernels()
     assert kernels is not None
     return kernels
-
-
-def _check(matrix: Tensor, *shape: int) -> None:
-    """The kernels would read or write past a tensor of another shape."""
-    if matrix.shape != shape or matrix.dtype != torch.float32 or not matrix.is_contiguous():
-        raise ValueError(f"expected {shape} in float32, and got {matrix.shape} in {matrix.dtype}")

@@ -15,7 +15,7 @@ from transformers import PreTrainedTokenizerBase
 from fairseq_ext.engine.batching import Ids
 from fairseq_ext.engine.encoder import lower_encoder_precision
 from fairseq_ext.engine.encoder_input import PairTemplate
-from fairseq_ext.engine.kernels.stack import in_bf16
+from fairseq_ext.engine.kernels.backend import in_bf16
 from fairseq_ext.engine.linear import Product, round_up_rows
 from fairseq_ext.engine.lower_precision import Tolerance
 from fairseq_ext.engine.memory import size_for

@@ -1,5 +1,6 @@
 """Translations from a causal LM, which reads each source in a prompt."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from fairseq_ext.engine.batching import Ids, padded_with_mask
@@ -51,13 +52,13 @@ class Generator:
         pieces = self.tokenizer.batch_decode([[index] for index in range(len(self.tokenizer))])
         return {index for index, piece in enumerate(pieces) if "\n" in piece}
 
-    def __call__(self, sources: list[str], seed: int) -> list[list[Hypothesis]]:
+    def __call__(self, sources: list[str], seeds: Sequence[int]) -> list[list[Hypothesis]]:
         groups: dict[bool, list[int]] = {}
         for index, source in enumerate(sources):
             groups.setdefault(not (self.is_chat or "\n" in source), []).append(index)
         lists: dict[int, list[Hypothesis]] = {}
         for is_one_line, indices in groups.items():
-            found = self._generate([sources[index] for index in indices], seed, is_one_line)
+            found = self._generate([sources[index] for index in indices], seeds[0], is_one_line)
             lists.update(zip(indices, found, strict=True))
         return [lists[index] for index in range(len(sources))]
 

@@ -13,18 +13,17 @@ from transformers.modeling_outputs import BaseModelOutput
 from fairseq_ext.engine.architectures import ARCHITECTURES
 from fairseq_ext.engine.batching import padded_with_mask
 from fairseq_ext.engine.encoder_decoder import (
-    CPU_BATCH_TOKENS,
     PACKED_TREE_NODES,
     PackedTranslator,
-    PackedTrees,
+    packed_batch_tokens,
 )
-from fairseq_ext.engine.kernels.translator import CompiledTranslator
 from fairseq_ext.engine.linear import Slot, linear_slots, use_onednn
-from fairseq_ext.engine.memory import size_for
 from fairseq_ext.engine.transfer import on_device
 from fairseq_ext.engine.trees.log_probabilities import Text, TextTree, text_trees
+from fairseq_ext.engine.trees.packed import PackedTrees
 from fairseq_ext.engine.trees.padded import PaddedPass, PaddedTrees, padded_batch_tokens
 from fairseq_ext.engine.trees.probing import agree, probing
+from fairseq_ext.engine.views import view_of_translator
 from fairseq_ext.errors import InputError
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage.export import DESCRIPTION_FILE
@@ -42,8 +41,9 @@ class EncoderDecoder(nn.Module):
         super().__init__()
         self.model, self.config = model, model.config.get_text_config(decoder=True)
         self.shortlist: Tensor | None = None
-        self.scoring_view: PackedTranslator | None = None
-        self.compiled: CompiledTranslator | None = None
+        # Only for scoring and the search: the view that has the slots, and the model that runs.
+        self._view: PackedTranslator | None = None
+        self.engine: PackedTranslator | None = None
 
     @property
     def device(self) -> torch.device:
@@ -52,7 +52,7 @@ class EncoderDecoder(nn.Module):
     @property
     def batch_tokens(self) -> int:
         if self.is_packed:
-            return size_for(self.device, on_cpu=CPU_BATCH_TOKENS, for_each_gib=1024)
+            return packed_batch_tokens(self.device)
         return padded_batch_tokens(self.device, self.config.vocab_size)
 
     def tree_nodes(self, texts: Sequence[Text]) -> int:
@@ -61,7 +61,7 @@ class EncoderDecoder(nn.Module):
     def lay_out(self, trees: Sequence[TextTree]) -> PackedTrees | PaddedTrees:
         if not self.can_pack(trees):
             return self._padded(trees)
-        return PackedTrees.of(trees, with_blocks=self.compiled is None)
+        return self.engine.lay_out(trees) if self.engine else PackedTrees.of(trees)
 
     @property
     def packs_any_text(self) -> bool:
@@ -79,23 +79,22 @@ class EncoderDecoder(nn.Module):
     def log_probabilities(self, batch: PackedTrees | PaddedTrees) -> Tensor:
         if isinstance(batch, PaddedTrees):
             return batch.log_probabilities(self._run_stock, self.device)
-        if self.compiled:
-            return self.compiled.log_probabilities(batch)
+        if self.engine:
+            return self.engine.log_probabilities(batch)
         if self.shortlist is not None:
             self.shortlist = on_device(self.shortlist, self.device)
         shortlist = self.shortlist if self.model.training else None
-        return (self.scoring_view or PackedTranslator(self.model, shortlist))(batch.to(self.device))
+        return view_of_translator(self.model, shortlist).log_probabilities(batch)
 
     def scoring_slots(self) -> list[Slot]:
         if not self.is_packed:
             return linear_slots(self.model)
-        self.scoring_view = PackedTranslator(self.model)
-        return self.scoring_view.slots()
+        self.engine = self._view = view_of_translator(self.model)
+        return self._view.scoring_slots()
 
-    def use_kernels(self) -> None:
-        """Once its slots have their precision, if our kernels can run it."""
-        if self.scoring_view:
-            self.compiled = CompiledTranslator.of(self.scoring_view)
+    def choose_backend(self) -> None:
+        """Take our kernels, if they can run it in the precision that its slots have now."""
+        self.engine = self._view and (self._view.on_kernels() or self._view)
 
     @cached_property
     def is_packed(self) -> bool:

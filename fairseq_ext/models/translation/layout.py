@@ -7,7 +7,6 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from fairseq_ext.engine.encoder_decoder import PackedTrees
 from fairseq_ext.engine.tokens import unknown_token_faults
 from fairseq_ext.engine.transfer import TensorBatch
 from fairseq_ext.engine.trees.log_probabilities import (
@@ -17,6 +16,7 @@ from fairseq_ext.engine.trees.log_probabilities import (
     TextTree,
     text_trees,
 )
+from fairseq_ext.engine.trees.packed import PackedTrees
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.training.reranking.network import ListLayout, TokenizedList
 

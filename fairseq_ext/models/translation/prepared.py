@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fairseq_ext.engine.kernels import stack, steps, translator
+from fairseq_ext.engine.encoder_decoder import STORED_KINDS, PackedTranslator
 from fairseq_ext.engine.kernels.library import load_kernels
 from fairseq_ext.engine.precision import scoring_device
 from fairseq_ext.engine.prepared import Prepared
@@ -15,23 +16,25 @@ from fairseq_ext.files import content_hash
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.models.spec import ModelSpec
-from fairseq_ext.models.translation.tokenizer import PlainReader
+from fairseq_ext.models.translation.rules import WritingRules
+from fairseq_ext.models.translation.tokenizer import HfReader, PlainReader
+
+if TYPE_CHECKING:
+    from fairseq_ext.models.translation.huggingface import EncoderDecoder
 
 
 @dataclass(frozen=True)
-class PreparedTranslator:
-    network: translator.CompiledTranslator
-    reader: PlainReader
+class LoadedTranslator:
+    """Only one with a `PackedTranslator` and a `PlainReader` can be stored."""
+
+    network: "PackedTranslator | EncoderDecoder"
+    reader: PlainReader | HfReader
+    rules: WritingRules
     precision: str
     warnings: list[str]  # They still hold, so each start repeats them.
 
 
-_KINDS = (
-    *(PreparedTranslator, PlainReader, Prompt),
-    *(translator.CompiledTranslator, translator.CompiledSide),
-    *(stack.CompiledStack, stack.CompiledLayer, stack.CompiledAttention),
-    *(steps.Step, steps.Linear, steps.Norm),
-)
+_KINDS = (LoadedTranslator, PlainReader, Prompt, WritingRules, *STORED_KINDS)
 
 
 def prepared_entry(spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool) -> Prepared | None:

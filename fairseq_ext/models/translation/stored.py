@@ -1,6 +1,7 @@
 """A translation reranker from a checkpoint, an export or a pretrained model, and its export."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -53,10 +54,13 @@ class StoredTranslator(StoredModel):
             batches = (network.layout.collate([item]) for item in network.layout.tokenize(lists))
             return [network(batch).cpu().numpy() * batch.lengths.numpy() for batch in batches]
 
-        lower_precision(self.name, translator.scoring_slots(), scoring.precision, sums)
-        if isinstance(translator, EncoderDecoder):
-            translator.use_kernels()
-            network.layout.packs = network.layout.packs and translator.compiled is None
+        lower = partial(lower_precision, self.name, translator.scoring_slots(), scoring.precision)
+        if not isinstance(translator, EncoderDecoder):
+            lower(sums)
+            return scorer
+        lower(sums, choose_backend=translator.choose_backend)
+        if translator.engine and translator.engine.is_on_kernels:
+            network.layout.packs = False  # The layout's packed trees have blocks, for torch.
         return scorer
 
     def export(self, folder: StrPath) -> None:

@@ -53,7 +53,7 @@ class HfReader(TranslationReader):
     ) -> None:
         self.name = name = str(spec)
         self.tokenizer, self.unknown_id = tokenizer, tokenizer.unk_token_id
-        self._for_targets = _for_targets(tokenizer)
+        self._for_targets, self.end_id = _for_targets(tokenizer), tokenizer.eos_token_id
         self.prompt = (spec.prompt or Prompt()).with_source().for_model(name, tokenizer)
         languages = spec.source_lang, spec.target_lang
         # A Marian model with several target languages reads one of these first.
@@ -84,6 +84,11 @@ class HfReader(TranslationReader):
         tokenizer = self._for_targets if as_output else self.tokenizer
         return tokenizer(**side, add_special_tokens=False, verbose=False)["input_ids"]
 
+    def to_texts(self, outputs: Sequence[Ids]) -> list[str]:
+        """A space before a mark stays, since the model wrote it."""
+        settings = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return [self.tokenizer.decode(list(ids), **settings) for ids in outputs]
+
     @property
     def needs_more_than_ids(self) -> bool:
         """Whether its language codes need checks or cuts that a `PlainReader` lacks."""
@@ -111,11 +116,12 @@ class PlainReader(TranslationReader):
     unknown_id: int | None
     max_length: int
     start_id: int
+    end_id: int
     forced_id: int | None
 
     @classmethod
     def of(cls, reader: HfReader) -> "PlainReader | None":
-        """None unless it gives the same ids."""
+        """None unless it gives the same ids and texts."""
         tokenizer = reader.tokenizer
         if not hasattr(tokenizer, "backend_tokenizer") or reader.needs_more_than_ids:
             return None
@@ -126,13 +132,16 @@ class PlainReader(TranslationReader):
             if all(is_added):
                 return None
             around.append((ids[: is_added.index(0)], ids[len(ids) - is_added[::-1].index(0) :]))
-        ends = (reader.unknown_id, reader.max_length, reader.start_id, reader.forced_id)
-        plain = cls(reader.name, tokenizer.backend_tokenizer.to_str(), reader.prompt, around, *ends)
+        ends = (reader.unknown_id, reader.max_length, reader.start_id, reader.end_id)
+        stored = tokenizer.backend_tokenizer.to_str()
+        plain = cls(reader.name, stored, reader.prompt, around, *ends, reader.forced_id)
         texts = [text for nbest in CHECK_LISTS for text in nbest.texts]
         texts += ["", " a\n\tb  ", "字 😀", f"a {tokenizer.eos_token}", f"a{tokenizer.unk_token} b"]
         pairs = list(zip(texts, texts, strict=True))
-        # The copy lacks the loaded tokenizer, so it can be stored.
-        return replace(plain) if plain.read(pairs) == reader.read(pairs) else None
+        outputs, _ = reader.encode(texts, as_output=True)
+        is_same = plain.read(pairs) == reader.read(pairs)
+        is_same = is_same and plain.to_texts(outputs) == reader.to_texts(outputs)
+        return replace(plain) if is_same else None  # The copy lacks the loaded tokenizer.
 
     def encode(self, texts: list[str], *, as_output: bool) -> tuple[list[Ids], int]:
         before, after = self.around[as_output]
@@ -143,6 +152,9 @@ class PlainReader(TranslationReader):
     def plain_ids(self, texts: list[str], *, as_output: bool) -> list[list[int]]:
         encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
+
+    def to_texts(self, outputs: Sequence[Ids]) -> list[str]:
+        return [self._tokenizer.decode(ids, skip_special_tokens=True) for ids in outputs]
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:

@@ -8,24 +8,46 @@ typedef struct {
     int64_t query_stride, key_stride, heads, size; /* The size is a multiple of 16. */
     float scale;
     /* For each token, if the queries are the keys' own tokens. See `Packing`. */
-    const int64_t *parents, *last_descendants, *positions;
+    const int64_t *parents, *last_descendants;
+    /* Or else [queries][path_length], the keys that each query of a search sees. See `Paths`. */
+    const int64_t *paths;
+    int64_t path_length;
     const float *bias; /* If any: [heads][2 * reach + 1], by the key's position less the query's. */
     int64_t reach;
+    const int64_t *query_positions, *key_positions;
 } Attention;
 
 /* Each query sees the stem, which is a run of keys. In a tree it also sees its ancestors and itself. */
 typedef struct { int64_t first, count, stem_start, stem_length; } Queries;
 
-/* The keys that any of the queries sees, in rising order. It returns their count. */
-static int64_t list_keys(const Attention *a, Queries q, int64_t *keys) {
+/* Beams share most of their paths, so each key is listed once, with the queries that see it. */
+static int64_t list_path_keys(const Attention *a, Queries q, ints tokens, int64_t *keys, ints *visible) {
     int64_t count = 0;
-    for (; count < q.stem_length; count++) keys[count] = q.stem_start + count;
+    for (int64_t depth = 0; depth < a->path_length; depth++) {
+        ints nodes, is_listed = {0};
+        for (int i = 0; i < LANES; i++) nodes[i] = a->paths[tokens[i] * a->path_length + depth];
+        for (int i = 0; i < q.count; i++)
+            if (!is_listed[i]) {
+                is_listed |= visible[count] = nodes == nodes[i];
+                keys[count++] = nodes[i];
+            }
+    }
+    return count;
+}
+
+/* The keys that any of the queries sees, from the root down, and who sees each. It returns their count. */
+static int64_t list_keys(const Attention *a, Queries q, ints tokens, int64_t *keys, ints *visible) {
+    if (a->paths) return list_path_keys(a, q, tokens, keys, visible);
+    int64_t count = 0;
+    for (; count < q.stem_length; count++) keys[count] = q.stem_start + count, visible[count] = ~(ints){0};
     if (!a->parents) return count;
     for (int64_t node = a->parents[q.first]; node >= 0; node = a->parents[node]) count++;
     int64_t place = count;
     for (int64_t node = a->parents[q.first]; node >= 0; node = a->parents[node]) keys[--place] = node;
     for (int64_t node = q.first; node < q.first + q.count; node++)
         if (node >= q.stem_start + q.stem_length) keys[count++] = node;
+    for (int64_t j = q.stem_length; j < count; j++)
+        visible[j] = (tokens >= (int32_t)keys[j]) & (tokens <= (int32_t)a->last_descendants[keys[j]]);
     return count;
 }
 
@@ -65,24 +87,25 @@ INLINE floats exponentiate(floats *logits, const ints *visible, int64_t count) {
 }
 
 /* `scratch` has room for four vectors for each of `most_keys`, a multiple of KEYS_AT_ONCE. */
-static void attend_queries(const Attention *given, Queries q, float *out, int64_t most_keys, floats *scratch) {
+static void attend_queries(const Attention *given, Queries q, Span heads, float *out, int64_t most_keys,
+                           floats *scratch) {
     const Attention own = *given, *a = &own;
     floats *logits = scratch;
     ints *visible = (ints *)(logits + most_keys), *distances = visible + most_keys, tokens, positions = {0};
     int64_t *keys = (int64_t *)(distances + most_keys);
-    const int64_t count = list_keys(a, q, keys), width = a->heads * a->size;
     for (int i = 0; i < LANES; i++) {
         tokens[i] = q.first + smaller(i, q.count - 1);
-        if (a->bias) positions[i] = a->positions[tokens[i]];
+        if (a->bias) positions[i] = a->query_positions[tokens[i]];
     }
-    for (int64_t j = 0; j < count; j++) {
-        visible[j] = ~(ints){0};
-        if (j >= q.stem_length)
-            visible[j] = (tokens >= (int32_t)keys[j]) & (tokens <= (int32_t)a->last_descendants[keys[j]]);
-        if (a->bias) distances[j] = (int32_t)(a->positions[keys[j]] + a->reach) - positions;
+    const int64_t count = list_keys(a, q, tokens, keys, visible), width = a->heads * a->size;
+    if (a->bias) {
+        for (int64_t j = 0; j < count; j++) distances[j] = (int32_t)(a->key_positions[keys[j]] + a->reach) - positions;
+        int32_t *all = (int32_t *)distances;
+        const int32_t last = 2 * a->reach;
+        SIMD for (int64_t i = 0; i < count * LANES; i++) all[i] = all[i] < 0 ? 0 : all[i] > last ? last : all[i];
     }
 
-    for (int64_t head = 0; head < a->heads; head++) {
+    for (int64_t head = heads.first; head < heads.end; head++) {
         find_logits(a, tokens, head * a->size, keys, count, logits);
         if (a->bias) {
             const float *bias = a->bias + head * (2 * a->reach + 1);

@@ -1,7 +1,7 @@
-/* A linear layer on a block of rows, which one thread keeps in its cache. steps.py packs it. */
+/* A linear layer on a block of rows that stays in the cache. weights.py packs the layer. */
 
 typedef struct {
-    int64_t format, inputs, outputs, words;
+    int64_t format, inputs, outputs, int32s;
     const int32_t *weights;
     const float *bias;
     /* Only in int8. `smoothing` has a factor for each input, and then an offset for each. */
@@ -10,33 +10,34 @@ typedef struct {
 } Linear;
 
 typedef struct { float *data; int64_t stride; } Rows;
+typedef struct { int64_t first, end; } Span;
 
 /* A block's inputs in the layer's format. It has room for a whole last tile. */
-typedef struct { int32_t *words; int64_t stride; float *scales; } Encoded;
+typedef struct { int32_t *data; int64_t stride; float *scales; } Encoded;
 
 #define FEATURE_COLUMNS 128
 
-/* The extra words keep the rows from falling into the same sets of the cache. */
-INLINE int64_t encoded_stride(const Linear *layer) { return layer->words + 16; }
+/* The extra 64 bytes keep the rows from falling into the same sets of the cache. */
+INLINE int64_t encoded_stride(const Linear *layer) { return layer->int32s + 16; }
 
 INLINE float quantize(float *x, const Linear *layer, uint8_t *out) {
     const int64_t n = layer->inputs;
     const float *factors = layer->smoothing, *offsets = factors + n;
     /* Without their signs, floats order as their bits do, and a NaN comes out on top. */
-    int32_t top = (Word){1e-12f}.bits;
+    int32_t top = (Bits){1e-12f}.bits;
 #pragma omp simd reduction(max : top)
     for (int64_t i = 0; i < n; i++) {
-        const int32_t size = (Word){x[i] = x[i] * factors[i] + offsets[i]}.bits & INT32_MAX;
+        const int32_t size = (Bits){x[i] = x[i] * factors[i] + offsets[i]}.bits & INT32_MAX;
         top = size > top ? size : top;
     }
-    const float largest = (Word){.bits = top}.value, factor = 127 / largest;
-    SIMD for (int64_t i = 0; i < n; i++) out[i] = (Word){x[i] * factor + (12582912.0f + 128)}.bits;
+    const float largest = (Bits){.bits = top}.value, factor = 127 / largest;
+    SIMD for (int64_t i = 0; i < n; i++) out[i] = (Bits){x[i] * factor + (12582912.0f + 128)}.bits;
     return largest / 127;
 }
 
 INLINE void to_bf16(const float *x, int64_t n, uint16_t *out) {
     SIMD for (int64_t i = 0; i < n; i++) {
-        const uint32_t bits = (Word){x[i]}.bits;
+        const uint32_t bits = (Bits){x[i]}.bits;
         out[i] = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
     }
 }
@@ -50,7 +51,7 @@ INLINE int64_t find_active(float *x, int64_t n, int32_t *out) {
         UNROLLED for (int i = 0; i < 64; i += LANES) bits |= nonzero_bits(x + first + i) << i;
         for (; bits; bits &= bits - 1, count++) {
             out[2 * count] = first + __builtin_ctzll(bits);
-            out[2 * count + 1] = (Word){x[out[2 * count]]}.bits;
+            out[2 * count + 1] = (Bits){x[out[2 * count]]}.bits;
         }
     }
     return count;
@@ -58,15 +59,15 @@ INLINE int64_t find_active(float *x, int64_t n, int32_t *out) {
 
 /* It overwrites `x`, which must have room up to a multiple of 64. */
 static void encode_row(const Linear *layer, float *x, Encoded out, int64_t row) {
-    int32_t *words = out.words + row * out.stride;
+    int32_t *data = out.data + row * out.stride;
     if (layer->format == BY_FEATURE) {
-        out.scales[row] = find_active(x, layer->inputs, words);
+        out.scales[row] = find_active(x, layer->inputs, data);
         return;
     }
-    memset(words + layer->words - 16, 0, 64);
-    if (layer->format == INT8) out.scales[row] = quantize(x, layer, (uint8_t *)words);
-    else if (layer->format == BF16) to_bf16(x, layer->inputs, (uint16_t *)words);
-    else memcpy(words, x, 4 * layer->inputs);
+    memset(data + layer->int32s - 16, 0, 64);
+    if (layer->format == INT8) out.scales[row] = quantize(x, layer, (uint8_t *)data);
+    else if (layer->format == BF16) to_bf16(x, layer->inputs, (uint16_t *)data);
+    else memcpy(data, x, 4 * layer->inputs);
 }
 
 /* Write the first `count` of `values`, or add them to what is there. */
@@ -75,18 +76,18 @@ INLINE void deliver(floats values, float *out, int64_t count, int adds) {
     else for (int64_t i = 0; i < count; i++) out[i] = adds ? out[i] + values[i] : values[i];
 }
 
-INLINE void multiply_dense(int format, const Linear *given, Encoded in, int64_t rows, Rows out, int adds) {
+INLINE void multiply_dense(int format, const Linear *given, Encoded in, int64_t rows, Span columns, Rows out, int adds) {
     const Linear layer = *given;
     const int64_t height = tile_rows(format), tiles = divide_up(rows, height);
     int32_t sums[AMX_ROWS * COLUMNS] __attribute__((aligned(64)));
     start_tiles(format);
-    for (int64_t column = 0; column < layer.outputs; column += COLUMNS) {
-        Tile tile = {in.words, layer.weights + column * layer.words, in.stride, layer.words};
-        tile.ahead = (const char *)(tile.weights + COLUMNS * layer.words);
+    for (int64_t column = columns.first; column < columns.end; column += COLUMNS) {
+        Tile tile = {in.data, layer.weights + column * layer.int32s, in.stride, layer.int32s};
+        tile.ahead = (const char *)(tile.weights + COLUMNS * layer.int32s);
         tile.ahead_step = divide_up(4 * COLUMNS, tiles);
         for (int64_t first = 0; first < rows; first += height) {
             multiply_tile(format, tile, sums);
-            tile.rows += height * in.stride, tile.ahead += tile.ahead_step * layer.words;
+            tile.rows += height * in.stride, tile.ahead += tile.ahead_step * layer.int32s;
             for (int64_t row = first; row < smaller(first + height, rows); row++)
                 UNROLLED for (int64_t i = 0; i < COLUMNS; i += LANES) {
                     const int64_t at = column + i;
@@ -104,15 +105,15 @@ INLINE void multiply_dense(int format, const Linear *given, Encoded in, int64_t 
     end_tiles(format);
 }
 
-/* Only the weights of active features are read. They are [outputs / 128][inputs][64] words, and
- * word w has the outputs w and w + 64 in bf16. */
-static void multiply_by_feature(const Linear *layer, Encoded in, int64_t rows, Rows out, int adds) {
+/* Only the weights of active features are read. They are [outputs / 128][inputs][64] int32s, and
+ * int32 w has the outputs w and w + 64 in bf16. */
+static void multiply_by_feature(const Linear *layer, Encoded in, int64_t rows, Span columns, Rows out, int adds) {
     const int64_t half = FEATURE_COLUMNS / 2;
-    for (int64_t column = 0; column < layer->outputs; column += FEATURE_COLUMNS)
+    for (int64_t column = columns.first; column < columns.end; column += FEATURE_COLUMNS)
         for (int64_t row = 0; row < rows; row++)
             for (int64_t part = 0; part < half; part += 4 * LANES) {
                 const int32_t *weights = layer->weights + column / 2 * layer->inputs + part;
-                const int32_t *active = in.words + row * in.stride, *end = active + 2 * (int64_t)in.scales[row];
+                const int32_t *active = in.data + row * in.stride, *end = active + 2 * (int64_t)in.scales[row];
                 floats sums[8] = {0};
                 for (; active < end; active += 2) {
                     const ints *pairs = (const ints *)(weights + active[0] * half);
@@ -130,11 +131,15 @@ static void multiply_by_feature(const Linear *layer, Encoded in, int64_t rows, R
             }
 }
 
-static void multiply(const Linear *layer, Encoded in, int64_t rows, Rows out, int adds) {
-    if (layer->format == BY_FEATURE) return multiply_by_feature(layer, in, rows, out, adds);
-    /* A last tile reads past the rows. What another layer left there could be slow denormals. */
-    memset(in.words + rows * in.stride, 0, 4 * in.stride * (round_up(rows, tile_rows(layer->format)) - rows));
-    if (layer->format == INT8) multiply_dense(INT8, layer, in, rows, out, adds);
-    else if (layer->format == BF16) multiply_dense(BF16, layer, in, rows, out, adds);
-    else multiply_dense(FP32, layer, in, rows, out, adds);
+/* A last tile reads past the rows. What another layer left there could be slow denormals. */
+static void clear_last_tile(const Linear *layer, Encoded in, int64_t rows) {
+    memset(in.data + rows * in.stride, 0, 4 * in.stride * (round_up(rows, tile_rows(layer->format)) - rows));
+}
+
+/* The columns start at a multiple of FEATURE_COLUMNS. */
+static void multiply(const Linear *layer, Encoded in, int64_t rows, Span columns, Rows out, int adds) {
+    if (layer->format == BY_FEATURE) multiply_by_feature(layer, in, rows, columns, out, adds);
+    else if (layer->format == INT8) multiply_dense(INT8, layer, in, rows, columns, out, adds);
+    else if (layer->format == BF16) multiply_dense(BF16, layer, in, rows, columns, out, adds);
+    else multiply_dense(FP32, layer, in, rows, columns, out, adds);
 }

@@ -1,4 +1,4 @@
-/* What happens to one row between two products: norms, activations and the softmax's sum. */
+/* What happens to one row between two products: norms and activations. */
 
 typedef struct { const float *weight, *bias; float epsilon; int64_t centres; } Norm;
 
@@ -43,13 +43,4 @@ static void activate(int64_t activation, float *row, int64_t n) {
     case TANH_GELU: EACH(x * sigmoid(1.59576912f * (x + 0.044715f * x * x * x)));
     case SILU: EACH(x * sigmoid(x));
     }
-}
-
-static float log_sum_exp(const float *x, int64_t n) {
-    float top = x[0], total = 0;
-#pragma omp simd reduction(max : top)
-    for (int64_t i = 0; i < n; i++) top = x[i] > top ? x[i] : top;
-#pragma omp simd reduction(+ : total)
-    for (int64_t i = 0; i < n; i++) total += power_of_two((x[i] - top) * LOG2_E);
-    return top + logf(total);
 }

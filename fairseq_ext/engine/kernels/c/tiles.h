@@ -1,7 +1,7 @@
 /* The product of a few rows and a few columns, in each format and instruction set.
  *
- * A word is 32 bits: four int8 numbers, two in bf16 or one in fp32. The weights lie in panels of 16
- * outputs, each [words][16]. So one loop serves all formats, and AMX reads the same layout.
+ * An int32 holds four int8 numbers, two in bf16 or one in fp32. The weights lie in panels of 16
+ * outputs, each [int32s][16]. So one loop serves all formats, and AMX reads the same layout.
  */
 
 enum Format { INT8, BF16, FP32, BY_FEATURE };
@@ -23,9 +23,9 @@ enum Format { INT8, BF16, FP32, BY_FEATURE };
 
 typedef struct {
     const int32_t *rows, *weights;
-    int64_t stride, words;   /* From row to row, and in a row. */
+    int64_t stride, int32s;   /* From row to row, and in a row. */
     const char *ahead;       /* Weights that are needed next, and are fetched meanwhile. */
-    int64_t ahead_step;      /* In bytes, for each word. */
+    int64_t ahead_step;      /* In bytes, for each int32 of a row. */
 } Tile;
 
 /* Inputs in int8 are unsigned, and weights signed. */
@@ -33,7 +33,7 @@ INLINE ints multiply_add(int format, ints sums, ints inputs, ints weights) {
     if (format == FP32) return (ints)((floats)sums + (floats)inputs * (floats)weights);
 #if defined(__AVX512VNNI__)
     if (format == BF16) return (ints)_mm512_dpbf16_ps((__m512)sums, (__m512bh)inputs, (__m512bh)weights);
-    /* With the intrinsics, GCC 12 copies each sum between registers in every step. */
+    /* With the intrinsics, GCC 12 copies each sum between registers in every at. */
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
 #elif defined(__AVXVNNI__)
     __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(inputs), "x"(weights));
@@ -45,15 +45,15 @@ INLINE void multiply_by_vectors(int format, Tile tile, int32_t *out) {
     ints sums[VECTOR_ROWS][VECTORS];
     UNROLLED for (int r = 0; r < VECTOR_ROWS; r++)
         UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = (ints){0};
-    for (int64_t word = 0; word < tile.words; word++) {
+    for (int64_t at = 0; at < tile.int32s; at++) {
         ints weights[VECTORS];
         UNROLLED for (int v = 0; v < VECTORS; v++) {
-            const int32_t *panel = tile.weights + v * LANES / PANEL * tile.words * PANEL;
-            weights[v] = *(const ints *)(panel + word * PANEL + v * LANES % PANEL);
+            const int32_t *panel = tile.weights + v * LANES / PANEL * tile.int32s * PANEL;
+            weights[v] = *(const ints *)(panel + at * PANEL + v * LANES % PANEL);
         }
-        __builtin_prefetch(tile.ahead + word * tile.ahead_step, 0, 2);
+        __builtin_prefetch(tile.ahead + at * tile.ahead_step, 0, 2);
         UNROLLED for (int r = 0; r < VECTOR_ROWS; r++) {
-            const ints inputs = (ints){0} + tile.rows[r * tile.stride + word];
+            const ints inputs = (ints){0} + tile.rows[r * tile.stride + at];
             UNROLLED for (int v = 0; v < VECTORS; v++)
                 sums[r][v] = multiply_add(format, sums[r][v], inputs, weights[v]);
         }
@@ -70,11 +70,11 @@ INLINE void multiply_in_16_bits(Tile tile, int32_t *out) {
     UNROLLED for (int r = 0; r < VECTOR_ROWS; r++)
         UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = _mm256_setzero_si256();
     static const int16_t ones[16] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
-    for (int64_t word = 0; word < tile.words; word += 2) {
-        const ints *weights = (const ints *)(tile.weights + word * PANEL);
-        __builtin_prefetch(tile.ahead + word * tile.ahead_step, 0, 2);
+    for (int64_t at = 0; at < tile.int32s; at += 2) {
+        const ints *weights = (const ints *)(tile.weights + at * PANEL);
+        __builtin_prefetch(tile.ahead + at * tile.ahead_step, 0, 2);
         UNROLLED for (int r = 0; r < VECTOR_ROWS; r++) {
-            const int32_t *inputs = tile.rows + r * tile.stride + word;
+            const int32_t *inputs = tile.rows + r * tile.stride + at;
             UNROLLED for (int v = 0; v < VECTORS; v++) {
                 __m256i four = _mm256_add_epi16(
                     _mm256_maddubs_epi16(_mm256_set1_epi32(inputs[0]), (__m256i)weights[v]),
@@ -104,15 +104,15 @@ INLINE void end_tiles(int format) { if (uses_amx(format)) _tile_release(); }
 INLINE void multiply_by_amx(int format, Tile tile, int32_t *out) {
     __asm__ volatile("" ::: "memory"); /* GCC does not know that a tile's load reads memory. */
     for (int column = 0; column < COLUMNS; column += 2 * PANEL) {
-        const int32_t *weights = tile.weights + column * tile.words;
+        const int32_t *weights = tile.weights + column * tile.int32s;
         _tile_zero(0); _tile_zero(1); _tile_zero(2); _tile_zero(3);
-        for (int64_t word = 0; word < tile.words; word += 16) {
-            const char *ahead = tile.ahead + (column / (2 * PANEL) * tile.words + word) * tile.ahead_step / 2;
+        for (int64_t at = 0; at < tile.int32s; at += 16) {
+            const char *ahead = tile.ahead + (column / (2 * PANEL) * tile.int32s + at) * tile.ahead_step / 2;
             for (int64_t byte = 0; byte < 8 * tile.ahead_step; byte += 64) __builtin_prefetch(ahead + byte, 0, 2);
-            _tile_loadd(4, (tile.rows + word), (4 * tile.stride));
-            _tile_loadd(6, (weights + word * PANEL), (4 * PANEL));
-            _tile_loadd(7, (weights + (tile.words + word) * PANEL), (4 * PANEL));
-            _tile_loadd(5, (tile.rows + 16 * tile.stride + word), (4 * tile.stride));
+            _tile_loadd(4, (tile.rows + at), (4 * tile.stride));
+            _tile_loadd(6, (weights + at * PANEL), (4 * PANEL));
+            _tile_loadd(7, (weights + (tile.int32s + at) * PANEL), (4 * PANEL));
+            _tile_loadd(5, (tile.rows + 16 * tile.stride + at), (4 * tile.stride));
             if (format == INT8) {
                 _tile_dpbusd(0, 4, 6); _tile_dpbusd(1, 4, 7); _tile_dpbusd(2, 5, 6); _tile_dpbusd(3, 5, 7);
             } else {

@@ -19,7 +19,7 @@
 
 typedef float floats __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES), aligned(4)));
-typedef union { float value; int32_t bits; } Word;
+typedef union { float value; int32_t bits; } Bits;
 
 INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -29,10 +29,10 @@ INLINE int64_t round_up(int64_t a, int64_t multiple) { return divide_up(a, multi
 INLINE float power_of_two(float x) {
     x = x < -60 ? -60 : x;
     x = x > 60 ? 60 : x;
-    const Word rounded = {x + 12582912.0f}; /* 1.5 * 2^23 leaves the nearest integer in low bits. */
+    const Bits rounded = {x + 12582912.0f}; /* 1.5 * 2^23 leaves the nearest integer in low bits. */
     const float f = x - (rounded.value - 12582912.0f);
     const float tail = 0.05550411f + f * (0.00961813f + f * 0.00133336f);
-    Word result = {1 + f * (0.69314718f + f * (0.24022651f + f * tail))};
+    Bits result = {1 + f * (0.69314718f + f * (0.24022651f + f * tail))};
     result.bits += (uint32_t)rounded.bits << 23;
     return result.value;
 }
@@ -43,6 +43,15 @@ INLINE uint64_t nonzero_bits(const float *x) {
     return _mm512_cmp_ps_mask(_mm512_loadu_ps(x), _mm512_setzero_ps(), _CMP_NEQ_UQ);
 #else
     return _mm256_movemask_ps(_mm256_cmp_ps(_mm256_loadu_ps(x), _mm256_setzero_ps(), _CMP_NEQ_UQ));
+#endif
+}
+
+/* A bit for each of the LANES numbers that is at least `floor`. */
+INLINE uint64_t bits_from(const float *x, float floor) {
+#if LANES == 16
+    return _mm512_cmp_ps_mask(_mm512_loadu_ps(x), _mm512_set1_ps(floor), _CMP_GE_OQ);
+#else
+    return _mm256_movemask_ps(_mm256_cmp_ps(_mm256_loadu_ps(x), _mm256_set1_ps(floor), _CMP_GE_OQ));
 #endif
 }
 

@@ -1,6 +1,7 @@
-"""The scorer of the features `forward` and `channel`."""
+"""Loading a translation model in its precision, for the search and for `forward` and `channel`."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,10 +13,11 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.translation.prepared import (
-    PreparedTranslator,
+    LoadedTranslator,
     prepared_entry,
     recording_warnings,
 )
+from fairseq_ext.models.translation.rules import WritingRules
 from fairseq_ext.models.translation.tokenizer import PlainReader
 from fairseq_ext.training import import_fairseq
 
@@ -29,25 +31,33 @@ def load_scorer(spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool) -> T
     if is_fairseq_checkpoint(spec):
         model = load_fairseq_model(spec, scoring)
         return TreeScorer(model, model, reverse=reverse, cuts=scoring.cut_long_texts)
+    loaded = load_for_scoring(spec, scoring, reverse=reverse)
+    return TreeScorer(loaded.network, loaded.reader, reverse=reverse, cuts=scoring.cut_long_texts)
+
+
+def load_for_scoring(
+    spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool = False
+) -> LoadedTranslator:
+    """A Hugging Face model, as an earlier start prepared it if one has."""
     if spec.tokenizer is not None:
         raise InputError("a Hugging Face model takes no tokenizer=", "Leave it out", path=spec.name)
     entry = prepared_entry(spec, scoring, reverse=reverse)
-    if not (ready := entry and entry.load()):
-        scorer, ready = _load_from_files(spec, scoring, reverse=reverse)
+    if not (loaded := entry and entry.load()):
+        loaded, storable = _load_from_files(spec, scoring, reverse=reverse)
         # A start with warnings turned off would hide them from all later ones.
-        if entry and ready and logger.isEnabledFor(logging.WARNING):
-            entry.save(ready)
-        return scorer
-    for warning in ready.warnings:
+        if entry and storable and logger.isEnabledFor(logging.WARNING):
+            entry.save(storable)
+        return loaded
+    for warning in loaded.warnings:
         logger.warning("%s", warning)
-    logger.info("%s: scoring in %s on cpu", spec, ready.precision)
-    return TreeScorer(ready.network, ready.reader, reverse=reverse, cuts=scoring.cut_long_texts)
+    logger.info("%s: running in %s on cpu", spec, loaded.precision)
+    return loaded
 
 
 def _load_from_files(
     spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool
-) -> tuple[TreeScorer, PreparedTranslator | None]:
-    """The scorer, and the same in a form for the cache if it has one."""
+) -> tuple[LoadedTranslator, LoadedTranslator | None]:
+    """The model, and the same in a form for the store if it has one."""
     # These import transformers, which takes seconds.
     from fairseq_ext.models.storage.pretrained import stored_dtype
     from fairseq_ext.models.translation.huggingface import load_translator
@@ -55,14 +65,19 @@ def _load_from_files(
     with recording_warnings() as warnings:
         device, dtype = device_and_dtype(scoring, partial(stored_dtype, str(spec)))
         network, reader = load_translator(spec, device, dtype)
-        scorer = TreeScorer(network, reader, reverse=reverse, cuts=scoring.cut_long_texts)
+        score = TreeScorer(network, reader, reverse=reverse).score
+        slots, choose_backend = network.scoring_slots(), network.choose_backend
         precision = lower_precision(
-            str(spec), network.scoring_slots(), scoring.precision, scorer.score
+            str(spec), slots, scoring.precision, score, choose_backend=choose_backend
         )
-        network.use_kernels()
-    if network.compiled and network.packs_any_text and (plain := PlainReader.of(reader)):
-        return scorer, PreparedTranslator(network.compiled, plain, precision, warnings)
-    return scorer, None
+    # The engine would give a padding token a position, which such a model does not.
+    banned = [] if network.packs_any_text else [network.config.pad_token_id]
+    rules = WritingRules.of(network.model.generation_config, banned)
+    loaded, engine = LoadedTranslator(network, reader, rules, precision, warnings), network.engine
+    is_storable = engine and engine.is_on_kernels and network.packs_any_text
+    if engine and is_storable and (plain := PlainReader.of(reader)):
+        return loaded, replace(loaded, network=engine, reader=plain)
+    return loaded, None
 
 
 def is_fairseq_checkpoint(spec: ModelSpec) -> bool:

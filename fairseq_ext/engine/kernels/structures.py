@@ -1,0 +1,80 @@
+"""The structures and functions of c/, declared for ctypes. Names and order are those in C."""
+
+from ctypes import POINTER, Structure, c_char_p, c_float, c_int64, c_void_p
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+class Linear(Structure):
+    _fields_ = [
+        *_fields(c_int64, "format inputs outputs int32s"),
+        *_fields(c_void_p, "weights bias scales smoothing zero_sums"),
+    ]
+
+
+class Norm(Structure):
+    _fields_ = [*_fields(c_void_p, "weight bias"), ("epsilon", c_float), ("centres", c_int64)]
+
+
+class FusedLinear(Structure):
+    _fields_ = [
+        ("before", Norm),
+        ("first", Linear),
+        ("activation", c_int64),
+        ("second", Linear),
+        ("after", Norm),
+    ]
+
+
+class Wanted(Structure):
+    _fields_ = [
+        *_fields(c_void_p, "starts targets of_targets"),
+        ("best_count", c_int64),
+        *_fields(c_void_p, "best_words of_best of_all"),
+    ]
+
+
+class Attention(Structure):
+    _fields_ = [
+        *_fields(c_void_p, "queries keys values"),
+        *_fields(c_int64, "query_stride key_stride heads size"),
+        ("scale", c_float),
+        *_fields(c_void_p, "parents last_descendants paths"),
+        ("path_length", c_int64),
+        ("bias", c_void_p),
+        ("reach", c_int64),
+        *_fields(c_void_p, "query_positions key_positions"),
+    ]
+
+
+# The result and the arguments of each.
+FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
+    "source_hash": (c_char_p, []),
+    "lanes": (c_int64, []),
+    "start": (c_int64, []),
+    "run_linear": (c_int64, [POINTER(FusedLinear), c_void_p, c_int64, c_void_p, c_int64, c_int64]),
+    "predict": (
+        c_int64,
+        [POINTER(POINTER(FusedLinear)), c_int64, c_void_p, c_int64, POINTER(Wanted), c_int64],
+    ),
+    "attend": (c_int64, [POINTER(Attention), c_void_p, c_int64, c_int64, c_void_p, c_int64]),
+}
+
+
+def address(tensor: Tensor | None, *shape: int, dtype: torch.dtype = torch.float32) -> int:
+    """Where a tensor's numbers lie. The kernels would run past one of another shape or type.
+
+    The address holds only while the tensor lives, and until it moves to shared memory.
+    """
+    if tensor is None or tensor.shape != shape or tensor.dtype != dtype:
+        found = "nothing" if tensor is None else f"{tuple(tensor.shape)} in {tensor.dtype}"
+        raise ValueError(f"the kernels expected {shape} in {dtype}, and got {found}")
+    if not (tensor.is_cpu and tensor.is_contiguous()):
+        raise ValueError("the kernels read only contiguous tensors on the CPU")
+    return tensor.data_ptr()

@@ -1,0 +1,141 @@
+"""Prefix trees that grow by a level at each step, and what the model says of their next tokens."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairseq_ext.engine.batching import Ids, joined
+from fairseq_ext.engine.device_scorer import finite
+from fairseq_ext.engine.encoder_decoder import PackedTranslator
+from fairseq_ext.engine.key_cache import KeyCache
+from fairseq_ext.engine.layers import Source
+from fairseq_ext.engine.packing import Packing, Paths, ToSources
+from fairseq_ext.engine.transfer import on_device
+
+
+@dataclass(frozen=True)
+class Prefixes:
+    """The hypotheses that are being written, in the order of their sources."""
+
+    sources: np.ndarray  # [rows], the number of each one's source
+    tokens: np.ndarray  # [rows, 1 + length], from the start token on
+    log_probabilities: np.ndarray  # [rows]
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    @property
+    def length(self) -> int:
+        return self.tokens.shape[1] - 1
+
+
+# A function on a search's scores. It gets the next tokens' log-probabilities, as [rows, words] on
+# the model's device, and returns the scores to search by. It must leave its arguments as they are.
+# A score of -inf rules a token out, and a prefix with no token left is given up.
+Steer = Callable[[Prefixes, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class SpecialTokens:
+    start: int  # The decoder's first input.
+    end: int
+    forced: int | None = None  # Every output begins with it, and it is not scored.
+    banned: Sequence[int] = ()
+
+
+class Found(NamedTuple):
+    """A hypothesis. It lacks the end token if it ran into its limit."""
+
+    tokens: Ids
+    log_probability: float  # The model's own, however the search was steered.
+
+
+class Candidates(NamedTuple):
+    """Next tokens for each prefix. Each is [rows, count]."""
+
+    tokens: np.ndarray
+    scores: np.ndarray
+    log_probabilities: np.ndarray
+
+
+class Decoding:
+    """The sources are encoded once, and each step runs the decoder on the new nodes alone."""
+
+    def __init__(
+        self,
+        model: PackedTranslator,
+        sources: Sequence[Ids],
+        special: SpecialTokens,
+        steer: Steer | None = None,
+    ) -> None:
+        self._model, self.special, self._steer = model, special, steer
+        self._packing = packing = Packing.of_sequences([len(source) for source in sources])
+        inputs = (on_device(each, model.device) for each in (joined(sources), packing.offsets))
+        self._encoded = model.encoder(next(inputs), next(inputs), packing)
+        stack, count = model.decoder.stack, len(sources)
+        self._cache = KeyCache([each.keys(self._encoded, stack.backend) for each in stack.layers])
+        starts = np.full((count, 1), special.start)
+        self.prefixes = Prefixes(np.arange(count), starts, np.zeros(count))
+        self._run(np.zeros((count, 0), np.int64))
+        if special.forced is not None:
+            self.grow(np.arange(count), np.full(count, special.forced), np.zeros(count))
+
+    def grow(self, parents: np.ndarray, tokens: np.ndarray, log_probabilities: np.ndarray) -> None:
+        """The new prefixes are the rows `parents`, each with one more token."""
+        old = self.prefixes
+        self.prefixes = Prefixes(
+            old.sources[parents],
+            np.concatenate([old.tokens[parents], tokens[:, None]], axis=1),
+            old.log_probabilities[parents] + log_probabilities,
+        )
+        if len(parents):
+            self._run(self._paths[parents])
+
+    def found(self, parent: int, token: int, log_probability: float) -> Found:
+        """The hypothesis that a prefix becomes with this last token."""
+        tokens = (*self.prefixes.tokens[parent, 1:].tolist(), int(token))
+        return Found(tokens, float(self.prefixes.log_probabilities[parent] + log_probability))
+
+    def scores(self) -> tuple[Tensor, Tensor]:
+        """[rows, words] each: the next tokens' scores, and their log-probabilities."""
+        scores = log_probabilities = self._model.output.log_probabilities(self._states)
+        finite(log_probabilities.amax(1).cpu().numpy())
+        if self.special.banned:
+            banned = on_device(np.array(self.special.banned), scores.device)
+            scores = scores.index_fill(1, banned, -torch.inf)
+        return self._steer(self.prefixes, scores) if self._steer else scores, log_probabilities
+
+    def best(self, count: int) -> Candidates:
+        """At least the `count` best tokens for each prefix, if the model has as many."""
+        output, banned = self._model.output, self.special.banned
+        if self._steer:
+            scores, log_probabilities = self.scores()
+            values, tokens = scores.topk(min(count, output.words))
+            parts = (tokens, values, log_probabilities.gather(1, tokens))
+            return Candidates(*(part.cpu().numpy() for part in parts))
+        # So the kernels never write out all the scores.
+        parts = output.likeliest(self._states, min(count + len(banned), output.words))
+        found, words = (part.cpu().numpy() for part in parts)
+        finite(found[:, 0])
+        allowed = np.where(np.isin(words, banned), -np.inf, found) if banned else found
+        return Candidates(words, allowed, found)
+
+    def _run(self, paths: np.ndarray) -> None:
+        """Run the decoder on each prefix's last token. `paths` has the slots of those before it."""
+        model, prefixes, packing = self._model, self.prefixes, self._packing
+        self._paths = self._cache.extend(paths)
+        counts = np.bincount(prefixes.sources)
+        alive = np.flatnonzero(counts)
+        to_sources = ToSources(counts[alive], packing.starts[alive], packing.lengths[alive])
+        states = model.decoder(
+            on_device(prefixes.tokens[:, -1], model.device),
+            torch.full([len(prefixes)], prefixes.length, device=model.device),
+            Paths(counts[alive], self._paths),
+            Source(self._encoded, to_sources),
+            self._cache,
+        )
+        self._states = states * model.output_scale

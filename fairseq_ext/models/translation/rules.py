@@ -1,0 +1,50 @@
+"""What a model's generation config asks of every search."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from fairseq_ext.engine.search.decoding import Prefixes, Steer
+from fairseq_ext.engine.transfer import on_device
+
+if TYPE_CHECKING:
+    from transformers import GenerationConfig
+
+
+@dataclass(frozen=True)
+class WritingRules:
+    banned_tokens: list[int]
+    banned_phrases: list[list[int]]
+    no_repeat_ngram_size: int
+    repetition_penalty: float
+
+    @classmethod
+    def of(cls, config: "GenerationConfig", also_banned: list[int]) -> "WritingRules":
+        phrases = config.bad_words_ids or []
+        tokens = {phrase[0] for phrase in phrases if len(phrase) == 1}
+        tokens |= {*also_banned, *(config.suppress_tokens or ())}
+        longer = [list(phrase) for phrase in phrases if len(phrase) > 1]
+        penalties = (config.no_repeat_ngram_size or 0, float(config.repetition_penalty or 1))
+        return cls(sorted(tokens), longer, *penalties)
+
+    def steer(self) -> Steer | None:
+        """The rules that depend on a prefix, through transformers' own processors."""
+        if not (self.banned_phrases or self.no_repeat_ngram_size or self.repetition_penalty != 1):
+            return None
+        import transformers
+
+        processors = transformers.LogitsProcessorList()
+        if self.repetition_penalty != 1:
+            processors.append(
+                transformers.RepetitionPenaltyLogitsProcessor(self.repetition_penalty)
+            )
+        if self.no_repeat_ngram_size:
+            processors.append(transformers.NoRepeatNGramLogitsProcessor(self.no_repeat_ngram_size))
+        if self.banned_phrases:
+            processors.append(transformers.NoBadWordsLogitsProcessor(self.banned_phrases))
+
+        def apply(prefixes: Prefixes, scores: Tensor) -> Tensor:
+            return processors(on_device(prefixes.tokens, scores.device), scores)
+
+        return apply
