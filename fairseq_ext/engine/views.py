@@ -73,7 +73,7 @@ def _layer(stock: Any, table: Architecture) -> Layer:
     recomputes = stock.training and getattr(stock, "gradient_checkpointing", False)
     return Layer(
         _attention(stock, table.attention, first, reads_source=False),
-        to_source and _attention(stock, to_source, first, reads_source=True),
+        _attention(stock, to_source, first, reads_source=True) if to_source else None,
         _feed_forward(stock, table.feed_forward, first),
         stock._gradient_checkpointing_func if recomputes else None,
     )

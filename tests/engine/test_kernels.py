@@ -1,9 +1,12 @@
 """Each build of the kernels that this CPU can run, against torch and against stock models."""
 
+import ctypes
+import os
 import platform
 import random
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,15 +18,20 @@ from peft import LoraConfig
 from transformers import AutoModelForSeq2SeqLM
 
 from fairseq_ext import FeatureSpec, ScoringOptions
+from fairseq_ext.engine import lower_precision
+from fairseq_ext.engine.attention import DistanceBias, Heads
 from fairseq_ext.engine.int8.linear import InputRange, Int8Linear, quantize
-from fairseq_ext.engine.kernels import builds, library
-from fairseq_ext.engine.kernels.stack import CompiledStack, packed
-from fairseq_ext.engine.kernels.steps import ACTIVATIONS, Attention, Linear, Norm, Step
+from fairseq_ext.engine.kernels import builds, library, output_layer, structures
+from fairseq_ext.engine.kernels.attention import KernelAttention
+from fairseq_ext.engine.kernels.backend import packed_layer
+from fairseq_ext.engine.kernels.weights import ACTIVATIONS, Linear, PackedLinear
 from fairseq_ext.engine.linear import Product
 from fairseq_ext.engine.lower_precision import LOG_PROBABILITIES
+from fairseq_ext.engine.norm import Norm
+from fairseq_ext.engine.packing import Packing, Paths, ToSources
 from fairseq_ext.features.spec import load_feature
 from fairseq_ext.models.scorer import RerankerScorer
-from tests.support import random_lists, set_precision, tiny_reranker, visibility
+from tests.support import ROOT, random_lists, set_precision, tiny_reranker, visibility
 from tests.translation.models import save_word_translator
 
 LISTS = random_lists(12, max_size=20)
@@ -35,18 +43,90 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+SANITIZERS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all"
+SANITIZED = "FAIRSEQ_EXT_TEST_SANITIZED"  # It names a folder of builds with those flags.
+
+
+def build(path, flags):
+    flags = f"{builds.COMMON_FLAGS} {flags} -O1 -shared -fPIC".split()
+    flags += [f'-DSOURCE_HASH="{builds.source_hash()}"']
+    subprocess.run(["gcc", *flags, builds.FOLDER / "kernels.c", "-o", path, "-lm"], check=True)
+    return path
+
+
 @pytest.fixture(scope="module")
 def emulated(tmp_path_factory):
     """The AMX build, with only AVX2 around its tiles if need be."""
-    path = tmp_path_factory.mktemp("amx") / "amx.so"
-    base = builds.BUILDS["avx512_vnni" if "avx512_vnni" in NAMES else "avx2"].flags
-    flags = f"{builds.COMMON_FLAGS} {base} -O1 -DWITH_AMX -shared -fPIC".split()
-    flags += [f'-DSOURCE_HASH="{builds.source_hash()}"']
-    flags += ["-include", Path(__file__).with_name("emulated_amx.h")]
-    subprocess.run(["gcc", *flags, builds.FOLDER / "kernels.c", "-o", path, "-lm"], check=True)
-    kernels = library.Kernels("amx", path)
+    flags = builds.BUILDS["avx512_vnni" if "avx512_vnni" in NAMES else "avx2"].flags
+    flags += f" -DWITH_AMX -include {Path(__file__).with_name('emulated_amx.h')}"
+    if SANITIZED in os.environ:
+        flags += f" {SANITIZERS}"
+    kernels = library.Kernels("amx", build(tmp_path_factory.mktemp("amx") / "amx.so", flags))
     kernels.has_bf16 = True
     return kernels
+
+
+@pytest.fixture(autouse=True)
+def sanitized(monkeypatch):
+    if SANITIZED in os.environ:
+        monkeypatch.setattr(library, "FOLDER", Path(os.environ[SANITIZED]))
+        library.load_kernels.cache_clear()
+
+
+@pytest.fixture(params=[1, 3])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.slow
+def test_all_of_this_passes_under_the_sanitizers(tmp_path):
+    for name in NAMES:
+        build(tmp_path / f"{name}.abi3.so", f"{builds.BUILDS[name].flags} {SANITIZERS}")
+    runtimes = [
+        subprocess.check_output(["gcc", f"-print-file-name={name}.so"], text=True).strip()
+        for name in (
+            "libasan",
+            "libstdc++",
+        )  # The first needs the second for exceptions.
+    ]
+    # Python and torch keep memory until they end, which would count as leaks.
+    variables = {"LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
+    environment = os.environ | variables | {SANITIZED: str(tmp_path)}
+
+    def run(*arguments):
+        command = [sys.executable, *arguments]
+        return subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
+
+    result = run("-m", "pytest", "-s", "-m", "not slow", __file__)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    overrun = (
+        "import sys, pathlib, torch; from fairseq_ext.engine.kernels import library, weights\n"
+        "kernels = library.Kernels('avx2', pathlib.Path(sys.argv[1], 'avx2.abi3.so'))\n"
+        "layer, rows = weights.Linear.dense(torch.ones(8, 8), None), torch.ones(1, 8)\n"
+        "fused = weights.PackedLinear(layer).to_c()\n"
+        "kernels.call('run_linear', fused, rows.data_ptr(), 9, rows.data_ptr(), 0)"
+    )
+    assert "heap-buffer-overflow" in run("-c", overrun, tmp_path).stderr
+
+
+def test_the_declared_structures_are_those_in_c(tmp_path):
+    kinds = [k for k in vars(structures).values() if getattr(k, "_fields_", None)]
+    checks = [f"sizeof({k.__name__}) == {ctypes.sizeof(k)}" for k in kinds]
+    for kind in kinds:
+        for name, declared in kind._fields_:
+            member, place = f"(({kind.__name__} *)0)->{name}", getattr(kind, name)
+            checks.append(f"offsetof({kind.__name__}, {name}) == {place.offset}")
+            checks.append(f"sizeof({member}) == {place.size}")
+            is_float = int(declared is ctypes.c_float)
+            checks.append(f"_Generic({member}, float: 1, default: 0) == {is_float}")
+    lines = ["#include <stddef.h>", f'#include "{builds.FOLDER}/kernels.c"']
+    lines += [f'_Static_assert({check}, "");' for check in checks]
+    (tmp_path / "check.c").write_text("\n".join(lines))
+    flags = ["-fsyntax-only", "-fopenmp", "-march=haswell", '-DSOURCE_HASH=""']
+    assert len(kinds) == 5 and not subprocess.call(["gcc", *flags, tmp_path / "check.c"])
 
 
 @pytest.fixture
@@ -104,7 +184,7 @@ def layer_in(kernels, kind, inputs, outputs):
 
 
 @pytest.mark.parametrize("kind", ["int8", "bf16", "fp32", "by feature"])
-def test_steps_of_random_shapes_equal_torch(kernels, kind):
+def test_fused_layers_of_random_shapes_equal_torch(kernels, kind, threads):
     if kind == "bf16" and not kernels.has_bf16:
         pytest.skip("this build has no bf16")
     rng = random.Random(1)
@@ -112,19 +192,19 @@ def test_steps_of_random_shapes_equal_torch(kernels, kind):
     for rows in (1, 5, 33, 70, 201, 2, 47, 130):
         width, inner = rng.choice([7, 48, 64, 130]), rng.choice([9, 64, 200])
         gates, activation = rng.choice([1, 2]), rng.randrange(len(ACTIVATIONS))
-        norms = [Norm(torch.randn(width), torch.randn(width), 1e-5), Norm()]
+        norms = [Norm(torch.randn(width), torch.randn(width), 1), None]
         norms += [Norm(torch.randn(width), torch.zeros(width), 1e-6, centres=False)]
         before, after = rng.sample(norms, 2)
         first, expand = layer_in(kernels, "fp32", width, gates * inner)
         second, contract = layer_in(kernels, kind, inner, width)
         states = 3 * torch.randn(rows, width)
-        features = expand(before(states))
+        features = expand(before(states) if before else states)
         features = ACTIVATIONS[activation](features[:, :inner]) * (
             features[:, inner:] if gates == 2 else 1
         )
-        expected = after(states + contract(features))
-        parts = {"first": first, "activation": activation, "second": second}
-        kernels.run(Step(before=before, **parts, adds=True, after=after), states, states)
+        expected = states + contract(features)
+        expected = after(expected) if after else expected
+        kernels.linear(PackedLinear(first, before, activation, second, after), states, states)
         # A few inputs lie so near a rounding boundary that the two may round them differently.
         errors = (states - expected).abs().amax(1) / expected.abs().amax(1)
         assert errors.median() < 1e-5 and errors.max() < (
@@ -136,46 +216,125 @@ def test_a_nan_stays_in_its_row(kernels):
     inputs = torch.randn(9, 70)
     inputs[4, 3] = torch.nan
     for kind in ("int8", "fp32", "by feature", *(["bf16"] if kernels.has_bf16 else [])):
-        found = kernels.run(Step(first=layer_in(kernels, kind, 70, 20)[0]), inputs)
+        found = kernels.linear(PackedLinear(layer_in(kernels, kind, 70, 20)[0]), inputs)
         assert found.isnan().any(1).tolist() == [row == 4 for row in range(9)]
 
 
-def test_log_probabilities_equal_a_softmax(kernels):
+def test_a_row_does_not_depend_on_its_batch_or_the_threads(kernels, threads):
+    first, second = layer_in(kernels, "int8", 70, 300)[0], layer_in(kernels, "int8", 300, 270)[0]
+    layer, inputs = PackedLinear(first, second=second), torch.randn(400, 70)
+    together = kernels.linear(layer, inputs)
+    for count in (1, 7, 120):
+        assert torch.equal(kernels.linear(layer, inputs[-count:]), together[-count:])
+
+
+def test_log_probabilities_equal_a_softmax(kernels, threads, monkeypatch):
+    monkeypatch.setattr(output_layer, "required_kernels", lambda: kernels)
     torch.manual_seed(0)
     layers, functions = zip(
         *(layer_in(kernels, "fp32", 20, n) for n in (128, 128, 37)), strict=True
     )
-    states = 10 * torch.randn(110, 20)
-    nodes, targets = torch.randint(110, [300]), torch.randint(293, [300])
-    found = kernels.predict([Step(first=each) for each in layers], states, targets, nodes)
+    output = output_layer.KernelOutputLayer([PackedLinear(each) for each in layers])
+    states = 10 * torch.randn(210, 20)
+    nodes, targets = torch.randint(210, [300]), torch.randint(293, [300])
     expected = torch.cat([function(states) for function in functions], 1).log_softmax(1)
-    torch.testing.assert_close(found, expected[nodes, targets], atol=1e-4, rtol=1e-5)
+    everything = output.log_probabilities(states)
+    torch.testing.assert_close(everything, expected, atol=1e-4, rtol=1e-5)
+    assert torch.equal(output(states, targets, nodes), everything[nodes, targets])
+    for count in (1, 9, 293):
+        values, words = output.likeliest(states, count)
+        assert torch.equal(values, everything.topk(count).values)
+        assert torch.equal(values, everything.gather(1, words))
+
+
+def test_of_equal_words_the_first_are_the_likeliest(kernels, threads, monkeypatch):
+    monkeypatch.setattr(output_layer, "required_kernels", lambda: kernels)
+    tile = PackedLinear(Linear.dense(torch.ones(64, 8), None))
+    _, words = output_layer.KernelOutputLayer([tile] * 9).likeliest(torch.randn(2, 8), 70)
+    assert words.tolist() == [list(range(70))] * 2
+
+
+HEADS = Heads(3, 32, 0.3)
+
+
+def attended(queries, keys_and_values, visible, bias):
+    """Attention in torch, under a mask of all queries and keys."""
+    distances = (bias.key_positions - bias.query_positions[:, None]).clamp(-bias.reach, bias.reach)
+    mask = bias.table[:, distances + bias.reach].masked_fill(~visible, -torch.inf)
+    heads = (x.view(-1, 3, 32).transpose(0, 1) for x in (queries, *keys_and_values.chunk(2, 1)))
+    return F.scaled_dot_product_attention(*heads, mask, scale=0.3).transpose(0, 1).flatten(1)
 
 
 @pytest.mark.parametrize("encoding", ["tree", "pair"])
-def test_attention_equals_torch(kernels, encoding):
+def test_attention_equals_torch(kernels, encoding, threads):
     layout = tiny_reranker(encoding=encoding).layout
     inputs = layout.collate(layout.tokenize(LISTS[:4])).inputs
-    packing, positions, reach = inputs.packing, inputs.positions, int(inputs.positions.max())
+    packing = inputs.packing
     torch.manual_seed(0)
-    projected, bias = 2 * torch.randn(len(packing), 3 * 96), torch.randn(3, 2 * reach + 1)
-    trees = [torch.from_numpy(each).long() for each in packing.family]
-    attention = Attention(
-        *projected.chunk(3, 1), 288, 288, 3, 32, 0.3, *trees, positions, bias, reach
-    )
-    groups = [
-        [first, min(kernels.lanes, start + length - first), start, stem]
-        for start, length, stem in zip(packing.starts, packing.lengths, packing.stems, strict=True)
-        for first in range(start, start + length, kernels.lanes)
-    ]
-    found = torch.empty(len(packing), 96)
-    kernels.attend(attention, torch.tensor(groups), int(packing.lengths.max()), found)
-
+    projected = 2 * torch.randn(len(packing), 3 * 96)
+    bias = DistanceBias(torch.randn(3, 9), inputs.positions, inputs.positions)
+    found = KernelAttention(kernels, packing, bias)(projected, None, HEADS)
     visible = torch.block_diag(*(visibility(packing, i) for i in range(len(packing.lengths))))
-    mask = bias[:, positions - positions[:, None] + reach].masked_fill(~visible, -torch.inf)
-    heads = projected.view(-1, 3, 3, 32).permute(1, 2, 0, 3)
-    expected = F.scaled_dot_product_attention(*heads, mask, scale=0.3).transpose(0, 1).flatten(1)
+    expected = attended(projected[:, :96], projected[:, 96:], visible, bias)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("beams", [[1], [8, 3, 37, 1]])
+def test_attention_along_paths_and_to_sources_equals_torch(kernels, beams, threads):
+    rng, beams, depth = np.random.default_rng(0), np.array(beams), 11
+    torch.manual_seed(0)
+    rows, slots = beams.sum(), 40 * depth
+    own, stored = 2 * torch.randn(rows, 3 * 96), 2 * torch.randn(slots, 2 * 96)
+    keys = rng.integers(0, np.linspace(1, 40, depth), (rows, depth)) * depth + np.arange(depth)
+    bias = DistanceBias(
+        torch.randn(3, 9), torch.full([rows], depth - 1), torch.arange(slots) % depth
+    )
+    visible = torch.zeros(rows, slots, dtype=bool).scatter(1, torch.from_numpy(keys), True)
+    found = KernelAttention(kernels, Paths(beams, keys), bias)(own, stored, HEADS)
+    torch.testing.assert_close(
+        found, attended(own[:, :96], stored, visible, bias), atol=1e-4, rtol=0
+    )
+
+    starts, lengths = rng.integers(0, 300, len(beams)), rng.integers(1, 90, len(beams))
+    offsets = np.arange(slots) - starts.repeat(beams)[:, None]
+    visible = torch.from_numpy((offsets >= 0) & (offsets < lengths.repeat(beams)[:, None]))
+    queries = own[:, :96].contiguous()
+    found = KernelAttention(kernels, ToSources(beams, starts, lengths), None)(
+        queries, stored, HEADS
+    )
+    expected = attended(queries, stored, visible, replace(bias, table=torch.zeros(3, 1)))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+def test_what_the_kernels_would_run_past_is_refused(kernels):
+    layer, rows = layer_in(kernels, "int8", 70, 20)[0], torch.randn(4, 70)
+    short, one = Norm(torch.ones(20), torch.zeros(20), 1e-5), np.array([1])
+    own, stored, pair = torch.randn(1, 96), torch.randn(5, 192), np.array([2])
+
+    def attend(layout, own=own, stored=stored, bias=None):
+        return KernelAttention(kernels, layout, bias)(own, stored, HEADS)
+
+    few = DistanceBias(torch.zeros(3, 1), torch.arange(1), torch.arange(4))
+    for call in (
+        lambda: kernels.linear(PackedLinear(layer), rows[:, :60].contiguous()),
+        lambda: kernels.linear(PackedLinear(layer), rows.bfloat16()),
+        lambda: kernels.linear(PackedLinear(layer), rows.T.contiguous().T),
+        lambda: kernels.linear(PackedLinear(layer), rows, torch.zeros(3, 20)),
+        lambda: kernels.linear(PackedLinear(layer, before=short), rows),
+        lambda: kernels.linear(PackedLinear(layer, second=layer), rows),
+        lambda: kernels.linear(PackedLinear(replace(layer, outputs=200)), rows),
+        lambda: kernels.linear(PackedLinear(replace(layer, scales=None)), rows),
+        lambda: attend(Paths(one, np.array([[0, 5]]))),
+        lambda: attend(Paths(one, np.array([[0, -1]]))),
+        lambda: attend(Paths(one, np.array([[0, 4]])), bias=few),
+        lambda: attend(ToSources(one, 3 * one, 3 * one)),
+        lambda: attend(ToSources(one, -one, one)),
+        lambda: attend(ToSources(pair, one, one)),
+        lambda: attend(Packing(pair, 0 * pair, np.array([1, 0])), torch.randn(2, 288), None),
+        lambda: attend(Packing.of_sequences([2]), torch.randn(2, 96), None),
+    ):
+        with pytest.raises(ValueError):
+            call()
 
 
 @pytest.mark.parametrize("name", [*NAMES, "none"])
@@ -215,7 +374,7 @@ def test_an_encoder_stays_near_fp32_in_any_batch(chosen, name, encoding):
     network = tiny_reranker(config=shape, encoding=encoding)
     expected = centred(RerankerScorer(network).score(LISTS))
     assert set_precision(network, "int8") == "int8"
-    assert isinstance(network.encoder.encoder.stack(), CompiledStack) == (name != "none")
+    assert network.encoder.encoder.stack().is_on_kernels == (name != "none")
     alone, together = (centred(RerankerScorer(network, n).score(LISTS)) for n in (1, 10_000))
     assert 0 < np.linalg.norm(together - expected) < 0.05 * np.linalg.norm(expected)
     if name != "none":
@@ -223,17 +382,16 @@ def test_an_encoder_stays_near_fp32_in_any_batch(chosen, name, encoding):
 
 
 @pytest.mark.parametrize("architecture", ["t5", "mt5", "bart", "mbart", "marian", "m2m_100"])
-def test_a_compiled_translator_has_the_stock_models_scores(tmp_path, monkeypatch, architecture):
+def test_a_translator_on_the_kernels_has_the_stock_models_scores(tmp_path, architecture):
     """In float32, where any mistake shows. T5's distances reach past its last bucket."""
-    monkeypatch.setattr("fairseq_ext.engine.layers.Stack.dtype", torch.int8)
-    monkeypatch.setattr(Linear, "by_feature", Linear.dense)
     changes = {"d_model": 32, "scale_embedding": True}
     if "t5" in architecture:
         changes |= {"d_kv": 16, "relative_attention_num_buckets": 8}
         changes |= {"relative_attention_max_distance": 6}
     spec = FeatureSpec("forward", save_word_translator(tmp_path, architecture, **changes))
     scorer = load_feature(spec, ScoringOptions("cpu", "fp32"))
-    assert scorer.network.compiled
+    scorer.network.engine = scorer.network.engine.on_kernels(even_in_fp32=True)
+    assert scorer.network.engine.is_on_kernels
     found = scorer.score(LISTS)
     np.testing.assert_array_equal(found[3], scorer.score(LISTS[3:4])[0])
     scorer.network.is_packed = False
@@ -242,16 +400,33 @@ def test_a_compiled_translator_has_the_stock_models_scores(tmp_path, monkeypatch
 
 def test_a_float_layer_has_its_value_in_a_build_without_bf16(chosen):
     kernels, weight, inputs = chosen("avx2"), torch.randn(20, 70).bfloat16(), torch.randn(9, 70)
-    found = kernels.run(Step(first=packed(Product(weight, None))), inputs)
+    found = kernels.linear(PackedLinear(packed_layer(Product(weight, None))), inputs)
     torch.testing.assert_close(found, inputs @ weight.float().T)
 
 
-def test_weights_may_move_to_shared_memory(kernels):
-    layer, function = layer_in(kernels, "fp32", 300, 300)
-    step, inputs = Step(first=layer), torch.randn(3, 300)
-    kernels.run(step, inputs)
-    layer.weights.share_memory_()
-    torch.testing.assert_close(kernels.run(step, inputs), function(inputs))
+@pytest.mark.parametrize("moved", range(6))
+def test_any_weight_may_move_to_shared_memory(kernels, moved):
+    first, second = (layer_in(kernels, "fp32", 300, 300)[0] for _ in range(2))
+    norm = Norm(torch.randn(300), torch.randn(300), 1e-5)
+    layer, inputs = PackedLinear(first, second=second, after=norm), torch.randn(3, 300)
+    kernels.linear(layer, inputs)
+    layer.tensors()[moved].share_memory_().zero_()
+    assert torch.equal(kernels.linear(layer, inputs), kernels.linear(replace(layer), inputs))
+
+
+def test_a_precision_is_measured_on_the_model_that_will_run(tmp_path, monkeypatch):
+    """The kernels round a sparse product's weights to bf16, and torch does not."""
+    measured, error = [], lower_precision._error
+
+    def record(score, *rest):
+        measured.append(score(LISTS))
+        return error(score, *rest)
+
+    monkeypatch.setattr(lower_precision, "_error", record)
+    folder = save_word_translator(tmp_path, d_model=32, d_kv=16, d_ff=80)
+    scorer = load_feature(FeatureSpec("forward", folder), ScoringOptions("cpu", "int8"))
+    assert scorer.network.engine.is_on_kernels
+    np.testing.assert_array_equal(*map(np.concatenate, (measured[-1], scorer.score(LISTS))))
 
 
 @pytest.mark.parametrize("target", ["embed_tokens", "q_proj", "fc2", "lm_head"])

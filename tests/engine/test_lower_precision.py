@@ -69,9 +69,9 @@ def test_a_layer_with_outliers_stays_in_floats(tmp_path):
         block.layer[-1].DenseReluDense.wo.weight.data[:, 0] = 0
     model.save_pretrained(folder)
     scorer = load("forward", folder, "auto")
-    block = scorer.network.scoring_view.decoder.layers[-1].sublayers[-1].body
-    assert isinstance(block.expand, linear.Int8Linear)
-    assert not isinstance(block.contract, linear.Int8Linear)
+    block = scorer.network.engine.decoder.stack.layers[-1].feed_forward
+    assert isinstance(block.first, linear.Int8Linear)
+    assert not isinstance(block.second, linear.Int8Linear)
     assert error(scorer, load("forward", folder, "fp32")) < 0.25
 
 

@@ -14,7 +14,8 @@ from tests.support import visibility
 
 
 def attend(qkv, blocks):
-    return attention.Attention(blocks, len(qkv))(qkv, None, 0.125, 0.0)
+    heads = attention.Heads(*qkv.shape[2:], 0.125)
+    return attention.Attention(blocks, len(qkv))(qkv.flatten(1), None, heads)
 
 
 def random_packing(rng):

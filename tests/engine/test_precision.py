@@ -8,7 +8,6 @@ import torch
 
 from fairseq_ext import InputError
 from fairseq_ext.engine.int8.linear import InputRange, Int8Linear, quantize, record_input_ranges
-from fairseq_ext.engine.kernels.stack import CompiledStack
 from fairseq_ext.engine.precision import fast_precisions, resolve_device
 from fairseq_ext.models.scorer import RerankerScorer
 from tests.support import (
@@ -54,7 +53,7 @@ def test_floating_point_formats_stay_near_fp32(precision, limit, fused, device):
 def test_int8_works_where_the_kernels_do_not_apply(config, fused):
     network = tiny_reranker(config=config | {"initializer_range": 0.1})
     assert 0 < noise(network, "int8", fused) < 0.05
-    assert not fused or not isinstance(network.encoder.encoder.stack(), CompiledStack)
+    assert not fused or not network.encoder.encoder.stack().is_on_kernels
 
 
 @needs_int8

@@ -7,8 +7,8 @@ from safetensors.torch import load_file, save_file
 
 from fairseq_ext import FeatureSpec, ScoringOptions
 from fairseq_ext.engine import lower_precision, prepared
+from fairseq_ext.engine.encoder_decoder import PackedTranslator
 from fairseq_ext.engine.kernels.library import load_kernels
-from fairseq_ext.engine.kernels.translator import CompiledTranslator
 from fairseq_ext.features.spec import load_feature
 from tests.lm.models import save_tiny_lm
 from tests.support import finish, random_lists, start, write_split
@@ -100,7 +100,7 @@ def test_each_start_repeats_the_warnings(translator, monkeypatch, caplog):
         load("forward", translator)
     caplog.set_level("WARNING")
     load("forward", translator)
-    assert isinstance(load("forward", translator).network, CompiledTranslator)
+    assert isinstance(load("forward", translator).network, PackedTranslator)
     assert caplog.text.count("more than `auto` allows") == 2
 
 

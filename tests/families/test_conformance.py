@@ -74,6 +74,26 @@ class Translator:
         logits = self.model(**self.inputs, decoder_input_ids=before, use_cache=False).logits[0]
         return logits.log_softmax(-1)[range(len(labels)), labels][self.given :]
 
+    def beam_search(self, beam):
+        """Each hypothesis's text, with the sum of its tokens' log-probabilities."""
+        forced = {"forced_bos_token_id": self.labels("")[0]} if self.given else {}
+        # M2M100 gives its padding no position, so our search never writes that.
+        skips_padding = self.model.config.model_type == "m2m_100"
+        output = self.model.generate(
+            **self.inputs,
+            num_beams=beam,
+            num_return_sequences=beam,
+            max_new_tokens=NEW_TOKENS,
+            forced_eos_token_id=None,
+            suppress_tokens=[self.tokenizer.pad_token_id] if skips_padding else None,
+            return_dict_in_generate=True,
+            output_scores=True,
+            **forced,
+        )
+        texts = self.tokenizer.batch_decode(output.sequences[:, 1:], skip_special_tokens=True)
+        sums = output.sequences_scores * (output.beam_indices >= 0).sum(1)
+        return list(zip(map(str.strip, texts), sums.tolist(), strict=True))
+
     def greedy(self):
         forced = {"forced_bos_token_id": self.labels("")[0]} if self.given else {}
         [row] = self.model.generate(
@@ -151,6 +171,16 @@ def test_generating(stock):
         stock.folder, [SOURCE], **stock.options, beam=1, max_length=NEW_TOKENS, options=EXACT
     )
     assert nbest.texts == [stock.greedy()]
+
+
+def test_a_beam_search_has_the_stock_hypotheses_and_scores(stock):
+    if isinstance(stock, ChatModel):
+        pytest.skip("transformers' own search writes for a causal LM")
+    [nbest] = generate_lists(
+        stock.folder, [SOURCE], **stock.options, beam=5, max_length=NEW_TOKENS, options=EXACT
+    )
+    found = sorted((h.text, h.features["log_probability"]) for h in nbest.hypotheses)
+    assert found == [(t, pytest.approx(s, rel=1e-4)) for t, s in sorted(stock.beam_search(5))]
 
 
 def test_training_and_export(stock, tmp_path):

@@ -1,23 +1,21 @@
-"""Decoding with CTranslate2 against transformers, and long sources."""
+"""`generate_lists` with a translation model, and long sources."""
 
 import random
-import subprocess
-import sys
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
 from fairseq_ext import Hypothesis, ScoringOptions, generate_lists
-from fairseq_ext.files import cache_folder, content_hash
+from fairseq_ext.engine.kernels.library import load_kernels
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
-from fairseq_ext.models.translation import converted, generator
+from fairseq_ext.models.translation.generator import EngineDecoder
 from fairseq_ext.models.translation.long_inputs import LONG_TOKENS, join_lists, split_source
 from fairseq_ext.models.writer import Writer
-from tests.translation.models import LANGUAGES, save_translation_model
+from tests.support import finish, random_lists, start
+from tests.translation.models import LANGUAGES, save_translation_model, save_word_translator
 
 SOURCES = ["a house", "the old cat", "no"]
 
@@ -29,37 +27,31 @@ def generate(folder, family="t5", sources=SOURCES, **settings):
     return list(generate_lists(folder, sources, **languages, **settings))
 
 
-def rows(lists):
-    return [
-        (h.text, h.extra, pytest.approx(h.score, abs=1e-3)) for n in lists for h in n.hypotheses
-    ]
-
-
 @pytest.fixture
 def model(tmp_path, caplog):
     caplog.set_level("INFO", "fairseq_ext")
     return save_translation_model(tmp_path / "model", "t5")
 
 
-@pytest.mark.parametrize("family", LANGUAGES)
-def test_both_programs_find_the_same_lists(family, tmp_path, monkeypatch, caplog):
-    caplog.set_level("INFO", "fairseq_ext")
-    folder = save_translation_model(tmp_path / "model", family)
-    fast = generate(folder, family, beam=1)
-    assert "decoding with CTranslate2 in fp32" in caplog.text
-    monkeypatch.setattr(generator, "load_converted", lambda *_: None)
-    assert rows(fast) == rows(generate(folder, family, beam=1))
-
-
-@pytest.mark.parametrize("search", [{}, {"sampling": True, "temperature": 0.5, "top_p": 0.9}])
-def test_scores_are_those_of_a_plain_pass(model, search, monkeypatch):
-    found, run = [], converted.Converted.run
-    monkeypatch.setattr(converted.Converted, "run", lambda *a: found.append(run(*a)) or found[-1])
-    (nbest,) = generate(model, sources=["a house"], **search)
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"no_repeat_ngram_size": 1},
+        {"repetition_penalty": 5.0},
+        {"bad_words_ids": [[0], [4], [7, 7]], "suppress_tokens": [9]},
+    ],
+)
+def test_the_rules_of_a_models_generation_config_hold(model, rule):
+    plain = generate(model)
+    GenerationConfig.from_pretrained(model, **rule).save_pretrained(model)
     stock = AutoModelForSeq2SeqLM.from_pretrained(model)
-    source = AutoTokenizer.from_pretrained(model)("a house", return_tensors="pt")
-    means = [-stock(**source, labels=torch.tensor([ids])).loss.item() for ids, _ in found[-1][0]]
-    assert sorted(h.score for h in nbest.hypotheses) == pytest.approx(sorted(means), abs=1e-4)
+    tokenizer, lists = AutoTokenizer.from_pretrained(model), generate(model)
+    assert lists != plain
+    for source, nbest in zip(SOURCES, lists, strict=True):
+        inputs = tokenizer(source, return_tensors="pt")
+        ids = stock.generate(**inputs, num_beams=3, num_return_sequences=3, max_new_tokens=6)
+        expected = tokenizer.batch_decode(ids, skip_special_tokens=True)
+        assert sorted(nbest.texts) == sorted(text.strip() for text in expected)
 
 
 def test_samples_follow_the_seed_and_resume(model, tmp_path):
@@ -72,28 +64,34 @@ def test_samples_follow_the_seed_and_resume(model, tmp_path):
     assert generate(model, **settings) == unbroken
 
 
-@pytest.mark.parametrize("sampling, workers", [(False, 2), (True, 1)])
-def test_lists_do_not_depend_on_the_threads(model, sampling, workers, monkeypatch, request):
+@pytest.mark.skipif(not load_kernels(), reason="torch's rounding depends on the batch")
+@pytest.mark.parametrize("precision", ["int8", "fp32"])
+@pytest.mark.parametrize("sampling", [False, True])
+def test_a_list_depends_on_no_batch_thread_or_start(tmp_path, sampling, precision, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
-    sources = [f"{first} {second}" for first in SOURCES for second in SOURCES]
-    used, run = [], converted.Converted.run
-    monkeypatch.setattr(converted.Converted, "run", lambda *a: used.append(a[0].workers) or run(*a))
-    torch.set_num_threads(1)
-    expected = rows(generate(model, sources=sources, sampling=sampling))
+    folder = save_word_translator(tmp_path, d_model=32, d_kv=16)
+    sources = [nbest.source for nbest in random_lists(14)]
+    settings = {"sampling": sampling, "beam": 11, "max_length": None}
+    settings["options"] = ScoringOptions("cpu", precision)
+    expected = generate(folder, sources=sources, **settings)
+    assert generate(folder, sources=sources[:3], batch_size=1, **settings) == expected[:3]
     torch.set_num_threads(2)
-    assert rows(generate(model, sources=sources, sampling=sampling)) == expected
-    assert (used[0], used[-1]) == (1, workers)
+    assert generate(folder, sources=sources, batch_size=14, **settings) == expected
 
 
-def test_decoding_leaves_torch_its_threads(model):
-    """In a process of its own, since the libraries share OpenMP only if torch is loaded first."""
-    script = (
-        "import sys, torch, fairseq_ext; torch.set_num_threads(4); "
-        "list(fairseq_ext.generate_lists(sys.argv[1], ['no'] * 8, prompt='', beam=2)); "
-        "print(torch.get_num_threads(), 'ctranslate2' in sys.modules)"
-    )
-    printed = subprocess.check_output([sys.executable, "-c", script, model], text=True)
-    assert printed.split() == ["4", "True"]
+@pytest.mark.slow
+@pytest.mark.skipif(not load_kernels(), reason="the kernels are not built")
+def test_a_second_command_imports_no_transformers(tmp_path):
+    folder = save_word_translator(tmp_path / "model", d_model=32, d_kv=16)
+    (tmp_path / "source").write_text("w1 w2\n")
+    command = ["generate", "--hf-model", folder, "--source", tmp_path / "source"]
+    environment = {"PYTHONPROFILEIMPORTTIME": "1"}
+    runs = [
+        finish(start("fairseq-ext", *command, "--precision", "int8", environment=environment))
+        for _ in range(2)
+    ]
+    assert runs[0].stdout == runs[1].stdout != ""
+    assert ["transformers.utils" in run.stderr for run in runs] == [True, False]
 
 
 def test_the_longest_source_is_first_and_the_first_half_is_half_the_work(model):
@@ -104,29 +102,10 @@ def test_the_longest_source_is_first_and_the_first_half_is_half_the_work(model):
     assert sum(order[:20]) / sum(order) == pytest.approx(0.5, abs=0.15)
 
 
-def test_a_model_is_converted_once_and_again_if_that_is_damaged(model, monkeypatch):
-    expected, calls, convert = generate(model), [], converted._convert
-    monkeypatch.setattr(converted, "_convert", lambda *a: calls.append(convert(*a)))
-    assert generate(model) == expected and not calls
-    (cache_folder() / "converted" / content_hash(model)[:32] / "model.bin").write_bytes(b"cut")
-    assert generate(model) == expected and len(calls) == 1
-
-
-def test_a_conversion_with_other_numbers_is_not_used(model, monkeypatch, caplog):
-    other = Path(save_translation_model(Path(model).with_name("other"), "t5", "mt5"))
-    generate(other)
-    stale = cache_folder() / "converted" / content_hash(other)[:32]
-    monkeypatch.setattr(converted, "_folder", lambda _: stale)
-    lists = generate(model)
-    assert "nats off" in caplog.text
-    monkeypatch.setattr(generator, "load_converted", lambda *_: None)
-    assert lists == generate(model)
-
-
 def test_a_source_beyond_the_models_length_is_translated_whole(tmp_path, monkeypatch):
     folder, read = save_translation_model(tmp_path / "model", "nllb"), []
-    decode = converted.Converted.__call__
-    monkeypatch.setattr(converted.Converted, "__call__", lambda *a: read.extend(a[1]) or decode(*a))
+    decode = EngineDecoder.__call__
+    monkeypatch.setattr(EngineDecoder, "__call__", lambda *a: read.extend(a[1]) or decode(*a))
     source = "the old cat sat, and then it slept. " * 6 + "\n\nthe end"
     (nbest,) = generate(folder, "nllb", [source])
     pieces = AutoTokenizer.from_pretrained(folder).batch_decode(read, skip_special_tokens=True)

@@ -107,8 +107,10 @@ def test_a_padding_token_in_a_text_and_an_unknown_family_score_as_in_the_stock_m
 
 
 @pytest.mark.parametrize("family", LANGUAGES)
-def test_beam_search_gives_the_stock_models_hypotheses(folders, family, monkeypatch):
-    monkeypatch.setattr("fairseq_ext.models.translation.generator.load_converted", lambda *_: None)
+@pytest.mark.parametrize("has_table", [True, False])
+def test_beam_search_gives_the_stock_models_hypotheses(folders, family, has_table, monkeypatch):
+    if not has_table:
+        monkeypatch.setattr("fairseq_ext.models.translation.huggingface.ARCHITECTURES", {})
     model, tokenizer = stock(folders[family], LANGUAGES[family])
     start = "decoder_start_token_id" if family == "mbart" else "forced_bos_token_id"
     code = {} if family == "t5" else {start: tokenizer.convert_tokens_to_ids(LANGUAGES[family][1])}
@@ -116,7 +118,7 @@ def test_beam_search_gives_the_stock_models_hypotheses(folders, family, monkeypa
         ModelSpec(folders[family], None, None, *LANGUAGES[family]),
         ["a house", "the old cat"],
     )
-    lists = Generator(spec, CPU, Search(3, max_length=8), sources)(sources, 1)
+    lists = Generator(spec, CPU, Search(3, max_length=8), sources)(sources, [1, 2])
     code["forced_eos_token_id"] = None
     for source, hypotheses in zip(sources, lists, strict=True):
         inputs = tokenizer(source, return_tensors="pt")

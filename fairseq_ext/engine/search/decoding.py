@@ -118,8 +118,8 @@ class Decoding:
             parts = (tokens, values, log_probabilities.gather(1, tokens))
             return Candidates(*(part.cpu().numpy() for part in parts))
         # So the kernels never write out all the scores.
-        parts = output.likeliest(self._states, min(count + len(banned), output.words))
-        found, words = (part.cpu().numpy() for part in parts)
+        likeliest = output.likeliest(self._states, min(count + len(banned), output.words))
+        found, words = (part.cpu().numpy() for part in likeliest)
         finite(found[:, 0])
         allowed = np.where(np.isin(words, banned), -np.inf, found) if banned else found
         return Candidates(words, allowed, found)
