@@ -1,11 +1,13 @@
 """What earlier releases stored, brought up to date as it is loaded.
 
-No other code knows an old format. Each function changes parsed JSON in place, and leaves whatever
-is damaged for the reader to report.
+No other code knows an old format. Each `migrate_` function changes parsed JSON in place, and
+leaves whatever is damaged for the reader to report.
 """
 
 import logging
 import re
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 logger = logging.getLogger(__name__)
@@ -70,6 +72,17 @@ def migrate_columns(columns: dict[str, float], system: str | None) -> None:
             if all(stem + part in columns for part in _FIRST_GUARDS):
                 for part in _LATER_GUARDS:
                     columns.setdefault(stem + part, 0.0)
+
+
+def former_cache_entries(root: Path, *, is_default: bool) -> Iterator[Path]:
+    """What earlier releases left in a cache's folder. Nothing reads it, so it is to be pruned."""
+    key = "[0-9a-f]" * 32
+    yield from (index.parent for index in root.glob(f"{key}/columns.json"))
+    if is_default:  # They wrote nothing else to a --cache-dir.
+        yield from root.glob("metric-scores.sqlite")
+        yield from root.glob(f"prepared/{key}.????????.pt")
+        for pattern in (f"converted/{key}", f"converted/{key}.tmp", f"ctranslate2/{key}"):
+            yield from root.glob(pattern)
 
 
 def _with_escapes(prompt: str, slots: str) -> str:

@@ -1,6 +1,5 @@
-"""Steps whose results are reused while their inputs' contents and settings stay the same."""
+"""Steps whose results are reused while their inputs, settings and software stay the same."""
 
-import hashlib
 import json
 import logging
 import os
@@ -14,9 +13,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fairseq_ext import __version__
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import content_hash, real_path, remove, write_lines
+from fairseq_ext.store import key_of
 
 logger = logging.getLogger(__name__)
 
@@ -151,8 +150,8 @@ class Workspace:
         return self.work / "done" / "-".join(output.relative_to(self.folder).parts)
 
     def _key(self, step: Step) -> str:
-        facts = [__version__, step.settings, [self._hash(path) for path in step.inputs]]
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+        facts = [step.settings, [self._hash(path) for path in step.inputs]]
+        return key_of(json.dumps(facts, sort_keys=True))
 
     def _hash(self, path: Path) -> str:
         if path not in self._hashes:

@@ -1,23 +1,16 @@
 """Arrays that are computed once, stored under a key, and memory-mapped from then on."""
 
-import hashlib
 import json
-import logging
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.files import cache_folder, drafted, remove
+from fairseq_ext.store import Entry
 
-logger = logging.getLogger(__name__)
-
-# Part of every key. Raise it when the same input must give other arrays.
-CACHE_VERSION = 2
 _INDEX = "columns.json"
 
 Chunk = dict[str, np.ndarray]
@@ -50,19 +43,14 @@ def cached_columns(
     `build` yields them a chunk of rows at a time. A column NAME_sizes is stored as NAME_offsets,
     its running total from 0, so that row i of a ragged column is offsets[i]:offsets[i + 1].
     """
-    root = Path(cache_dir or cache_folder())
-    folder = root / hashlib.sha256(repr((CACHE_VERSION, *key)).encode()).hexdigest()[:32]
+    entry = Entry("data", tuple(key), cache_dir)
     try:
-        if columns := _open(folder):
-            return columns
-        root.mkdir(parents=True, exist_ok=True)
-        with _acquire(FileLock(folder.with_suffix(".lock"))):
-            return _open(folder) or _write(folder, build())
+        return Columns(entry.make(lambda folder: _write(folder, build())))
     except OSError as error:
         raise InputError(
             f"cannot hold the cache: {error.strerror}",
             "Give a --cache-dir that is writable and has room",
-            path=root,
+            path=cache_dir or entry.root,
         ) from error
     except BaseException:
         for bar in list(vars(tqdm)["_instances"]):  # Or the message would be glued to its line.
@@ -70,27 +58,10 @@ def cached_columns(
         raise
 
 
-def _acquire(lock: FileLock) -> AbstractContextManager[object]:
-    try:
-        return lock.acquire(blocking=False)
-    except Timeout:
-        logger.info("waiting for the process that holds %s to prepare the data", lock.lock_file)
-        return lock.acquire()
-
-
-def _open(folder: Path) -> Columns | None:
-    try:
-        return Columns(folder)
-    except (FileNotFoundError, ValueError):  # Never built, or part of it was lost since.
-        return None
-
-
-def _write(folder: Path, chunks: Iterable[Chunk]) -> Columns:
-    remove(folder)
+def _write(folder: Path, chunks: Iterable[Chunk]) -> None:
     index: dict[str, tuple[str, list[int]]] = {}
     totals: dict[str, int] = {}
-    with drafted(folder, folder.with_suffix(".tmp")) as draft, ExitStack() as stack:
-        draft.mkdir()
+    with ExitStack() as stack:
         files = {}
         for chunk in chunks:
             for name, rows in chunk.items():
@@ -100,9 +71,8 @@ def _write(folder: Path, chunks: Iterable[Chunk]) -> Columns:
                     rows = offsets[1:] if name in totals else offsets
                     totals[name] = offsets[-1]
                 if name not in files:
-                    files[name] = stack.enter_context((draft / name).open("wb"))
+                    files[name] = stack.enter_context((folder / name).open("wb"))
                     index[name] = (rows.dtype.str, [0, *rows.shape[1:]])
                 files[name].write(rows.astype(index[name][0], copy=False).tobytes())
                 index[name][1][0] += len(rows)
-        (draft / _INDEX).write_text(json.dumps(index))
-    return Columns(folder)
+    (folder / _INDEX).write_text(json.dumps(index))

@@ -30,7 +30,7 @@ def test_a_run_killed_while_it_saves_resumes_as_if_unbroken(runs):
     killed = runs.train("killed", flags, check=False, prepare=kill)
     assert killed.result.returncode == -signal.SIGXFSZ and updates_of(killed.folder / LAST) == 2
     resumed = runs.train("killed", flags)
-    assert resumed.updates[0]["num_updates"] == 3 and not list(resumed.folder.glob("*.tmp"))
+    assert resumed.updates[0]["num_updates"] == 3 and not list(resumed.folder.glob("*/*.tmp"))
     assert_equals_plain(resumed, runs)
 
 
@@ -57,10 +57,10 @@ def test_a_kill_while_labelling_leaves_no_lock_and_two_runs_then_share_the_cache
     flags = "--cache-dir shared-cache"
     killed = ngram.train("one", flags, check=False, prepare=label_in_small_chunks_and_die)
     assert killed.result.returncode == -signal.SIGKILL
-    assert list((ngram.folder / "shared-cache").glob("*.tmp"))
+    assert list((ngram.folder / "shared-cache").glob("*/*.tmp"))
     for name, process in [(name, ngram.start(name, flags)) for name in ("one", "two")]:
         assert_equals_plain(ngram.finish(name, process), ngram)
-    assert not list((ngram.folder / "shared-cache").glob("*.tmp"))
+    assert not list((ngram.folder / "shared-cache").glob("*/*.tmp"))
 
 
 def test_a_full_cache_is_named_and_made_again(ngram):

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-import torch
 from safetensors.torch import load_file, save_file
 
 from fairseq_ext import FeatureSpec, ScoringOptions
-from fairseq_ext.engine import lower_precision, prepared
+from fairseq_ext.engine import lower_precision
 from fairseq_ext.engine.kernels.library import load_kernels
 from fairseq_ext.engine.kernels.translator import CompiledTranslator
 from fairseq_ext.features.spec import load_feature
@@ -21,7 +20,7 @@ pytestmark = pytest.mark.skipif(not load_kernels(), reason="the kernels are not 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path / "cache/fairseq_ext/prepared"
+    return tmp_path / "cache/fairseq_ext"
 
 
 @pytest.fixture
@@ -73,7 +72,7 @@ def test_changed_weights_and_prompts_are_prepared_anew(feature, searches):
 @pytest.mark.parametrize("damage", ["cut", "flip", "empty"])
 def test_a_damaged_entry_is_made_again(translator, cache, searches, damage):
     expected = scores("forward", translator)
-    for path in list(cache.iterdir()):
+    for path in list(cache.rglob("*.pt")):
         content = bytearray(path.read_bytes())
         content[len(content) // 2] ^= 64
         path.write_bytes({"cut": content[:1000], "flip": content, "empty": b""}[damage])
@@ -104,13 +103,13 @@ def test_each_start_repeats_the_warnings(translator, monkeypatch, caplog):
     assert caplog.text.count("more than `auto` allows") == 2
 
 
-def test_the_entries_that_were_used_longest_ago_go_first(monkeypatch):
-    monkeypatch.setattr(prepared, "_MOST_BYTES", 1_000_000)
-    first, second, third = (prepared.Prepared(number, []) for number in range(3))
-    for entry in (first, second):
-        entry.save(torch.ones(100_000))
-    third.save(first.load() + 1)
-    assert [entry.load() is None for entry in (first, second, third)] == [False, True, False]
+def test_what_a_training_leaves_beside_a_model_changes_nothing(translator, cache):
+    load("forward", translator)
+    entries = set(cache.iterdir())
+    for name in ("checkpoint_last.pt", "train.log", "picks.txt"):
+        (translator / name).write_text("new")
+    assert isinstance(load("forward", translator).network, CompiledTranslator)
+    assert set(cache.iterdir()) == entries
 
 
 @pytest.mark.slow

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +50,21 @@ def test_comet_judges_and_a_second_run_reads_its_cache(cli, monkeypatch):
     assert json.loads(cli(command).stdout) == result
     with pytest.raises(TypeError):  # Another model has scores of its own.
         cli(command.replace("/regression", "/regression-sparsemax"))
+
+
+@pytest.mark.parametrize("damage", ["a score", "the file"])
+def test_damaged_scores_are_computed_again_and_kept(cli, monkeypatch, damage):
+    command = f"evaluate {TEST} --reference data/test.ref --translations data/test.ref {COMET}"
+    expected = cli(f"{command} --json").stdout
+    (path,) = Path("cache").rglob("*.sqlite")
+    if damage == "the file":
+        path.write_bytes(b"not a database" * 100)
+    else:
+        with closing(sqlite3.connect(path)) as file, file:
+            file.execute("UPDATE scores SET score = score + 1")
+    assert cli(f"{command} --json").stdout == expected
+    monkeypatch.setattr(MetricModel, "compute", None)
+    assert cli(f"{command} --json").stdout == expected
 
 
 def test_metricx_is_shown_as_an_error_and_needs_no_reference(cli):

@@ -49,6 +49,12 @@ def test_a_failed_or_damaged_build_is_made_again(tmp_path):
     assert cached_columns(tmp_path, ["key"], chunks)["rows"].shape == (5, 2)
 
 
+def test_a_changed_byte_is_noticed(tmp_path):
+    path = cached_columns(tmp_path, ["key"], chunks).folder / "rows"
+    path.write_bytes(path.read_bytes()[:-1] + b"!")
+    assert cached_columns(tmp_path, ["key"], chunks)["rows"].tolist() == [[1, 1]] * 5
+
+
 def test_an_unusable_cache_folder_names_the_flag(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="--cache-dir"):

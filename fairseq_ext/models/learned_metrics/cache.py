@@ -4,25 +4,30 @@ import hashlib
 import json
 import logging
 import sqlite3
+import struct
 from collections.abc import Sequence
 from contextlib import closing
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
-from fairseq_ext.files import cache_folder
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
 from fairseq_ext.models.learned_metrics.base import MetricModel
+from fairseq_ext.store import Entry, checksum, prune, size_limit
 from fairseq_ext.tuning.metrics.learned import Triple
 
 logger = logging.getLogger(__name__)
 
-FILE_NAME = "metric-scores.sqlite"
-_VERSION = 2  # Part of every key. Raise it when the same model must give other scores.
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_TABLE = "CREATE TABLE IF NOT EXISTS scores (key BLOB PRIMARY KEY, score REAL, checksum INTEGER)"
 
 
 class CachedJudge:
+    """A model's scores are one entry of the store. It grows, so each score has its own checksum."""
+
     def __init__(self, model: MetricModel) -> None:
-        self.model, self._path = model, cache_folder() / FILE_NAME
+        self.model = model
         self.needs_references = model.needs_references
         self.reads_references = model.reads_references
         self._known: dict[bytes, float] = {}
@@ -33,9 +38,7 @@ class CachedJudge:
         return self.model.signature
 
     def score(self, triples: Sequence[Triple]) -> np.ndarray:
-        about = [_VERSION, self.model.published.revision, self.model.precision]
-        about.append(self.model.options.cut_long_texts)
-        keys = [hashlib.sha256(json.dumps([about, t]).encode()).digest()[:16] for t in triples]
+        keys = [hashlib.sha256(json.dumps(triple).encode()).digest()[:16] for triple in triples]
         by_key = dict(zip(keys, triples, strict=True))
         if unknown := [key for key in by_key if key not in self._known]:
             self._warn_of_faults(triples)
@@ -58,14 +61,43 @@ class CachedJudge:
         if not (self._is_usable and (wanted or new)):
             return
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self._path, timeout=60)) as file, file:
-                file.execute("CREATE TABLE IF NOT EXISTS scores (key BLOB PRIMARY KEY, score REAL)")
-                file.executemany("INSERT OR IGNORE INTO scores VALUES (?, ?)", new.items())
-                for key in wanted:
-                    self._known.update(file.execute("SELECT * FROM scores WHERE key = ?", (key,)))
+            path = self._entry.hold() / "scores.sqlite"
+            try:
+                self._known |= _query(path, wanted, new)
+            except sqlite3.DatabaseError as error:
+                if getattr(error, "sqlite_errorcode", None) not in _DAMAGED:
+                    raise
+                path.unlink(missing_ok=True)
+                _query(path, [], new)
+            if new:
+                prune(self._entry.root, size_limit())
         except (OSError, sqlite3.Error) as error:
             self._is_usable = False
             logger.warning(
-                f"{self._path}: scores are not cached ({error}). Delete it, or set XDG_CACHE_HOME."
+                f"{self._entry.root}: scores are not cached ({error}). "
+                "Set XDG_CACHE_HOME to a folder that is writable and has room."
             )
+
+    @cached_property
+    def _entry(self) -> Entry:
+        model = self.model
+        known_by = (model.published.revision, model.precision, model.options.cut_long_texts)
+        return Entry("scores", known_by)
+
+
+def _query(path: Path, wanted: list[bytes], new: dict[bytes, float]) -> dict[bytes, float]:
+    """Write the new scores, and return those of the wanted ones that are there and undamaged."""
+    with closing(sqlite3.connect(path, timeout=60)) as file, file:
+        file.execute(_TABLE)
+        rows = [(key, score, _checksum(key, score)) for key, score in new.items()]
+        file.executemany("INSERT OR REPLACE INTO scores VALUES (?, ?, ?)", rows)
+        return {
+            key: score
+            for key in wanted
+            for _, score, check in file.execute("SELECT * FROM scores WHERE key = ?", (key,))
+            if isinstance(score, float) and check == _checksum(key, score)
+        }
+
+
+def _checksum(key: bytes, score: float) -> int:
+    return checksum(key + struct.pack("<d", score + 0.0))  # SQLite reads -0.0 back as 0.0.
