@@ -1,6 +1,5 @@
 """weights.json: a weight for each column, and how to compute the columns again."""
 
-import hashlib
 import json
 import math
 import os
@@ -11,15 +10,16 @@ from typing import Any
 
 from fairseq_ext.errors import InputError, check_known, check_version, located
 from fairseq_ext.features.spec import FeatureSpec, name_features
-from fairseq_ext.files import StrPath, content_hash, real_path, write_lines
+from fairseq_ext.files import StrPath, real_path, write_lines
 from fairseq_ext.lists.json_fields import as_dataclass
 from fairseq_ext.lists.lines import parse_json, read_lines
 from fairseq_ext.migrations import migrate_weights
+from fairseq_ext.models.identity import WEIGHTS_FORMAT as FORMAT
+from fairseq_ext.models.identity import recorded_hash
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.tuning.metrics import METRICS
 from fairseq_ext.tuning.risk import RiskModel
 
-FORMAT = "fairseq-ext weights"
 VERSION = 2
 FILE_NAME, MODELS_FOLDER = "weights.json", "models"
 MAX_CHARACTERS = 1_000_000
@@ -228,24 +228,7 @@ def _read_whole(path: StrPath) -> str:
 
 def model_hash(spec: FeatureSpec) -> str | None:
     """The hash of a feature's model and files, if the model is a path and not a hub name."""
-    if not (spec.model and spec.model.is_local):
-        return None
-    try:
-        first, *others = spec.model.members
-        digest = content_hash(first, ignore=is_weights_file)
-        for path in others + [path for _, path in sorted(spec.model.files.items())]:
-            if Path(path).is_file():  # A missing one is reported by whoever needs it.
-                digest = hashlib.sha256(f"{digest} {content_hash(path)}".encode()).hexdigest()
-        return digest
-    except OSError as error:
-        cause = f"cannot be read: {error.strerror}"
-        raise InputError(cause, "Check its permissions", path=error.filename) from None
-
-
-def is_weights_file(path: Path) -> bool:
-    """Whether it holds weights, which may lie in a model's folder and are no part of the model."""
-    with path.open("rb") as file:
-        return f'"{FORMAT}"'.encode() in file.read(64)
+    return recorded_hash(spec.model) if spec.model else None
 
 
 def drnmt_weights(features: list[FeatureSpec], fw_weight: float, lenpen: float) -> Weights:

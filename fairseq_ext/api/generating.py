@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from fairseq_ext.files import StrPath, content_hash
+from fairseq_ext.files import StrPath
 from fairseq_ext.lists.journal import open_journal
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
+from fairseq_ext.models.identity import identify
 from fairseq_ext.models.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class Generation:
         model, is_chat = self.model, bool(self.model.prompt and self.model.prompt.is_chat)
         # A run may go on with other hardware or batches, but these must stay as they were.
         settings = {
-            "model": list(map(content_hash, model.members)) if model.is_local else str(model),
+            "model": identify(model).digest() if journal else None,
             "source": hashlib.sha256("\n".join(sources).encode()).hexdigest(),
             "search": {**asdict(self.search), **model.settings, "chat": is_chat, "seed": self.seed},
         }

@@ -9,8 +9,9 @@ from fairseq_ext.lists.nbest import SCORED_BY, NBestList
 from fairseq_ext.weights import model_hash
 
 Maker = dict[str, Any]
+_BORROWED = "vocabulary or base"  # The hash of what a model reads from outside its own path.
 # What only one side knows, such as the hash of a model that is not on this machine, is no mismatch.
-_MAY_BE_UNKNOWN = ("model", "revision")
+_MAY_BE_UNKNOWN = ("model", "revision", _BORROWED)
 
 
 def makers(
@@ -27,7 +28,8 @@ def makers(
         if model := spec.model:
             maker = {key: text for key, text in maker.items() if key not in ("model", *model.files)}
             if digest := (hashes or {}).get(spec.name) or model_hash(spec):
-                maker["model"] = digest[:16]
+                own, _, borrowed = digest.partition("+")
+                maker |= {"model": own[:16], _BORROWED: borrowed[:16]}
             else:
                 maker |= {"model": model.name, "revision": model.pinned().revision}
         found[spec.name] = {key: text for key, text in maker.items() if text and text != "no"}
@@ -57,9 +59,10 @@ def common_makers(
     """Those of the stored columns. All the lists must agree on them, and with `wanted`."""
     found = dict(wanted)
     for nbest in lists:
-        found = {
-            n: maker for n, maker in stored_makers(nbest.extra).items() if n not in ignored
-        } | found
+        for name, maker in stored_makers(nbest.extra).items():
+            if name not in ignored:  # One list may know more of a model than those before it.
+                known = {key: maker[key] for key in _MAY_BE_UNKNOWN if key in maker}
+                found[name] = known | found.get(name, maker)
         check_makers(nbest, found)
     return found
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.features.learned import MAX_EXACT_HYPOTHESES
 from fairseq_ext.features.spec import FeatureSpec, name_features
+from fairseq_ext.models.identity import is_as_recorded
 from fairseq_ext.tuning.columns import (
     BUILT_IN,
     DECODER_SCORE,
@@ -84,7 +85,8 @@ def features_for(
             )
         if (old := tuned.get(spec.name)) and old.kind == spec.kind:
             spec = replace(spec, options={**old.options, **spec.options})
-            if spec.name in weights.hashes and model_hash(spec) != weights.hashes[spec.name]:
+            tuned_hash = weights.hashes.get(spec.name)
+            if tuned_hash and not is_as_recorded(model_hash(spec), tuned_hash):
                 logger.warning(f"{spec.model} is not the model that {spec.name} was tuned with.")
         specs.append(spec)
     for spec in weights.features:
@@ -98,7 +100,7 @@ def features_for(
 
 
 def check_model(spec: FeatureSpec, tuned_hash: str | None) -> None:
-    if not (tuned_hash and spec.model) or (found := model_hash(spec)) == tuned_hash:
+    if not (tuned_hash and spec.model) or is_as_recorded(found := model_hash(spec), tuned_hash):
         return
     for option, path in spec.model.files.items():
         if found and not Path(path).exists():
@@ -109,6 +111,8 @@ def check_model(spec: FeatureSpec, tuned_hash: str | None) -> None:
             )
     again = f"{spec.kind}=PATH" if spec.feature.value_name == "MODEL" else f"{spec} model=PATH"
     problem = "is missing" if found is None else "has changed since the weights were tuned"
+    if is_as_recorded(found, tuned_hash.partition("+")[0]):
+        problem = "finds another vocabulary or base model than when the weights were tuned"
     raise InputError(
         f"the model of the feature {spec.name} {problem}",
         f"Tune again, or say which to use with `--feature {again} name={spec.name}`",

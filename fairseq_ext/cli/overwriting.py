@@ -10,15 +10,15 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec, parse_feature
 from fairseq_ext.files import real_path
 from fairseq_ext.lists.systems import name_systems
-from fairseq_ext.models.spec import VOCABULARY_FILES
-from fairseq_ext.weights import FILE_NAME, Weights, is_weights_file
+from fairseq_ext.models.identity import model_files
+from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.weights import FILE_NAME, Weights
 
 _INPUT_FLAGS = (
     "nbest errors systems source reference documents target_scores translations baseline "
     "weights glossary"
 ).split()
-_MODEL_FILES = "*.json *.safetensors *.bin *.pt *.ckpt *.model *.spm *.yaml *.jinja */*.ckpt"
-_VOCABULARIES = ["vocab.txt", "merges.txt", *VOCABULARY_FILES]
+_CHECKPOINTS = ("*.pt", "*.ckpt", "*/*.ckpt")
 _STDIN, _STDOUT = 0, 1
 
 
@@ -64,19 +64,12 @@ def _inputs(args: argparse.Namespace) -> Iterator[str]:
         yield str(Path(weights, FILE_NAME))
         if Path(weights).is_file() or Path(weights).is_dir():  # A pipe can be read only once.
             specs += Weights.load(weights).models
-    models = [flags.get("hf_model"), flags.get("metric_model")]
+    models = [ModelSpec(name) for name in map(flags.get, ("hf_model", "metric_model")) if name]
     for spec in specs:
         yield from spec.feature.list_files
         if spec.model:
-            yield from spec.model.files.values()
-            models += spec.model.members
-    yield from (str(path) for model in models if model for path in _model_files(Path(model)))
-
-
-def _model_files(model: Path) -> Iterator[Path]:
-    """A model's own files. Any others in its folder may be replaced."""
-    yield model
-    if model.is_file():
-        yield from (path for pattern in _VOCABULARIES for path in model.parent.glob(pattern))
-    for pattern in (*_MODEL_FILES.split(), *_VOCABULARIES):
-        yield from (p for p in model.glob(pattern) if p.is_file() and not is_weights_file(p))
+            models.append(spec.model)
+    for model in models:
+        yield from map(str, model_files(model))
+        for pattern in _CHECKPOINTS:  # Any other file in a model's folder may be replaced.
+            yield from map(str, Path(model.name).glob(pattern))

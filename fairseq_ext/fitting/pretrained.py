@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from fairseq_ext.engine.architectures import is_encoder
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import drafted
-from fairseq_ext.models.spec import VOCABULARY_FILES, ModelSpec
+from fairseq_ext.models.identity import identify
+from fairseq_ext.models.spec import ModelSpec
 
 _LARGEST_FULLY_TRAINED = 500_000_000
 _SHARE_OF_WORK_WITH_SPARSE_RELU = 0.7
@@ -44,14 +45,14 @@ def measure_model(name: str) -> Size:
 
 
 def model_identity(model: ModelSpec) -> tuple[list[Path], str | None]:
-    """A step's inputs and settings for a model: its files, or else its name and revision."""
-    paths = list(map(Path, [*model.members, *model.files.values()]))
-    if paths[0].is_file():
-        paths += sorted(file for each in VOCABULARY_FILES for file in paths[0].parent.glob(each))
-    if paths[0].exists():
-        return paths, None
-    model.fetch_commit()
-    return [], str(model.pinned())
+    """The inputs and the setting that a model adds to a step.
+
+    A folder counts whole, because the hash that the weights record for it does.
+    """
+    identity = identify(model)
+    given = list(map(Path, [*model.members, *model.files.values()])) if model.is_local else []
+    elsewhere = [file for file in identity.files if not any(map(file.is_relative_to, given))]
+    return given + elsewhere, identity.names
 
 
 def copy_model(model: ModelSpec, output: Path) -> None:

@@ -101,6 +101,9 @@ class ScoredSplit:
     def _storing_step(self) -> Step:
         inputs = [*self.split.files.paths, *map(self._columns, self.specs)]
         known_by = [[spec.columns for spec in self.specs], self.split.files.settings]
+        for spec in self.specs:  # The lists record each model's hash.
+            if spec.model and spec.name not in self.origins:
+                inputs += model_identity(spec.model)[0]
 
         def lines() -> Iterator[str]:
             made_by = makers(self.specs)

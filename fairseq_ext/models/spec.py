@@ -15,9 +15,6 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 _HUB_NAME_AT_REVISION = re.compile(r"(\w[\w.-]*(?:/[\w.-]+)?)@([\w./-]+)")
-# The names under which fairseq's own hub interface looks for a checkpoint's subword model.
-SUBWORD_FILES = ("sentencepiece.bpe.model", "bpecodes", "code")
-VOCABULARY_FILES = ("dict*.txt", *SUBWORD_FILES)
 
 
 @dataclass(frozen=True)
@@ -131,18 +128,21 @@ class ModelSpec:
         except Exception:  # The hub client has many errors. Loading the model reports them.
             return None
 
-    def pinned(self) -> "ModelSpec":
-        """A hub model at the commit that this machine has loaded. Any other stays as it is."""
+    def cached_commit(self) -> str | None:
+        """The commit of a hub model that this machine has loaded."""
         from huggingface_hub import try_to_load_from_cache
         from huggingface_hub.errors import HFValidationError
 
-        if self.is_local:
-            return self
         for file in ("config.json", "hparams.yaml"):  # COMET's models have only the second.
             try:
                 cached = try_to_load_from_cache(self.name, file, revision=self.revision)
             except HFValidationError:
                 break
             if isinstance(cached, str):
-                return replace(self, revision=Path(cached).parent.name)
-        return self
+                return Path(cached).parent.name
+        return None
+
+    def pinned(self) -> "ModelSpec":
+        """A hub model at the commit that this machine has loaded. Any other stays as it is."""
+        commit = None if self.is_local else self.cached_commit()
+        return replace(self, revision=commit) if commit else self

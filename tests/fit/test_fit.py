@@ -11,9 +11,7 @@ import time
 import pytest
 
 from fairseq_ext import InputError, Reranker, Weights, fit, read_lists
-from fairseq_ext.fitting.pretrained import model_identity
 from fairseq_ext.fitting.steps import Workspace
-from fairseq_ext.models.spec import ModelSpec
 from tests.docs.shell import fast_bash
 from tests.support import BAD_WORD, random_lists, save_tiny_encoder, start, write_split
 from tests.translation.models import save_translation_model
@@ -160,13 +158,6 @@ def test_a_batch_that_does_not_fit_the_gpu_is_taken_in_more_passes(bash, fitted)
         "--batch-size 8 --update-freq 2"
         in bash(command, fitted, FAIRSEQ_TRAIN="sh small.sh").stderr
     )
-
-
-def test_the_files_beside_a_fairseq_checkpoint_count_as_its_contents(tmp_path):
-    paths = [tmp_path / name for name in ("model.pt", "bpecodes", "dict.de.txt", "train.log")]
-    for path in paths:
-        path.touch()
-    assert model_identity(ModelSpec(str(paths[0])))[0] == paths[:3]
 
 
 def test_the_trained_model_cannot_be_its_own_start(bash, fitted):

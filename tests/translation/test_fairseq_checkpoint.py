@@ -1,5 +1,6 @@
 """With a translation model from the real fairseq-train, decoded by the real fairseq-generate."""
 
+import hashlib
 import json
 import math
 import shutil
@@ -22,7 +23,7 @@ from fairseq_ext import (
     read_lists,
 )
 from fairseq_ext.features.spec import FeatureSpec, load_feature
-from tests.support import ROOT, WORDS, finish, fork, random_lists, start
+from tests.support import ROOT, WORDS, finish, fork, random_lists, start, write_split
 
 SIZES = {"layers": 1, "embed-dim": 16, "ffn-embed-dim": 32, "attention-heads": 2}
 
@@ -137,6 +138,89 @@ def changed_copy(decoded, path, change):
     change(state)
     torch.save(state, path)
     return path
+
+
+@pytest.fixture
+def with_own_data(decoded, cli, tmp_path):
+    """A checkpoint, and the folder from which it takes its dictionaries."""
+    data = shutil.copytree(decoded / "data", tmp_path / "binarized")
+    (tmp_path / "run").mkdir()
+    changed_copy(decoded, "run/model.pt", lambda s: s["cfg"]["task"].update(data=str(data)))
+    return data
+
+
+def add_subwords(data):
+    (data / "bpecodes").write_text("#version: 0.2\nw 1\n")
+
+
+def reverse_a_dictionary(data):
+    (data / "dict.yy.txt").write_text("".join(f"{w} 1\n" for w in reversed(WORDS)))
+
+
+FORWARD = "--feature forward=run/model.pt"
+VALID = "--nbest valid.nbest --source valid.src"
+
+
+@pytest.mark.parametrize("change", [add_subwords, reverse_a_dictionary])
+def test_weights_and_scored_lists_notice_a_change_in_the_data_folder(cli, with_own_data, change):
+    cli(f"score {VALID} --reference valid.ref {FORWARD} --output scored.jsonl")
+    tune = f"tune --nbest scored.jsonl {FORWARD} --reuse-scores --output tuned.json"
+    cli(tune)
+    weights = Weights.load("tuned.json")
+    weights.columns["forward"] = 1.0
+    weights.save("tuned.json")
+    cli(f"rerank {VALID} --weights tuned.json")
+    change(with_own_data)
+    assert "another vocabulary" in cli(f"rerank {VALID} --weights tuned.json", status=1).stderr
+    assert "scored with the vocabulary" in cli(tune, status=1).stderr
+
+
+def test_fit_scores_again_when_the_data_folder_gains_a_subword_model(cli, with_own_data):
+    write_split(Path("lists"), "valid", random_lists(30, seed=1))
+
+    def fitted_scores():
+        cli(f"fit lists out {FORWARD} --routes lists")
+        return [h.features["forward"] for n in read_lists("out/valid.jsonl") for h in n.hypotheses]
+
+    before = fitted_scores()
+    add_subwords(with_own_data)
+    after = fitted_scores()
+    assert after != before
+    # This changes no score, but the scored lists must record the new file.
+    (with_own_data / "bpecodes").write_text("#version: 0.2\nw 1\nq q\n")
+    assert fitted_scores() == after
+    cli(f"tune --nbest out/valid.jsonl {FORWARD} --reuse-scores --output again.json")
+
+
+def test_a_hash_of_the_checkpoint_alone_is_still_accepted(cli, with_own_data):
+    """Earlier releases wrote it into weights and into scored lists."""
+    own = hashlib.sha256(Path("run/model.pt").read_bytes()).hexdigest()
+    feature = FeatureSpec("forward", "run/model.pt", name="forward")
+    Weights({"forward": 1.0}, [feature], {"forward": own}).save("old.json")
+    expected = cli(f"rerank {VALID} --weights old.json").stdout
+    scored = cli(f"score {VALID} --reference valid.ref {FORWARD}").stdout
+    Path("new.jsonl").write_text(scored)
+    made_by = {"scored_by": {"forward": {"kind": "forward", "model": own[:16]}}}
+    old = [json.dumps(json.loads(line) | made_by) for line in scored.splitlines()]
+    Path("old.jsonl").write_text("\n".join(old))
+    cli(f"tune --nbest old.jsonl {FORWARD} --reuse-scores --output new.json")
+    assert cli("rerank --nbest new.jsonl --weights old.json --reuse-scores").stdout == expected
+    cli("rerank --nbest old.jsonl --weights new.json --reuse-scores")
+
+
+def test_an_unfinished_run_is_not_resumed_with_other_subwords(with_own_data):
+    def generate():
+        return list(generate_lists("run/model.pt", ["w12"], beam=2, max_length=3, journal="part"))
+
+    assert generate() == generate()
+    add_subwords(with_own_data)
+    with pytest.raises(InputError, match="another model"):
+        generate()
+
+
+def test_a_dictionary_in_the_data_folder_is_not_overwritten(cli, with_own_data):
+    command = f"score {VALID} {FORWARD} --output {with_own_data}/dict.xx.txt"
+    assert "would be overwritten" in cli(command, status=1).stderr
 
 
 def test_a_model_that_was_trained_without_languages_finds_them(decoded, tmp_path):

@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.files import joint_hash
+from fairseq_ext.models.identity import base_hash
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.training.checkpoint import Description
-
-_MODEL_FILES = ("*.safetensors", "*.bin", "config.json")
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class BaseModel:
         """Identify a model that was just loaded. None for what may change, as a checkpoint may."""
         spec, path = ModelSpec.parse(name).pinned(), Path(name)
         if path.is_dir():
-            return cls(name, joint_hash(path, _MODEL_FILES), str(path.resolve()))
+            return cls(name, base_hash(path), str(path.resolve()))
         return cls(spec.name, spec.revision) if spec.revision else None
 
     @classmethod
@@ -36,7 +34,7 @@ class BaseModel:
             name for name in (moved_to, self.folder, self.name) if name and Path(name).is_dir()
         ]
         for name in folders:
-            if joint_hash(Path(name), _MODEL_FILES) == self.revision:
+            if base_hash(Path(name)) == self.revision:
                 return ModelSpec(name)
         problem = "has changed since" if folders else "is missing"
         raise InputError(

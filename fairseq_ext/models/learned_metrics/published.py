@@ -9,11 +9,10 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.files import joint_hash
+from fairseq_ext.models.identity import COMET_SETTINGS, COMET_WEIGHTS, identify
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage.pretrained import loading
 
-COMET_SETTINGS, COMET_WEIGHTS = "hparams.yaml", "checkpoints/model.ckpt"
 _FILES = [COMET_SETTINGS, COMET_WEIGHTS, "*.json", "*.model", "*.safetensors", "pytorch_model*.bin"]
 _UNSUPPORTED = {
     "xcomet": "xCOMET",
@@ -38,8 +37,8 @@ class Published:
 
     @cached_property
     def revision(self) -> str:
-        """The hub's, or for a folder the hash of the model's own files."""
-        return self.commit or joint_hash(self.folder, _FILES)
+        """The hub's, or for a folder the digest of its identity."""
+        return self.commit or identify(ModelSpec(str(self.folder))).digest()
 
 
 def find_model(name: str) -> Published:

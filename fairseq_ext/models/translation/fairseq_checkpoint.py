@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 import torch
-from fairseq import checkpoint_utils, models, utils
+from fairseq import checkpoint_utils, models
 from fairseq.data import Dictionary, encoders
 from fairseq.data.data_utils import infer_language_pair
 from fairseq.logging import meters
@@ -28,8 +28,9 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.lists.lines import read_lines
 from fairseq_ext.lists.nbest import CUT_OFF, Hypothesis
 from fairseq_ext.lists.scorer import ScoringOptions
+from fairseq_ext.models.identity import find_vocabulary, vocabulary_folders
 from fairseq_ext.models.search import Search
-from fairseq_ext.models.spec import SUBWORD_FILES, ModelSpec
+from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.translation.tokenizer import TranslationReader
 from fairseq_ext.training.checkpoint import Checkpoint, read_checkpoint, stored_flags
 
@@ -60,7 +61,7 @@ class FairseqTranslationModel(TranslationReader):
             state = _read(path)
             task = state["cfg"].task
             if not self.models:
-                folders = [Path(path).parent, *map(Path, utils.split_paths(task.data or ""))]
+                folders = vocabulary_folders(Path(path), task.data)
                 pair = _language_pair(path, state, folders, languages)
                 self._dictionaries = [_dictionary(path, language, folders) for language in pair]
                 self._steps = [_text_steps(language, folders, spec.tokenizer) for language in pair]
@@ -197,9 +198,8 @@ def _read(path: str) -> Checkpoint:
 
 def _dictionary(path: str, language: str, folders: list[Path]) -> Dictionary:
     name = f"dict.{language}.txt"
-    for folder in folders:
-        if (folder / name).is_file():
-            return Dictionary.load(str(folder / name))
+    if file := find_vocabulary(folders, [name]):
+        return Dictionary.load(str(file))
     raise InputError(f"its dictionary {name} is missing", "Put it beside the checkpoint", path=path)
 
 
@@ -211,8 +211,7 @@ def _text_steps(language: str, folders: list[Path], tokenizer: str | None) -> li
         if tokenizer:
             flags = Namespace(tokenizer=tokenizer, source_lang=language, target_lang=language)
             steps.append(encoders.build_tokenizer(flags))
-        files = (folder / name for folder in folders for name in SUBWORD_FILES)
-        if file := next((file for file in files if file.is_file()), None):
+        if file := find_vocabulary(folders):
             steps.append(_subwords(file))
     except ImportError as error:  # fairseq's message names the package to install.
         raise InputError(str(error)) from None

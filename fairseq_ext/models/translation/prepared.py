@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from logging.handlers import BufferingHandler
-from pathlib import Path
 
 from fairseq_ext.engine.kernels import stack, steps, translator
 from fairseq_ext.engine.kernels.library import load_kernels
 from fairseq_ext.engine.precision import scoring_device
 from fairseq_ext.engine.prepared import Prepared
-from fairseq_ext.files import content_hash
+from fairseq_ext.errors import InputError
 from fairseq_ext.lists.scorer import ScoringOptions
+from fairseq_ext.models.identity import identify
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.translation.tokenizer import PlainReader
@@ -39,23 +39,12 @@ def prepared_entry(spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool) -
     is_lower = scoring.precision not in ("fp32", "fp16")
     if not (is_lower and scoring_device(scoring).type == "cpu" and load_kernels()):
         return None
-    files = _folder_hash(Path(spec.name)) if Path(spec.name).is_dir() else spec.fetch_commit()
-    known_by = (files, replace(spec, revision=None), scoring.precision, reverse)
-    return Prepared(known_by, _KINDS) if files else None
-
-
-def _folder_hash(folder: Path) -> str | None:
-    """Without the checkpoints and logs that a training leaves beside a model."""
-
-    def is_unread(path: Path) -> bool:
-        return path.parent != folder or path.suffix in (".pt", ".pth", ".log")
-
-    if (folder / "adapter_config.json").exists():  # Its base lies elsewhere.
-        return None
     try:
-        return content_hash(folder, ignore=is_unread)
-    except OSError:
+        model = identify(spec)
+        known_by = (model.digest(), replace(spec, revision=None), scoring.precision, reverse)
+    except InputError:  # Loading reports a file that cannot be read, if it needs that file.
         return None
+    return Prepared(known_by, _KINDS) if model.is_pinned else None
 
 
 @contextmanager

@@ -1,0 +1,199 @@
+"""Which files make up a model, and how it is told from any other.
+
+`identify` gives the identity under which anything that is derived from a model is kept.
+The hashes below it are written into users' files, so their values must never change.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.files import content_hash, joint_hash
+from fairseq_ext.models.spec import ModelSpec
+
+WEIGHTS_FORMAT = "fairseq-ext weights"
+COMET_SETTINGS, COMET_WEIGHTS = "hparams.yaml", "checkpoints/model.ckpt"
+# The names under which fairseq's own hub interface looks for a checkpoint's subword model.
+_SUBWORD_FILES = ("sentencepiece.bpe.model", "bpecodes", "code")
+_WEIGHTS = ("*.safetensors", "*.bin")
+_OWN_FILES = (
+    *_WEIGHTS,
+    *"*.json *.yaml *.jinja additional_chat_templates/*".split(),
+    *"*.model *.model.v[0-9] *.spm *.codes *.tiktoken *.tokenizer".split(),
+    *"vocab*.txt merges.txt dict*.txt".split(),
+    COMET_WEIGHTS,
+    "[0-9]_*/*",  # The modules of sentence-transformers, such as 1_Pooling.
+)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """All that loading a model reads. It names no path, so a model that moves stays the same."""
+
+    files: list[Path]
+    names: str  # Those of the files, and a hub model's name and commit.
+    is_pinned: bool  # False if a hub model's commit is unknown, so that it may change unnoticed.
+
+    def digest(self) -> str:
+        with _reading():
+            return _hash_of([self.names, *map(content_hash, self.files)])
+
+
+def identify(model: ModelSpec) -> Identity:
+    """The identity of a checkpoint, a folder or a hub model. For the last, this asks the hub."""
+    files, remote = model_files(model), _base_on_hub(model) if model.is_local else model
+    names = [path.name for path in files]
+    commit = remote and (remote.fetch_commit() or remote.cached_commit())
+    if remote:
+        names.append(f"{remote.name}@{commit or remote.revision}")
+    return Identity(files, " ".join(names), bool(commit or not remote))
+
+
+def model_files(model: ModelSpec) -> list[Path]:
+    """The files on this machine that loading it reads, but for those in the hub's cache."""
+    paths = [*model.members, *model.files.values()] if model.is_local else []
+    with _reading():
+        return [file for path in paths for file in _own_files(Path(path))] + _borrowed_files(model)
+
+
+def _own_files(path: Path) -> list[Path]:
+    """Without the checkpoints, logs and results that may lie in a model's folder."""
+    if not path.is_dir():
+        return [path]
+    found = {file for pattern in _OWN_FILES for file in path.glob(pattern) if file.is_file()}
+    return sorted(file for file in found if file.name[0] != "." and not is_weights_file(file))
+
+
+def is_weights_file(path: Path) -> bool:
+    """Whether `tune` wrote it. It may lie in a model's folder, and is no part of the model."""
+    with path.open("rb") as file:
+        return f'"{WEIGHTS_FORMAT}"'.encode() in file.read(64)
+
+
+def _borrowed_files(model: ModelSpec) -> list[Path]:
+    """The files that a model reads from outside the paths that the user gave."""
+    path = Path(model.members[0])
+    if not model.is_local:
+        return []
+    if path.is_dir():
+        base = _adapters_base(path)
+        return (model_files(base) if base else []) + _comets_encoder(path)
+    if path.as_posix().endswith(COMET_WEIGHTS):
+        return model_files(ModelSpec(str(path.absolute().parents[1])))
+    return _vocabulary(path, (model.source_lang, model.target_lang))
+
+
+def _adapters_base(folder: Path) -> ModelSpec | None:
+    """The model under a folder of PEFT's adapters. Loading reports a file that is damaged."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        config = json.loads((folder / "adapter_config.json").read_bytes())
+        name = config["base_model_name_or_path"]
+        if not Path(name, "adapter_config.json").exists():  # That could go round in a circle.
+            return ModelSpec(name, config.get("revision"))
+    return None
+
+
+def _base_on_hub(model: ModelSpec) -> ModelSpec | None:
+    base = _adapters_base(Path(model.name))
+    return base if base and not base.is_local else None
+
+
+def _comets_encoder(folder: Path) -> list[Path]:
+    """The configuration and the tokenizer, if COMET's settings name a folder for them."""
+    if (folder / COMET_SETTINGS).is_file():
+        import yaml
+
+        with suppress(yaml.YAMLError, RecursionError, LookupError, TypeError):  # Left to loading.
+            settings = yaml.load((folder / COMET_SETTINGS).read_bytes(), yaml.BaseLoader)
+            name = settings["pretrained_model"]
+            for encoder in filter(Path.is_dir, (folder / name, Path(name))):
+                return [f for f in _own_files(encoder) if not any(map(f.match, _WEIGHTS))]
+    return []
+
+
+def _vocabulary(checkpoint: Path, given: tuple[str | None, str | None]) -> list[Path]:
+    """The dictionaries and the subword model of one of fairseq's translation models."""
+    status = checkpoint.stat()
+    task = _translation_task(checkpoint.absolute(), (status.st_ctime_ns, status.st_size))
+    if task is None:
+        return []
+    data, trained = task
+    folders = vocabulary_folders(checkpoint, data)
+    if pair := next(filter(all, (given, trained)), None):
+        names = {f"dict.{language}.txt" for language in pair}
+    else:  # Loading infers the languages, so any dictionary may count.
+        names = {file.name for folder in folders for file in folder.glob("dict.*.txt")}
+    dictionaries = [find_vocabulary(folders, [name]) for name in sorted(names)]
+    return list(filter(None, [*dictionaries, find_vocabulary(folders)]))
+
+
+@lru_cache(maxsize=16)
+def _translation_task(path: Path, _state: object) -> tuple[str, tuple[str, str]] | None:
+    """A checkpoint's data and languages. It is read once while its `_state` stays the same."""
+    from fairseq_ext.training.checkpoint import read_checkpoint, stored_flags  # It imports torch.
+
+    try:
+        flags = stored_flags(read_checkpoint(path), "task")
+    except InputError:  # Loading the model reports it.
+        return None
+    if (flags.get("_name") or flags.get("task")) != "translation":
+        return None
+    return flags.get("data") or "", (flags.get("source_lang", ""), flags.get("target_lang", ""))
+
+
+def vocabulary_folders(checkpoint: Path, data: str | None) -> list[Path]:
+    """Where a fairseq checkpoint's vocabulary is looked for: beside it, and then in its data."""
+    return [checkpoint.parent, *map(Path, (data or "").split(os.pathsep))]
+
+
+def find_vocabulary(folders: list[Path], names: Sequence[str] = _SUBWORD_FILES) -> Path | None:
+    """The first file in those folders with one of the names: by default, the subword model."""
+    paths = (folder / name for folder in folders for name in names)
+    return next(filter(os.path.isfile, paths), None)  # A folder may be another user's.
+
+
+def recorded_hash(model: ModelSpec) -> str | None:
+    """The hash that weights and scored lists hold for a local model. None for any other.
+
+    It is `OWN` or `OWN+BORROWED`: that of the paths that were given, and of what else it reads.
+    """
+    if not model.is_local:
+        return None
+    with _reading():
+        first, *others = model.members
+        digest = content_hash(first, ignore=is_weights_file)
+        for path in others + [path for _, path in sorted(model.files.items())]:
+            if Path(path).is_file():  # A missing one is reported by whoever needs it.
+                digest = _hash_of([digest, content_hash(path)])
+        if borrowed := _borrowed_files(model):
+            digest += "+" + _hash_of([f"{path.name} {content_hash(path)}" for path in borrowed])
+    return digest
+
+
+def is_as_recorded(found: str | None, recorded: str) -> bool:
+    """Compare two such hashes. One that was recorded without its second part is judged without."""
+    return found is not None and recorded in (found, found.partition("+")[0])
+
+
+def base_hash(folder: Path) -> str:
+    """The hash by which a LoRA checkpoint knows its base model. It has its own tokenizer."""
+    return joint_hash(folder, (*_WEIGHTS, "config.json"))
+
+
+def _hash_of(words: list[str]) -> str:
+    return hashlib.sha256(os.fsencode(" ".join(words))).hexdigest()
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"cannot be read: {error.strerror}"
+        raise InputError(cause, "Check its path and its permissions", path=error.filename) from None
