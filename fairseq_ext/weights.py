@@ -250,7 +250,7 @@ def is_weights_file(path: Path) -> bool:
 
 def drnmt_weights(features: list[FeatureSpec], fw_weight: float, lenpen: float) -> Weights:
     """The weights for `fw_weight * decoder score / words ** lenpen + reranker score`."""
-    if [spec.kind for spec in features] != ["reranker"]:
+    if len(features) != 1 or not features[0].feature.is_reranker:
         raise InputError("--fw-weight is for one reranker", "Give one --feature reranker=MODEL")
     if not math.isfinite(fw_weight):
         raise InputError(f"--fw-weight is {fw_weight}", "Give a finite number")

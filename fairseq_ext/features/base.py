@@ -28,6 +28,10 @@ class Feature(ABC):
     # Hypotheses at once: enough to sort into even batches, and few enough for a progress bar.
     chunk: ClassVar[int] = 4096
     is_penalty: ClassVar[bool] = False  # Then tuning gives it no negative weight.
+    is_reranker: ClassVar[bool] = False  # Whether its model was trained to rank lists.
+    can_write: ClassVar[bool] = False  # Whether its model can also propose hypotheses.
+    # Whether it is a model whose score for a hypothesis is the same in any list.
+    scores_each_alone: ClassVar[bool] = False
 
     @abstractmethod
     def load(self, scoring: ScoringOptions) -> Scorer:
@@ -52,6 +56,11 @@ class Feature(ABC):
     def list_files(self) -> list[str]:
         """The files that it reads which fit only one set of lists."""
         return []
+
+    @property
+    def needs_given_lists(self) -> bool:
+        """Whether it can score only the user's hypotheses, and none that we propose."""
+        return bool(self.list_files)
 
     @property
     def metric_name(self) -> str:

@@ -35,6 +35,7 @@ class _Estimator(Scorer):
 
 class QualityEstimate(Feature):
     help, chunk = "the score of a reference-free COMET model, or minus MetricX's", 1024
+    scores_each_alone = True
     metric_name = "comet"  # Learned metrics share their faults, so one stands for all.
 
     def load(self, scoring: ScoringOptions) -> Scorer:

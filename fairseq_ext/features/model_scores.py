@@ -12,6 +12,7 @@ from fairseq_ext.models.spec import ModelSpec
 @dataclass(frozen=True)
 class TrainedReranker(Feature):
     help = "a trained reranker's checkpoint or export"
+    is_reranker = True
 
     sentencepiece_model: str | None = option("for DrNMT: the model that split the training data")
     dictionary: str | None = option("for DrNMT: the dict.txt of the training data")
@@ -31,6 +32,7 @@ class TrainedReranker(Feature):
 @dataclass(frozen=True)
 class Forward(Feature):
     help, chunk = "log P(hypothesis | source)", 2048
+    can_write, scores_each_alone = True, True
 
     prompt: str | None = option("goes before the input, or around it at {source}")
     source_lang: str | None = option("a code, for NLLB, mBART, M2M100, Marian or fairseq")
@@ -49,6 +51,7 @@ class Forward(Feature):
 
 class Channel(Forward):
     help, chunk = "log P(source | hypothesis)", 512
+    can_write = False
 
     @property
     def model_spec(self) -> ModelSpec:
@@ -62,6 +65,7 @@ class Channel(Forward):
 @dataclass(frozen=True)
 class LanguageModel(Feature):
     help, chunk = "the log-probability under a causal language model", 1024
+    scores_each_alone = True
 
     prompt: str | None = option("goes before each hypothesis, and may hold {source}")
     chat_template: bool = option("yes makes the prompt a user's message to a chat model", False)

@@ -14,6 +14,7 @@ class Normalized(ScoringFeature):
     """An empty hypothesis counts as one word."""
 
     value_name, help = "LENPEN", "the decoder's score / words ** LENPEN"
+    needs_given_lists = True  # Only they have a score by the decoder.
 
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
         if not abs(parse_float(self.value)) <= 50:  # Beyond that, the power overflows.

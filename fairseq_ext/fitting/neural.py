@@ -172,7 +172,7 @@ class _Stages:
         It is the floor if training does harm, and its hypotheses differ from the writer's.
         """
         settings = self.trainings.settings
-        is_given = any(s.kind == "forward" and s.value == settings.model for s in settings.features)
+        is_given = any(s.feature.can_write and s.value == settings.model for s in settings.features)
         is_checkpoint = Path(self.model.name).is_file()  # Only a folder can generate.
         is_wanted = UNTRAINED in (settings.routes or [UNTRAINED])
         return settings.data.is_text and is_wanted and not (is_given or is_checkpoint)

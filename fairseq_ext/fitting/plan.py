@@ -122,7 +122,7 @@ def _fit(settings: FitSettings) -> Fitted:
     specs = name_features([*(each.feature for each in trained), *features])
     origins = {each.feature.name: each.origin for each in trained}
     writers = [each.feature for each in trained if each.writes]
-    writers = writers + [spec for spec in features if spec.kind == "forward"] if can_write else []
+    writers = writers + [spec for spec in features if spec.feature.can_write] if can_write else []
     names = choose_routes(settings, [spec.name for spec in writers])
     routes = Routes(settings, names, writers, specs, origins)
     steps = _validation_steps(routes, trained, valid)

@@ -19,11 +19,6 @@ OWN, ALL = "own", "all"  # Our models' hypotheses, reranked; and the same with t
 _FIXED_NAMES = (DECODER, LISTS, OWN, ALL)
 
 
-def fits_only_given_lists(spec: FeatureSpec) -> bool:
-    """Our models' hypotheses have no line in a file of numbers, and no score by the decoder."""
-    return bool(spec.feature.list_files) or spec.kind == "normalized"
-
-
 def choose_routes(settings: FitSettings, writers: Sequence[str]) -> list[str]:
     """The names of the routes to compare. A model that decodes alone gives its route its name."""
     has_lists = not settings.data.is_text
@@ -36,7 +31,7 @@ def choose_routes(settings: FitSettings, writers: Sequence[str]) -> list[str]:
             path=settings.data.folder / "valid.nbest",
         )
     if not has_lists:
-        unfit = [str(spec) for spec in settings.features if fits_only_given_lists(spec)]
+        unfit = [str(spec) for spec in settings.features if spec.feature.needs_given_lists]
         if unfit or settings.tuning.baseline:
             cause = f"{unfit[0] if unfit else '--baseline'} is for your lists, and there are none"
             raise InputError(cause, "Leave it out", path=settings.data.folder)
@@ -104,7 +99,7 @@ class Routes:
         merged = split.made(
             self.settings.space.work / "merged" / f"{split.name}.{route}.jsonl", beam=size
         )
-        specs = [spec for spec in specs if not fits_only_given_lists(spec)]
+        specs = [spec for spec in specs if not spec.feature.needs_given_lists]
         has_parts = route == ALL and OWN in self.tuned
         parts = (self.scored(split, LISTS), self.scored(split, OWN)) if has_parts else ()
         return ScoredSplit(self.settings, merged, specs, self.origins, route, parts)

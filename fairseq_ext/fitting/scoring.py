@@ -31,7 +31,7 @@ def for_split(spec: FeatureSpec, split: str) -> FeatureSpec:
 
 def scores_each_alone(spec: FeatureSpec, trained: Container[str]) -> bool:
     """Whether it is a model whose score for a hypothesis is the same in any list."""
-    return spec.name in trained or spec.kind in ("forward", "channel", "lm", "qe")
+    return spec.name in trained or spec.feature.scores_each_alone
 
 
 def identity_of(
