@@ -43,7 +43,7 @@ def main():
         start = time.perf_counter()
         written = generate_lists(models / "writer", [each.source for each in beams], **search)
         lists = [
-            merge(beam, {"writer": beam, "more": more}, takes_given=False)
+            merge(beam, {"writer": beam, "more": more})
             for beam, more in zip(beams, written, strict=True)
         ]
         report(title, lists, [*judges, "mbr=chrf", "guards"], start)

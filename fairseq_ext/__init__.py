@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fairseq_ext.errors import InputError as InputError
     from fairseq_ext.evaluation.result import Evaluation as Evaluation
     from fairseq_ext.features.spec import FeatureSpec as FeatureSpec
-    from fairseq_ext.fitting.plan import fit as fit
+    from fairseq_ext.fitting.entry import fit as fit
     from fairseq_ext.lists import Hypothesis as Hypothesis
     from fairseq_ext.lists import NBestList as NBestList
     from fairseq_ext.lists import read_lists as read_lists
@@ -36,7 +36,7 @@ _MODULES = {
     "models.lm.stored": "load_causal_lm",
     "lists": "Hypothesis NBestList read_lists",
     "engine.fusing": "fuse_encoder unfuse_encoder",
-    "fitting.plan": "fit",
+    "fitting.entry": "fit",
     "evaluation.result": "Evaluation",
     "lists.scorer": "ScoringOptions",
     "api.choice": "Choice",

@@ -60,6 +60,23 @@ def migrate_weights(weights: Any) -> None:
         )
 
 
+def migrate_routes(record: dict[str, Any]) -> None:
+    """For a weights file before version 3, whose routes had only `writers` and `needs_lists`."""
+    routes = record.get("routes")
+    for name, route in routes.items() if isinstance(routes, dict) else ():
+        writers = route.get("writers") if isinstance(route, dict) else None
+        if not (isinstance(writers, list) and all(isinstance(each, dict) for each in writers)):
+            continue
+        route["proposers"] = [
+            {"kind": "model", "name": each.get("name"), "size": route.get("beam"), "feature": each}
+            for each in writers
+        ]
+        if route.get("needs_lists"):
+            route["proposers"].append({"kind": "lists", "name": "decoder", "size": 0})
+        # For a pool, the route `decoder` has weights that only name the baseline.
+        route["reranks"] = bool(route.get("weights")) and name != "decoder"
+
+
 def migrate_columns(columns: dict[str, float], system: str | None) -> None:
     """For a hypothesis of scored lists, which may lack later guards or hold its position."""
     for name in list(columns):

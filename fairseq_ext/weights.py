@@ -14,13 +14,17 @@ from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath, content_hash, real_path, write_lines
 from fairseq_ext.lists.json_fields import as_dataclass
 from fairseq_ext.lists.lines import parse_json, read_lines
-from fairseq_ext.migrations import migrate_weights
+from fairseq_ext.migrations import migrate_routes, migrate_weights
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.routes.given import GIVEN
+from fairseq_ext.routes.lineup import Lineup
+from fairseq_ext.routes.proposer import Learner, Proposer
+from fairseq_ext.routes.table import proposer_kinds
 from fairseq_ext.tuning.metrics import METRICS
 from fairseq_ext.tuning.risk import RiskModel
 
 FORMAT = "fairseq-ext weights"
-VERSION = 2
+VERSION = 3
 FILE_NAME, MODELS_FOLDER = "weights.json", "models"
 MAX_CHARACTERS = 1_000_000
 _REMEDY = "Give a file that `fairseq-ext tune` wrote, or a folder that `fit` wrote"
@@ -51,11 +55,19 @@ class _StoredColumns:
     risk: RiskModel | None = None
 
 
+@dataclass
+class _StoredProposer:
+    kind: str
+    name: str
+    size: int
+    feature: _StoredFeature | None = None
+    folder: str = ""  # A learner's, relative to the weights.
+
+
 @dataclass(kw_only=True)
 class _StoredRoute(_StoredColumns):
-    needs_lists: bool
-    writers: list[_StoredFeature]
-    beam: int
+    proposers: list[_StoredProposer]
+    reranks: bool
     score: float
     p_value: float
     seconds: float
@@ -74,18 +86,15 @@ class _StoredWeights(_StoredColumns):
 
 
 @dataclass
-class Route:
-    """One way to a translation: whose hypotheses it takes, and the weights that choose among them.
+class FittedRoute(Lineup):
+    """A route as `fit` left it: its proposers, and the weights that choose among their hypotheses.
 
-    Each of the `writers` is a feature whose model proposes `beam` hypotheses. Without any column,
-    the first hypothesis is taken. `score` is on the validation split and `p_value` that of the
-    difference from the kept route. `seconds` is for a sentence, without the user's decoder.
+    Without any column, the first hypothesis is taken. `score` is on the validation split and
+    `p_value` that of the difference from the kept route. `seconds` is for a sentence, without the
+    user's decoder. It is for people to read, and decides nothing.
     """
 
     weights: "Weights"
-    needs_lists: bool = True
-    writers: list[FeatureSpec] = field(default_factory=list)
-    beam: int = 0
     score: float = 0.0
     p_value: float = 1.0
     seconds: float = 0.0
@@ -105,7 +114,7 @@ class Weights:
     features: list[FeatureSpec] = field(default_factory=list)
     hashes: dict[str, str] = field(default_factory=dict)
     tuning: dict[str, Any] = field(default_factory=dict)
-    routes: dict[str, Route] = field(default_factory=dict)
+    routes: dict[str, FittedRoute] = field(default_factory=dict)
     reading: dict[str, Any] = field(default_factory=dict)
     risk: RiskModel | None = None
 
@@ -117,8 +126,16 @@ class Weights:
     @property
     def models(self) -> list[FeatureSpec]:
         """Every feature and writer, of the routes too."""
-        parts = (each.writers + each.weights.features for each in self.routes.values())
-        return self.features + [spec for part in parts for spec in part]
+        specs = list(self.features)
+        for route in self.routes.values():
+            specs += [each.feature for each in route.proposers if each.feature]
+            specs += route.weights.features
+        return specs
+
+    @property
+    def plain_route(self) -> FittedRoute:
+        """The route that reranks the user's lists by these weights."""
+        return FittedRoute([GIVEN], True, self)
 
     def save(self, path: StrPath) -> None:
         write_lines(path, [self.to_json(real_path(path).parent)])
@@ -130,10 +147,10 @@ class Weights:
             record["reading"] = self.reading
         for name, route in self.routes.items():
             own = route.weights
-            writers = [own._feature_record(spec, folder) for spec in route.writers]
+            proposers = [own._proposer_record(each, folder) for each in route.proposers]
             facts = {key: value for key, value in vars(route).items() if key != "weights"}
             record.setdefault("routes", {})[name] = (
-                facts | {"writers": writers} | own._record(folder)
+                facts | {"proposers": proposers} | own._record(folder)
             )
         return json.dumps(record, indent=2, ensure_ascii=False) + "\n"
 
@@ -141,6 +158,19 @@ class Weights:
         features = [self._feature_record(spec, folder) for spec in self.features]
         record = {"weights": self.columns, "features": features, "tuning": self.tuning}
         return record | ({"risk": asdict(self.risk)} if self.risk else {})
+
+    def _proposer_record(self, proposer: Proposer, folder: Path) -> dict[str, Any]:
+        record: dict[str, Any] = {
+            "kind": proposer.kind,
+            "name": proposer.name,
+            "size": proposer.size,
+        }
+        if proposer.feature:
+            record["feature"] = self._feature_record(proposer.feature, folder)
+        if isinstance(proposer, Learner):
+            place = real_path(proposer.folder.parent) / proposer.folder.name
+            record["folder"] = Path(os.path.relpath(place, folder)).as_posix()
+        return record
 
     def _feature_record(self, spec: FeatureSpec, folder: Path) -> dict[str, Any]:
         about: dict[str, Any] = {}
@@ -174,6 +204,8 @@ class Weights:
             if not isinstance(record, dict) or not {"version", "weights"} <= record.keys():
                 raise InputError("this is not a weights file", _REMEDY)
             check_version(record["version"], VERSION)
+            if record["version"] < 3:
+                migrate_routes(record)
             stored = as_dataclass(_StoredWeights, record, _REMEDY)
             if record["version"] == 1:
                 migrate_weights(stored)
@@ -193,12 +225,25 @@ def _weights(
     return Weights(stored.weights, specs, hashes, stored.tuning, risk=stored.risk)
 
 
-def _route(stored: _StoredRoute, folder: Path) -> Route:
-    writers = [_feature(entry, folder) for entry in stored.writers]
-    if not all(spec.model for spec in writers) or not (writers or stored.needs_lists):
-        raise InputError("a route has no model that writes its hypotheses", _REMEDY)
-    facts = (stored.beam, stored.score, stored.p_value, stored.seconds)
-    return Route(_weights(stored, folder, stored.writers), stored.needs_lists, writers, *facts)
+def _route(stored: _StoredRoute, folder: Path) -> FittedRoute:
+    if not stored.proposers:
+        raise InputError("a route has nothing that proposes its hypotheses", _REMEDY)
+    proposers = [_proposer(entry, folder) for entry in stored.proposers]
+    weights = _weights(stored, folder, [each.feature for each in stored.proposers if each.feature])
+    facts = (stored.score, stored.p_value, stored.seconds)
+    return FittedRoute(proposers, stored.reranks, weights, *facts)
+
+
+def _proposer(entry: _StoredProposer, folder: Path) -> Proposer:
+    if (kind := proposer_kinds().get(entry.kind)) is None:
+        cause = f"a route has a proposer of the kind {entry.kind!r}, which this release lacks"
+        raise InputError(cause, "Upgrade fairseq-ext, or run `fit` again")
+    feature = _feature(entry.feature, folder) if entry.feature else None
+    if not issubclass(kind, Learner):
+        return kind(entry.name, entry.size, feature=feature)
+    if not entry.folder:
+        raise InputError(f"the proposer {entry.name} has no folder", _REMEDY)
+    return kind(entry.name, entry.size, feature=feature, folder=folder / entry.folder)
 
 
 def _feature(entry: _StoredFeature, folder: Path) -> FeatureSpec:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fairseq_ext import Reranker, Weights, read_lists
+from fairseq_ext import InputError, Reranker, Weights, read_lists
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.training.checkpoint import check_description
 
@@ -70,3 +70,37 @@ def test_a_prompt_in_an_old_checkpoint_is_migrated_once(version):
     for _ in range(2):
         stored = check_description(description, "old.pt")["settings"]["prompt"]
         assert Prompt.parse(stored).fill("S") == "{lang} \\n S\n"
+
+
+def old_routes(path, routes):
+    facts = {"needs_lists": True, "writers": [], "beam": 0, "score": 1, "p_value": 1, "seconds": 0}
+    routes = {name: facts | route for name, route in routes.items()}
+    path.write_text(json.dumps({"version": 2, "weights": {}, "routes": routes}))
+    return Weights.load(path).routes
+
+
+def test_an_old_route_reranks_if_it_was_tuned(tmp_path):
+    alone = {"needs_lists": False, "writers": [{"name": "t5", "kind": "forward", "value": "a/b"}]}
+    stored = {
+        "decoder": {"weights": {"system:a": 1, "system:b": 0}},
+        "lists": {"weights": {"length": 1}},
+        "t5": {"weights": {}, "beam": 8, **alone},
+        "own": {"weights": {"length": 1}, "beam": 8, **alone},
+    }
+    routes = old_routes(tmp_path / "w", stored)
+    assert [name for name, route in routes.items() if route.reranks] == ["lists", "own"]
+    assert [name for name, route in routes.items() if route.needs_lists] == ["decoder", "lists"]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        ({"writers": 3}, "damaged"),
+        ({"writers": [{}]}, "damaged"),
+        ({"needs_lists": False}, "nothing that proposes"),
+        ({"writers": [{"name": "g", "kind": "guards"}]}, "needs a model"),
+    ],
+)
+def test_a_damaged_old_route_is_refused(tmp_path, damage, message):
+    with pytest.raises(InputError, match=message):
+        old_routes(tmp_path / "w", {"own": {"weights": {}, **damage}})

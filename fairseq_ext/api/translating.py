@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Iterable, Iterator, Sized
 from dataclasses import replace
 from itertools import chain, count, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fairseq_ext.api.arguments import Features, GivenGlossary, collect
 from fairseq_ext.api.picking import Reranker
@@ -13,21 +13,20 @@ from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.features.spec import name_features
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.glossary import Glossary
-from fairseq_ext.lists.merging import BY, merge
+from fairseq_ext.lists.merging import BY
 from fairseq_ext.lists.nbest import ERROR, NBestList
 from fairseq_ext.lists.reading import ListIterator
 from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
+from fairseq_ext.routes.proposer import Learner, Proposer
+from fairseq_ext.routes.running import LoadedProposer
+from fairseq_ext.routes.table import PLAIN_RERANKING
 from fairseq_ext.tuning.columns import SYSTEM, Ranking, ScoredList
 from fairseq_ext.tuning.pools import pool_systems, renamed_systems
 from fairseq_ext.tuning.risk import RiskModel
-from fairseq_ext.weights import Route, Weights
-
-if TYPE_CHECKING:
-    from fairseq_ext.models.writer import Writer
+from fairseq_ext.weights import FittedRoute, Weights
 
 logger = logging.getLogger(__name__)
 
-LISTS = "lists"  # The route that reranks the user's lists.
 _SOURCES_AT_ONCE = 2048  # Enough to sort into even batches.
 
 Inputs = Iterable[str] | Iterable[NBestList]
@@ -52,7 +51,7 @@ class Translator:
         options: ScoringOptions | None = None,
     ) -> None:
         self._weights = weights if isinstance(weights, Weights) else Weights.load(weights)
-        self._routes = self._weights.routes or {LISTS: Route(self._weights)}
+        self._routes = self._weights.routes or {PLAIN_RERANKING: self._weights.plain_route}
         if route is not None:
             check_known("route", route, self._routes)
         self._asked, self._features = route, features
@@ -86,7 +85,7 @@ class Translator:
             return iter(())
         if self._glossary:
             self._glossary.check_fits(len(whole))
-        if not route.route.writers:  # A feature may read a file that belongs to all the lists.
+        if not route.route.own:  # A feature may read a file that belongs to all the lists.
             return route.reranker(glossary=self._glossary).rank(whole, progress=progress)
         chunks = iter(lambda: list(islice(lists, _SOURCES_AT_ONCE)), [])
         if len(whole) <= _SOURCES_AT_ONCE:
@@ -97,7 +96,7 @@ class Translator:
     def stream(self, inputs: Inputs) -> Iterator[Ranking]:
         """As `rank`, but each input is answered before the next is read."""
         route, lists = self._begin(inputs)
-        if route is not None and not route.route.writers:
+        if route is not None and not route.route.own:
             yield from route.reranker(glossary=self._glossary).stream(lists)
         elif route is not None:
             for nbest in lists:
@@ -125,18 +124,18 @@ class Translator:
                 route, self._weights, self._features, self._options, self._allow_faults
             )
         lists = (_as_list(*pair, has_lists) for pair in enumerate(chain([first], items)))
-        if self._glossary and self._routes[name].writers:  # Otherwise its reranker does this.
+        if self._glossary and self._routes[name].own:  # Otherwise its reranker does this.
             return self._loaded[name], map(self._glossary.attach, lists, count())
         return self._loaded[name], lists
 
 
-def weights_for_systems(route: Route, whole: Weights, systems: Collection[str]) -> Weights:
+def weights_for_systems(route: FittedRoute, whole: Weights, systems: Collection[str]) -> Weights:
     """A route's weights, which have no column if it takes the first hypothesis.
 
     `systems` are those of the user's pool, which may have had other names in tuning.
     """
     columns = route.weights.columns
-    if systems and route.needs_lists and route.writers:
+    if systems and route.needs_lists and route.own:
         renamed = renamed_systems(whole.columns, systems).items()
         names = {old.replace(SYSTEM, BY, 1): new.replace(SYSTEM, BY, 1) for old, new in renamed}
         columns = {names.get(name, name): weight for name, weight in columns.items()}
@@ -153,7 +152,7 @@ def _as_list(index: int, item: object, has_lists: bool) -> NBestList:
 class _LoadedRoute:
     def __init__(
         self,
-        route: Route,
+        route: FittedRoute,
         whole: Weights,
         features: Features,
         options: ScoringOptions,
@@ -166,7 +165,7 @@ class _LoadedRoute:
             check_known("feature", spec.name, known)
         self._given = {spec.name: spec for spec in given}
         self._reranker: Reranker | None = None
-        self._writers: dict[str, Writer] = {}
+        self._proposers: list[LoadedProposer] = []
 
     def reranker(self, systems: Collection[str] = (), glossary: Glossary | None = None) -> Reranker:
         if self._reranker is None:
@@ -183,34 +182,26 @@ class _LoadedRoute:
         return self._reranker
 
     def rank(self, lists: list[NBestList], progress: Progress) -> Iterator[Ranking]:
-        route, sources = self.route, [nbest.source or "" for nbest in collect(lists)]
-        if any(nbest.source is None for nbest in lists):
-            raise InputError("a model needs the sources to translate them", "Give --source")
+        if any(nbest.source is None for nbest in collect(lists)):
+            cause = f"{self.route.own[0].name} needs the sources to translate them"
+            raise InputError(cause, "Give --source")
         reranker = self.reranker(pool_systems(lists))
-        written = {}
-        for name, writer in self._loaded_writers(sources).items():
-            own = progress(writer.write(sources), name, len(sources))
-            written[name] = sorted(own, key=lambda nbest: nbest.id)
-        merged = []
-        for index, nbest in enumerate(lists):
-            own = {name: each[index] for name, each in written.items()}
-            if route.weights.columns:
-                merged.append(merge(nbest, own, takes_given=route.needs_lists))
-            else:  # One model, decoding alone.
-                merged.append(replace(nbest, hypotheses=own.popitem()[1].hypotheses))
-        return reranker.rank(merged, progress=progress)
+        if not self._proposers:
+            proposers = list(map(self._checked, self.route.proposers))
+            self._proposers = [LoadedProposer(each, self._options, lists) for each in proposers]
+        proposed = zip(*(each.run(lists, progress) for each in self._proposers), strict=True)
+        return reranker.rank(list(map(self.route.combine, proposed)), progress=progress)
 
-    def _loaded_writers(self, sample: list[str]) -> dict[str, "Writer"]:
-        from fairseq_ext.models.search import Search
-        from fairseq_ext.models.writer import Writer
-
-        for spec in (each for each in self.route.writers if each.name not in self._writers):
-            if given := self._given.get(spec.name):
-                spec = replace(given, options={**spec.options, **given.options})
-            else:
-                check_model(spec, self.route.weights.hashes.get(spec.name))
-            if spec.model is None:
-                raise InputError(f"the writer {spec.name} needs a model", "Give it as forward=")
-            search = Search(self.route.beam)
-            self._writers[spec.name] = Writer(spec.model, search, sample, self._options)
-        return self._writers
+    def _checked(self, proposer: Proposer) -> Proposer:
+        """Return the proposer with the user's model for it, or check that its own is intact."""
+        if isinstance(proposer, Learner) and not proposer.folder.is_dir():
+            cause = f"what {proposer.name} has learned is missing"
+            remedy = "Copy the folder models/ along with the weights"
+            raise InputError(cause, remedy, path=proposer.folder)
+        if (spec := proposer.feature) is None:
+            return proposer
+        if given := self._given.get(spec.name):
+            options = {**spec.options, **given.options}
+            return replace(proposer, feature=replace(given, options=options))
+        check_model(spec, self.route.weights.hashes.get(spec.name))
+        return proposer

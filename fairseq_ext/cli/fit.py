@@ -17,20 +17,15 @@ from fairseq_ext.evaluation.explaining import (
 )
 from fairseq_ext.features.options import describe_options, split_options
 from fairseq_ext.fitting.data import SPLIT
+from fairseq_ext.fitting.entry import FLAGS, fit
 from fairseq_ext.fitting.neural import ModelOptions
-from fairseq_ext.fitting.plan import fit
 from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.scorer import ScoringOptions
+from fairseq_ext.routes.table import ROUTES
 from fairseq_ext.tuning.metrics import METRICS, format_score, unit
-from fairseq_ext.weights import Route, Weights
+from fairseq_ext.weights import Weights
 
 logger = logging.getLogger(__name__)
-
-# The flags that `fit` takes under the same names.
-_SETTINGS = (
-    "translator_updates metrics target_scores documents baseline keep_length allow_faults seed "
-    "bad_at glossary routes command"
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,8 +58,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="NAME",
-        help="compare only these: decoder, lists (yours, reranked), a model's name (it decodes "
-        "alone; the trained one is writer), own (the models' hypotheses, reranked) and all",
+        help="compare only these: "
+        + ", ".join(f"{name} ({route.help})" for name, route in ROUTES.items()),
     )
     group = parser.add_argument_group("metric (in a file's name, {split} is valid or test)")
     group.add_argument(
@@ -92,20 +87,23 @@ def run(args: argparse.Namespace) -> None:
     words = args.model[0] if args.model else []
     if args.threads:  # For fairseq-train, and for torch here, which is yet to be imported.
         os.environ["OMP_NUM_THREADS"] = str(args.threads)
+    flags = vars(args) | {
+        "model_options": split_options(words, "put DATA and OUT first"),
+        "metric": arguments.metric_name(args) if args.metric or args.metric_model else None,
+        "tokenize": args.metric_tokenize,
+    }
     result = fit(
         args.data,
         args.out,
         words[0] if words else None,
         arguments.features(args),
-        model_options=split_options(words, "put DATA and OUT first"),
-        metric=arguments.metric_name(args) if args.metric or args.metric_model else None,
-        tokenize=args.metric_tokenize,
+        routes=args.routes,
         options=ScoringOptions(
             args.device, args.precision, not args.no_fused_encoder, args.cut_long_texts
         ),
         progress=lambda items, unit, total: terminal.slow_progress(items, "", total, unit),
-        **{name: getattr(args, name) for name in _SETTINGS.split()},
-        **vars(ReadingOptions.of(args)),
+        command=args.command,
+        **{name: flags[name] for name in FLAGS},
     )
     weights, evaluation = result.weights, result.evaluation
     kept = next((route.weights for route in weights.routes.values()), weights)
@@ -135,7 +133,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _next_command(weights: Weights, args: argparse.Namespace) -> str:
-    route = next(iter(weights.routes.values()), Route(weights))
+    route = next(iter(weights.routes.values()), weights.plain_route)
     words = ["--source", "FILE", "--weights", args.out]
     if route.needs_lists:
         lists = ["--systems", "FILE..."] if weights.tuning["baseline"] else ["--nbest", "FILE"]

@@ -52,7 +52,7 @@ class Outputs:
         return compare_statistics(self.metric, *both, self.units, seed=self.seed).p_value
 
     def choose(self, costs: Mapping[str, float]) -> str:
-        """Of those in `costs`, the cheapest that ties with the best."""
+        """Of those in `costs`, the cheapest that ties with the best. Equal costs go by score."""
         best = max(costs, key=lambda name: self.metric.sign * self.score(name))
         ties = [name for name in costs if name == best or self.p_value(name, best) >= TIE_LEVEL]
-        return min(ties, key=costs.__getitem__)
+        return min(ties, key=lambda name: (costs[name], -self.metric.sign * self.score(name)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from fairseq_ext.api.translating import LISTS
 from fairseq_ext.evaluation.result import Evaluation, Explanation
 from fairseq_ext.evaluation.shipping import cannot_tell, describe_auc, what_is_bad
 from fairseq_ext.lists.merging import BY, DECODER, MARGIN, RANK, WRITER
@@ -10,7 +9,7 @@ from fairseq_ext.tuning.columns import DECODER_RANK, DECODER_SCORE, LENGTH
 from fairseq_ext.tuning.metrics import METRICS, format_score
 from fairseq_ext.tuning.significance import SIGNIFICANCE_LEVEL, describe_p
 from fairseq_ext.tuning.tuner import FOLDS
-from fairseq_ext.weights import Route, Weights
+from fairseq_ext.weights import FittedRoute, Weights
 
 _BUILT_IN = {
     DECODER_SCORE: "the decoder's score",
@@ -83,7 +82,7 @@ def route_rows(weights: Weights, result: Evaluation | None) -> list[list[str]]:
     )
     rows = [["route", "hypotheses", f"valid {METRICS[metric].label}", *tested, "ms"]]
     for place, (name, route) in enumerate(weights.routes.items()):
-        row = [name, _hypotheses(name, route), format_score(route.score, metric)]
+        row = [name, _hypotheses(route), format_score(route.score, metric)]
         if result:
             own = result.routes[name]
             row += [format_score(own.scores[each], each) for each in labels]
@@ -98,13 +97,13 @@ def describe_routes(weights: Weights, result: Evaluation | None) -> str:
     second = f", and {alone[0]} for when there are no lists" if alone and alone[0] != kept else ""
     sentences = [
         f"A route is a way to translate. The validation split chose the route {kept}{second}.",
-        "Tuned routes have cross-validated scores there, and a cheaper route wins a tie.",
+        "Tuned routes have cross-validated scores there, and the one with less work wins a tie.",
         "ms is our time for a sentence.",
     ]
     if result:
         label = METRICS[weights.tuning["metric"]].label
         sentences.append(f"The p-values are for {label} on the test split.")
-    if any(spec.name == WRITER for route in routes.values() for spec in route.writers):
+    if any(each.name == WRITER for route in routes.values() for each in route.own):
         sentences.append("The writer is your model after its training.")
     if weights.tuning["lists"] < 2 * FOLDS:
         sentences[1] = "It has too few sentences to tell whether reranking gains."
@@ -115,9 +114,10 @@ def describe_routes(weights: Weights, result: Evaluation | None) -> str:
 
 def advice_to_translate(weights: Weights) -> str:
     """For a user of `rerank`, if `translate` was clearly better."""
-    kept, lists = next(iter(weights.routes.values()), None), weights.routes.get(LISTS)
+    kept = next(iter(weights.routes.values()), None)
+    lists = next((each for each in weights.routes.values() if each.reranks and not each.own), None)
     metric = weights.tuning.get("metric")
-    if not (kept and kept.writers and lists and metric in list(METRICS)):
+    if not (kept and kept.own and lists and metric in list(METRICS)):
         return ""
     if lists.p_value >= SIGNIFICANCE_LEVEL:
         return ""
@@ -139,7 +139,6 @@ def _clearly_better(metric: str, result: Evaluation, kept: str) -> list[str]:
     ]
 
 
-def _hypotheses(name: str, route: Route) -> str:
-    proposers = (["yours"] if route.needs_lists else []) + [spec.name for spec in route.writers]
-    is_tuned = route.weights.columns and name != DECODER
-    return " + ".join(proposers) + (", reranked" if is_tuned else ", not reranked")
+def _hypotheses(route: FittedRoute) -> str:
+    proposers = (["yours"] if route.needs_lists else []) + [each.name for each in route.own]
+    return " + ".join(proposers) + (", reranked" if route.reranks else ", not reranked")

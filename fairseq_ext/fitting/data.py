@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec
+from fairseq_ext.files import StrPath
 from fairseq_ext.fitting.steps import Workspace
 from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.nbest import Hypothesis, NBestList, with_filled_references
@@ -86,21 +87,34 @@ class Split:
 
 
 @dataclass(frozen=True)
+class SideFiles:
+    """Files that stand in for DATA's own. In their names, `{split}` stands for the split."""
+
+    target_scores: StrPath | None = None
+    documents: StrPath | None = None
+    glossary: StrPath | None = None  # It may be one for all splits.
+
+    def of(self, split: str) -> dict[str, Path]:
+        """Return those that are given, by the ending that the split's own file would have."""
+        given = {"scores": self.target_scores, "docs": self.documents, "terms": self.glossary}
+        return {key: Path(str(path).replace(SPLIT, split)) for key, path in given.items() if path}
+
+
+@dataclass(frozen=True)
 class Data:
-    """`target_scores` and `documents` hold `{split}`, and stand in for the folder's own files."""
+    """The folder DATA, and how its splits are read."""
 
     folder: Path
     reading: ReadingOptions
-    target_scores: str | None = None
-    documents: str | None = None
-    glossary: str | None = None  # It may be one for all splits.
+    side_files: SideFiles
 
     def __post_init__(self) -> None:
         if not self.folder.is_dir():
             remedy = "Give the folder that holds valid.nbest, valid.src or valid/"
             raise InputError("no such folder", remedy, path=self.folder)
-        self.check_patterns([path for path in (self.target_scores, self.documents) if path])
-        if self.target_scores and self._has("train"):
+        given = self.side_files
+        self.check_patterns([str(path) for path in (given.target_scores, given.documents) if path])
+        if given.target_scores and self._has("train"):
             remedy = "Call the files SPLIT.scores, or in a pool SPLIT/human.tsv"
             raise InputError(
                 "training reads target scores only from DATA", remedy, path=self.folder
@@ -120,7 +134,7 @@ class Data:
     @property
     def has_scores(self) -> bool:
         """Whether people's scores are at hand, or at least no references."""
-        if self.target_scores or find_file(self.folder / "valid" / "human.tsv"):
+        if self.side_files.target_scores or find_file(self.folder / "valid" / "human.tsv"):
             return True
         has_references = any(self.folder.glob("valid.ref*"))
         return bool(find_file(self.folder / "valid.scores")) and not has_references
@@ -134,8 +148,6 @@ class Data:
             for ending in ("src", "ref0" if find_file(self.folder / f"{name}.ref0") else "ref"):
                 content = f"parallel text, since there is no {name}.nbest"
                 require_file(self.folder / f"{name}.{ending}", content)
-        given = {"scores": self.target_scores, "docs": self.documents, "terms": self.glossary}
-        given = given if name != "train" else {}
         files = NBestSplit(
             str(self.folder),
             name,
@@ -143,7 +155,7 @@ class Data:
             needs_references=metric.needs_references,
             uses_scores=metric.is_given,
             reads_hypotheses=not is_text,
-            elsewhere={key: Path(path.replace(SPLIT, name)) for key, path in given.items() if path},
+            elsewhere={} if name == "train" else self.side_files.of(name),
         )
         settings = [files.settings, is_text, files.needs_references]
         counts = space.remember(name, files.paths, settings, lambda: _count(files))

@@ -5,20 +5,21 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from fairseq_ext.api import Reranker
-from fairseq_ext.api.translating import LISTS
 from fairseq_ext.api.tuning import fixed_in_place, tune_for
 from fairseq_ext.evaluation.choosing import Outputs
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.files import write_lines
 from fairseq_ext.fitting.data import Split
 from fairseq_ext.fitting.routes import Routes
-from fairseq_ext.fitting.scoring import ScoredSplit, for_split, identity_of
+from fairseq_ext.fitting.scoring import ScoredSplit, for_split
 from fairseq_ext.fitting.steps import Step, Workspace
-from fairseq_ext.fitting.writing import BEAM
-from fairseq_ext.lists.merging import BY, DECODER, RANK
+from fairseq_ext.fitting.work import route_work
+from fairseq_ext.fitting.writing import proposer_identity
+from fairseq_ext.lists.merging import BY, MARGIN, RANK
+from fairseq_ext.routes.proposer import Proposer
 from fairseq_ext.tuning.columns import SYSTEM
 from fairseq_ext.tuning.tuner import TuningSettings
-from fairseq_ext.weights import FILE_NAME, Route, Weights, model_hash
+from fairseq_ext.weights import FILE_NAME, FittedRoute, Weights, model_hash
 
 _HYPOTHESES_A_SECOND = 1500
 _HELD_OUT = "held_out.json"  # Each list's pick under weights that were tuned without it.
@@ -28,8 +29,8 @@ def tuned_folder(space: Workspace, route: str) -> Path:
     return space.work / "tuned" / route
 
 
-def tuning_step(valid: ScoredSplit) -> Step:
-    settings, space, route = valid.settings, valid.settings.space, valid.route or LISTS
+def tuning_step(route: str, valid: ScoredSplit) -> Step:
+    settings, space = valid.settings, valid.settings.space
     output = tuned_folder(space, route)
     # --baseline names one of the user's systems, and merged lists have none.
     tuning = replace(settings.tuning, baseline=None) if valid.route else settings.tuning
@@ -57,28 +58,33 @@ def tuning_step(valid: ScoredSplit) -> Step:
 
 
 def deciding_step(routes: Routes, valid: Split) -> Step:
-    """It writes weights.json, which has routes only if some model writes."""
+    """It writes weights.json, which has routes only if we propose hypotheses of our own."""
     space = routes.settings.space
     output = space.folder / FILE_NAME
 
     def make(unfinished: Path) -> None:
         weights = Weights.load(tuned_folder(space, routes.for_rerank))
-        if routes.for_rerank != LISTS and len(routes.writers) > 1:
-            # The lists that `rerank` gets do not say which of our models proposed what.
-            tuning = replace(routes.settings.tuning, exclude=[f"{BY}*", f"{RANK}*"], baseline=None)
+        proposed = [name for name in weights.columns if name.startswith((BY, RANK, MARGIN))]
+        if proposed and routes.lineups[routes.for_rerank].merges:
+            # The lists that `rerank` gets do not say which of our proposers gave what.
+            tuning = replace(routes.settings.tuning, exclude=proposed, baseline=None)
             weights, _ = _tune(routes.scored(valid, routes.for_rerank), tuning)
-        if routes.writing:
+        if routes.own:
             weights.routes = _compare(routes, valid, weights)
         weights.reading = routes.settings.data.reading.lasting
         weights.save(output)
 
     inputs = [tuned_folder(space, route) for route in routes.tuned]
-    known_by: list[object] = [routes.names]
-    for writer in routes.writing:
-        files, identity = identity_of(writer, routes.settings, routes.origins)
-        inputs += [*routes.written(valid, writer.name).files.paths, *files]
-        known_by.append([identity, _place(space, writer.value)])
-    title = "Compare the routes on valid" if routes.writing else ""
+    known_by: list[object] = []
+    for name in routes.compared:
+        lineup = routes.lineups[name]
+        inputs += routes.lists_of(valid, name).files.paths
+        known_by.append([name, [each.name for each in lineup.proposers], lineup.reranks])
+    for each in routes.own:
+        files, identity = proposer_identity(each, routes.settings, routes.origins)
+        inputs += [*routes.proposed(valid, each).files.paths, *files]
+        known_by.append([identity, each.feature and _place(space, each.feature.value)])
+    title = "Compare the routes on valid" if routes.own else ""
     return Step(title, output, inputs, known_by, make)
 
 
@@ -90,14 +96,14 @@ def _tune(valid: ScoredSplit, tuning: TuningSettings) -> tuple[Weights, dict[int
     return weights, picks
 
 
-def _compare(routes: Routes, valid: Split, for_rerank: Weights) -> dict[str, Route]:
+def _compare(routes: Routes, valid: Split, for_rerank: Weights) -> dict[str, FittedRoute]:
     """The kept route first, then the best that needs no lists, and then the rest."""
     settings = routes.settings
-    found = {name: _route(routes, name, valid, for_rerank) for name in routes.names}
+    found = {name: _route(routes, name, valid, for_rerank) for name in routes.compared}
     texts = {name: _held_out_texts(routes, name, route, valid) for name, route in found.items()}
     lists = routes.baseline(valid).files.lists
     outputs = Outputs.measure(lists, texts, settings.target, settings.tuning.seed)
-    costs = {name: route.seconds for name, route in found.items()}
+    costs = {n: route_work(routes, n, route.weights.features, valid) for n, route in found.items()}
     kept = outputs.choose(costs)
     alone = {name: cost for name, cost in costs.items() if not found[name].needs_lists}
     first = [kept, outputs.choose(alone)] if alone and kept not in alone else [kept]
@@ -107,30 +113,36 @@ def _compare(routes: Routes, valid: Split, for_rerank: Weights) -> dict[str, Rou
     return {name: found[name] for name in first + rest}
 
 
-def _route(routes: Routes, name: str, valid: Split, for_rerank: Weights) -> Route:
-    space, weights, seconds = routes.settings.space, Weights({}), 0.0
-    if name in routes.tuned:
+def _route(routes: Routes, name: str, valid: Split, for_rerank: Weights) -> FittedRoute:
+    space, lineup = routes.settings.space, routes.lineups[name]
+    weights, seconds = Weights({}), 0.0
+    if lineup.reranks:
         weights = Weights.load(tuned_folder(space, name))
         seconds = routes.scored(valid, name).seconds_for_a_list(weights.features)
-    elif name == DECODER and (baseline := for_rerank.tuning["baseline"]):
+    elif not lineup.own and (baseline := for_rerank.tuning["baseline"]):
+        # A pool has no first hypothesis, so its baseline takes the decoder's part.
         systems = {column: 0.0 for column in for_rerank.columns if column.startswith(SYSTEM)}
         weights = Weights(systems | {SYSTEM + baseline: 1.0})
-    writers = list(map(fixed_in_place, routes.writers_of(name)))
-    for spec in writers:
-        seconds += space.seconds_for_a_list(routes.written(valid, spec.name).files.paths[0])
-        if digest := model_hash(spec):
-            weights.hashes[spec.name] = digest
-    return Route(
-        weights, routes.needs_lists(name), writers, BEAM if writers else 0, seconds=seconds
+    route = FittedRoute(
+        list(map(_fixed_in_place, lineup.proposers)), lineup.reranks, weights, seconds=seconds
     )
+    for each in route.own:
+        route.seconds += space.seconds_for_a_list(routes.proposed(valid, each).files.paths[0])
+        if each.feature and (digest := model_hash(each.feature)):
+            weights.hashes[each.feature.name] = digest
+    return route
 
 
-def _held_out_texts(routes: Routes, name: str, route: Route, valid: Split) -> list[str]:
+def _fixed_in_place(proposer: Proposer) -> Proposer:
+    return replace(proposer, feature=proposer.feature and fixed_in_place(proposer.feature))
+
+
+def _held_out_texts(routes: Routes, name: str, route: FittedRoute, valid: Split) -> list[str]:
     """Tuned weights would be flattered by the lists that they were tuned on."""
-    if name in routes.tuned:
+    if route.reranks:
         return json.loads((tuned_folder(routes.settings.space, name) / _HELD_OUT).read_bytes())
     reranker = Reranker(route.weights, allow_faults=routes.settings.tuning.allow_faults)
-    return reranker.rerank(routes.lists_of(valid, name))
+    return reranker.rerank(routes.lists_of(valid, name).files.lists)
 
 
 def _place(space: Workspace, value: str) -> str:

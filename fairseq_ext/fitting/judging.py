@@ -10,7 +10,7 @@ from pathlib import Path
 from fairseq_ext.api import Reranker
 from fairseq_ext.api.judging import Judging, evaluate_several
 from fairseq_ext.api.outputs import Output
-from fairseq_ext.api.translating import LISTS, weights_for_systems
+from fairseq_ext.api.translating import weights_for_systems
 from fairseq_ext.evaluation.choosing import Outputs
 from fairseq_ext.evaluation.explaining import explain
 from fairseq_ext.evaluation.result import Evaluation, RouteScore
@@ -22,10 +22,11 @@ from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step, Workspace
 from fairseq_ext.lists.json_fields import as_dataclass
 from fairseq_ext.lists.lines import MAX_LINE_CHARACTERS, read_lines
+from fairseq_ext.lists.scorer import Lists
 from fairseq_ext.lists.writing import as_lines, has_line_break
 from fairseq_ext.tuning.columns import Ranking
 from fairseq_ext.tuning.pools import pool_systems
-from fairseq_ext.weights import FILE_NAME, Route, Weights
+from fairseq_ext.weights import FILE_NAME, FittedRoute, Weights
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ REPORT, _PICKS = "report.html", "test.out.jsonl"
 
 
 def judge_metric(settings: FitSettings) -> str:
-    return "bleu" if settings.metric == "bleu+chrf" else settings.metric
+    return "bleu" if settings.measuring.metric == "bleu+chrf" else settings.measuring.metric
 
 
 def stored_evaluation(space: Workspace) -> Evaluation:
@@ -54,8 +55,9 @@ class Verdict:
         routes, settings, space = self.routes, self.routes.settings, self.routes.settings.space
         picks, weights = space.folder / _PICKS, space.folder / FILE_NAME
         result, lists = space.work / "verdict.json", [each.path for each in self.scored.values()]
-        for writer in routes.writing:
-            lists += routes.written(self.test, writer.name).files.paths
+        for name in routes.compared:
+            lists += routes.lists_of(self.test, name).files.paths
+        lists += routes.baseline(self.test).files.paths
 
         def step(path: Path, inputs: list[Path], lines: Callable[[], Iterable[str]]) -> Step:
             return Step("", path, inputs, None, lambda _: write_lines(path, lines()))
@@ -76,7 +78,7 @@ class Verdict:
             replace(
                 step(result, [*lists, picks, weights, *files], self._judge),
                 title="Judge the result on test",
-                settings=[target, settings.metrics, settings.tuning.seed],
+                settings=[target, settings.measuring.metrics, settings.tuning.seed],
                 seconds=lambda: self.test.hypotheses / _HYPOTHESES_A_SECOND,
             ),
             replace(
@@ -90,8 +92,8 @@ class Verdict:
         return Weights.load(self.routes.settings.space.folder)
 
     @property
-    def _compared(self) -> dict[str, Route]:
-        return self._weights.routes or {LISTS: Route(self._weights)}
+    def _compared(self) -> dict[str, FittedRoute]:
+        return self._weights.routes or {self.routes.for_rerank: self._weights.plain_route}
 
     @property
     def _kept(self) -> str:
@@ -103,7 +105,8 @@ class Verdict:
     def _rank(self, name: str) -> Iterable[Ranking]:
         systems = pool_systems(self.test.files.lists)
         weights = weights_for_systems(self._compared[name], self._weights, systems)
-        lists = self.scored[name] if name in self.scored else self.routes.lists_of(self.test, name)
+        lists: Lists = self.routes.lists_of(self.test, name).files.lists
+        lists = self.scored.get(name, lists)
         allow_faults = self.routes.settings.tuning.allow_faults
         return Reranker(weights, reuse_scores=True, allow_faults=allow_faults).rank(lists)
 
@@ -112,10 +115,19 @@ class Verdict:
         texts = {name: [each.best_text for each in self._rank(name)] for name in self._compared}
         risks = [json.loads(line)["risk"] for line in self._picks()]
         weights = replace(self._weights, risk=self._compared[self._kept].weights.risk)
-        lists = self.scored.get(LISTS) or routes.baseline(self.test).files.lists
+        lists: Lists = routes.baseline(self.test).files.lists
+        if not routes.lineups[routes.for_rerank].own:
+            lists = self.scored[routes.for_rerank]
         used = self._compared[self._kept].weights.features
         picked_by = [spec.feature.metric_name for spec in used if spec.feature.metric_name]
-        about = (settings.metrics, settings.tokenize, None, weights, picked_by, seed)
+        about = (
+            settings.measuring.metrics,
+            settings.measuring.tokenize,
+            None,
+            weights,
+            picked_by,
+            seed,
+        )
         judging = Judging(judge_metric(settings), *about, settings.options, is_checked=True)
         results = evaluate_several(
             lists, list(texts.values()), judging, settings.metric_progress, [risks]
@@ -127,7 +139,7 @@ class Verdict:
                 for name, result in zip(texts, results, strict=True)
             }
         if not self.test.has_lists:
-            note = f"The decoder here is the model {routes.baseline_writer}, decoding alone."
+            note = f"The decoder here is {routes.stand_in.name}, translating alone."
             results[0].notes.append(note)
         return [json.dumps(asdict(results[0]))]
 

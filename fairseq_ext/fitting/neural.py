@@ -24,11 +24,13 @@ from fairseq_ext.fitting.trainings import (
     export,
     schedule,
 )
-from fairseq_ext.fitting.writing import BEAM, text_step, writing_step
+from fairseq_ext.fitting.writing import proposing_step, text_step
 from fairseq_ext.lists.merging import WRITER
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.models import FAMILIES
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.routes.model import ModelProposer
+from fairseq_ext.routes.proposer import BEAM
 
 _COMMON = "--optimizer fused_adam --freeze-embeddings --clip-norm 1"
 _ENCODER = "--arch hf_reranker --temperature 0.5"
@@ -76,7 +78,9 @@ class ModelOptions:
 def neural_models(trainings: Trainings, name: str, *, writes: bool) -> list[Trained]:
     """With `writes`, a model that can translate is trained to do that too."""
     settings, space = trainings.settings, trainings.settings.space
-    options = ModelOptions(**typed_options(ModelOptions, settings.model_options, "--model"))
+    options = ModelOptions(
+        **typed_options(ModelOptions, settings.training.model_options, "--model")
+    )
     words = (options.prompt, options.chat_template, options.source_lang, options.target_lang)
     model = ModelSpec.parse(name, *words)
     trainings.require_sources("--model")
@@ -112,7 +116,7 @@ class _Stages:
 
     def encoder(self) -> Trained:
         settings, train = self.trainings.settings, self.trainings.train
-        if unfit := sorted(settings.model_options.keys() - {"epochs", "lr", "name"}):
+        if unfit := sorted(settings.training.model_options.keys() - {"epochs", "lr", "name"}):
             cause = f"an encoder takes no {unfit[0]}="
             raise InputError(cause, "Leave it out", path=str(self.model))
         if not train.has_lists:
@@ -154,8 +158,9 @@ class _Stages:
         if trainings.valid.reference_tokens:  # A metric may do without references.
             texts.append(text_step(trainings.valid, valid, _some, _MOST_VALID_PAIRS))
             writer = replace(writer, epochs=_MOST_EPOCHS, valid=valid)
-        drafter = FeatureSpec("reranker", str(self._draft), name="draft")
-        writing = writing_step(settings, drafter, {"draft": str(self.model)}, held_out, own)
+        feature = FeatureSpec("reranker", str(self._draft), name="draft")
+        drafter = ModelProposer(feature.name, feature=feature)
+        writing = proposing_step(settings, drafter, {"draft": str(self.model)}, held_out, own)
         judge = self._on_lists(own, self.options.epochs or 1)
         trained = [
             self._trained([*texts, self._step(draft), self._step(writer)])._replace(writes=True),
@@ -172,10 +177,11 @@ class _Stages:
         It is the floor if training does harm, and its hypotheses differ from the writer's.
         """
         settings = self.trainings.settings
-        is_given = any(s.feature.can_write and s.value == settings.model for s in settings.features)
+        is_given = any(
+            s.feature.can_write and s.value == settings.training.model for s in settings.features
+        )
         is_checkpoint = Path(self.model.name).is_file()  # Only a folder can generate.
-        is_wanted = UNTRAINED in (settings.routes or [UNTRAINED])
-        return settings.data.is_text and is_wanted and not (is_given or is_checkpoint)
+        return settings.data.is_text and not (is_given or is_checkpoint)
 
     def _untrained(self) -> Trained:
         """A copy, so that `translate` needs nothing outside OUT."""
@@ -185,14 +191,16 @@ class _Stages:
         )
         output, is_lm = settings.space.models / UNTRAINED, facts["is_lm"]
         words = ["prompt", "source-lang", "target-lang", *(["chat-template"] if is_lm else [])]
-        options = {word: text for word, text in settings.model_options.items() if word in words}
+        options = {
+            word: text for word, text in settings.training.model_options.items() if word in words
+        }
         if not facts["is_export"]:  # An export brings its prompt.
             options.setdefault("prompt", "")
         feature = FeatureSpec(
             "lm" if is_lm else "forward", str(output), name=UNTRAINED, options=options
         )
         step = Step("", output, self.files, self.revision, lambda _: copy_model(model, output))
-        return Trained([step], feature, str(model), writes=True)
+        return Trained([step], feature, str(model), writes=True, stands_in=True)
 
     @property
     def _judge(self) -> Path:

@@ -2,35 +2,33 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
 
-from fairseq_ext.api.translating import LISTS
 from fairseq_ext.api.weighting import default_features
-from fairseq_ext.errors import InputError, check_range, describe_time
+from fairseq_ext.errors import InputError, describe_time
 from fairseq_ext.evaluation.result import Evaluation
 from fairseq_ext.features.spec import FeatureSpec, name_features
-from fairseq_ext.files import StrPath, real_path
+from fairseq_ext.files import real_path
 from fairseq_ext.fitting.data import NAMES, SPLIT, Data, Split
 from fairseq_ext.fitting.deciding import deciding_step, tuned_folder, tuning_step
 from fairseq_ext.fitting.judging import REPORT, Verdict, judge_metric, stored_evaluation
 from fairseq_ext.fitting.neural import neural_models
-from fairseq_ext.fitting.routes import ALL, OWN, Routes, choose_routes
+from fairseq_ext.fitting.routes import Routes, possible_routes
 from fairseq_ext.fitting.scoring import for_split, scores_each_alone
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step, Workspace
 from fairseq_ext.fitting.trainings import Trained, Trainings
-from fairseq_ext.lists.cleaning import ReadingOptions
-from fairseq_ext.lists.merging import DECODER
-from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
+from fairseq_ext.fitting.writing import learning_step
 from fairseq_ext.models import FAMILIES
+from fairseq_ext.routes.model import ModelProposer
+from fairseq_ext.routes.proposer import Learner, Materials
+from fairseq_ext.routes.table import may_take, proposer_kinds
 from fairseq_ext.tuning.checks import find_faults
 from fairseq_ext.tuning.metrics.scripts import tokenizer_for
-from fairseq_ext.tuning.tuner import TuningSettings
 from fairseq_ext.weights import Weights
 
 logger = logging.getLogger(__name__)
@@ -44,69 +42,8 @@ class Fitted:
     evaluation: Evaluation | None  # Of the test split, if there is one.
 
 
-def fit(
-    data: StrPath,
-    out: StrPath,
-    model: StrPath | None = None,
-    features: Sequence[FeatureSpec | str] = (),
-    *,
-    model_options: Mapping[str, str] | None = None,
-    translator_updates: int | None = None,
-    metric: str | None = None,
-    metrics: Sequence[str] | None = None,
-    tokenize: str | None = None,
-    target_scores: StrPath | None = None,
-    documents: StrPath | None = None,
-    baseline: str | None = None,
-    keep_length: bool | None = None,
-    allow_faults: bool = False,
-    bad_at: float | None = None,
-    glossary: StrPath | None = None,
-    seed: int = 1,
-    format: str | None = None,
-    beam: int | None = None,
-    remove_bpe: str | None = None,
-    unescape: bool = False,
-    text_key: str | None = None,
-    options: ScoringOptions | None = None,
-    progress: Progress = no_progress,
-    routes: Sequence[str] | None = None,
-    command: str | None = None,
-) -> Fitted:
-    """Train on the split `train` of the folder `data`, tune on `valid` and judge on `test`.
-
-    The metric is by default the target scores, if there are any, or else `bleu+chrf`. The weights
-    are `out`/weights.json. What an earlier call left in `out` is reused if it is up to date, and
-    an interrupted call goes on where it stopped. `routes` limits those that are compared. The
-    report shows `command`.
-    """
-    reading = ReadingOptions(format, beam, remove_bpe, unescape, text_key)
-    files = (None if path is None else str(path) for path in (target_scores, documents, glossary))
-    folder = Data(Path(data), reading, *files)
-    if model_options and model is None:
-        raise InputError("there are options for a model, but no model", "Give one")
-    check_range("--translator-updates", translator_updates or 0, 0)
-    settings = FitSettings(
-        data=folder,
-        space=Workspace(Path(out)),
-        model=None if model is None else str(model),
-        model_options=model_options or {},
-        translator_updates=translator_updates,
-        features=name_features(features, tokenize),
-        metric=metric or ("file" if folder.has_scores else "bleu+chrf"),
-        metrics=metrics,
-        tokenize=tokenize,
-        tuning=TuningSettings(keep_length, (), baseline, seed, allow_faults, bad_at),
-        options=options or ScoringOptions(),
-        progress=progress,
-        routes=[routes] if isinstance(routes, str) else routes,
-        command=command,
-    )
-    with settings.space.locked():
-        return _fit(settings)
-
-
-def _fit(settings: FitSettings) -> Fitted:
+def carry_out(settings: FitSettings) -> Fitted:
+    """Make the plan, and run those of its steps that are not up to date."""
     space = settings.space
     valid, test, train = (settings.data.split(name, settings.target, space) for name in NAMES)
     assert valid is not None
@@ -114,23 +51,15 @@ def _fit(settings: FitSettings) -> Fitted:
     for split in filter(None, (valid, test, train)):
         _warn_of_faults(settings, split)
     judged = [valid, test] if test else [valid]
-    features = _with_defaults(settings.features, settings.data, judged)
-    # People's scores say nothing of a new hypothesis.
-    can_write = not settings.target.is_given and all(split.has_sources for split in judged)
-    only_lists = valid.has_lists and set(settings.routes or [OWN]) <= {DECODER, LISTS}
-    trained = _trained(settings, train, valid, writes=can_write and not only_lists)
-    specs = name_features([*(each.feature for each in trained), *features])
-    origins = {each.feature.name: each.origin for each in trained}
-    writers = [each.feature for each in trained if each.writes]
-    writers = writers + [spec for spec in features if spec.feature.can_write] if can_write else []
-    names = choose_routes(settings, [spec.name for spec in writers])
-    routes = Routes(settings, names, writers, specs, origins)
-    steps = _validation_steps(routes, trained, valid)
+    routes, training = _routes(settings, train, judged)
+    steps = _validation_steps(routes, training, valid)
 
     plan = steps + (_test_steps(routes, test, is_tuned=not space.outdated(steps)) if test else [])
     given = [for_split(s, name).value for s in settings.features for name in ("valid", "test")]
     paths = [path for split in (train, valid, test) if split for path in split.files.paths]
-    space.protect([*paths, *(Path(value) for value in (settings.model, *given) if value)], plan)
+    space.protect(
+        [*paths, *(Path(value) for value in (settings.training.model, *given) if value)], plan
+    )
     to_do = space.outdated(plan)
     _announce(plan, to_do)
     current = [step.output for step in plan if step not in to_do]
@@ -145,17 +74,45 @@ def _fit(settings: FitSettings) -> Fitted:
     return Fitted(Weights.load(space.folder), stored_evaluation(space) if test else None)
 
 
-def _validation_steps(routes: Routes, trained: list[Trained], valid: Split) -> list[Step]:
+def _routes(
+    settings: FitSettings, train: Split | None, judged: list[Split]
+) -> tuple[Routes, list[Step]]:
+    """Return the routes, and the steps that train their models and their other proposers."""
+    valid, features = judged[0], _with_defaults(settings.features, settings.data, judged)
+    # People's scores say nothing of a new hypothesis.
+    can_propose = not settings.target.is_given and all(split.has_sources for split in judged)
+    needs_writer = not valid.has_lists or may_take(ModelProposer, settings.routes)
+    trained = _trained(settings, train, valid, writes=can_propose and needs_writer)
+    # A stand-in doubles the time of every route that takes all models, so it can be left out.
+    trained = [t for t in trained if not t.stands_in or settings.compares(t.feature.name)]
+    writers = [each.feature for each in trained if each.writes]
+    writers += [spec for spec in features if spec.feature.can_write]
+    has_pairs = bool(train and train.has_sources and train.reference_tokens)
+    materials = Materials(valid.has_lists, has_pairs, writers, settings.space.models)
+    kinds = [kind for kind in proposer_kinds().values() if can_propose or kind.is_given]
+    specs = name_features([*(each.feature for each in trained), *features])
+    lineups = possible_routes(settings, [p for kind in kinds for p in kind.offered(materials)])
+    origins = {each.feature.name: each.origin for each in trained}
+    stand_ins = [each.feature.name for each in trained if each.stands_in]
+    routes = Routes(settings, lineups, specs, origins, stand_ins)
+    steps = [step for each in trained for step in each.steps]
+    if train:
+        steps += [learning_step(each, train) for each in routes.own if isinstance(each, Learner)]
+    return routes, steps
+
+
+def _validation_steps(routes: Routes, training: list[Step], valid: Split) -> list[Step]:
     """The user's own features come first, so that a mistake in one shows before any training."""
-    scored = [routes.scored(valid, route) for route in routes.tuned]
+    scored = {route: routes.scored(valid, route) for route in routes.tuned}
     early = []
-    if valid.has_lists:
-        early = [scored[0].feature_step(s) for s in routes.specs if s.name not in routes.origins]
-    steps = [*early, *(step for each in trained for step in each.steps), *routes.list_steps(valid)]
+    if not routes.lineups[routes.for_rerank].own:
+        given = scored[routes.for_rerank]
+        early = [given.feature_step(s) for s in routes.specs if s.name not in routes.origins]
+    steps = [*early, *training, *routes.list_steps(valid)]
     done = {step.output for step in early}
-    for each in scored:
+    for route, each in scored.items():
         steps += [step for step in each.steps() if step.output not in done]
-        steps.append(tuning_step(each))
+        steps.append(tuning_step(route, each))
     return [*steps, deciding_step(routes, valid)]
 
 
@@ -166,9 +123,10 @@ def _test_steps(routes: Routes, test: Split, *, is_tuned: bool) -> list[Step]:
         unused[route] = set(
             Weights.load(tuned_folder(routes.settings.space, route)).tuning["left_out"]
         )
-    if ALL in unused and OWN in unused:  # It takes its models' scores from the other two.
-        shared = {spec.name for spec in routes.specs if scores_each_alone(spec, routes.origins)}
-        unused = {route: names - (shared - unused[ALL]) for route, names in unused.items()}
+    shared = {spec.name for spec in routes.specs if scores_each_alone(spec, routes.origins)}
+    for route in reversed(routes.tuned):
+        for part in routes.parts_of(route):  # The route takes its models' scores from there.
+            unused[part] -= shared - unused[route]
     scored = {route: routes.scored(test, route, names) for route, names in unused.items()}
     scoring = [step for each in scored.values() for step in each.steps()]
     return [*routes.list_steps(test), *scoring, *Verdict(routes, test, scored).steps()]
@@ -177,22 +135,22 @@ def _test_steps(routes: Routes, test: Split, *, is_tuned: bool) -> list[Step]:
 def _with_tokenizer(settings: FitSettings, valid: Split) -> FitSettings:
     """Unless one is given, the validation split's script chooses it for every step."""
     files = valid.files
-    suited = settings.tokenize or settings.space.remember(
+    suited = settings.measuring.tokenize or settings.space.remember(
         "tokenizer", files.paths, files.settings, lambda: tokenizer_for(files.lists)
     )
-    return settings if suited == settings.tokenize else replace(settings, tokenize=suited)
+    if suited == settings.measuring.tokenize:
+        return settings
+    return replace(settings, measuring=replace(settings.measuring, tokenize=suited))
 
 
 def _warn_of_faults(settings: FitSettings, split: Split) -> None:
     """In every run, also in one that reuses all its steps."""
-    name, files, metrics, tokenize = (
-        split.name,
-        split.files,
-        [settings.target.name],
-        settings.tokenize,
-    )
+    name, files = split.name, split.files
+    metrics, tokenize = [settings.target.name], settings.measuring.tokenize
     if name == "test":
-        others = ["bleu", "ter"] if settings.metrics is None else settings.metrics
+        others = (
+            ["bleu", "ter"] if settings.measuring.metrics is None else settings.measuring.metrics
+        )
         metrics = [judge_metric(settings), *others]
     known_by = [files.settings, metrics, tokenize]
     find = partial(find_faults, files.lists, metrics, tokenize)
@@ -203,7 +161,7 @@ def _warn_of_faults(settings: FitSettings, split: Split) -> None:
 def _trained(
     settings: FitSettings, train: Split | None, valid: Split, *, writes: bool
 ) -> list[Trained]:
-    model, updates = settings.model, settings.translator_updates
+    model, updates = settings.training.model, settings.training.translator_updates
     if train is None:
         if model is not None or updates:
             remedy = "Put train.src and train.ref there, or give it as --feature"

@@ -3,119 +3,132 @@
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from fairseq_ext.api.translating import LISTS
 from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.fitting.data import Split
-from fairseq_ext.fitting.neural import UNTRAINED
 from fairseq_ext.fitting.scoring import ScoredSplit
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step
-from fairseq_ext.fitting.writing import BEAM, merging_step, writing_step
-from fairseq_ext.lists.merging import DECODER
-from fairseq_ext.lists.scorer import Lists
-
-OWN, ALL = "own", "all"  # Our models' hypotheses, reranked; and the same with the user's.
-_FIXED_NAMES = (DECODER, LISTS, OWN, ALL)
+from fairseq_ext.fitting.writing import merging_step, proposing_step
+from fairseq_ext.routes.lineup import Lineup
+from fairseq_ext.routes.proposer import Proposer
+from fairseq_ext.routes.table import line_up
 
 
-def choose_routes(settings: FitSettings, writers: Sequence[str]) -> list[str]:
-    """The names of the routes to compare. A model that decodes alone gives its route its name."""
-    has_lists = not settings.data.is_text
-    if taken := [name for name in writers if name in _FIXED_NAMES]:
-        raise InputError(f"a model cannot be named {taken[0]}, as a route is", "Give another name=")
-    if not (has_lists or writers):
+def possible_routes(settings: FitSettings, proposers: Sequence[Proposer]) -> dict[str, Lineup]:
+    """Return the routes that these proposers allow, or say why there is nothing to fit."""
+    lineups = line_up(proposers)
+    if not any(each.reranks for each in lineups.values()):
         raise InputError(
             "no such file, and there is no model that could write the lists",
             "Put the n-best lists there, or give --model or --feature forward=MODEL",
             path=settings.data.folder / "valid.nbest",
         )
-    if not has_lists:
+    if settings.data.is_text:
         unfit = [str(spec) for spec in settings.features if spec.feature.needs_given_lists]
         if unfit or settings.tuning.baseline:
             cause = f"{unfit[0] if unfit else '--baseline'} is for your lists, and there are none"
             raise InputError(cause, "Leave it out", path=settings.data.folder)
-    if settings.routes and set(settings.routes) == {DECODER}:
-        raise InputError("the decoder alone leaves nothing to fit", "Give another route too")
-    known = [DECODER, LISTS] if has_lists else []
-    if writers:
-        known += [*writers, OWN, ALL] if has_lists else [*writers, OWN]
     for name in settings.routes or ():
-        check_known("route", name, known)
-    return [name for name in known if name in (settings.routes or known)]
+        check_known("route", name, lineups)
+    if not any(lineups[name].reranks or lineups[name].own for name in settings.routes or lineups):
+        raise InputError("the decoder alone leaves nothing to fit", "Give another route too")
+    return lineups
 
 
 @dataclass(frozen=True)
 class Routes:
-    """`names` are compared. `specs` are all features, and `origins` as in `ScoredSplit`."""
+    """The routes of one `fit`. `specs` are all features, and `origins` as in `ScoredSplit`."""
 
     settings: FitSettings
-    names: list[str]
-    writers: list[FeatureSpec]
+    lineups: Mapping[str, Lineup]
     specs: list[FeatureSpec]
     origins: Mapping[str, str]
+    stand_ins: Container[str]  # The proposers that are meant to take the decoder's part.
+
+    @property
+    def compared(self) -> list[str]:
+        return [name for name in self.lineups if self.settings.compares(name)]
 
     @property
     def for_rerank(self) -> str:
         """The route whose lists tune the weights for `rerank`, whether it is compared or not."""
-        return OWN if self.settings.data.is_text else LISTS
+        reranked = [name for name, lineup in self.lineups.items() if lineup.reranks]
+        return next((name for name in reranked if not self.lineups[name].own), reranked[0])
+
+    @property
+    def needed(self) -> list[str]:
+        return [name for name in self.lineups if name in (self.for_rerank, *self.compared)]
 
     @property
     def tuned(self) -> list[str]:
-        return [name for name in (LISTS, OWN, ALL) if name in (self.for_rerank, *self.names)]
+        return [name for name in self.needed if self.lineups[name].reranks]
 
     @property
-    def writing(self) -> list[FeatureSpec]:
-        """The writers that some route needs."""
-        names = (*self.names, self.for_rerank)
-        return [spec for spec in self.writers if any(spec in self.writers_of(n) for n in names)]
+    def own(self) -> list[Proposer]:
+        """The proposers that some route needs, beside the user's lists."""
+        by_name = {each.name: each for name in self.needed for each in self.lineups[name].own}
+        return list(by_name.values())
 
     @property
-    def baseline_writer(self) -> str:
-        """The one that stands in for the decoder where there are no lists."""
-        names = [spec.name for spec in self.writers]
-        return UNTRAINED if UNTRAINED in names else names[0]
+    def stand_in(self) -> Proposer:
+        """The proposer that takes the decoder's part where there are no lists."""
+        first = self.lineups[self.for_rerank].own[0]
+        return next((each for each in self.own if each.name in self.stand_ins), first)
 
-    def writers_of(self, route: str) -> list[FeatureSpec]:
-        return [spec for spec in self.writers if route in (spec.name, OWN, ALL)]
-
-    def needs_lists(self, route: str) -> bool:
-        return route in (DECODER, LISTS, ALL)
-
-    def written(self, split: Split, writer: str) -> Split:
-        folder = self.settings.space.work / "written"
-        return split.made(folder / f"{split.name}.{writer}.jsonl", beam=BEAM)
+    def proposed(self, split: Split, proposer: Proposer) -> Split:
+        """Return one proposer's lists for a split."""
+        if proposer.is_given:
+            return split
+        path = self.settings.space.work / "written" / f"{split.name}.{proposer.name}.jsonl"
+        return split.made(path, beam=proposer.size)
 
     def baseline(self, split: Split) -> Split:
-        """The lists whose first hypotheses are to be beaten."""
-        return split if split.has_lists else self.written(split, self.baseline_writer)
+        """Return the lists whose first hypotheses are to be beaten."""
+        return split if split.has_lists else self.proposed(split, self.stand_in)
+
+    def lists_of(self, split: Split, route: str) -> Split:
+        """Return a route's lists for a split, before any feature has scored them."""
+        lineup = self.lineups[route]
+        parts = [self.proposed(split, each) for each in lineup.proposers]
+        if not lineup.merges:
+            return parts[0]
+        path = self.settings.space.work / "merged" / f"{split.name}.{route}.jsonl"
+        return split.made(path, beam=sum(part.largest_list for part in parts))
 
     def scored(self, split: Split, route: str, unused: Container[str] = ()) -> ScoredSplit:
-        """The lists of a tuned route."""
+        """Return the lists of a route that reranks, with the columns of its features."""
         specs = [spec for spec in self.specs if spec.name not in unused]
-        if route == LISTS:
+        if not self.lineups[route].own:
             return ScoredSplit(self.settings, split, specs, self.origins)
-        size = BEAM * len(self.writers) + (split.largest_list if route == ALL else 0)
-        merged = split.made(
-            self.settings.space.work / "merged" / f"{split.name}.{route}.jsonl", beam=size
-        )
         specs = [spec for spec in specs if not spec.feature.needs_given_lists]
-        has_parts = route == ALL and OWN in self.tuned
-        parts = (self.scored(split, LISTS), self.scored(split, OWN)) if has_parts else ()
-        return ScoredSplit(self.settings, merged, specs, self.origins, route, parts)
+        parts = tuple(self.scored(split, part) for part in self.parts_of(route))
+        lists = self.lists_of(split, route)
+        return ScoredSplit(self.settings, lists, specs, self.origins, route, parts)
 
-    def lists_of(self, split: Split, route: str) -> Lists:
-        """Of a route that is not tuned."""
-        return (split if route == DECODER else self.written(split, route)).files.lists
+    def parts_of(self, route: str) -> list[str]:
+        """Return earlier tuned routes whose lists together are this one's, if there are such.
+
+        It then takes its models' scores from them.
+        """
+        earlier = {n: self.lineups[n].proposers for n in self.tuned[: self.tuned.index(route)]}
+        parts, rest = [], self.lineups[route].proposers
+        while rest:
+            starts = [name for name, own in earlier.items() if own == rest[: len(own)]]
+            if not starts:
+                return []
+            parts.append(max(starts, key=lambda name: len(earlier[name])))
+            rest = rest[len(earlier[parts[-1]]) :]
+        return parts
 
     def list_steps(self, split: Split) -> list[Step]:
-        """The writers translate the split, and their lists are merged for each route."""
-        written = {spec.name: self.written(split, spec.name) for spec in self.writing}
+        """Return the steps that make each proposer's lists, and that merge them for each route."""
         steps = [
-            writing_step(self.settings, spec, self.origins, split, written[spec.name])
-            for spec in self.writing
+            proposing_step(self.settings, each, self.origins, split, self.proposed(split, each))
+            for each in self.own
         ]
-        for route in (name for name in self.tuned if name != LISTS):
-            given = split if route == ALL else None
-            steps.append(merging_step(given, written, self.scored(split, route).split))
+        for name in self.needed:
+            if (lineup := self.lineups[name]).merges:
+                parts = [self.proposed(split, each) for each in lineup.proposers]
+                steps.append(merging_step(lineup, parts, self.lists_of(split, name)))
         return steps

@@ -1,11 +1,12 @@
 """The settings of one `fit`, and what all its steps share."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.fitting.data import Data
 from fairseq_ext.fitting.hardware import Hardware
@@ -19,23 +20,43 @@ from fairseq_ext.tuning.tuner import TuningSettings
 
 
 @dataclass(frozen=True)
-class FitSettings:
+class TrainingSettings:
+    """What to train beside the n-gram reranker."""
+
+    model: str | None = None
+    model_options: Mapping[str, str] = field(default_factory=dict)
+    translator_updates: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.model_options and self.model is None:
+            raise InputError("there are options for a model, but no model", "Give one")
+        check_range("--translator-updates", self.translator_updates or 0, 0)
+
+
+@dataclass(frozen=True)
+class MetricSettings:
     """`metric` is the one to train and tune for: its name, or for a learned one `NAME=MODEL`."""
 
+    metric: str = "bleu+chrf"
+    metrics: Sequence[str] | None = None  # The further ones that the verdict shows.
+    tokenize: str | None = None
+
+
+@dataclass(frozen=True)
+class FitSettings:
     data: Data
     space: Workspace
-    model: str | None
-    model_options: Mapping[str, str]
-    translator_updates: int | None
+    training: TrainingSettings
     features: list[FeatureSpec]
-    metric: str
-    metrics: Sequence[str] | None
-    tokenize: str | None
+    measuring: MetricSettings
     tuning: TuningSettings
     options: ScoringOptions
     progress: Progress
     routes: Sequence[str] | None
     command: str | None
+
+    def compares(self, route: str) -> bool:
+        return not self.routes or route in self.routes
 
     @cached_property
     def hardware(self) -> Hardware:
@@ -43,7 +64,7 @@ class FitSettings:
 
     @cached_property
     def target(self) -> Metric:
-        return load_metric(self.metric, self.tokenize, self.options)
+        return load_metric(self.measuring.metric, self.measuring.tokenize, self.options)
 
     def metric_progress(self, items: Iterable[Any], _: str, total: int) -> Iterable[Any]:
         """Only a learned metric is slow enough to need it."""
@@ -52,7 +73,7 @@ class FitSettings:
     @cached_property
     def target_identity(self) -> tuple[list[Path], list[object]]:
         """The inputs and the settings that the metric adds to a step that uses it."""
-        model = self.metric.partition("=")[2]
+        model = self.measuring.metric.partition("=")[2]
         files, revision = model_identity(ModelSpec.parse(model)) if model else ([], None)
         precision = self.options.precision if self.target.is_learned else None
-        return files, [self.target.name, self.tokenize, revision, precision]
+        return files, [self.target.name, self.measuring.tokenize, revision, precision]

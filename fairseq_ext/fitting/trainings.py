@@ -33,6 +33,7 @@ class Trained(NamedTuple):
     feature: FeatureSpec
     origin: str = ""
     writes: bool = False  # Whether its own translations are a route.
+    stands_in: bool = False  # Whether it is only there to take the decoder's part.
 
 
 @dataclass(frozen=True)
@@ -138,9 +139,9 @@ class Trainings:
     def list_flags(self, metric: str) -> list[str]:
         settings = self.settings
         flags = [*_KL.split(), "--target-metric", metric, "--seed", str(settings.tuning.seed)]
-        if settings.tokenize:
-            flags.append(f"--metric-tokenize={settings.tokenize}")
-        if model := settings.metric.partition("=")[2]:
+        if settings.measuring.tokenize:
+            flags.append(f"--metric-tokenize={settings.measuring.tokenize}")
+        if model := settings.measuring.metric.partition("=")[2]:
             flags.append(f"--metric-model={model}")
         if isinstance(self.train.files, MadeFile):
             return [*flags, "--train-subset", self.train.files.stem.name]

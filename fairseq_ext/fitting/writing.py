@@ -1,73 +1,98 @@
-"""The steps in which a model writes lists, and in which lists are merged."""
+"""The steps that make lists: a proposer learns, it proposes, and its lists are merged."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import logging
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fairseq_ext.api.generating import Generation
 from fairseq_ext.features.ranks import release_models
-from fairseq_ext.features.spec import FeatureSpec
-from fairseq_ext.files import write_lines
+from fairseq_ext.files import drafted, write_lines
 from fairseq_ext.fitting.data import Split
 from fairseq_ext.fitting.pretrained import measure_model
 from fairseq_ext.fitting.scoring import identity_of
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step
 from fairseq_ext.lists.formats.json_lines import to_json
-from fairseq_ext.lists.merging import merge
+from fairseq_ext.lists.journal import open_journal
 from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.routes.lineup import Lineup
+from fairseq_ext.routes.proposer import Learner, Proposer
+from fairseq_ext.routes.running import LoadedProposer
 
-BEAM = 8
+logger = logging.getLogger(__name__)
+
 _LOADING_SECONDS = 15
 _SLOWDOWN_BESIDE_BF16 = 3  # Decoding takes small steps, far below the rate of such products.
 
 
-def writing_step(
-    settings: FitSettings, writer: FeatureSpec, origins: Mapping[str, str], text: Split, made: Split
+def proposer_identity(
+    proposer: Proposer, settings: FitSettings, origins: Mapping[str, str]
+) -> tuple[list[Path], list[object]]:
+    """Return the inputs and the settings that a proposer adds to a step that runs it."""
+    feature = proposer.feature
+    files, known_by = identity_of(feature, settings, origins) if feature else ([], [])
+    if isinstance(proposer, Learner):
+        files = [*files, proposer.folder]
+    return files, [proposer.kind, proposer.size, known_by]
+
+
+def learning_step(learner: Learner, train: Split) -> Step:
+    def make(unfinished: Path) -> None:
+        with drafted(learner.folder) as draft:
+            draft.mkdir()
+            learner.learn(train.pairs(), draft)
+
+    title, known_by = (
+        f"Give {learner.name} the training pairs",
+        [learner.kind, train.files.settings],
+    )
+    return Step(title, learner.folder, train.files.paths, known_by, make)
+
+
+def proposing_step(
+    settings: FitSettings, proposer: Proposer, origins: Mapping[str, str], text: Split, made: Split
 ) -> Step:
     """The lists in `made` have the sources, references and documents of `text`."""
-    output, model = made.files.paths[0], writer.model
-    assert model is not None
+    output = made.files.paths[0]
 
     def timed(lists: Iterable[Any], _: str, total: int) -> Iterable[Any]:
         return settings.progress(settings.space.timed(output, lists), "lists", total)
 
     def make(unfinished: Path) -> None:
-        from fairseq_ext.models.search import Search
-
         release_models()
-        job = Generation(model, Search(BEAM), settings.tuning.seed, None, settings.options)
-        sources = [nbest.source or "" for nbest in text.files.lists]
-        written = job.run(sources, unfinished / "journal", timed)
-        pairs = zip(written, text.files.lists, strict=True)
-        _write(output, (replace(nbest, hypotheses=own.hypotheses) for own, nbest in pairs))
+        lists = list(text.files.lists)
+        # It needs no settings, since a step with other inputs gets another folder.
+        with open_journal(unfinished / "journal", {}) as journal:
+            if len(journal):
+                logger.info(f"Resuming: {len(journal):,} of {len(lists):,} lists are done.")
+            loaded = LoadedProposer(proposer, settings.options, lists)
+            _write(output, loaded.run(lists, timed, journal))
 
     def seconds() -> float:
-        size = measure_model(origins.get(writer.name, model.members[0]) or model.name)
-        tokens = made.source_tokens + BEAM * made.reference_tokens
+        if not (proposer.feature and (model := proposer.feature.model)):
+            return 1.0
+        size = measure_model(origins.get(proposer.feature.name, model.members[0]) or model.name)
+        tokens = made.source_tokens + proposer.size * made.reference_tokens
         work = settings.hardware.seconds(size.layers + size.head, tokens, learning=False)
         is_slowed = settings.hardware.trains_in_bf16
         return _LOADING_SECONDS + work * (_SLOWDOWN_BESIDE_BF16 if is_slowed else 1)
 
-    files, known_by = identity_of(writer, settings, origins)
-    title = f"Translate {text.name} with {writer.name}"
+    files, known_by = proposer_identity(proposer, settings, origins)
+    title = f"Translate {text.name} with {proposer.name}"
     inputs = [*text.files.paths, *files]
-    return Step(title, output, inputs, [known_by, text.files.settings, BEAM], make, seconds)
+    return Step(title, output, inputs, [known_by, text.files.settings], make, seconds)
 
 
-def merging_step(given: Split | None, written: Mapping[str, Split], made: Split) -> Step:
-    """`written` has each writer's lists, and `given` the user's."""
-    parts = [*written.values(), *filter(None, [given])]
-
-    def merged() -> Iterator[NBestList]:
-        for lists in zip(*(part.files.lists for part in parts), strict=True):
-            own = dict(zip(written, lists, strict=False))
-            yield merge(lists[-1], own, takes_given=given is not None)
-
+def merging_step(lineup: Lineup, parts: list[Split], made: Split) -> Step:
+    """`parts` has the lists of each of the route's proposers."""
     output, inputs = made.files.paths[0], [path for part in parts for path in part.files.paths]
-    known_by = [list(written), given and given.files.settings]
-    return Step("", output, inputs, known_by, lambda _: _write(output, merged()))
+
+    def make(unfinished: Path) -> None:
+        _write(output, map(lineup.combine, zip(*(p.files.lists for p in parts), strict=True)))
+
+    known_by = [[each.name for each in lineup.proposers], [part.files.settings for part in parts]]
+    return Step("", output, inputs, known_by, make)
 
 
 def text_step(

@@ -1,7 +1,7 @@
-"""One list from the user's hypotheses and our models', with columns that say who proposed each."""
+"""One list from several proposers' hypotheses, with columns that say who proposed each."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 from fairseq_ext.lists.nbest import Hypothesis, NBestList, decoder_order, is_blocked
@@ -10,35 +10,38 @@ DECODER, WRITER = "decoder", "writer"  # Who proposed it: the user's decoder, or
 # Each is followed by a proposer's name, and is 0 for a hypothesis that it did not propose.
 BY = "by:"  # 1.
 RANK = "rank:"  # The log of (its list's size + 1) / the hypothesis's rank.
-MARGIN = "margin:"  # The decoder's score, over that of its list's worst hypothesis.
+MARGIN = "margin:"  # The proposer's score, over that of its list's worst hypothesis.
 PROPOSED_BY = "proposed_by"
 
 
-def merge(given: NBestList, written: Mapping[str, NBestList], *, takes_given: bool) -> NBestList:
-    """`given` with the distinct texts of the writers' lists in their order, and then its own.
+def merge(
+    nbest: NBestList, proposed: Mapping[str, NBestList], margins: Container[str] = ()
+) -> NBestList:
+    """Return `nbest` with the distinct texts of each proposer's list, in the proposers' order.
 
-    Scores of different models cannot be compared, so the merged hypotheses have none.
+    Scores of different proposers cannot be compared, so the merged hypotheses have none. Those of
+    the proposers in `margins` become columns. Each system of a pool counts as a proposer.
     """
-    proposals = {name: _ranked(nbest) for name, nbest in written.items()}
-    if takes_given:
+    proposals: dict[str, list[Hypothesis]] = {}
+    for name, own in proposed.items():
+        if not any(hypothesis.system for hypothesis in own.hypotheses):
+            proposals.setdefault(name, [])
         # Systems go by name, so that the order of their files changes nothing.
-        for hypothesis in sorted(_ranked(given), key=lambda each: each.system or ""):
-            proposals.setdefault(hypothesis.system or DECODER, []).append(hypothesis)
-        if not any(hypothesis.system for hypothesis in given.hypotheses):
-            proposals.setdefault(DECODER, [])
+        for hypothesis in sorted(_ranked(own), key=lambda each: each.system or ""):
+            proposals.setdefault(hypothesis.system or name, []).append(hypothesis)
 
     merged: dict[str, Hypothesis] = {}
     for hypothesis in (each for hypotheses in proposals.values() for each in hypotheses):
         extra = {**hypothesis.extra, PROPOSED_BY: []}
         merged.setdefault(hypothesis.text.strip(), Hypothesis(hypothesis.text, extra=extra))
     for place, (name, hypotheses) in enumerate(proposals.items()):
-        columns = _columns(name, hypotheses, is_first=place == 0)
+        columns = _columns(name, hypotheses, is_first=place == 0, has_margin=name in margins)
         for text, hypothesis in merged.items():
             if len(proposals) > 1:
                 hypothesis.features |= {key: by_text.get(text, 0.0) for key, by_text in columns}
             if text in columns[0][1]:
                 hypothesis.extra[PROPOSED_BY].append(name)
-    return replace(given, hypotheses=list(merged.values()))
+    return replace(nbest, hypotheses=list(merged.values()))
 
 
 def _ranked(nbest: NBestList) -> list[Hypothesis]:
@@ -47,7 +50,7 @@ def _ranked(nbest: NBestList) -> list[Hypothesis]:
 
 
 def _columns(
-    name: str, hypotheses: list[Hypothesis], *, is_first: bool
+    name: str, hypotheses: list[Hypothesis], *, is_first: bool, has_margin: bool
 ) -> list[tuple[str, dict[str, float]]]:
     """Each column's values by text. Of two equal texts, the better ranked one counts."""
     rows = [(h.text.strip(), rank, h.score) for rank, h in enumerate(hypotheses, 1)][::-1]
@@ -57,7 +60,7 @@ def _columns(
         ranks = {text: math.log((len(rows) + 1) / rank) for text, rank, _ in rows}
         columns.append((RANK + name, ranks))
     scores = {text: score for text, _, score in rows if score is not None}
-    if name == DECODER and (scores or not rows):  # A writer's score is a feature.
+    if has_margin and (scores or not rows):
         worst = min(scores.values(), default=0.0)
         columns.append((MARGIN + name, {text: score - worst for text, score in scores.items()}))
     return columns

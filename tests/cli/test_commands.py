@@ -282,7 +282,7 @@ def test_bad_input_gets_one_line_and_no_output(cli, command, message):
     ("content", "message"),
     [
         ("[]", "not a weights file"),
-        ('{"version": 3, "weights": {}}', "version 3"),
+        ('{"version": 4, "weights": {}}', "version 4"),
         ('{"version": 1, "weights": {"length": NaN}}', "weights.length': Input should be a finite"),
         ('{"version": 1, "weights": {"length": 1}, "features": [{}]}', "damaged"),
     ],

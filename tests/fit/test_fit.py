@@ -11,6 +11,7 @@ import time
 import pytest
 
 from fairseq_ext import InputError, Reranker, Weights, fit, read_lists
+from fairseq_ext.fitting.entry import FLAGS
 from fairseq_ext.fitting.pretrained import model_identity
 from fairseq_ext.fitting.steps import Workspace
 from fairseq_ext.models.spec import ModelSpec
@@ -147,7 +148,7 @@ def test_an_encoder_and_a_translation_model_from_scratch(bash, tmp_path):
     bash("fairseq-ext fit data out --model encoder --translator-updates 2", tmp_path)
     first = next(read_lists(tmp_path / "out/valid.jsonl")).hypotheses[0]
     assert {"ngram", "neural", "translator"} <= first.features.keys()
-    assert Weights.load(tmp_path / "out").routes["translator"].writers
+    assert Weights.load(tmp_path / "out").routes["translator"].own
 
 
 @pytest.mark.slow
@@ -225,6 +226,20 @@ def test_the_function_gives_the_commands_weights_and_verdict(cli):
     printed = cli("fit . out").stdout
     result = fit(".", "again")
     assert result.weights.columns == weights("out") and result.evaluation.verdict in printed
+
+
+def test_the_function_takes_the_commands_flags_as_keywords_and_describes_each(cli, tmp_path):
+    (tmp_path / "terms.tsv").write_text("house\tHaus\n")
+    flags = "--metric chrf --metrics ter --seed 2 --no-keep-length --unescape --glossary terms.tsv"
+    cli(f"fit . out {flags}")
+    keywords = {"metric": "chrf", "metrics": ["ter"], "seed": 2, "keep_length": False}
+    result = fit(".", "again", unescape=True, glossary=tmp_path / "terms.tsv", **keywords)
+    assert result.weights == Weights.load("out") and result.weights.reading == {"unescape": True}
+    assert (result.weights.tuning["metric"], result.weights.tuning["seed"]) == ("chrf", 2)
+    assert result.evaluation.translations.keys() == {"chrf", "ter"}
+    assert not [name for name in FLAGS if f"`{name}`" not in fit.__doc__]
+    with pytest.raises(InputError, match="unknown argument 'sead'.*seed"):
+        fit(".", "again", sead=2)
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,6 @@ def test_rerank_keeps_to_its_lists_and_says_once_that_translate_is_better(cli, f
 
 
 def test_a_changed_writer_is_refused(cli, folder):
-    assert list(folder.glob("out/models/writer/.ctranslate2/*/model.bin"))
     with (folder / "out/models/writer/config.json").open("a") as file:
         file.write("\n")
     assert "has changed" in cli("translate --weights out --source data/test.src", status=1).stderr
@@ -130,7 +129,7 @@ def test_parallel_text_is_enough_and_trains_nothing_again(bash, cli, folder):
     assert not [title for title in ran(result) if "Train" in title]
     routes = Weights.load("out").routes
     assert routes.keys() == {"writer", "own", "untrained"} and routes["untrained"].p_value < 0.05
-    assert [spec.name for spec in routes["own"].writers] == ["writer", "untrained"]
+    assert [spec.name for spec in routes["own"].own] == ["writer", "untrained"]
     verdict = json.loads((folder / "out/work/verdict.json").read_text())
     assert verdict["routes"]["untrained"]["scores"] == verdict["decoder"]
     shutil.rmtree("model")
@@ -143,7 +142,7 @@ def test_parallel_text_is_enough_and_trains_nothing_again(bash, cli, folder):
 
 def test_routes_can_leave_out_the_untrained_model(bash, folder):
     bash(f"rm -f data/*.nbest data/test.*; {FIT} --routes writer own", folder)
-    assert [spec.name for spec in Weights.load("out").routes["own"].writers] == ["writer"]
+    assert [spec.name for spec in Weights.load("out").routes["own"].own] == ["writer"]
 
 
 @pytest.mark.slow

@@ -14,7 +14,8 @@ def listed(*texts, scores=None, **about):
 
 def test_each_text_stands_once_and_says_who_proposed_it():
     given = listed("c", "a ", "d", scores=[-2.0, -1.0, -1e20], references=["a"], extra={"own": 1})
-    merged = merge(given, {"small": listed("a", "b"), "large": listed("b", "b")}, takes_given=True)
+    proposed = {"small": listed("a", "b"), "large": listed("b", "b"), "decoder": given}
+    merged = merge(given, proposed, margins=["decoder"])
     assert (merged.id, merged.references, merged.extra) == (7, ["a"], {"own": 1})
     assert {h.text: h.extra["proposed_by"] for h in merged.hypotheses} == {
         "a": ["small", "decoder"],
@@ -34,13 +35,13 @@ def test_each_text_stands_once_and_says_who_proposed_it():
 
 def test_the_systems_of_a_pool_are_proposers():
     pool = NBestList(0, [Hypothesis("a", system="x"), Hypothesis("b", system="y")])
-    merged = merge(pool, {"model": listed("b")}, takes_given=True)
+    merged = merge(pool, {"model": listed("b"), "decoder": pool})
     assert [h.features for h in merged.hypotheses] == [
         {"by:model": 1, "by:x": 0, "by:y": 1},
         {"by:model": 0, "by:x": 1, "by:y": 0},
     ]
     backwards, written = NBestList(0, pool.hypotheses[::-1]), {"model": listed("c")}
-    assert merge(backwards, written, takes_given=True) == merge(pool, written, takes_given=True)
+    assert merge(pool, written | {"decoder": backwards}) == merge(pool, written | {"decoder": pool})
 
 
 @pytest.mark.parametrize("takes_given", [False, True])
@@ -50,7 +51,8 @@ def test_no_text_is_lost_and_every_list_has_the_same_columns(takes_given):
         given, first, second = (
             listed(*rng.choices("abcdef", k=rng.randint(least, 5))) for least in (0, 1, 1)
         )
-        merged = merge(given, {"first": first, "second": second}, takes_given=takes_given)
+        proposed = {"first": first, "second": second} | ({"decoder": given} if takes_given else {})
+        merged = merge(given, proposed, margins=["decoder"])
         texts = first.texts + second.texts + (given.texts if takes_given else [])
         assert merged.texts == list(dict.fromkeys(texts))
         columns |= {tuple(h.features) for h in merged.hypotheses}

@@ -90,7 +90,7 @@ def test_weights_keep_the_commit_of_a_hub_model(tmp_path, monkeypatch):
     (refs / "main").write_text(first)
     expected = scores("lm", "group/tiny")
     tune(LISTS, ["lm=group/tiny"], options=EXACT).save(tmp_path / "weights.json")
-    assert json.loads(Path(tmp_path, "weights.json").read_text())["version"] == 2
+    assert json.loads(Path(tmp_path, "weights.json").read_text())["version"] == 3
 
     (refs / "main").write_text(second)
     (spec,) = Weights.load(tmp_path).features

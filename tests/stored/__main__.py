@@ -1,6 +1,7 @@
 """Store a sample for each of the named recipes: python -m tests.stored NAME...
 
-A sample is made once. A new format version gets new samples beside the old ones.
+A sample is made once. A new format version gets new samples beside the old ones. The name `routes`
+stores only the weights of a `fit`, for when their version changes and no checkpoint's does.
 """
 
 import os
@@ -9,9 +10,12 @@ import tempfile
 from pathlib import Path
 
 from tests.recipes import BY_NAME
-from tests.stored.make import make
+from tests.stored.make import make, make_routes
 
 for name in sys.argv[1:]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
-        make(BY_NAME[name], Path(folder).resolve())
+        if name == "routes":
+            make_routes(Path(folder).resolve())
+        else:
+            make(BY_NAME[name], Path(folder).resolve())

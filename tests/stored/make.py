@@ -8,10 +8,12 @@ import torch
 
 from fairseq_ext.files import remove
 from fairseq_ext.training.checkpoint import checkpoint_description, read_checkpoint
+from fairseq_ext.weights import VERSION
 from tests.runs import LAST, USER_DIR, Runs
 from tests.support import finish, fork, random_lists, write_split
 
 SAMPLES = Path(__file__).parent
+WRITING_SAMPLE = SAMPLES / "v3/translator"  # It has the model and the lists for `make_routes`.
 TRAINING = "--optimizer sgd"  # It keeps no state, which would double a checkpoint.
 LISTS = "--nbest lists.nbest --source lists.src"
 EXACT = "--device cpu --precision fp32"
@@ -61,3 +63,23 @@ def make(recipe, work):
         run(f"translate {LISTS} --weights routes --route all {EXACT} --output translated.txt")
         remove(sample / "export/.ctranslate2")
     shutil.copytree(sample, SAMPLES / f"v{description['format_version']}" / recipe.name)
+
+
+def make_routes(work):
+    """Store the weights of a `fit`, and what each of their routes gives in `WRITING_SAMPLE`."""
+    sample = shutil.copytree(WRITING_SAMPLE, work / "sample")
+    stored = SAMPLES / "routes" / f"v{VERSION}"
+
+    def run(command):
+        return finish(fork("fairseq-ext", *command.split(), cwd=sample)).stdout
+
+    write_split(work / "small", "valid", random_lists(12, seed=5))
+    run(f"fit ../small new --feature forward=export {EXACT}")
+    routes = json.loads((sample / "new/weights.json").read_text())["routes"]
+    texts = {
+        name: run(f"translate {LISTS} --weights new --route {name} {EXACT}").splitlines()
+        for name in routes
+    }
+    stored.mkdir(parents=True)
+    shutil.copy(sample / "new/weights.json", stored)
+    (stored / "translated.json").write_text(json.dumps(texts, indent=2) + "\n")

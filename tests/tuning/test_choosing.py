@@ -20,6 +20,7 @@ def test_the_best_is_kept_and_a_cheaper_one_wins_only_a_tie(metric):
     outputs = Outputs.measure(lists, texts, get_metric(metric), seed=1)
     assert outputs.choose({"best": 3, "tie": 2, "poor": 1}) == "tie"
     assert outputs.choose({"best": 2, "tie": 3, "poor": 1}) == "best"
+    assert outputs.choose({"tie": 2, "best": 2}) == "best"
     assert outputs.choose({"poor": 1}) == "poor"
     expected = getattr(sacrebleu, f"corpus_{metric}")(texts["poor"], [REFERENCES]).score
     assert outputs.score("poor") == pytest.approx(expected)

@@ -1,0 +1,70 @@
+"""What every kind of proposer says about itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from fairseq_ext.features.spec import FeatureSpec
+from fairseq_ext.lists.nbest import Hypothesis, NBestList
+from fairseq_ext.lists.scorer import ScoringOptions
+
+BEAM = 8
+
+# A loaded proposer. For each list, in any order, it gives its index and its hypotheses, best first.
+Propose = Callable[[Sequence[NBestList]], Iterable[tuple[int, list[Hypothesis]]]]
+
+
+@dataclass(frozen=True)
+class Materials:
+    """What one `fit` has at hand, from which each kind makes its proposers."""
+
+    has_lists: bool  # Whether DATA holds the user's lists.
+    has_pairs: bool  # Whether it holds sources with references to learn from.
+    writers: Sequence[FeatureSpec]  # The models that can translate.
+    folder: Path  # What lies here goes wherever the weights go.
+
+
+@dataclass(frozen=True)
+class Proposer(ABC):
+    """A proposer gives hypotheses for sources: the user's lists, a model, or anything else.
+
+    A new kind is a subclass with a `kind` and a `load`, and its place in a row of `ROUTES`.
+    Weights store only the fields here, so a kind that has more to keep is a `Learner`.
+    """
+
+    name: str
+    size: int = BEAM  # The most hypotheses that it gives for a source.
+    _: KW_ONLY
+    feature: FeatureSpec | None = None  # The one whose model it runs, which weights keep track of.
+
+    kind: ClassVar[str]  # What weights call it.
+    is_given: ClassVar[bool] = False  # Whether it only hands on the user's hypotheses.
+    has_margin: ClassVar[bool] = False  # Whether its scores become a column of merged lists.
+    # What a token costs it beside any model, as a count of weights. It settles ties between routes.
+    work_for_a_token: ClassVar[float] = 1
+
+    @classmethod
+    def offered(cls, materials: Materials) -> Sequence["Proposer"]:
+        """Return the proposers of this kind that a `fit` can use."""
+        return [cls(cls.kind)]
+
+    @abstractmethod
+    def load(self, options: ScoringOptions, sample: Sequence[NBestList]) -> Propose:
+        """Make it ready for lists like `sample`. One that needs torch imports it only here."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner(Proposer):
+    """A proposer that learns from the training pairs, and keeps the result beside the weights."""
+
+    folder: Path
+
+    @classmethod
+    def offered(cls, materials: Materials) -> Sequence[Proposer]:
+        return [cls(cls.kind, folder=materials.folder / cls.kind)] if materials.has_pairs else []
+
+    @abstractmethod
+    def learn(self, pairs: Sequence[NBestList], draft: Path) -> None:
+        """Write what `load` needs into the empty folder `draft`, which then becomes `folder`."""

@@ -1,0 +1,40 @@
+"""Running a proposer over sources, for `fit` and for `translate`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fairseq_ext.lists.journal import Journal
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.scorer import Progress, ScoringOptions
+from fairseq_ext.routes.proposer import Proposer
+
+
+class LoadedProposer:
+    """A proposer that is ready to run. It never sees a reference, or another's hypotheses."""
+
+    def __init__(
+        self, proposer: Proposer, options: ScoringOptions, sample: Sequence[NBestList]
+    ) -> None:
+        self._proposer = proposer
+        self._propose = proposer.load(options, list(map(self._as_seen, sample)))
+
+    def run(
+        self, lists: Sequence[NBestList], progress: Progress, journal: Journal | None = None
+    ) -> list[NBestList]:
+        """Return the lists with this proposer's hypotheses. A `journal` keeps finished ones."""
+        found = {}
+        if journal is not None:
+            found = {i: journal.read(i).hypotheses for i in range(len(lists)) if i in journal}
+        waiting = [index for index in range(len(lists)) if index not in found]
+        proposed = self._propose([self._as_seen(lists[index]) for index in waiting])
+        if not self._proposer.is_given:
+            proposed = progress(proposed, self._proposer.name, len(waiting))
+        for place, hypotheses in proposed:
+            found[waiting[place]] = hypotheses
+            if journal is not None:
+                journal.add(NBestList(waiting[place], hypotheses))
+        return [replace(nbest, hypotheses=found.get(i, [])) for i, nbest in enumerate(lists)]
+
+    def _as_seen(self, nbest: NBestList) -> NBestList:
+        hypotheses = nbest.hypotheses if self._proposer.is_given else []
+        return replace(nbest, hypotheses=hypotheses, references=[])

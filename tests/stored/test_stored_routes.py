@@ -1,0 +1,37 @@
+"""The routes that earlier releases stored keep loading, and give the same translations."""
+
+import json
+import shutil
+
+import pytest
+
+from fairseq_ext import ScoringOptions, Translator, Weights, read_lists
+from tests.stored.make import SAMPLES, WRITING_SAMPLE
+
+
+@pytest.mark.parametrize("stored", sorted(SAMPLES.glob("routes/v*")), ids=lambda path: path.name)
+def test_every_route_translates_as_it_did(stored, tmp_path):
+    sample = shutil.copytree(WRITING_SAMPLE, tmp_path / "sample")
+    weights = Weights.load(shutil.copytree(stored, sample / "new"))
+    lists = list(read_lists(sample / "lists.nbest", sample / "lists.src"))
+    options = ScoringOptions("cpu", "fp32")
+    found = {n: Translator(weights, n, options=options).translate(lists) for n in weights.routes}
+    assert found == json.loads((stored / "translated.json").read_text())
+
+
+def test_routes_of_version_2_open_whole_and_survive_being_saved_again(tmp_path):
+    path = WRITING_SAMPLE / "routes/weights.json"
+    then, weights = json.loads(path.read_text())["routes"], Weights.load(path)
+    assert {name: [each.name for each in r.proposers] for name, r in weights.routes.items()} == {
+        "all": ["forward", "decoder"],
+        "own": ["forward"],
+    }
+    for name, route in weights.routes.items():
+        [writer], old = route.own, then[name]
+        assert route.reranks and route.needs_lists == old["needs_lists"]
+        assert writer.size == old["beam"] and writer.feature.value == str(WRITING_SAMPLE / "export")
+        assert route.weights.hashes["forward"] == old["writers"][0]["sha256"]
+        assert (route.weights.columns, route.weights.tuning) == (old["weights"], old["tuning"])
+        assert all(getattr(route, key) == old[key] for key in ("score", "p_value", "seconds"))
+    weights.save(tmp_path / "again.json")
+    assert Weights.load(tmp_path / "again.json") == weights
