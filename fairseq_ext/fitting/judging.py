@@ -120,14 +120,8 @@ class Verdict:
             lists = self.scored[routes.for_rerank]
         used = self._compared[self._kept].weights.features
         picked_by = [spec.feature.metric_name for spec in used if spec.feature.metric_name]
-        about = (
-            settings.measuring.metrics,
-            settings.measuring.tokenize,
-            None,
-            weights,
-            picked_by,
-            seed,
-        )
+        measuring = settings.measuring
+        about = (measuring.metrics, measuring.tokenize, None, weights, picked_by, seed)
         judging = Judging(judge_metric(settings), *about, settings.options, is_checked=True)
         results = evaluate_several(
             lists, list(texts.values()), judging, settings.metric_progress, [risks]
