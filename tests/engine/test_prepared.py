@@ -108,7 +108,7 @@ def test_what_a_training_leaves_beside_a_model_changes_nothing(translator, cache
     entries = set(cache.iterdir())
     for name in ("checkpoint_last.pt", "train.log", "picks.txt"):
         (translator / name).write_text("new")
-    assert isinstance(load("forward", translator).network, CompiledTranslator)
+    assert isinstance(load("forward", translator).network, PackedTranslator)
     assert set(cache.iterdir()) == entries
 
 
