@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from fairseq_ext.api import inspect_lists as inspect_lists
     from fairseq_ext.api import score_lists as score_lists
     from fairseq_ext.api import tune as tune
-    from fairseq_ext.api.choice import Choice as Choice
     from fairseq_ext.api.generating import generate_lists as generate_lists
     from fairseq_ext.api.translating import Translator as Translator
     from fairseq_ext.engine.fusing import fuse_encoder as fuse_encoder
     from fairseq_ext.engine.fusing import unfuse_encoder as unfuse_encoder
     from fairseq_ext.errors import InputError as InputError
     from fairseq_ext.evaluation.result import Evaluation as Evaluation
+    from fairseq_ext.evaluation.review import Choice as Choice
     from fairseq_ext.features.spec import FeatureSpec as FeatureSpec
     from fairseq_ext.fitting.plan import fit as fit
     from fairseq_ext.lists import Hypothesis as Hypothesis
@@ -39,7 +39,7 @@ _MODULES = {
     "fitting.plan": "fit",
     "evaluation.result": "Evaluation",
     "lists.scorer": "ScoringOptions",
-    "api.choice": "Choice",
+    "evaluation.review": "Choice",
     "api.generating": "generate_lists",
     "api.translating": "Translator",
     "weights": "Weights",

@@ -1,37 +1,38 @@
-"""`evaluate` and `inspect_lists`"""
+"""`evaluate`, `inspect_lists` and surveys: they load the models that `evaluation/` judges by."""
 
-import logging
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, zip_longest
+from itertools import zip_longest
+
+import numpy as np
 
 from fairseq_ext.api.arguments import collect, first_list
+from fairseq_ext.api.picking import Reranker
 from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.evaluation.comparing import Comparer
 from fairseq_ext.evaluation.inspection import Inspection, count_and_compare
+from fairseq_ext.evaluation.preparing import (
+    check_translations,
+    default_metrics,
+    in_form_of_lists,
+    prepare_metrics,
+)
 from fairseq_ext.evaluation.result import Evaluation, opponent
 from fairseq_ext.evaluation.shipping import score_risks, score_terms
+from fairseq_ext.evaluation.surveying import Survey
+from fairseq_ext.features.learned import MAX_EXACT_HYPOTHESES
+from fairseq_ext.features.mbr import OverlapMbr
 from fairseq_ext.files import StrPath
-from fairseq_ext.lists.nbest import Hypothesis, NBestList
+from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import Lists, Progress, ScoringOptions, no_progress
 from fairseq_ext.models.learned_metrics import load_metric
-from fairseq_ext.text.unicode_forms import Forms
-from fairseq_ext.tuning.checks import SAMPLE_LISTS, fingerprint, warn_of_faults
+from fairseq_ext.tuning.checks import fingerprint, warn_of_faults
 from fairseq_ext.tuning.columns import SYSTEM
 from fairseq_ext.tuning.metrics import METRICS
-from fairseq_ext.tuning.metrics.overlap import Ter
+from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.metrics.scripts import tokenizer_for
 from fairseq_ext.tuning.pools import pool_systems, renamed_systems
 from fairseq_ext.weights import Weights
-
-logger = logging.getLogger(__name__)
-
-# TER is left out if it would take both this long in all, and this long for each translation.
-_LONGEST_TER_SECONDS, _SLOWEST_TER_SECONDS = 10, 0.04
-_NO_TER = (
-    "TER is left out, since it would take minutes on texts this long. --metrics ter asks for it."
-)
 
 
 def evaluate(
@@ -86,7 +87,7 @@ def evaluate_several(
     """`evaluate` for each set of translations, with one pass over the lists."""
     collected, baseline, metrics, notes = collect(lists), judging.baseline, judging.metrics, []
     for translations in outputs:
-        _check_translations(translations, len(collected))
+        check_translations(translations, len(collected))
     systems, weights = pool_systems(collected, baseline), judging.weights
     weights = weights if isinstance(weights, Weights | None) else Weights.load(weights)
     if weights and systems and baseline is None:
@@ -97,21 +98,16 @@ def evaluate_several(
     judging = replace(judging, tokenize=judging.tokenize or tuned_with or tokenizer_for(collected))
     if "fingerprint" in tuning and tuning["fingerprint"] == fingerprint(collected):
         notes.append("The weights were tuned on these very lists, so any gain is overstated.")
-    outputs = [_in_form_of_lists(translations, collected) for translations in outputs]
-    if metrics is None:
-        metrics = ["bleu", "chrf", "ter"] if first_list(collected).references else []
-        if metrics and judging.metric != "ter" and _ter_is_slow(collected, judging.tokenize):
-            metrics, notes = metrics[:-1], [*notes, _NO_TER]
-    by_name = {name.partition("=")[0]: name for name in [judging.metric, *metrics, judging.metric]}
+    outputs = [in_form_of_lists(translations, collected) for translations in outputs]
+    if metrics is None and first_list(collected).references:
+        metrics, left_out = default_metrics(collected, judging.metric, judging.tokenize)
+        notes += left_out
+    names = [judging.metric, *(metrics or ()), judging.metric]
+    by_name = {name.partition("=")[0]: name for name in names}
     loaded = [load_metric(name, judging.tokenize, judging.options) for name in by_name.values()]
     if not judging.is_checked:
         warn_of_faults(collected, list(by_name), judging.tokenize)
-    loaded[0].prepare(collected, progress)
-    for learned in (each for each in loaded if each.is_learned):
-        rows = zip(collected, *outputs, strict=True)
-        learned.prepare([_with_picks(nbest, texts) for nbest, *texts in rows], progress)
-    if any(each.is_given for each in loaded[1:]):
-        raise InputError("target scores can only give the verdict", "Leave `file` out of --metrics")
+    prepare_metrics(loaded, collected, outputs, progress)
     shown = progress(collected, "metrics", len(collected))
     results = Comparer(loaded, systems, baseline, judging.seed).compare(shown, outputs, pickers)
     for result, texts, own in zip_longest(results, outputs, risks):
@@ -119,45 +115,23 @@ def evaluate_several(
         result.terms = score_terms(collected, texts, result.baseline)
         if result.terms:
             result.verdict += f" {result.terms.describe(opponent(result))}"
-        if own and weights and weights.risk:
+        if own and weights and (risk := weights.risk):
             if len(own) != len(texts):
                 raise InputError("there are not as many risks as translations", "Give one for each")
-            name = weights.risk.metric
-            target = next((each for each in loaded if each.name == name), None)
-            if target is None and first_list(collected).references and not METRICS[name].is_learned:
-                target = load_metric(name, judging.tokenize)
-            if target:
-                result.risk = score_risks(
-                    collected,
-                    list(zip(texts, own, strict=True)),
-                    weights.risk,
-                    target,
-                    judging.seed,
-                )
+            if target := _metric_of_risk(risk.metric, loaded, collected, judging.tokenize):
+                picks = list(zip(texts, own, strict=True))
+                result.risk = score_risks(collected, picks, risk, target, judging.seed)
     return results
 
 
-def _in_form_of_lists(translations: Sequence[str], lists: Lists) -> Sequence[str]:
-    """Translations in another Unicode form than the references would match none of their words."""
-    references = (text for nbest in islice(lists, SAMPLE_LISTS) for text in nbest.references)
-    own, wanted = Forms.of(translations).usual, Forms.of(references).usual
-    if own is None or wanted is None or own == wanted:
-        return translations
-    logger.info(f"The translations are normalized to {wanted}, the Unicode form of the references.")
-    return [unicodedata.normalize(wanted, text) for text in translations]
-
-
-def _with_picks(nbest: NBestList, texts: list[str]) -> NBestList:
-    decoders = nbest.hypotheses[nbest.decoder_pick :][:1]
-    return replace(nbest, hypotheses=[*decoders, *map(Hypothesis, texts)])
-
-
-def _check_translations(translations: Sequence[str], lists: int) -> None:
-    if isinstance(translations, str) or not all(isinstance(text, str) for text in translations):
-        raise InputError("the translations are not a list of strings", "Give one for each list")
-    if len(translations) != lists:
-        cause = f"there are {len(translations):,} translations for {lists:,} lists"
-        raise InputError(cause, "Give one for each list")
+def _metric_of_risk(
+    name: str, loaded: Sequence[Metric], lists: Lists, tokenize: str | None
+) -> Metric | None:
+    """No model is loaded only to judge the risks."""
+    found = next((each for each in loaded if each.name == name), None)
+    if found is None and first_list(lists).references and not METRICS[name].is_learned:
+        return load_metric(name, tokenize)
+    return found
 
 
 def _baseline_of(weights: Weights, systems: Sequence[str]) -> str | None:
@@ -185,13 +159,6 @@ def _pickers(weights: Weights | None, picked_by: Sequence[str] | None) -> set[st
     return parts | learned if parts & learned else parts
 
 
-def _ter_is_slow(lists: Lists, tokenize: str | None) -> bool:
-    ter, step = Ter(tokenize), len(lists) // 500 + 1
-    sample = [nbest.references for index, nbest in enumerate(lists) if index % step == 0]
-    each = sum(ter.seconds(text) for references in sample for text in references) / len(sample)
-    return each > _SLOWEST_TER_SECONDS and 3 * each * len(lists) > _LONGEST_TER_SECONDS
-
-
 def inspect_lists(
     lists: Iterable[NBestList],
     *,
@@ -211,3 +178,19 @@ def inspect_lists(
     systems = pool_systems(collected, baseline)
     shown = progress(collected, "lists", len(collected))
     return count_and_compare(shown, target, systems, baseline)
+
+
+def survey_lists(lists: Lists, progress: Progress) -> Survey:
+    """Survey the picks that `rerank` makes without weights."""
+    survey = start_survey()
+    for line, ranking in enumerate(Reranker().rank(lists, progress=progress), 1):
+        survey.add(ranking, line)
+    return survey
+
+
+def start_survey(max_risk: float | None = None) -> Survey:
+    def mean_chrf(nbest: NBestList) -> np.ndarray:
+        is_long = len(nbest.hypotheses) > MAX_EXACT_HYPOTHESES
+        return OverlapMbr("chrf", aggregate=is_long).score([nbest])[0]
+
+    return Survey(mean_chrf, max_risk)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
-from fairseq_ext.api.choice import Choice
 from fairseq_ext.errors import InputError
+from fairseq_ext.evaluation.review import Choice
 from fairseq_ext.lists.formats.json_lines import hypothesis_record, list_record, to_json
 from fairseq_ext.lists.json_fields import json_line
 from fairseq_ext.lists.nbest import REQUIRED_TERMS, SCORED_BY, Hypothesis, NBestList

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from fairseq_ext.api.arguments import Features, GivenGlossary, collect
-from fairseq_ext.api.choice import Choice
 from fairseq_ext.api.functions import Function, split_features, with_functions
 from fairseq_ext.api.provenance import Maker, check_makers, makers, stored_makers, with_makers
 from fairseq_ext.api.weighting import (
@@ -16,6 +15,7 @@ from fairseq_ext.api.weighting import (
     weights_from_mapping,
 )
 from fairseq_ext.errors import InputError
+from fairseq_ext.evaluation.review import Choice
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath

@@ -12,8 +12,8 @@ from importlib import import_module, metadata
 from packaging.requirements import Requirement
 
 import fairseq_ext
-from fairseq_ext.cli.terminal import table
 from fairseq_ext.errors import InputError, counted
+from fairseq_ext.evaluation.summaries.layout import table
 
 PACKAGES = (
     "torch fairseq-fixed fairseq hydra-core omegaconf transformers ctranslate2 numpy sacrebleu"

@@ -7,7 +7,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from fairseq_ext.cli import arguments, results, terminal, tune
+from fairseq_ext.cli import arguments, terminal
 from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.explaining import (
     describe_risk,
@@ -15,6 +15,7 @@ from fairseq_ext.evaluation.explaining import (
     negative_decoder_weight,
     route_rows,
 )
+from fairseq_ext.evaluation.summaries import layout, results, tuning
 from fairseq_ext.features.options import describe_options, split_options
 from fairseq_ext.fitting.data import SPLIT
 from fairseq_ext.fitting.neural import ModelOptions
@@ -114,7 +115,7 @@ def run(args: argparse.Namespace) -> None:
     print()
     if rows := route_rows(weights, evaluation):
         print(
-            terminal.table(rows, words=2),
+            layout.table(rows, words=2),
             describe_routes(weights, evaluation),
             "",
             sep="\n\n",
@@ -131,7 +132,7 @@ def run(args: argparse.Namespace) -> None:
     elif weights.routes:
         print("Add a test split for a verdict with a p-value.")
     else:
-        print(f"\n{tune.score_table(weights)}\n\n{_verdict_without_a_test(weights)}")
+        print(f"\n{tuning.score_table(weights)}\n\n{_verdict_without_a_test(weights)}")
 
 
 def _next_command(weights: Weights, args: argparse.Namespace) -> str:

@@ -1,20 +1,11 @@
 """`fairseq-ext inspect`"""
 
 import argparse
-import json
-from dataclasses import asdict
 
-from fairseq_ext.api import Reranker, inspect_lists
+from fairseq_ext.api.judging import inspect_lists, survey_lists
 from fairseq_ext.cli import arguments
-from fairseq_ext.cli.results import system_table
-from fairseq_ext.cli.terminal import printable, progress, table
-from fairseq_ext.errors import counted
-from fairseq_ext.evaluation.inspection import Inspection
-from fairseq_ext.evaluation.surveying import Survey
-from fairseq_ext.tuning.metrics import format_score, get_metric, unit
-from fairseq_ext.tuning.metrics.base import Metric
-
-_SHOWN_COLUMNS = 20
+from fairseq_ext.cli.terminal import progress
+from fairseq_ext.evaluation.summaries import inspection
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,84 +31,8 @@ def run(args: argparse.Namespace) -> None:
         options=arguments.scoring_options(args, []),
         progress=progress,
     )
-    survey = Survey()
+    survey = None
     if result.metric is None or args.glossary:
-        for line, ranking in enumerate(Reranker().rank(file, progress=progress), 1):
-            survey.add(ranking, line)
-    if args.json:
-        about: dict[str, object] = {"format": file.format, "missing_ids": file.missing_ids}
-        about["survey"] = survey.to_dict() if survey.lists else None
-        print(json.dumps(about | asdict(result), indent=2))
-        return
-    facts = {"format": file.format, **_facts(result)}
-    if file.missing_ids:
-        facts["missing ids"] = f"{file.missing_ids:,}"
-    print(table(list(facts.items()), align="left"), end="\n\n")
-    if survey.lists:
-        print(_survey(survey), end="\n\n")
-    if result.metric is None:
-        print("Give --reference or --target-scores to see the headroom.")
-    else:
-        if result.systems:
-            print(system_table(result.systems, result.metric, "the oracle's pick"), end="\n\n")
-        print(_headroom(result, get_metric(result.metric)))
-    for sign in result.misalignment:
-        print(printable(sign))
-    if not result.misalignment and (result.length_ratio is not None or result.systems):
-        print("Nothing suggests that the files are out of line.")
-
-
-def _survey(survey: Survey) -> str:
-    rows = [list(map(printable, row)) for row in survey.table()]
-    numbers = table([row[:-1] for row in rows]).split("\n")
-    lines = [f"{start}  {row[-1]}".rstrip() for start, row in zip(numbers, rows, strict=True)]
-    note = "Agreement is the mean chrF against the others. The picks are those of `rerank` alone."
-    reviews = [printable(f"  line {each.line}: {each.reasons}") for each in survey.reviews[:10]]
-    return "\n".join([*lines, "", note, " ".join(survey.describe()), *reviews])
-
-
-def _facts(result: Inspection) -> dict[str, str]:
-    sizes = f"{result.smallest_list:,}"
-    if result.largest_list > result.smallest_list:
-        sizes += f" to {result.largest_list:,}, mean {result.hypotheses / result.lists:.1f}"
-    scores = "yes" if result.scored_lists else "none, so the first hypothesis is its pick"
-    if result.unsorted_lists:
-        scores += f"; in {counted(result.unsorted_lists, 'list')} the best is not the first"
-    columns = printable(", ".join(result.columns[:_SHOWN_COLUMNS])) or "none"
-    if len(result.columns) > _SHOWN_COLUMNS:
-        columns += f" and {len(result.columns) - _SHOWN_COLUMNS:,} more"
-    facts = {
-        "lists": f"{result.lists:,}",
-        "hypotheses": f"{result.hypotheses:,}",
-        "list size": sizes,
-        "duplicates": f"{result.duplicates:,} ({result.duplicates / (result.hypotheses or 1):.1%})",
-        "empty hypotheses": f"{result.empty_hypotheses:,}",
-    }
-    if not result.systems:
-        facts["decoder scores"] = scores
-    elif result.metric is None:
-        facts["systems"] = printable(", ".join(result.systems))
-    return facts | {"columns": columns}
-
-
-def _headroom(result: Inspection, metric: Metric) -> str:
-    decoder, oracle = result.oracle_curve[1], result.oracle_curve[max(result.oracle_curve)]
-    rows = [["list size", f"oracle {metric.label}", ""]]
-    baseline = printable(result.baseline or "decoder")
-    for size, score in result.oracle_curve.items():
-        gain = format_score(score - decoder, metric.name, "+") if size > 1 else baseline
-        if not result.systems or size in (1, max(result.oracle_curve)):  # Systems have no order.
-            rows.append([f"{size:,}", format_score(score, metric.name), gain])
-    gap = f"{format_score(abs(oracle - decoder), metric.name)} {unit(metric.name)}"
-    notes = [
-        f"A perfect reranker would gain {gap}; a real one gets a part of that."
-        if metric.sign * (oracle - decoder) > 0
-        else "No reranker can gain anything on these lists."
-    ]
-    if result.length_ratio is not None:
-        change = result.length_ratio - 1
-        notes.append(
-            f"The {'baseline' if result.baseline else 'decoder'}'s output is {abs(change):.1%} "
-            f"{'longer' if change > 0 else 'shorter'} than the references."
-        )
-    return "\n".join([table(rows), "", *notes])
+        survey = survey_lists(file, progress)
+    show = inspection.as_json if args.json else inspection.describe
+    print(show(result, survey, file))

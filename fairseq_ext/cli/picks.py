@@ -5,12 +5,12 @@ import logging
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from fairseq_ext.api.judging import start_survey
 from fairseq_ext.api.outputs import OUTPUTS, Output
 from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import output
-from fairseq_ext.cli.watching import Watch
 from fairseq_ext.errors import InputError, counted
-from fairseq_ext.evaluation.surveying import Survey
+from fairseq_ext.evaluation.watching import Watch
 from fairseq_ext.files import check_writable
 from fairseq_ext.lists.writing import as_lines
 from fairseq_ext.models.prompt import Prompt
@@ -72,7 +72,8 @@ def write(args: argparse.Namespace, rank: Callable[[], tuple[Iterable[Ranking], 
         if args.html == "-":
             raise InputError("--html cannot go to stdout beside the picks", "Give it a file")
         check_writable(args.html)
-    watch = Watch(args.max_risk, Survey(args.max_risk) if args.html else None, bool(args.glossary))
+    survey = start_survey(args.max_risk) if args.html else None
+    watch = Watch(args.max_risk, survey, bool(args.glossary))
     if args.stream:
         for line in as_lines(watch.over(*rank()), lines_of, join_lines=args.join_lines):
             print(line, end="", flush=True)
@@ -84,4 +85,9 @@ def write(args: argparse.Namespace, rank: Callable[[], tuple[Iterable[Ranking], 
             )
     if count := written.lists_without_a_pair:
         logger.warning(f"No pair is written for {counted(count, 'list')} without a worse text.")
+    if survey:
+        from fairseq_ext.evaluation.report import render
+
+        with output(args.html) as file:
+            file.write(render("survey.html", {"survey": survey}))
     watch.report(args.html, has_details=kind == "jsonl")

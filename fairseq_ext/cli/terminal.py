@@ -1,13 +1,13 @@
-"""Output that appears whole or not at all, progress bars, and tables."""
+"""Output that appears whole or not at all, and progress bars."""
 
 import gzip
 import logging
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 from fairseq_ext.errors import describe_time
 from fairseq_ext.files import atomic_output, check_writable, is_stream, needing_room
@@ -83,19 +83,3 @@ def _logged_progress(items: Iterable[Any], unit: str, total: int) -> Iterator[An
             logger.info(f"  {done:,} of {total:,} {unit}, {left} to go")
         before = now
         yield item
-
-
-def table(
-    rows: Sequence[Sequence[str]], align: Literal["left", "right"] = "right", words: int = 1
-) -> str:
-    """The first `words` columns are flush left, and the others as `align` says."""
-    from tabulate import tabulate
-
-    return tabulate(
-        rows, (), "plain", colglobalalign=align, colalign=["left"] * words, disable_numparse=True
-    )
-
-
-def printable(text: str) -> str:
-    """A user's text for the terminal, where control characters would be commands."""
-    return "".join(" " if c < " " or "\x7f" <= c <= "\x9f" else c for c in text)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fairseq_ext.evaluation.significance import compare_statistics
 from fairseq_ext.lists.nbest import Hypothesis, NBestList, with_filled_references
 from fairseq_ext.tuning.metrics.base import Metric
-from fairseq_ext.tuning.significance import compare_statistics, numbered, unit_of
+from fairseq_ext.tuning.resampling import numbered, unit_of
 
 # A difference is a tie if chance alone would give a larger one more often than not.
 TIE_LEVEL = 0.5

@@ -9,12 +9,14 @@ import numpy as np
 from fairseq_ext.errors import InputError, counted
 from fairseq_ext.evaluation.oracle import OracleCurve
 from fairseq_ext.evaluation.result import Change, DomainScore, Evaluation
+from fairseq_ext.evaluation.significance import compare_statistics
 from fairseq_ext.evaluation.verdict import verdict
 from fairseq_ext.lists.nbest import SAMPLED, Hypothesis, NBestList, decoder_order, real_references
+from fairseq_ext.text.styles import bare, style_difference
 from fairseq_ext.tuning import pools
-from fairseq_ext.tuning.checks import SAMPLE_LISTS, bare, style_difference
+from fairseq_ext.tuning.checks import SAMPLE_LISTS
 from fairseq_ext.tuning.metrics.base import Metric
-from fairseq_ext.tuning.significance import compare_statistics, numbered, unit_of
+from fairseq_ext.tuning.resampling import numbered, shown_domains, unit_of
 
 _REPROCESSED_SHARE, _SAMPLED_SHARE = 0.2, 0.25
 
@@ -223,12 +225,6 @@ class Comparer:
                 "which a beam search may beat."
             ]
         return []
-
-
-def shown_domains(domains: Iterable[str | None], most: int = 30) -> list[str]:
-    """The largest, if there are several."""
-    counts = Counter(filter(None, domains))
-    return sorted(name for name, _ in counts.most_common(most)) if len(counts) > 1 else []
 
 
 def _kind_of_list(nbest: NBestList) -> str:

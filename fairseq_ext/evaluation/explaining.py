@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping
 
-from fairseq_ext.api.translating import LISTS
+from fairseq_ext.evaluation.protocols import Route, Weights
 from fairseq_ext.evaluation.result import Evaluation, Explanation
 from fairseq_ext.evaluation.shipping import cannot_tell, describe_auc, what_is_bad
+from fairseq_ext.evaluation.significance import SIGNIFICANCE_LEVEL, describe_p
 from fairseq_ext.lists.merging import BY, DECODER, MARGIN, RANK, WRITER
 from fairseq_ext.tuning.columns import DECODER_RANK, DECODER_SCORE, LENGTH
 from fairseq_ext.tuning.metrics import METRICS, format_score
-from fairseq_ext.tuning.significance import SIGNIFICANCE_LEVEL, describe_p
 from fairseq_ext.tuning.tuner import FOLDS
-from fairseq_ext.weights import Route, Weights
 
 _BUILT_IN = {
     DECODER_SCORE: "the decoder's score",
@@ -83,7 +82,7 @@ def route_rows(weights: Weights, result: Evaluation | None) -> list[list[str]]:
     )
     rows = [["route", "hypotheses", f"valid {METRICS[metric].label}", *tested, "ms"]]
     for place, (name, route) in enumerate(weights.routes.items()):
-        row = [name, _hypotheses(name, route), format_score(route.score, metric)]
+        row = [name, _hypotheses(route), format_score(route.score, metric)]
         if result:
             own = result.routes[name]
             row += [format_score(own.scores[each], each) for each in labels]
@@ -115,7 +114,9 @@ def describe_routes(weights: Weights, result: Evaluation | None) -> str:
 
 def advice_to_translate(weights: Weights) -> str:
     """For a user of `rerank`, if `translate` was clearly better."""
-    kept, lists = next(iter(weights.routes.values()), None), weights.routes.get(LISTS)
+    routes = weights.routes.values()
+    kept = next(iter(routes), None)
+    lists = next((each for each in routes if each.weights.tuning and not each.writers), None)
     metric = weights.tuning.get("metric")
     if not (kept and kept.writers and lists and metric in list(METRICS)):
         return ""
@@ -139,7 +140,6 @@ def _clearly_better(metric: str, result: Evaluation, kept: str) -> list[str]:
     ]
 
 
-def _hypotheses(name: str, route: Route) -> str:
+def _hypotheses(route: Route) -> str:
     proposers = (["yours"] if route.needs_lists else []) + [spec.name for spec in route.writers]
-    is_tuned = route.weights.columns and name != DECODER
-    return " + ".join(proposers) + (", reranked" if is_tuned else ", not reranked")
+    return " + ".join(proposers) + (", reranked" if route.weights.tuning else ", not reranked")

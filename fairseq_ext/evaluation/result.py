@@ -5,9 +5,9 @@ from typing import Any
 
 from fairseq_ext.errors import counted
 from fairseq_ext.evaluation.shipping import RiskScore, TermScore
+from fairseq_ext.evaluation.significance import TEST, Comparison
 from fairseq_ext.tuning.metrics import format_score, unit
 from fairseq_ext.tuning.pools import SystemScore
-from fairseq_ext.tuning.significance import TEST, Comparison
 
 _FEWEST_SENTENCES = 10
 _FEWEST_DOCUMENTS = 6  # With fewer, no swapping can give a p-value under 0.05.

@@ -10,8 +10,8 @@ from fairseq_ext.faults.terms import TermCheck
 from fairseq_ext.lists.nbest import REQUIRED_TERMS, Hypothesis, NBestList
 from fairseq_ext.tuning.metrics import METRICS
 from fairseq_ext.tuning.metrics.base import Metric
+from fairseq_ext.tuning.resampling import numbered, unit_of
 from fairseq_ext.tuning.risk import RiskModel, area_under_curve, auc_interval
-from fairseq_ext.tuning.significance import numbered, unit_of
 
 _LIMITS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1.0)
 

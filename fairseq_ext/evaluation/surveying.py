@@ -2,12 +2,13 @@
 
 import heapq
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from fairseq_ext.api.choice import Choice
+import numpy as np
+
 from fairseq_ext.errors import counted
-from fairseq_ext.features.learned import MAX_EXACT_HYPOTHESES
-from fairseq_ext.features.mbr import OverlapMbr
+from fairseq_ext.evaluation.review import Choice
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.tuning.columns import Ranking
 
@@ -40,6 +41,9 @@ class Flagged:
 
 @dataclass
 class Survey:
+    """`mean_chrf` scores each hypothesis against its whole list, as `mbr=chrf` does."""
+
+    mean_chrf: Callable[[NBestList], np.ndarray]
     max_risk: float | None = None
     lists: int = 0
     to_review: int = 0
@@ -52,7 +56,7 @@ class Survey:
 
     def add(self, ranking: Ranking, line: int) -> None:
         nbest, demerits, best = ranking.nbest, ranking.demerits, ranking.best
-        for index, agreement in enumerate(agreements := _agreement(nbest)):
+        for index, agreement in enumerate(agreements := _agreement(nbest, self.mean_chrf(nbest))):
             own = self.systems[nbest.hypotheses[index].system or "all hypotheses"]
             for tally in (own, self.picks) if index == best else (own,):
                 tally.texts += 1
@@ -161,10 +165,9 @@ def _keep(heap: list[Flagged], pick: Flagged, most: int) -> None:
     (heapq.heappush if len(heap) < most else heapq.heappushpop)(heap, pick)
 
 
-def _agreement(nbest: NBestList) -> list[float]:
+def _agreement(nbest: NBestList, means: np.ndarray) -> list[float]:
     """Each hypothesis's mean chrF against the others of its list."""
     size = len(nbest.hypotheses)
-    [means] = OverlapMbr("chrf", aggregate=size > MAX_EXACT_HYPOTHESES).score([nbest])
     if size < 2:
         return means.tolist()
     own = [100.0 if text.strip() else 0.0 for text in nbest.texts]

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 
 from fairseq_ext.evaluation.result import Evaluation, opponent
+from fairseq_ext.evaluation.significance import SIGNIFICANCE_LEVEL, describe_p
 from fairseq_ext.tuning.metrics import format_score, unit
 from fairseq_ext.tuning.metrics.base import Metric
-from fairseq_ext.tuning.significance import SIGNIFICANCE_LEVEL, describe_p
 
 
 def verdict(result: Evaluation, metrics: Sequence[Metric], pickers: Collection[str] | None) -> str:

@@ -8,7 +8,6 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.evaluation.comparing import shown_domains
 from fairseq_ext.lists.scorer import Lists
 from fairseq_ext.tuning.columns import (
     BUILT_IN,
@@ -23,7 +22,7 @@ from fairseq_ext.tuning.metrics.from_file import TARGET_COLUMN
 from fairseq_ext.tuning.optimizer import Optimizer
 from fairseq_ext.tuning.pool_optimizer import PoolOptimizer
 from fairseq_ext.tuning.pools import score_systems
-from fairseq_ext.tuning.significance import compare_statistics
+from fairseq_ext.tuning.resampling import bootstrap, interval, shown_domains, sums_by_unit
 from fairseq_ext.tuning.tuning_set import TuningSet
 
 logger = logging.getLogger(__name__)
@@ -284,10 +283,10 @@ class Tuner:
         for domain in shown_domains(domains):
             before, after = metric.scores(table[:2, domains == domain].sum(1)).tolist()
             by_domain[domain] = {"lists": int((domains == domain).sum()), "gain": after - before}
-        interval = compare_statistics(
-            metric, table[0], table[1], units, seed=self.settings.seed
-        ).difference_interval
-        return HeldOut(decoder, tuned, interval, adds, by_domain, picks)
+        both = sums_by_unit(table[0], units), sums_by_unit(table[1], units)
+        resampled = bootstrap(metric, *both, np.random.default_rng(self.settings.seed))
+        gain = interval(resampled[1] - resampled[0])
+        return HeldOut(decoder, tuned, gain, adds, by_domain, picks)
 
     def _hold_out(self, data: TuningSet, lists: np.ndarray) -> tuple[np.ndarray, TuningSet]:
         """These lists, and the rows that weights from the other lists pick in them."""

@@ -12,8 +12,8 @@ from fairseq_ext.lists.nbest import NBestList, is_blocked, is_unfinished, with_f
 from fairseq_ext.tuning.columns import ScoredList, weighted_sums
 from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.pools import pool_order
+from fairseq_ext.tuning.resampling import numbered, unit_of
 from fairseq_ext.tuning.risk import as_input
-from fairseq_ext.tuning.significance import numbered, unit_of
 
 _OUTLIER_RANGES = 4  # How far from its list's median a value may lie, in usual ranges of a list.
 

@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 
 from fairseq_ext import Hypothesis, InputError, NBestList, read_lists
-from fairseq_ext.lists import lines as text
+from fairseq_ext.lists.lines import read_lines
 from fairseq_ext.lists.reading import NBestFile
 from fairseq_ext.lists.score_files import attach_numbers
 
@@ -112,12 +112,12 @@ def test_escapes_are_undone_once_and_only_on_request(write):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_lines_do_not_depend_on_where_chunks_end(tmp_path, monkeypatch, encoding):
     rng = random.Random(0)
-    monkeypatch.setattr(text, "_CHUNK_BYTES", 7)
+    monkeypatch.setattr("fairseq_ext.lists.lines._CHUNK_BYTES", 7)
     lines = ["".join(rng.choices("aß猫😀\u2028\x85\x0c ", k=rng.randint(0, 9))) for _ in range(200)]
     data = "".join(line + rng.choice(["\n", "\r\n"]) for line in lines).encode(encoding)
     for content in (data, gzip.compress(data)):
         (tmp_path / "f").write_bytes(content)
-        assert list(text.read_lines(tmp_path / "f")) == lines
+        assert list(read_lines(tmp_path / "f")) == lines
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_lines_do_not_depend_on_where_chunks_end(tmp_path, monkeypatch, encoding
 def test_unreadable_text_is_refused(tmp_path, content, message):
     (tmp_path / "f").write_bytes(content)
     with pytest.raises(InputError, match=message):
-        list(text.read_lines(tmp_path / "f"))
+        list(read_lines(tmp_path / "f"))
 
 
 def test_memory_does_not_follow_the_size_of_the_file(write):

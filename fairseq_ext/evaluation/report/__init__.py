@@ -11,9 +11,10 @@ from regex import Match
 
 from fairseq_ext.errors import counted
 from fairseq_ext.evaluation.result import Evaluation, Explanation, describe_test, opponent
+from fairseq_ext.evaluation.significance import SIGNIFICANCE_LEVEL, describe_p
 from fairseq_ext.text.words import WORD
 from fairseq_ext.tuning.metrics import METRICS, format_score
-from fairseq_ext.tuning.significance import RESAMPLES, SIGNIFICANCE_LEVEL, describe_p
+from fairseq_ext.tuning.resampling import RESAMPLES
 
 _FOLDERS = re.compile(r"""(?<![^\s=:'"])/(?!/)(?:[^/\s'"]+(?: (?!-)[^/\s'"=]+)*/(?=[^/\s]))+""")
 

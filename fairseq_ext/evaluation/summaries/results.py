@@ -1,13 +1,15 @@
-"""Evaluations as text for the terminal."""
+"""Evaluations as text or JSON."""
 
+import json
 from collections.abc import Mapping
+from dataclasses import asdict
 
-from fairseq_ext.cli.terminal import printable, table
 from fairseq_ext.errors import counted
 from fairseq_ext.evaluation.result import Change, Evaluation, describe_test, opponent
+from fairseq_ext.evaluation.significance import describe_p
+from fairseq_ext.evaluation.summaries.layout import printable, table
 from fairseq_ext.tuning.metrics import METRICS, format_score
 from fairseq_ext.tuning.pools import SystemScore
-from fairseq_ext.tuning.significance import describe_p
 
 
 def describe(result: Evaluation, examples: int) -> str:
@@ -47,6 +49,16 @@ def describe_several(results: Mapping[str, Evaluation], examples: int) -> str:
     )
 
 
+def as_json(results: Mapping[str, Evaluation], examples: int) -> str:
+    """One object, or for several files an object of them by name."""
+    records = {name: result.to_dict() for name, result in results.items()}
+    for name, result in results.items() if examples else ():
+        records[name]["examples"] = [asdict(c) for c in _evenly_spaced(result.changes, examples)]
+    return json.dumps(
+        records if len(records) > 1 else records.popitem()[1], indent=2, ensure_ascii=False
+    )
+
+
 def system_table(systems: Mapping[str, SystemScore], metric: str, picked: str) -> str:
     rows = [["system", METRICS[metric].label, "lists", picked]]
     for name, row in systems.items():
@@ -55,7 +67,7 @@ def system_table(systems: Mapping[str, SystemScore], metric: str, picked: str) -
     return table(rows) if systems else ""
 
 
-def evenly_spaced(changes: list[Change], count: int) -> list[Change]:
+def _evenly_spaced(changes: list[Change], count: int) -> list[Change]:
     """From the biggest win to the biggest loss, in even steps. One alone is the median."""
     count, last = min(count, len(changes)), len(changes) - 1
     if count == 1:
@@ -69,7 +81,7 @@ def _baseline(result: Evaluation) -> str:
 
 def _examples(result: Evaluation, count: int) -> list[str]:
     shown = []
-    for change in evenly_spaced(result.changes, count):
+    for change in _evenly_spaced(result.changes, count):
         texts = {
             "source": change.source,
             "reference": change.reference,

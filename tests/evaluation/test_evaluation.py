@@ -8,8 +8,8 @@ from sacrebleu.significance import PairedTest
 
 from fairseq_ext import Hypothesis, InputError, NBestList, Reranker, evaluate
 from fairseq_ext.evaluation.inspection import count_and_compare
+from fairseq_ext.evaluation.significance import compare_statistics
 from fairseq_ext.tuning.metrics import get_metric
-from fairseq_ext.tuning.significance import compare_statistics
 from tests.support import random_lists
 
 LISTS = random_lists(120, seed=5)
@@ -79,8 +79,8 @@ def test_the_p_value_agrees_with_sacrebleus_approximate_randomization(changed):
 
 @pytest.mark.parametrize("sentences", [10, 40])
 def test_equal_systems_are_called_different_at_most_one_time_in_twenty(sentences, monkeypatch):
-    monkeypatch.setattr("fairseq_ext.tuning.significance.RESAMPLES", 2)
-    monkeypatch.setattr("fairseq_ext.tuning.significance.TRIALS", 499)
+    monkeypatch.setattr("fairseq_ext.tuning.resampling.RESAMPLES", 2)
+    monkeypatch.setattr("fairseq_ext.evaluation.significance.TRIALS", 499)
     rng, metric = np.random.default_rng(0), get_metric("file")
     scores = rng.exponential(size=(2000, 2, sentences))
     pairs = enumerate(np.stack([scores, np.ones_like(scores)], -1))

@@ -4,9 +4,8 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from fairseq_ext.api.choice import needs_review
-from fairseq_ext.cli.terminal import output
 from fairseq_ext.errors import InputError, counted
+from fairseq_ext.evaluation.review import needs_review
 from fairseq_ext.evaluation.surveying import Survey, describe_reviews
 from fairseq_ext.lists.nbest import ERROR
 from fairseq_ext.tuning.columns import Ranking
@@ -45,11 +44,7 @@ class Watch:
             yield ranking
 
     def report(self, page: str | None, *, has_details: bool) -> None:
-        if self.survey:
-            from fairseq_ext.evaluation.report import render
-
-            with output(page) as file:
-                file.write(render("survey.html", {"survey": self.survey}))
+        """Log the counts. `page` names the survey's file, if one was written."""
         if self.terms:
             logger.info(
                 f"The picks meet {self.terms - self.missed_terms:,} "

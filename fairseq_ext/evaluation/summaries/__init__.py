@@ -1,0 +1,1 @@
+"""Evaluations, inspections and weights as plain text for the terminal."""
