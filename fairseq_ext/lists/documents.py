@@ -4,7 +4,7 @@ from fairseq_ext.errors import InputError, located
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.lines import excerpt
 from fairseq_ext.lists.sentences import SentenceFile, read_sentences
-from fairseq_ext.lists.tables import DELIMITERS, HEADER_LINES, cells, find_header
+from fairseq_ext.lists.tables import DELIMITERS, find_delimiter, find_header, read_rows
 
 _DOCUMENT = {"document": ("doc", "doc_id", "docid", "document_id")}
 
@@ -27,13 +27,12 @@ def read_documents(path: StrPath) -> SentenceFile:
 
 
 def _rows(lines: list[str]) -> list[tuple[int, list[str]]]:
-    if header := find_header(lines[:HEADER_LINES], {"domain": (), **_DOCUMENT}):
+    if header := find_header(lines, {"domain": (), **_DOCUMENT}):
         return list(header.rows(lines))
-    first = 1 if lines and lines[0].lower().startswith("sep=") else 0
-    filled = [line for line in lines[first:] if line.strip(f" {DELIMITERS}")]
     # A document's name may hold a comma, so one parts the cells only if every line has it.
-    usual = (mark for mark in DELIMITERS if all(mark in line for line in filled))
-    delimiter = "\t" if any("\t" in line for line in filled) else next(usual, "\t")
-    if lines and cells(lines[0].lower(), delimiter) == ["document"] and lines[1:2] != lines[:1]:
-        first = 1
-    return [(number, cells(line, delimiter)) for number, line in enumerate(lines, 1)][first:]
+    filled = [line for line in lines if line.strip(f" {DELIMITERS}")]
+    marks = "".join(mark for mark in DELIMITERS if all(mark in line for line in filled))
+    rows = list(read_rows(lines, find_delimiter(filled, marks)))
+    first = [[cell.lower() for cell in row] for _, row in rows[:2]]
+    has_title = first[:1] == [["document"]] and first[1:] != first[:1]
+    return rows[1:] if has_title else rows

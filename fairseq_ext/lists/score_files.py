@@ -16,7 +16,7 @@ from fairseq_ext.files import StrPath
 from fairseq_ext.lists.lines import display_name, excerpt, parse_number, read_lines
 from fairseq_ext.lists.nbest import MINUS_INFINITY, NBestList
 from fairseq_ext.lists.reading import NBestFile
-from fairseq_ext.lists.tables import HEADER_LINES, find_header
+from fairseq_ext.lists.tables import HEADER_LINES, Rows, find_header
 
 logger = logging.getLogger(__name__)
 
@@ -27,12 +27,12 @@ _SYSTEM_AND_SCORE = re.compile(r"(?=\S*[^\W\d])\S+\s+(?:None|-?\d[\d.e+-]*)")
 _LINE = re.compile(r"0*([1-9][0-9]{0,17})(?:[.,]0+)?")
 
 Numbered = Iterator[tuple[int, str]]
-Rows = Iterator[tuple[int, list[str]]]
 
 
 def is_table(path: StrPath) -> bool:
     head = list(islice(read_lines(path), HEADER_LINES))
-    return bool(find_header(head, _COLUMNS)) or _has_blocks(head)
+    with located(display_name(path)):
+        return bool(find_header(head, _COLUMNS)) or _has_blocks(head)
 
 
 def _has_blocks(head: list[str]) -> bool:

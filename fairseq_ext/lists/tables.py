@@ -1,6 +1,8 @@
-"""Tables as people save them: with tabs, commas or semicolons, quotes, titles and spare cells."""
+"""The one reader of tables, as people save them: with tabs, commas or semicolons, and titles."""
 
 import csv
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,20 +10,55 @@ from fairseq_ext.errors import InputError
 
 DELIMITERS = "\t;,"
 HEADER_LINES = 10  # A title may stand above the header.
+_SAMPLE_LINES = 200
+_QUOTED = re.compile('"[^"]*"')
+
+Rows = Iterator[tuple[int, list[str]]]  # Each row's first line, from 1, and its cells.
 
 
-def cells(line: str, delimiter: str) -> list[str]:
-    """Without their quotes and spaces, and without the empty ones at the end."""
-    found = line.split(delimiter)
-    if '"' in line:
-        try:
-            found = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        except csv.Error as error:
-            raise InputError(f"this is no row of a table ({error})", "Fix the line") from None
-    found = [cell.strip() for cell in found]
-    while found and not found[-1]:
-        found.pop()
-    return found
+def read_rows(lines: Iterable[str], delimiter: str, *, has_line_breaks: bool = False) -> Rows:
+    """Yield each row, without quotes, spaces around its cells and empty cells at its end.
+
+    With `has_line_breaks`, a cell in quotes may go on in the next line, so a stray quote is an
+    error. Otherwise each line is a row, and a stray quote in a note cannot swallow the next ones.
+    """
+    ended = (f"{line}\n" for line in lines)
+    parts: Iterable[Iterable[str]] = [ended] if has_line_breaks else ([line] for line in ended)
+    number = 1
+    try:
+        for part in parts:
+            first = number
+            reader = csv.reader(
+                part, delimiter=delimiter, skipinitialspace=True, strict=has_line_breaks
+            )
+            for row in reader:
+                cells = list(map(str.strip, row))
+                while cells and not cells[-1]:
+                    cells.pop()
+                if number > 1 or not _is_hint(row):
+                    yield number, cells
+                number = first + reader.line_num
+    except csv.Error as error:
+        cause = f"this is no row of a table ({error})"
+        raise InputError(cause, "Check its quotes", line=number) from None
+
+
+def _is_hint(row: list[str]) -> bool:
+    """A first line such as `sep=;` tells Excel the delimiter."""
+    return bool(re.fullmatch("(?i)sep=.?", "".join(row).strip()))
+
+
+def find_delimiter(lines: Sequence[str], marks: str = DELIMITERS) -> str:
+    """Without a known header, it is a tab, or the one of `marks` that most lines have first."""
+    if not marks or any("\t" in line for line in lines[:HEADER_LINES]):
+        return "\t"
+    found = (re.search(f"[{marks}]", _QUOTED.sub("", line)) for line in lines[:_SAMPLE_LINES])
+    counts = Counter(match[0] for match in found if match)
+    return max(marks, key=counts.__getitem__)
+
+
+def cells_at(row: Sequence[str], places: Iterable[int]) -> list[str]:
+    return [row[place] if place < len(row) else "" for place in places]
 
 
 @dataclass(frozen=True)
@@ -29,30 +66,26 @@ class Header:
     """`places` has the place of each wanted column. The header is on `line`, from 1."""
 
     line: int
+    titles: list[str]
     delimiter: str
     places: list[int]
 
-    def rows(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
-        """The number and the wanted cells of each filled row. `lines` is the whole file."""
-        header = None
-        for number, line in enumerate(lines, 1):
-            if number < self.line:
-                continue
-            row = cells(line, self.delimiter)
-            if row and header and row != header:  # `cat` repeats the header.
-                yield number, [row[place] if place < len(row) else "" for place in self.places]
-            header = header or row
+    def rows(self, lines: Iterable[str]) -> Rows:
+        """Yield the wanted cells of each filled row. `lines` is the whole file."""
+        for number, row in read_rows(lines, self.delimiter):
+            if number > self.line and row and row != self.titles:  # `cat` repeats the header.
+                yield number, cells_at(row, self.places)
 
 
-def find_header(head: Sequence[str], names: Mapping[str, Sequence[str]]) -> Header | None:
+def find_header(lines: Sequence[str], names: Mapping[str, Sequence[str]]) -> Header | None:
     """`names` has each wanted column with its other spellings, the likeliest first."""
-    for number, line in enumerate(head[:HEADER_LINES], 1):
-        for delimiter in DELIMITERS:
-            titles = [cell.lower().replace(" ", "_") for cell in cells(line[:10_000], delimiter)]
+    for delimiter in DELIMITERS:
+        for number, row in read_rows(lines[:HEADER_LINES], delimiter):
+            titles = [cell.lower().replace(" ", "_") for cell in row]
             places = [
                 next((titles.index(title) for title in (name, *others) if title in titles), -1)
                 for name, others in names.items()
             ]
             if -1 not in places:
-                return Header(number, delimiter, places)
+                return Header(number, row, delimiter, places)
     return None

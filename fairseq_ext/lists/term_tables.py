@@ -1,13 +1,12 @@
 """The rows of a glossary that was saved from a spreadsheet."""
 
-import csv
 import logging
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.tables import DELIMITERS, HEADER_LINES
+from fairseq_ext.lists.tables import HEADER_LINES, cells_at, find_delimiter, read_rows
 
 logger = logging.getLogger(__name__)
 
@@ -20,42 +19,17 @@ _TARGET_TITLE = re.compile(
 
 def term_rows(lines: list[str]) -> Iterator[tuple[int, str, str]]:
     """Each row's number, term and translations. Without a header, all further cells are those."""
-    firsts = (re.search(f"[{DELIMITERS}]", re.sub('"[^"]*"', "", line)) for line in lines[:200])
-    marks = [found[0] for found in firsts if found]
-    delimiter = (
-        "\t"
-        if any("\t" in line for line in lines[:HEADER_LINES])
-        else max(DELIMITERS, key=marks.count)
-    )
-    rows = _whole_rows(lines, delimiter)
+    table = read_rows(lines, find_delimiter(lines), has_line_breaks=True)
+    rows = ((number, row) for number, row in table if row)
     head = list(islice(rows, HEADER_LINES))
     first, source, targets = _layout([row for _, row in head])
     for number, row in chain(head[first:], rows):
-        own = row[1:] if targets is None else [row[place] for place in targets if place < len(row)]
-        yield number, row[source] if source < len(row) else "", "|".join(own)
+        term, *own = row if targets is None else cells_at(row, [source, *targets])
+        yield number, term, "|".join(own)
 
 
 def split_translations(cells: str) -> list[str]:
     return [text.strip() for text in _BETWEEN_TRANSLATIONS.split(cells) if text.strip()]
-
-
-def _whole_rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each filled row with its first line. A cell in quotes may hold line breaks."""
-    reader, number = (
-        csv.reader(
-            (f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True
-        ),
-        1,
-    )
-    try:
-        for row in reader:
-            if "".join(row := list(map(str.strip, row))):
-                yield number, row
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"this is no row of a table ({error})", "Check its quotes", line=number
-        ) from None
 
 
 def _layout(head: list[list[str]]) -> tuple[int, int, list[int] | None]:

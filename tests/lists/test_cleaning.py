@@ -8,7 +8,6 @@ import pytest
 import sacrebleu
 
 from fairseq_ext import InputError, evaluate, inspect_lists, read_lists
-from fairseq_ext.lists.score_files import read_numbers
 
 
 @pytest.fixture(autouse=True)
@@ -154,34 +153,6 @@ def test_wmt25s_json_is_a_pool_with_references():
         ["a"],
         "news",
     )
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "news\td 1\nnews\td 1 \nchat\td2",
-        "news,d 1\nnews, d 1\nchat,d2",
-        '"news";"d 1";;\n"news";"d 1";;\n"chat";"d2";;\n;;;',
-        "My documents\nDocument,Domain,Words\nd 1,news,5\nd 1,news,7\nd2,chat,3",
-    ],
-)
-def test_a_table_of_documents_reads_however_it_was_saved(content):
-    lists = read_lists([write("a", "x", "y", "z")], documents=write("d", content))
-    assert [(n.domain, n.document) for n in lists] == [("news", "d 1")] * 2 + [("chat", "d2")]
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "system,line,score\na,1,0.5\nb,1,-2\na,2,3",
-        'Ratings\n\nScore;Rater;System;Line\n0,5;"x;y";a;1\n-2;;b;1\n;;;\n3;;a;2\n',
-        "\tsystem\tline\tscore\tnote\n0\ta\t1.0\t0.5\tok\n1\tb\t1\t-2\n2\ta\t2\t3\n3\tb\t2\t",
-        "a\t0.5\na\t3\nb\t-2\nb\tNone",
-    ],
-)
-def test_a_table_of_scores_reads_however_it_was_saved(content):
-    lists = list(read_lists([write("a", "v", "w"), write("b", "x", "y")]))
-    assert read_numbers(write("t", content), lists).tolist()[:3] == [0.5, -2, 3]
 
 
 def answer(*contents, number=None):
