@@ -1,13 +1,12 @@
 """The terms of a glossary that a hypothesis does not use."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from fairseq_ext.lists.nbest import REQUIRED_TERMS, NBestList
-from fairseq_ext.text.inflection import base_forms, term_words
 from fairseq_ext.text.language import likely_languages
 from fairseq_ext.text.markup import without_markup
+from fairseq_ext.text.terms import has_term, term_words
 
 
 @dataclass
@@ -33,21 +32,9 @@ class TermCheck:
             self._missed[text] = [
                 term
                 for term, allowed in self.terms.items()
-                if not any(self._has(words, each) for each in allowed)
+                if not any(has_term(words, each, self._language) for each in allowed)
             ]
         return self._missed[text]
-
-    def _has(self, words: Sequence[str], term: Sequence[str]) -> bool:
-        return any(
-            all(self._is_form(word, base) for word, base in zip(words[start:], term, strict=False))
-            for start in range(len(words) - len(term) + 1)
-        )
-
-    def _is_form(self, word: str, base: str) -> bool:
-        if word == base or (word[:1] != base[:1] and not word.startswith(("ä", "ö", "ü", "ge"))):
-            return word == base
-        # A glossary may hold an inflected form too.
-        return base in base_forms(word, self._language) or word in base_forms(base, self._language)
 
     @cached_property
     def _language(self) -> str | None:

@@ -11,9 +11,9 @@ from fairseq_ext.lists.nbest import REQUIRED_TERMS, NBestList
 from fairseq_ext.lists.other_formats import check_is_text
 from fairseq_ext.lists.sentences import is_record
 from fairseq_ext.lists.term_tables import split_translations, term_rows
-from fairseq_ext.text.inflection import base_forms, term_words
 from fairseq_ext.text.language import likely_languages
 from fairseq_ext.text.markup import without_markup
+from fairseq_ext.text.terms import TermIndex, term_words
 
 Terms = dict[str, list[str]]  # For each source term, the translations that are allowed.
 MAX_TERM_WORDS = 30
@@ -29,7 +29,7 @@ class Glossary:
     ids: list[object] = field(default_factory=list)  # Those of the lines, where they have any.
     # By a term's words: the term, a NUL, and its translations. One string each loads fastest.
     _entries: dict[str, str] = field(default_factory=dict)
-    _starts: set[str] = field(default_factory=set)  # Of the terms with several words.
+    _index: TermIndex = field(default_factory=TermIndex)
 
     @classmethod
     def of(cls, given: "Glossary | StrPath | Mapping[str, str | Sequence[str]]") -> "Glossary":
@@ -70,10 +70,8 @@ class Glossary:
         if not 0 < len(words) <= MAX_TERM_WORDS:
             remedy = f"Give a term of 1 to {MAX_TERM_WORDS} words"
             raise InputError(f"{excerpt(term)} is no term", remedy, line=line)
-        key = " ".join(words)
+        key = self._index.add(words)
         self._entries[key] = self._entries.get(key, f"{term}\0") + f"|{translations}"
-        while key := key.rpartition(" ")[0]:
-            self._starts.add(key)
 
     def check_fits(self, lists: int) -> None:
         if self.by_line is not None and len(self.by_line) != lists:
@@ -95,28 +93,12 @@ class Glossary:
         return replace(nbest, extra=nbest.extra | {REQUIRED_TERMS: terms})
 
     def _terms_in(self, source: str) -> Terms:
-        """Where terms overlap, the earlier and then the longer one counts."""
         source = without_markup(source)
-        language, words = guess_language(source), term_words(source)
         found: Terms = {}
-        start = 0
-        while start < len(words):
-            keys, best, end = [""], "", start + 1
-            for place in range(start, min(start + MAX_TERM_WORDS, len(words))):
-                forms = [
-                    words[place],
-                    *sorted(base_forms(words[place], language), key=lambda f: (-len(f), f)),
-                ]
-                longer = [f"{key} {form}".lstrip() for key in keys for form in forms]
-                if whole := next((key for key in longer if key in self._entries), None):
-                    best, end = whole, place + 1
-                if not (keys := list(dict.fromkeys(key for key in longer if key in self._starts))):
-                    break
-            if best:
-                term, _, translations = self._entries[best].partition("\0")
-                if not (term.isupper() and len(term) <= _LONGEST_ACRONYM and term not in source):
-                    found[term] = list(dict.fromkeys(split_translations(translations)))
-            start = end
+        for key in self._index.find(term_words(source), guess_language(source)):
+            term, _, translations = self._entries[key].partition("\0")
+            if not (term.isupper() and len(term) <= _LONGEST_ACRONYM and term not in source):
+                found[term] = list(dict.fromkeys(split_translations(translations)))
         return found
 
 

@@ -1,1 +1,1 @@
-"""Markup, numbers, words and languages in a text. Importing this needs no torch."""
+"""Markup, numbers, words, terms and languages in a text. Importing this needs no torch."""

@@ -51,37 +51,6 @@ def test_the_hypothesis_that_meets_more_terms_wins(cli, systems, glossary):
     assert "They meet 100% of the 2 terms, and a 0%." in cli(command).stdout
 
 
-@pytest.mark.parametrize(
-    ("term", "translation", "source", "text", "missed"),
-    [
-        ("query", "Abfrage", "Run the QUERIES again.", "Führe die Suchen noch einmal aus.", True),
-        (
-            "query",
-            "Abfrage",
-            "Run the queries again.",
-            "Führe die ABFRAGEN noch einmal aus.",
-            False,
-        ),
-        ("art", "Kunst", "Read the whole article.", "Lies den ganzen Artikel.", False),
-        ("car", "Auto", "Take care of the card.", "Pass gut auf die Karte auf.", False),
-        ("car", "Auto", "He parked the car.", "Der Autor hat den Wagen geparkt.", True),
-        ("house", "Haus", "Both houses are old.", "Die beiden Häuser sind schon alt.", False),
-        ("task list", "список задач", "Open the task list.", "Вернитесь к списку задач.", False),
-        ("服务器", "server", "请重启服务器。", "Please restart the observer.", True),
-        ("server", "服务器", "Restart the server.", "请重启服务器。", False),
-        ("file", "Datei", "Open {file} now.", "Öffne jetzt {file}.", False),
-        ("option", "opción", "Open the options.", "Abra las opciones de la cuenta.", False),
-        ("save", "speichern", "It was saved.", "Das Dokument wurde gespeichert.", False),
-        ("C++", "C++", "It is written in C++.", "Es ist in C geschrieben.", True),
-    ],
-)
-def test_case_and_inflection_hide_no_match_and_a_longer_word_makes_none(
-    term, translation, source, text, missed
-):
-    choice = Reranker(glossary={term: translation}).choose([text], source=source)
-    assert choice.missed_terms == ([term] if missed else [])
-
-
 def test_a_term_does_not_excuse_a_gross_fault():
     reranker = Reranker(glossary={"file": "Datei"})
     assert (

@@ -1,0 +1,78 @@
+"""Terms are found in any case and inflection. The texts are model-written."""
+
+import pytest
+
+from fairseq_ext import Reranker
+from fairseq_ext.text.stems import is_form_of
+from fairseq_ext.text.terms import TermIndex, term_words
+
+
+@pytest.mark.parametrize(
+    ("term", "translation", "source", "text", "missed"),
+    [
+        ("query", "Abfrage", "Run the QUERIES again.", "Führe die Suchen noch einmal aus.", True),
+        (
+            "query",
+            "Abfrage",
+            "Run the queries again.",
+            "Führe die ABFRAGEN noch einmal aus.",
+            False,
+        ),
+        ("art", "Kunst", "Read the whole article.", "Lies den ganzen Artikel.", False),
+        ("car", "Auto", "Take care of the card.", "Pass gut auf die Karte auf.", False),
+        ("car", "Auto", "He parked the car.", "Der Autor hat den Wagen geparkt.", True),
+        ("house", "Haus", "Both houses are old.", "Die beiden Häuser sind schon alt.", False),
+        ("task list", "список задач", "Open the task list.", "Вернитесь к списку задач.", False),
+        ("服务器", "server", "请重启服务器。", "Please restart the observer.", True),
+        ("server", "服务器", "Restart the server.", "请重启服务器。", False),
+        ("file", "Datei", "Open {file} now.", "Öffne jetzt {file}.", False),
+        ("option", "opción", "Open the options.", "Abra las opciones de la cuenta.", False),
+        ("save", "speichern", "It was saved.", "Das Dokument wurde gespeichert.", False),
+        ("C++", "C++", "It is written in C++.", "Es ist in C geschrieben.", True),
+    ],
+)
+def test_case_and_inflection_hide_no_match_and_a_longer_word_makes_none(
+    term, translation, source, text, missed
+):
+    choice = Reranker(glossary={term: translation}).choose([text], source=source)
+    assert choice.missed_terms == ([term] if missed else [])
+
+
+@pytest.mark.parametrize(
+    ("language", "base", "forms", "others"),
+    [
+        ("en", "contain", "contains contained containing", "container containers containment"),
+        ("en", "map", "maps mapped mapping", "maple mapper"),
+        ("en", "use", "uses used using", "user"),
+        ("en", "provider", "providers", "providing provided"),
+        ("en", "analysis", "analyses", "analyst"),
+        ("en", "menu", "menus", "men"),
+        ("en", "setting", "settings", "set sets"),
+        ("de", "datei", "dateien", "daten datum dateiname"),
+        ("de", "auswählen", "ausgewählt auswählt ausgewählte", "ausweis"),
+        ("it", "comando", "comandi", "comandante"),
+        ("pt", "versão", "versões", "versionamento"),
+        ("pl", "program", "programu programów", "programista"),
+        ("fi", "tiedosto", "tiedostossa tiedoston", "tiedote"),
+        ("ru", "уровень", "уровня уровнями", "урок"),
+        # Snowball has no stemmer for these.
+        ("uk", "файл", "файлу файлів файлами", "файловий"),
+        ("sk", "súbor", "súboru súborov súbormi", "súborový"),
+        ("ko", "파일", "파일을 파일에서", "파일시스템"),
+        (None, "datei", "dateien", "daten datum"),
+    ],
+)
+def test_a_words_forms_are_told_from_its_relatives(language, base, forms, others):
+    words = [*forms.split(), *others.split()]
+    assert [word for word in words if is_form_of(word, base, language)] == forms.split()
+    index = TermIndex()
+    index.add([base])
+    assert [word for word in words if list(index.find([word], language))] == forms.split()
+
+
+def test_of_terms_that_overlap_the_earlier_and_then_the_longer_counts():
+    index = TermIndex()
+    for term in ("recycle", "recycle bin", "bin size", "size", "file", "files"):
+        index.add(term_words(term))
+    found = index.find(term_words("Recycle bins: sizes of files"), "en")
+    assert list(found) == ["recycle bin", "size", "files"]
