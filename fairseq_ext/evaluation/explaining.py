@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
+from fairseq_ext.evaluation.protocols import FittedRoute, Weights
 from fairseq_ext.evaluation.result import Evaluation, Explanation
 from fairseq_ext.evaluation.shipping import cannot_tell, describe_auc, what_is_bad
+from fairseq_ext.evaluation.significance import SIGNIFICANCE_LEVEL, describe_p
 from fairseq_ext.lists.merging import BY, DECODER, MARGIN, RANK, WRITER
 from fairseq_ext.tuning.columns import DECODER_RANK, DECODER_SCORE, LENGTH
 from fairseq_ext.tuning.metrics import METRICS, format_score
-from fairseq_ext.tuning.significance import SIGNIFICANCE_LEVEL, describe_p
 from fairseq_ext.tuning.tuner import FOLDS
-from fairseq_ext.weights import FittedRoute, Weights
 
 _BUILT_IN = {
     DECODER_SCORE: "the decoder's score",
