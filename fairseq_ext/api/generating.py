@@ -33,6 +33,7 @@ def generate_lists(
     top_p: float | None = None,
     epsilon: float | None = None,
     max_length: int | None = None,
+    prune: bool = True,
     seed: int = 1,
     batch_size: int | None = None,
     journal: StrPath | None = None,
@@ -46,7 +47,7 @@ def generate_lists(
     from fairseq_ext.models.search import Search  # `generate --help` needs no torch.
 
     spec = ModelSpec.parse(model, prompt, chat_template, source_lang, target_lang)
-    search = Search(beam, sampling, temperature, top_p, epsilon, max_length)
+    search = Search(beam, sampling, temperature, top_p, epsilon, max_length, prune)
     job = Generation(spec, search, seed, batch_size, options or ScoringOptions())
     yield from job.run(sources, journal, progress)
 

@@ -14,7 +14,7 @@ from fairseq_ext.lists.sentences import SOURCE_KEYS, read_sentences
 # The flags that `generate_lists` takes under the same names.
 _SETTINGS = (
     "prompt chat_template source_lang target_lang beam sampling temperature top_p epsilon "
-    "max_length seed"
+    "max_length prune seed"
 )
 
 
@@ -38,6 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--target-lang", metavar="CODE")
     add = parser.add_argument_group("search").add_argument
     add("--beam", type=arguments.positive, default=16, metavar="N", help="list size (default: 16)")
+    add(
+        "--no-pruning",
+        dest="prune",
+        action="store_false",
+        help="keep the beam full to the end, as transformers does; it is slower",
+    )
     add("--sampling", action="store_true", help="draw the hypotheses instead of searching")
     add("--temperature", type=float, metavar="T", help="for sampling (default: 1)")
     add("--top-p", type=float, metavar="P", help="sample from the likeliest tokens that sum to P")

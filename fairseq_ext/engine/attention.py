@@ -1,6 +1,6 @@
 """Attention over packed tokens, through the kernel that suits the device and the shapes."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -89,7 +89,7 @@ class Attention:
             weights = (logits if mask is None else logits.add_(mask)).softmax(-1)
             mixed = with_dropout(weights, dropout) @ value.contiguous()
         else:
-            with without_cudnn_attention():
+            with nullcontext() if own.is_cpu else without_cudnn_attention():
                 mixed = F.scaled_dot_product_attention(
                     query, key, value, mask, dropout, scale=scale
                 )

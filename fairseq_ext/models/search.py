@@ -29,6 +29,7 @@ class Search:
     top_p: float | None = None
     epsilon: float | None = None
     max_length: int | None = None
+    prune: bool = True  # Whether our beam search drops the prefixes that are unlikely to win.
 
     def __post_init__(self) -> None:
         check_range("--beam", self.beam, 1)

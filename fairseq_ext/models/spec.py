@@ -130,6 +130,11 @@ class ModelSpec:
 
     def cached_commit(self) -> str | None:
         """The commit of a hub model that this machine has loaded."""
+        folder = self.cached_snapshot()
+        return folder.name if folder else None
+
+    def cached_snapshot(self) -> Path | None:
+        """The folder of that commit in the hub's cache."""
         from huggingface_hub import try_to_load_from_cache
         from huggingface_hub.errors import HFValidationError
 
@@ -139,7 +144,7 @@ class ModelSpec:
             except HFValidationError:
                 break
             if isinstance(cached, str):
-                return Path(cached).parent.name
+                return Path(cached).parent
         return None
 
     def pinned(self) -> "ModelSpec":

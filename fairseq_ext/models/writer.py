@@ -1,20 +1,24 @@
 """A model that writes lists: a translation model or a causal LM, with one kind of search."""
 
+import json
 import logging
+import math
 import random
 from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from fairseq_ext.engine.memory import BatchLimit, size_for
 from fairseq_ext.engine.precision import scoring_device
+from fairseq_ext.engine.search.workers import in_threads
 from fairseq_ext.errors import counted, needing_memory
 from fairseq_ext.lists.nbest import SAMPLED, Hypothesis, NBestList, is_unfinished
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models import family_part
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
-from fairseq_ext.models.storage.pretrained import load_config
 from fairseq_ext.training.checkpoint import read_checkpoint, stored_flags
 
 logger = logging.getLogger(__name__)
@@ -50,27 +54,27 @@ class Writer:
     ) -> Iterator[NBestList]:
         """A list for each source that is not `done`, with its index as its id.
 
-        The longest sources come first, so that a lack of memory shows at once. The other batches
-        are shuffled, so that the time so far tells how long the rest will take.
+        Each source has its own seed, so a resumed run draws what an unbroken one would.
         """
         order = sorted(range(len(sources)), key=lambda index: -len(sources[index].strip()))
         filled = [index for index in order if sources[index].strip()]
 
-        def search_from(waiting: list[int], count: int) -> list[list[Hypothesis]]:
-            # A seed for each source makes a resumed run draw what an unbroken one would.
+        def search_first(waiting: list[int], count: int) -> list[list[Hypothesis]]:
             seeds = [hash((seed, index)) for index in waiting[:count]]
             return self._generate([sources[index] for index in waiting[:count]], seeds)
 
-        cut_off, starts = 0, range(0, len(filled), self._size)
-        for start in [*starts[:1], *random.Random(0).sample(starts[1:], len(starts[1:]))]:
-            waiting = filled[start : start + self._size]
-            while not all(index in done for index in waiting):
-                lists = self._limit.attempt(partial(search_from, waiting))
-                for index, hypotheses in zip(waiting, lists, strict=False):
-                    if index not in done:
-                        cut_off += is_unfinished(hypotheses[0])
-                        yield NBestList(index, hypotheses, sources[index], extra=self._extra)
-                waiting = waiting[len(lists) :]
+        def search(batch: list[int]) -> Iterable[tuple[int, list[Hypothesis]]]:
+            lists: list[list[Hypothesis]] = []
+            while waiting := batch[len(lists) :]:
+                lists += self._limit.attempt(partial(search_first, waiting))
+            return zip(batch, lists, strict=True)
+
+        cut_off, workers = 0, self._generate.workers
+        batches = [b for b in self._batches(filled, workers) if not all(i in done for i in b)]
+        for index, hypotheses in chain.from_iterable(in_threads(search, batches, workers)):
+            if index not in done:
+                cut_off += is_unfinished(hypotheses[0])
+                yield NBestList(index, hypotheses, sources[index], extra=self._extra)
         for index in order[len(filled) :]:  # A model would make something up for a blank line.
             if index not in done:
                 yield NBestList(index, [Hypothesis("", 0.0)], sources[index])
@@ -80,11 +84,28 @@ class Writer:
                 "which `generate --max-length` sets."
             )
 
+    def _batches(self, longest_first: list[int], workers: int) -> list[list[int]]:
+        """The longest come first, so that a lack of memory shows at once, and the shortest last, so
+        that the workers end together. The rest are shuffled, so that the pace so far will hold."""
+        size = max(1, min(self._size, math.ceil(len(longest_first) / workers)))
+        batches = [longest_first[i : i + size] for i in range(0, len(longest_first), size)]
+        middle = slice(1, len(batches) - 2 * (workers - 1))
+        batches[middle] = random.Random(0).sample(batches[middle], len(batches[middle]))
+        return batches
+
 
 def model_family(spec: ModelSpec) -> str:
     first = Path(spec.members[0])
     if first.is_file():
         task = stored_flags(read_checkpoint(first), "task")
         return "translation" if "translation" in (task.get("_name"), task.get("task")) else "lm"
-    is_adapter = (first / "adapter_config.json").exists()
-    return "lm" if is_adapter or not load_config(str(spec)).is_encoder_decoder else "translation"
+    if (first / "adapter_config.json").exists():
+        return "lm"
+    # Most configurations say it in their file, which spares a prepared model the slow import.
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        folder = first if spec.is_local else spec.cached_snapshot()
+        if folder and json.loads((folder / "config.json").read_bytes())["is_encoder_decoder"]:
+            return "translation"
+    from fairseq_ext.models.storage.pretrained import load_config
+
+    return "translation" if load_config(str(spec)).is_encoder_decoder else "lm"

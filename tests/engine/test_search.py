@@ -78,13 +78,34 @@ def stock_search(model, source, beam, limit, **settings):
 def test_beam_search_equals_transformers(tmp_path, architecture, backend):
     model, limits, lengths = stock_model(tmp_path, architecture), [14, 3, 9], set()
     for beam in (1, 4, 10):
-        lists = beam_search(decoding(model, backend), limits, beam)
+        lists = beam_search(decoding(model, backend), limits, beam, prune=False)
         for source, limit, found in zip(SOURCES, limits, lists, strict=True):
             assert [each.tokens for each in found] == stock_search(model, source, beam, limit)
             expected = [log_probability(model, source, each.tokens) for each in found]
             assert [each.log_probability for each in found] == pytest.approx(expected, abs=1e-3)
             lengths |= {len(each.tokens) for each in found if each.tokens[-1] == END}
     assert len(lengths) > 1
+
+
+@pytest.mark.parametrize("beam", [1, 3, 8])
+def test_pruning_equals_a_plain_loop_in_which_finished_hypotheses_keep_their_places(tmp_path, beam):
+    model, limit = stock_model(tmp_path, "marian"), 12
+    lists = beam_search(decoding(model), [limit] * 3, beam)
+    for source, found in zip(SOURCES, lists, strict=True):
+        alive, finished = [(0.0, ())], []
+        while alive:
+            before = torch.tensor([(END, *tokens) for _, tokens in alive])
+            logits = model(torch.tensor([source] * len(alive)), decoder_input_ids=before).logits
+            rows = zip(alive, logits[:, -1].log_softmax(1).tolist(), strict=True)
+            longer = [
+                (s + p, (*t, w)) for (s, t), row in rows for w, p in enumerate(row) if w != PAD
+            ]
+            longer.sort(reverse=True)
+            going_on = [(s, t) for s, t in longer if t[-1] != END and len(t) < limit]
+            finished += [each for each in longer[:beam] if each not in going_on]
+            best = sorted(finished + going_on, key=lambda each: -each[0] / len(each[1]))[:beam]
+            alive = [each for each in best if each not in finished]
+        assert [each.tokens for each in found] == [tokens for _, tokens in best]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -109,7 +130,7 @@ def test_a_steered_search_follows_the_function_and_reports_the_models_scores(tmp
 
         return [process]
 
-    searched = beam_search(decoding(model, backend, steer=steer), [30] * 3, 4)
+    searched = beam_search(decoding(model, backend, steer=steer), [30] * 3, 4, prune=False)
     sampled = sample(decoding(model, backend, steer=steer), [30] * 3, 4, Distribution(), range(3))
     for source, word, found, drawn in zip(SOURCES, wanted.tolist(), searched, sampled, strict=True):
         expected = stock_search(model, source, 4, 30, logits_processor=for_transformers(word))

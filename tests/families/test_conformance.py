@@ -176,9 +176,8 @@ def test_generating(stock):
 def test_a_beam_search_has_the_stock_hypotheses_and_scores(stock):
     if isinstance(stock, ChatModel):
         pytest.skip("transformers' own search writes for a causal LM")
-    [nbest] = generate_lists(
-        stock.folder, [SOURCE], **stock.options, beam=5, max_length=NEW_TOKENS, options=EXACT
-    )
+    search = {"beam": 5, "max_length": NEW_TOKENS, "prune": False}
+    [nbest] = generate_lists(stock.folder, [SOURCE], **stock.options, **search, options=EXACT)
     found = sorted((h.text, h.features["log_probability"]) for h in nbest.hypotheses)
     assert found == [(t, pytest.approx(s, rel=1e-4)) for t, s in sorted(stock.beam_search(5))]
 

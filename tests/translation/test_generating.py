@@ -1,6 +1,7 @@
 """`generate_lists` with a translation model, and long sources."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -42,10 +43,10 @@ def model(tmp_path, caplog):
     ],
 )
 def test_the_rules_of_a_models_generation_config_hold(model, rule):
-    plain = generate(model)
+    plain = generate(model, prune=False)
     GenerationConfig.from_pretrained(model, **rule).save_pretrained(model)
     stock = AutoModelForSeq2SeqLM.from_pretrained(model)
-    tokenizer, lists = AutoTokenizer.from_pretrained(model), generate(model)
+    tokenizer, lists = AutoTokenizer.from_pretrained(model), generate(model, prune=False)
     assert lists != plain
     for source, nbest in zip(SOURCES, lists, strict=True):
         inputs = tokenizer(source, return_tensors="pt")
@@ -77,6 +78,9 @@ def test_a_list_depends_on_no_batch_thread_or_start(tmp_path, sampling, precisio
     assert generate(folder, sources=sources[:3], batch_size=1, **settings) == expected[:3]
     torch.set_num_threads(2)
     assert generate(folder, sources=sources, batch_size=14, **settings) == expected
+    assert (
+        torch.get_num_threads() == ThreadPoolExecutor().submit(torch.get_num_threads).result() == 2
+    )
 
 
 @pytest.mark.slow

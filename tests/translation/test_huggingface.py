@@ -118,7 +118,7 @@ def test_beam_search_gives_the_stock_models_hypotheses(folders, family, has_tabl
         ModelSpec(folders[family], None, None, *LANGUAGES[family]),
         ["a house", "the old cat"],
     )
-    lists = Generator(spec, CPU, Search(3, max_length=8), sources)(sources, [1, 2])
+    lists = Generator(spec, CPU, Search(3, max_length=8, prune=False), sources)(sources, [1, 2])
     code["forced_eos_token_id"] = None
     for source, hypotheses in zip(sources, lists, strict=True):
         inputs = tokenizer(source, return_tensors="pt")

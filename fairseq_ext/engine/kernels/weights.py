@@ -14,7 +14,7 @@ from fairseq_ext.engine.norm import Norm
 INT8, BF16, FP32, BY_FEATURE = range(4)
 _FORMATS = {torch.int8: INT8, torch.bfloat16: BF16, torch.float32: FP32}
 _BYTES = {INT8: 1, BF16: 2, FP32: 4}
-_PANEL, _COLUMNS, _FEATURE_COLUMNS = 16, 64, 128
+_PANEL, _COLUMNS, _FEATURE_COLUMNS, _PAIRS = 16, 64, 128, 32
 ACTIVATIONS = (F.relu, F.gelu, lambda x: F.gelu(x, approximate="tanh"), F.silu)
 
 
@@ -56,7 +56,7 @@ class Linear:
         """For inputs that are mostly 0. They stay in float32, and the weights are in bf16."""
         outputs, inputs = weight.shape
         padded = F.pad(weight.detach().T.bfloat16(), (0, -outputs % _FEATURE_COLUMNS))
-        pairs = padded.unflatten(1, (-1, 2, _FEATURE_COLUMNS // 2)).permute(1, 0, 3, 2)
+        pairs = padded.unflatten(1, (-1, 2, _PAIRS)).permute(1, 0, 3, 2)
         return cls(BY_FEATURE, inputs, outputs, pairs.contiguous(), _padded(bias, padded.shape[1]))
 
     def int8_weight(self) -> Tensor:
@@ -68,7 +68,7 @@ class Linear:
         inputs = self.inputs
         if self.format == BY_FEATURE:
             columns, int32s = _round_up(self.outputs, _FEATURE_COLUMNS), 2 * inputs
-            shape = (columns // _FEATURE_COLUMNS, inputs, _FEATURE_COLUMNS // 2, 2)
+            shape = (columns // (2 * _PAIRS), inputs, _PAIRS, 2)
             weights = address(self.weights, *shape, dtype=torch.bfloat16)
         else:
             columns = _round_up(self.outputs, _COLUMNS)

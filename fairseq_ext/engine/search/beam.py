@@ -11,24 +11,27 @@ class _Finished:
     """The best hypotheses of each source so far, the best first."""
 
     def __init__(self, sources: int, size: int) -> None:
-        self.lists: list[list[tuple[float, Found]]] = [[] for _ in range(sources)]
-        self.to_beat = np.full(sources, -np.inf)  # The worst mean in a full list.
-        self._size = size
+        self.lists: list[list[Found]] = [[] for _ in range(sources)]
+        self._means = np.full((sources, size), -np.inf)
 
     def add(self, source: int, mean: float, found: Found) -> None:
-        own = self.lists[source]
-        own.append((mean, found))
-        own.sort(key=lambda pair: -pair[0])
-        del own[self._size :]
-        if len(own) == self._size:
-            self.to_beat[source] = own[-1][0]
+        means, own = self._means[source], self.lists[source]
+        if (place := np.count_nonzero(means >= mean)) < len(means):
+            means[place:] = [mean, *means[place:-1]]
+            own[place:] = [found, *own[place : len(means) - 1]]
+
+    def count_ahead(self, sources: np.ndarray, means: np.ndarray) -> np.ndarray:
+        """For each mean, how many of its source's hypotheses are at least as good."""
+        return (self._means[sources] >= means[:, None]).sum(1)
 
 
-def beam_search(decoding: Decoding, limits: Sequence[int], beam: int) -> list[list[Found]]:
+def beam_search(
+    decoding: Decoding, limits: Sequence[int], beam: int, *, prune: bool = True
+) -> list[list[Found]]:
     """Up to `beam` hypotheses for each source, which has a limit on their count of tokens.
 
-    As in transformers, a source is done when its list is full and its best prefix, were it to end
-    at no cost, would not enter the list.
+    A prefix is pruned if `beam` others, finished or not, have a higher mean. Without that, the
+    search is transformers': a source keeps its whole beam until all of it is behind a full list.
     """
     finished, longest = _Finished(len(limits), beam), np.array(limits)
     totals = np.zeros(len(limits))
@@ -54,10 +57,13 @@ def beam_search(decoding: Decoding, limits: Sequence[int], beam: int) -> list[li
 
         goes_on = ~ends & is_possible
         before = np.cumsum(goes_on) - goes_on
-        goes_on &= before - before[firsts] < beam
-        may_win = goes_on & (scores / length > finished.to_beat[sources])
-        is_open = np.bincount(sources[may_win], minlength=len(limits)) > 0
-        kept = np.flatnonzero(goes_on & is_open[sources])
+        ranks = before - before[firsts]
+        kept = np.flatnonzero(goes_on & (ranks < beam))
+        ahead = finished.count_ahead(sources[kept], scores[kept] / length)
+        if prune:
+            kept = kept[ranks[kept] + ahead < beam]
+        else:
+            kept = kept[np.isin(sources[kept], sources[kept][ahead < beam])]
         totals = scores[kept]
         decoding.grow(parents[kept], tokens[kept], log_probabilities[kept])
-    return [[found for _, found in own] for own in finished.lists]
+    return finished.lists

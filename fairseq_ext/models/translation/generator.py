@@ -1,6 +1,7 @@
 """N-best lists from a translation model, by our search if the engine runs it."""
 
 import logging
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,9 +10,11 @@ import torch
 
 from fairseq_ext.engine.batching import Ids, padded_with_mask
 from fairseq_ext.engine.encoder_decoder import PackedTranslator
+from fairseq_ext.engine.precision import scoring_device
 from fairseq_ext.engine.search.beam import beam_search
 from fairseq_ext.engine.search.decoding import Decoding, Found, SpecialTokens
 from fairseq_ext.engine.search.sampling import sample
+from fairseq_ext.engine.search.workers import count_workers
 from fairseq_ext.lists.nbest import CUT_OFF, LOG_PROBABILITY, Hypothesis
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.search import Search, best_first
@@ -33,14 +36,19 @@ logger = logging.getLogger(__name__)
 # It gets the inputs, and for each the most tokens of an output and a seed. It gives their lists.
 Decode = Callable[[list[Ids], list[int], list[int]], list[list[Hypothesis]]]
 _LONGEST_PIECE = 256  # In tokens. Few models were trained on longer sentences.
+_tokenizing = threading.Lock()  # A tokenizer with language codes changes itself in each call.
 
 
 class Generator:
+    """`workers` threads may call it at once."""
+
     def __init__(
         self, spec: ModelSpec, options: ScoringOptions, search: Search, sources: list[str]
     ) -> None:
         self.search = search
         self.reader, self.decode = _load(spec, options, search)
+        is_ours = isinstance(self.decode, EngineDecoder)
+        self.workers = count_workers(scoring_device(options)) if is_ours else 1
         for fault in self.reader.faults([(text, "") for text in sources[:200] or [""]]):
             logger.warning(f"{spec}: {fault}")
         (prompt,), _ = self.reader.encode([""], as_output=False)
@@ -48,9 +56,10 @@ class Generator:
         self._limit = max(1, min(_LONGEST_PIECE, (self.reader.max_length - len(prompt)) // 2))
 
     def __call__(self, sources: list[str], seeds: Sequence[int]) -> list[list[Hypothesis]]:
-        split = [split_source(source, self._count_tokens, self._limit) for source in sources]
-        texts = [piece.strip() for pieces in split for piece in pieces]
-        inputs, _ = self.reader.encode(texts, as_output=False)
+        with _tokenizing:
+            split = [split_source(source, self._count_tokens, self._limit) for source in sources]
+            texts = [piece.strip() for pieces in split for piece in pieces]
+            inputs, _ = self.reader.encode(texts, as_output=False)
         limits = [self.search.max_length or 2 * len(row) + 20 for row in inputs]
         limits = [min(limit, self.reader.max_length - 1) for limit in limits]
         pairs = zip(seeds, split, strict=True)
@@ -105,8 +114,9 @@ class EngineDecoder:
         if search.sampling:
             lists = sample(decoding, limits, search.beam, search.distribution, seeds)
         else:
-            lists = beam_search(decoding, limits, search.beam)
-        return [best_first(self._hypotheses(found)) for found in lists]
+            lists = beam_search(decoding, limits, search.beam, prune=search.prune)
+        with _tokenizing:
+            return [best_first(self._hypotheses(found)) for found in lists]
 
     def _hypotheses(self, found: list[Found]) -> list[Hypothesis]:
         texts, hypotheses = self.reader.to_texts([each.tokens for each in found]), []

@@ -66,8 +66,15 @@ INLINE void find_logits(const Attention *a, ints tokens, int64_t column, const i
         floats dots[KEYS_AT_ONCE] = {0};
         UNROLLED for (int k = 0; k < KEYS_AT_ONCE; k++)
             rows[k] = a->keys + keys[smaller(j + k, count - 1)] * a->key_stride + column;
-        for (int64_t d = 0; d < a->size; d++)
-            UNROLLED for (int k = 0; k < KEYS_AT_ONCE; k++) dots[k] += queries[d] * rows[k][d];
+        for (int64_t line = 0; line < a->size; line += 16) {
+            /* A search's keys and values come from memory, so the next head's are fetched meanwhile. */
+            UNROLLED for (int k = 0; k < KEYS_AT_ONCE; k++) {
+                __builtin_prefetch(rows[k] + a->size + line, 0, 2);
+                __builtin_prefetch(rows[k] + a->size + line + (a->values - a->keys), 0, 2);
+            }
+            for (int64_t d = line; d < line + 16; d++)
+                UNROLLED for (int k = 0; k < KEYS_AT_ONCE; k++) dots[k] += queries[d] * rows[k][d];
+        }
         UNROLLED for (int k = 0; k < KEYS_AT_ONCE; k++) logits[j + k] = dots[k];
     }
 }
@@ -86,13 +93,14 @@ INLINE floats exponentiate(floats *logits, const ints *visible, int64_t count) {
     return total;
 }
 
-/* `scratch` has room for four vectors for each of `most_keys`, a multiple of KEYS_AT_ONCE. */
+/* `scratch` has room for four vectors and a head's values for each of `most_keys`, a multiple of KEYS_AT_ONCE. */
 static void attend_queries(const Attention *given, Queries q, Span heads, float *out, int64_t most_keys,
                            floats *scratch) {
     const Attention own = *given, *a = &own;
     floats *logits = scratch;
     ints *visible = (ints *)(logits + most_keys), *distances = visible + most_keys, tokens, positions = {0};
     int64_t *keys = (int64_t *)(distances + most_keys);
+    float *values = (float *)(scratch + 4 * most_keys);
     for (int i = 0; i < LANES; i++) {
         tokens[i] = q.first + smaller(i, q.count - 1);
         if (a->bias) positions[i] = a->query_positions[tokens[i]];
@@ -112,15 +120,18 @@ static void attend_queries(const Attention *given, Queries q, Span heads, float 
             SIMD for (int64_t i = 0; i < count * LANES; i++) ((float *)logits)[i] += bias[((int32_t *)distances)[i]];
         }
         const floats share = 1 / exponentiate(logits, visible, count);
-        for (int64_t column = head * a->size; column < (head + 1) * a->size; column += LANES) {
+        /* Where they lie, all the keys' values may fall into the same few sets of the cache. */
+        const float *of_head = a->values + head * a->size;
+        for (int64_t j = 0; j < count; j++)
+            for (int64_t d = 0; d < a->size; d += LANES)
+                *(floats *)(values + j * a->size + d) = *(const floats *)(of_head + keys[j] * a->key_stride + d);
+        for (int64_t d = 0; d < a->size; d += LANES) {
             floats square[LANES] = {0};
-            for (int64_t j = 0; j < count; j++) {
-                const float *value = a->values + keys[j] * a->key_stride + column;
-                UNROLLED for (int i = 0; i < LANES; i++) square[i] += logits[j] * value[i];
-            }
+            for (int64_t j = 0; j < count; j++)
+                UNROLLED for (int i = 0; i < LANES; i++) square[i] += logits[j] * values[j * a->size + d + i];
             UNROLLED for (int i = 0; i < LANES; i++) square[i] *= share;
             transpose(square);
-            UNROLLED for (int i = 0; i < LANES; i++) *(floats *)(out + tokens[i] * width + column) = square[i];
+            UNROLLED for (int i = 0; i < LANES; i++) *(floats *)(out + tokens[i] * width + head * a->size + d) = square[i];
         }
     }
 }

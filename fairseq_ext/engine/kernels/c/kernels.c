@@ -121,7 +121,7 @@ int64_t attend(const Attention *attention, const Queries *groups, int64_t count,
     int succeeded = 1;
 #pragma omp parallel num_threads(threads) reduction(& : succeeded)
     {
-        floats *scratch = allocate(4 * LANES * most_keys);
+        floats *scratch = allocate((4 * LANES + attention->size) * most_keys);
         succeeded = scratch != NULL;
 #pragma omp for schedule(guided) nowait
         for (int64_t item = 0; item < count * parts; item++) {

@@ -105,30 +105,33 @@ INLINE void multiply_dense(int format, const Linear *given, Encoded in, int64_t 
     end_tiles(format);
 }
 
-/* Only the weights of active features are read. They are [outputs / 128][inputs][64] int32s, and
- * int32 w has the outputs w and w + 64 in bf16. */
+/* Only the weights of active features are read. They are [outputs / 64][inputs][32] int32s, and
+ * int32 w has the outputs w and w + 32 in bf16. So the part that all the rows read stays in the cache. */
 static void multiply_by_feature(const Linear *layer, Encoded in, int64_t rows, Span columns, Rows out, int adds) {
-    const int64_t half = FEATURE_COLUMNS / 2;
-    for (int64_t column = columns.first; column < columns.end; column += FEATURE_COLUMNS)
-        for (int64_t row = 0; row < rows; row++)
-            for (int64_t part = 0; part < half; part += 4 * LANES) {
-                const int32_t *weights = layer->weights + column / 2 * layer->inputs + part;
-                const int32_t *active = in.data + row * in.stride, *end = active + 2 * (int64_t)in.scales[row];
-                floats sums[8] = {0};
-                for (; active < end; active += 2) {
-                    const ints *pairs = (const ints *)(weights + active[0] * half);
-                    const float value = ((const float *)active)[1];
-                    UNROLLED for (int v = 0; v < 4; v++) {
-                        sums[v] += value * (floats)(pairs[v] << 16);
-                        sums[4 + v] += value * (floats)(pairs[v] & -65536);
-                    }
-                }
-                UNROLLED for (int v = 0; v < 8; v++) {
-                    const int64_t at = column + part + v / 4 * half + v % 4 * LANES;
-                    const floats value = sums[v] + *(const floats *)(layer->bias + at);
-                    deliver(value, out.data + row * out.stride + at, layer->outputs - at, adds);
+    const int64_t half = 32, panel = half * layer->inputs;
+    for (int64_t column = columns.first; column < columns.end; column += 8 * LANES)
+        for (int64_t row = 0; row < rows; row++) {
+            const int32_t *weights = layer->weights + column / 2 * layer->inputs;
+            const int32_t *active = in.data + row * in.stride, *end = active + 2 * (int64_t)in.scales[row];
+            floats sums[8] = {0};
+            for (; active < end; active += 2) {
+                const int32_t *own = weights + active[0] * half;
+                const float value = ((const float *)active)[1];
+                /* The next columns will need the same features. */
+                UNROLLED for (int i = 0; i < 4 * LANES; i += 16)
+                    __builtin_prefetch(own + (LANES / 8 + i / half) * panel + i % half, 0, 2);
+                UNROLLED for (int v = 0; v < 4; v++) {
+                    const ints pairs = *(const ints *)(own + v * LANES / half * panel + v * LANES % half);
+                    sums[v] += value * (floats)(pairs << 16);
+                    sums[4 + v] += value * (floats)(pairs & -65536);
                 }
             }
+            UNROLLED for (int v = 0; v < 8; v++) {
+                const int64_t place = v % 4 * LANES, at = column + place / half * 2 * half + place % half + v / 4 * half;
+                const floats value = sums[v] + *(const floats *)(layer->bias + at);
+                deliver(value, out.data + row * out.stride + at, layer->outputs - at, adds);
+            }
+        }
 }
 
 /* A last tile reads past the rows. What another layer left there could be slow denormals. */
