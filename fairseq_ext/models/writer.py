@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import random
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -23,7 +22,7 @@ from fairseq_ext.training.checkpoint import read_checkpoint, stored_flags
 
 logger = logging.getLogger(__name__)
 
-_HYPOTHESES_ON_A_CPU, _HYPOTHESES_FOR_EACH_GIB = 128, 32
+_HYPOTHESES_FOR_EACH_GIB = 32
 
 
 class Writer:
@@ -37,17 +36,15 @@ class Writer:
         options: ScoringOptions,
         batch_size: int | None = None,
     ) -> None:
-        at_once = size_for(
-            scoring_device(options),
-            on_cpu=_HYPOTHESES_ON_A_CPU,
-            for_each_gib=_HYPOTHESES_FOR_EACH_GIB,
-        )
-        self._size = batch_size or max(1, at_once // search.beam)
-        self._limit = BatchLimit(self._size, "sources", smallest=1)
-        self._extra = SAMPLED if search.sampling else {}
+        device = scoring_device(options)
         generator = family_part(model_family(spec), "generator:Generator")
         with needing_memory(spec):
             self._generate = generator(spec, options, search, list(filter(str.strip, sample)))
+        on_cpu = self._generate.hypotheses_on_a_cpu
+        at_once = size_for(device, on_cpu=on_cpu, for_each_gib=_HYPOTHESES_FOR_EACH_GIB)
+        self._size = batch_size or max(1, at_once // search.beam)
+        self._limit = BatchLimit(self._size, "sources", smallest=1)
+        self._extra = SAMPLED if search.sampling else {}
 
     def write(
         self, sources: Sequence[str], seed: int = 1, done: Container[int] = ()
@@ -87,7 +84,9 @@ class Writer:
     def _batches(self, longest_first: list[int], workers: int) -> list[list[int]]:
         """The longest come first, so that a lack of memory shows at once, and the shortest last, so
         that the workers end together. The rest are shuffled, so that the pace so far will hold."""
-        size = max(1, min(self._size, math.ceil(len(longest_first) / workers)))
+        size = self._size
+        if len(longest_first) <= size * workers:  # One for each worker, all alike.
+            return [longest_first[first::workers] for first in range(workers)]
         batches = [longest_first[i : i + size] for i in range(0, len(longest_first), size)]
         middle = slice(1, len(batches) - 2 * (workers - 1))
         batches[middle] = random.Random(0).sample(batches[middle], len(batches[middle]))

@@ -5,7 +5,7 @@ import torch
 from transformers import AutoTokenizer
 
 from fairseq_ext import read_lists
-from fairseq_ext.models.search import Search
+from fairseq_ext.models.translation.generator import EngineDecoder
 from tests.lm.models import save_tiny_lm, stock
 from tests.translation.models import save_translation_model
 
@@ -32,7 +32,7 @@ def test_an_interrupted_run_resumes_to_the_same_samples(cli, command, monkeypatc
     command += " --sampling --epsilon 0.001 --batch-size 2"
     unbroken = cli(command).stdout
     assert cli(f"{command} --seed 2").stdout != unbroken
-    generate, calls = Search.run, []
+    generate, calls = EngineDecoder.__call__, []
 
     def interrupted(*arguments, **settings):
         calls.append(arguments)
@@ -40,7 +40,7 @@ def test_an_interrupted_run_resumes_to_the_same_samples(cli, command, monkeypatc
             raise KeyboardInterrupt
         return generate(*arguments, **settings)
 
-    monkeypatch.setattr(Search, "run", interrupted)
+    monkeypatch.setattr(EngineDecoder, "__call__", interrupted)
     assert "keeps 3 lists" in cli(f"{command} --output lists", status=130).stderr
     assert not Path("lists").exists()
     partial = Path("lists.partial")

@@ -26,7 +26,7 @@ static void configure(const uint8_t *shapes) {
     is_configured = !memcmp(shapes, expected, 64);
 }
 
-static float widen(uint16_t half) { return (union { uint32_t bits; float value; }){half << 16}.value; }
+static float widen(uint16_t half) { return (union { uint32_t bits; float value; }){(uint32_t)half << 16}.value; }
 
 #define EACH_ROW if (!is_configured) abort(); for (int m = 0; m < 16; m++)
 #define EACH_TERM(parts) EACH_ROW for (int n = 0; n < 16; n++) for (int k = 0; k < 16; k++) for (int i = 0; i < parts; i++)

@@ -106,7 +106,7 @@ def test_all_of_this_passes_under_the_sanitizers(tmp_path):
         "import sys, pathlib, torch; from fairseq_ext.engine.kernels import library, weights\n"
         "kernels = library.Kernels('avx2', pathlib.Path(sys.argv[1], 'avx2.abi3.so'))\n"
         "layer, rows = weights.Linear.dense(torch.ones(8, 8), None), torch.ones(1, 8)\n"
-        "fused = weights.PackedLinear(layer).to_c()\n"
+        "fused = weights.PackedLinear(layer).to_c(True)\n"
         "kernels.call('run_linear', fused, rows.data_ptr(), 9, rows.data_ptr(), 0)"
     )
     assert "heap-buffer-overflow" in run("-c", overrun, tmp_path).stderr
@@ -162,7 +162,7 @@ def layer_in(kernels, kind, inputs, outputs):
     """A random layer, and the same computation in torch."""
     weight, bias = torch.randn(outputs, inputs) / inputs**0.5, torch.randn(outputs)
     if kind == "int8":
-        limit = kernels.build.largest_weight
+        limit, in_16_bits = kernels.build.largest_weight, kernels.build.adds_in_16_bits
         levels = torch.randint(-limit, limit + 1, weight.shape, dtype=torch.int8)
         scales = (0.5 + torch.rand(outputs)) / limit / inputs**0.5
         smoothing = torch.stack([0.5 + torch.rand(inputs), torch.randn(inputs)])
@@ -170,9 +170,12 @@ def layer_in(kernels, kind, inputs, outputs):
         def in_int8(x):
             x = torch.addcmul(smoothing[1], x, smoothing[0])
             unit = x.abs().amax(1, keepdim=True) / 127
+            if in_16_bits:
+                halves = F.pad(x, (0, -inputs % 64)).unflatten(1, (-1, 16, 2, 2))
+                unit = unit.maximum(halves.norm(dim=(2, 4)).amax((1, 2))[:, None] / 178)
             return F.linear((x / unit).round() * unit, levels * scales[:, None], bias)
 
-        return Linear.dense(levels, bias, scales, smoothing), in_int8
+        return Linear.dense(levels, bias, scales, smoothing, in_16_bits), in_int8
     if kind == "fp32":
         return Linear.dense(weight, bias), lambda x: F.linear(x, weight, bias)
     rounded = weight.bfloat16()
@@ -350,16 +353,20 @@ def test_int8_does_not_saturate(chosen, name):
 
 
 def test_no_weights_overflow_the_sums_of_plain_avx2(chosen):
-    """Every input is at its limit, under heavy-tailed weights and weights with runs of one sign."""
+    """Each row of weights is also an input, with either sign, which gives the largest sums."""
     chosen("avx2")
     torch.manual_seed(0)
-    weight = torch.cat([torch.randn(50, 75) ** 3, torch.randn(50, 75).cumsum(1), torch.ones(1, 75)])
+    rows = [torch.randn(50, 75) ** 3, torch.randn(50, 75).cumsum(1), torch.randn(50, 75).sign()]
+    weight = torch.cat([*rows, torch.ones(1, 75), torch.eye(75) + torch.eye(75).roll(1, 1)])
     layer = quantize(weight, None, InputRange(torch.zeros(75), torch.ones(75)))
     layer = replace(layer, smoothing=torch.stack([torch.ones(75), torch.zeros(75)]))
-    inputs = torch.cat([torch.ones(1, 75), torch.randn(40, 75).sign()])
-    expected = inputs @ layer.int8_weight().float().T * layer.scales[:101]
-    torch.testing.assert_close(Int8Linear(layer)(inputs), expected, rtol=1e-4, atol=1e-4)
-    assert layer.int8_weight().max() > 100
+    levels = layer.int8_weight().float()
+    inputs = torch.cat([levels, -levels, levels.sign()])
+    rounded = levels * layer.scales[: len(weight), None]
+    errors = Int8Linear(layer)(inputs) - inputs @ rounded.T
+    # An overflow would be about twice the product of the two norms.
+    assert (errors.abs() < 0.02 * inputs.norm(dim=1)[:, None] * rounded.norm(dim=1)).all()
+    assert levels.max() > 100
 
 
 def centred(rows):

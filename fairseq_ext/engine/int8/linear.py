@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fairseq_ext.engine.int8.products import ZERO, PortableProduct, largest_weight
 from fairseq_ext.engine.kernels.library import load_kernels
-from fairseq_ext.engine.kernels.weights import Linear, PackedLinear
+from fairseq_ext.engine.kernels.weights import RUN, RUN_NORM, Linear, PackedLinear
 
 # Adding this leaves the nearest integer in a float's lowest bits, faster than a conversion does.
 _ROUNDER = 1.5 * 2**23
@@ -38,7 +38,7 @@ def quantize(weight: Tensor, bias: Tensor | None, inputs: InputRange) -> Linear:
     scaled = weight / gains
     scales = _weight_scales(scaled)
     levels = scaled.div_(scales[:, None]).round_().to(torch.int8)
-    return Linear.dense(levels, bias, scales, smoothing)
+    return Linear.dense(levels, bias, scales, smoothing, _adds_in_16_bits())
 
 
 class Int8Linear(nn.Module):
@@ -73,20 +73,22 @@ class Int8Linear(nn.Module):
         return torch.addcmul(bias[: self.packed.outputs], sums, scales, out=sums)
 
 
-def _weight_scales(weight: Tensor) -> Tensor:
-    """Where four products are added in 16 bits, the positive or the negative weights of each four
-    may add up to 128. That gives finer steps than a limit on each weight would."""
+def _adds_in_16_bits() -> bool:
     kernels = load_kernels()
-    if not (kernels and kernels.build.adds_in_16_bits):
+    return bool(kernels and kernels.build.adds_in_16_bits)
+
+
+def _weight_scales(weight: Tensor) -> Tensor:
+    """Where products are added in 16 bits, each sum's weights have a limit on their norm, and each
+    pair of one sign may add up to 128. That gives finer steps than a limit on each weight would."""
+    if not _adds_in_16_bits():
         return _row_scales(weight, largest_weight())
-    # Of eight inputs in a row, the fours are 0, 1, 4, 5 and 2, 3, 6, 7.
-    eights = F.pad(weight, (0, -weight.shape[1] % 8)).unflatten(1, (-1, 2, 2, 2))
-    sums, sizes = (
-        x[:, :, 0, :, 0] + x[:, :, 0, :, 1] + x[:, :, 1, :, 0] + x[:, :, 1, :, 1]
-        for x in (eights, eights.abs())
-    )
-    larger_sides = (sizes + sums.abs()) / 2
-    return _row_scales(larger_sides.flatten(1), 126)  # Rounding may add 2.
+    runs = F.pad(weight, (0, -weight.shape[1] % (4 * RUN))).unflatten(1, (-1, RUN, 4))
+    squares = runs.square().sum(2)
+    norms = (squares[..., ::2] + squares[..., 1::2]).sqrt()
+    pairs = runs[..., ::2] + runs[..., 1::2]
+    by_size = torch.maximum(_row_scales(pairs.flatten(1), 127), _row_scales(weight, 127))
+    return torch.maximum(by_size, _row_scales(norms.flatten(1), RUN_NORM))
 
 
 def _row_scales(matrix: Tensor, largest: int) -> Tensor:

@@ -14,12 +14,12 @@ class Build(NamedTuple):
     flags: str
     needs: tuple[str, ...]  # As `torch.cpu.get_capabilities` names them.
     bf16_needs: str | None = None
-    adds_in_16_bits: bool = False  # Four products at a time, each with an input of up to 255.
+    adds_in_16_bits: bool = False  # 32 products at a time.
 
     @property
     def largest_weight(self) -> int:
         """The size that all weights may have at once."""
-        return 32 if self.adds_in_16_bits else 127
+        return 31 if self.adds_in_16_bits else 127
 
 
 # The fastest first.

@@ -77,10 +77,14 @@ class Kernels:
             return False
         limit = self.build.largest_weight
         weight = (torch.arange(70 * 130) * 37 % (2 * limit + 1) - limit).view(70, 130).float()
-        inputs = (torch.arange(40 * 130) * 11 % 251 - 125).view(40, 130).float()
+        inputs = (torch.arange(40 * 130) * 11 % 41 - 20).view(40, 130).float()
         inputs[:, 0] = 127  # So each row's scale is 1.
         unchanged = torch.stack([torch.ones(130), torch.zeros(130)]).float()
-        layers = [Linear.dense(weight.to(torch.int8), None, torch.ones(70), unchanged)]
+        layers = [
+            Linear.dense(
+                weight.to(torch.int8), None, torch.ones(70), unchanged, self.build.adds_in_16_bits
+            )
+        ]
         if self.has_bf16:
             layers.append(Linear.dense(weight.bfloat16(), None))
         expected = (inputs[:, None] * weight).sum(2)
@@ -91,7 +95,9 @@ class Kernels:
         known = self._declared.get(layer)
         if known is None or known.addresses != list(map(Tensor.data_ptr, known.tensors)):
             tensors = layer.tensors()
-            known = _Declared(layer.to_c(), tensors, list(map(Tensor.data_ptr, tensors)))
+            known = _Declared(
+                layer.to_c(self.build.adds_in_16_bits), tensors, list(map(Tensor.data_ptr, tensors))
+            )
             self._declared[layer] = known
         return known.structure
 

@@ -14,7 +14,7 @@ def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
 class Linear(Structure):
     _fields_ = [
         *_fields(c_int64, "format inputs outputs int32s"),
-        *_fields(c_void_p, "weights bias scales smoothing zero_sums"),
+        *_fields(c_void_p, "weights bias scales smoothing corrections"),
     ]
 
 

@@ -15,6 +15,9 @@ INT8, BF16, FP32, BY_FEATURE = range(4)
 _FORMATS = {torch.int8: INT8, torch.bfloat16: BF16, torch.float32: FP32}
 _BYTES = {INT8: 1, BF16: 2, FP32: 4}
 _PANEL, _COLUMNS, _FEATURE_COLUMNS, _PAIRS = 16, 64, 128, 32
+# Plain AVX2 adds the products of a run of int32s in 16 bits, one sum for each half of an int32.
+# The weights of such a sum may have this norm. c/linear.h says why.
+RUN, RUN_NORM = 16, 178
 ACTIVATIONS = (F.relu, F.gelu, lambda x: F.gelu(x, approximate="tanh"), F.silu)
 
 
@@ -30,7 +33,7 @@ class Linear:
     # Only in int8.
     scales: Tensor | None = None
     smoothing: Tensor | None = None
-    zero_sums: Tensor | None = None
+    corrections: Tensor | None = None  # They take the inputs' zero point of 128 out of the sums.
 
     @classmethod
     def dense(
@@ -39,8 +42,12 @@ class Linear:
         bias: Tensor | None,
         scales: Tensor | None = None,
         smoothing: Tensor | None = None,
+        in_16_bits: bool = False,
     ) -> "Linear":
-        """`weight` is [outputs, inputs]. In int8 it has `scales`, and its inputs `smoothing`."""
+        """`weight` is [outputs, inputs]. In int8 it has `scales`, and its inputs `smoothing`.
+
+        `in_16_bits` is for a build that adds its products so.
+        """
         outputs, inputs = weight.shape
         padding = (0, -inputs % (64 // weight.element_size()), 0, -outputs % _COLUMNS)
         rows = F.pad(weight.detach(), padding).contiguous().view(torch.int32)
@@ -48,8 +55,12 @@ class Linear:
         parts = (_FORMATS[weight.dtype], inputs, outputs, panels, _padded(bias, len(rows)))
         if scales is None:
             return cls(*parts)
-        zero_sums = 128 * rows.view(torch.int8).sum(1, dtype=torch.int32)
-        return cls(*parts, _padded(scales, len(rows)), smoothing, zero_sums)
+        if in_16_bits:
+            by_half = panels.view(torch.int8).view(len(panels), -1, RUN, 2 * _PANEL, 2)
+            corrections = (-128 * by_half.sum(2, dtype=torch.int32).sum(3)).to(torch.int16)
+        else:
+            corrections = -128 * rows.view(torch.int8).sum(1, dtype=torch.int32)
+        return cls(*parts, _padded(scales, len(rows)), smoothing, corrections)
 
     @classmethod
     def by_feature(cls, weight: Tensor, bias: Tensor | None) -> "Linear":
@@ -64,7 +75,7 @@ class Linear:
         rows = self.weights.mT.flatten(0, 1).contiguous().view(torch.int8)
         return rows[: self.outputs, : self.inputs]
 
-    def to_c(self) -> structures.Linear:
+    def to_c(self, in_16_bits: bool) -> structures.Linear:
         inputs = self.inputs
         if self.format == BY_FEATURE:
             columns, int32s = _round_up(self.outputs, _FEATURE_COLUMNS), 2 * inputs
@@ -79,7 +90,11 @@ class Linear:
         if self.format == INT8:
             layer.scales = address(self.scales, columns)
             layer.smoothing = address(self.smoothing, 2, inputs)
-            layer.zero_sums = address(self.zero_sums, columns, dtype=torch.int32)
+            if in_16_bits:
+                runs = (columns // _PANEL, int32s // RUN, 2 * _PANEL)
+                layer.corrections = address(self.corrections, *runs, dtype=torch.int16)
+            else:
+                layer.corrections = address(self.corrections, columns, dtype=torch.int32)
         return layer
 
 
@@ -101,13 +116,15 @@ class PackedLinear:
         parts = filter(None, (self.first, self.second, self.before, self.after))
         return [each for part in parts for each in vars(part).values() if isinstance(each, Tensor)]
 
-    def to_c(self) -> structures.FusedLinear:
+    def to_c(self, in_16_bits: bool) -> structures.FusedLinear:
         """It points into `tensors`."""
-        fused = structures.FusedLinear(first=self.first.to_c(), activation=self.activation)
+        fused = structures.FusedLinear(
+            first=self.first.to_c(in_16_bits), activation=self.activation
+        )
         if self.second:
             if self.first.outputs not in (self.second.inputs, 2 * self.second.inputs):
                 raise ValueError("the second layer does not fit the first one's outputs")
-            fused.second = self.second.to_c()
+            fused.second = self.second.to_c(in_16_bits)
         if self.before:
             fused.before = _norm_to_c(self.before, self.first.inputs)
         if self.after:

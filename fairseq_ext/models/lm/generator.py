@@ -21,7 +21,7 @@ class Generator:
     """Without a chat template, a model writes on and on. So then a line break ends a translation,
     unless its source has line breaks itself."""
 
-    workers = 1
+    workers, hypotheses_on_a_cpu = 1, 128
 
     def __init__(
         self, spec: ModelSpec, options: ScoringOptions, search: Search, sources: list[str]

@@ -49,6 +49,7 @@ class Generator:
         self.reader, self.decode = _load(spec, options, search)
         is_ours = isinstance(self.decode, EngineDecoder)
         self.workers = count_workers(scoring_device(options)) if is_ours else 1
+        self.hypotheses_on_a_cpu = 256 if is_ours else 128  # In a batch.
         for fault in self.reader.faults([(text, "") for text in sources[:200] or [""]]):
             logger.warning(f"{spec}: {fault}")
         (prompt,), _ = self.reader.encode([""], as_output=False)

@@ -6,7 +6,9 @@ typedef struct {
     const float *bias;
     /* Only in int8. `smoothing` has a factor for each input, and then an offset for each. */
     const float *scales, *smoothing;
-    const int32_t *zero_sums; /* What each output's sum is for inputs of 0, which are stored as 128. */
+    /* Inputs of 0 are stored as 128, and this is what takes that out of each output's sum. Where sums
+     * are in 16 bits, it is [panels][runs][PANEL] pairs of them. */
+    const int32_t *corrections;
 } Linear;
 
 typedef struct { float *data; int64_t stride; } Rows;
@@ -20,6 +22,25 @@ typedef struct { int32_t *data; int64_t stride; float *scales; } Encoded;
 /* The extra 64 bytes keep the rows from falling into the same sets of the cache. */
 INLINE int64_t encoded_stride(const Linear *layer) { return layer->int32s + 16; }
 
+#ifdef ADDS_IN_16_BITS
+/* Neither the 32 inputs nor the 32 weights of a sum in 16 bits have a norm above this. Rounding adds
+ * at most 2.9 to each, so by Cauchy and Schwarz their product stays below 2^15. */
+#define RUN_NORM 178
+
+/* The largest of those norms. It pads `x` with zeros. */
+INLINE float largest_run_norm(float *x, int64_t n) {
+    for (int64_t i = n; i % (4 * RUN); i++) x[i] = 0;
+    float top = 0;
+    for (const floats *run = (const floats *)x; (const float *)run < x + n; run += 4 * RUN / LANES) {
+        floats s = {0};
+        UNROLLED for (int i = 0; i < 4 * RUN / LANES; i++) s += run[i] * run[i];
+        const float low = s[0] + s[1] + s[4] + s[5], high = s[2] + s[3] + s[6] + s[7];
+        top = low > top ? low : top, top = high > top ? high : top;
+    }
+    return sqrtf(top);
+}
+#endif
+
 INLINE float quantize(float *x, const Linear *layer, uint8_t *out) {
     const int64_t n = layer->inputs;
     const float *factors = layer->smoothing, *offsets = factors + n;
@@ -30,7 +51,12 @@ INLINE float quantize(float *x, const Linear *layer, uint8_t *out) {
         const int32_t size = (Bits){x[i] = x[i] * factors[i] + offsets[i]}.bits & INT32_MAX;
         top = size > top ? size : top;
     }
-    const float largest = (Bits){.bits = top}.value, factor = 127 / largest;
+    float largest = (Bits){.bits = top}.value;
+#ifdef ADDS_IN_16_BITS
+    const float by_norm = largest_run_norm(x, n) * (127.0f / RUN_NORM);
+    largest = by_norm > largest ? by_norm : largest;
+#endif
+    const float factor = 127 / largest;
     SIMD for (int64_t i = 0; i < n; i++) out[i] = (Bits){x[i] * factor + (12582912.0f + 128)}.bits;
     return largest / 127;
 }
@@ -85,6 +111,9 @@ INLINE void multiply_dense(int format, const Linear *given, Encoded in, int64_t 
         Tile tile = {in.data, layer.weights + column * layer.int32s, in.stride, layer.int32s};
         tile.ahead = (const char *)(tile.weights + COLUMNS * layer.int32s);
         tile.ahead_step = divide_up(4 * COLUMNS, tiles);
+#ifdef ADDS_IN_16_BITS
+        if (format == INT8) tile.first_sums = layer.corrections + column * layer.int32s / RUN;
+#endif
         for (int64_t first = 0; first < rows; first += height) {
             multiply_tile(format, tile, sums);
             tile.rows += height * in.stride, tile.ahead += tile.ahead_step * layer.int32s;
@@ -94,7 +123,10 @@ INLINE void multiply_dense(int format, const Linear *given, Encoded in, int64_t 
                     ints sum = *(ints *)(sums + (row - first) * COLUMNS + i);
                     floats value = (floats)sum;
                     if (format == INT8) {
-                        value = __builtin_convertvector(sum - *(const ints *)(layer.zero_sums + at), floats);
+#ifndef ADDS_IN_16_BITS
+                        sum += *(const ints *)(layer.corrections + at);
+#endif
+                        value = __builtin_convertvector(sum, floats);
                         value *= *(const floats *)(layer.scales + at) * in.scales[row];
                     }
                     value += *(const floats *)(layer.bias + at);

@@ -16,9 +16,12 @@ enum Format { INT8, BF16, FP32, BY_FEATURE };
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 #define VECTOR_ROWS 6
 #else
-#define VECTOR_ROWS 4 /* Plain AVX2 needs more registers for each sum. */
-#define WITHOUT_VNNI
+#define VECTOR_ROWS 4
+#ifndef WITH_AMX
+#define ADDS_IN_16_BITS
 #endif
+#endif
+#define RUN 16 /* In int32s. */
 #define AMX_ROWS 32
 
 typedef struct {
@@ -26,6 +29,7 @@ typedef struct {
     int64_t stride, int32s;   /* From row to row, and in a row. */
     const char *ahead;       /* Weights that are needed next, and are fetched meanwhile. */
     int64_t ahead_step;      /* In bytes, for each int32 of a row. */
+    const int32_t *first_sums; /* Where sums are in 16 bits: [runs][PANEL], what each starts from. */
 } Tile;
 
 /* Inputs in int8 are unsigned, and weights signed. */
@@ -62,30 +66,35 @@ INLINE void multiply_by_vectors(int format, Tile tile, int32_t *out) {
         UNROLLED for (int v = 0; v < VECTORS; v++) ((ints *)out)[r * VECTORS + v] = sums[r][v];
 }
 
-#ifdef WITHOUT_VNNI
-/* Four products are added in 16 bits before they are widened, which saves a quarter of the
- * multiplications. The weights' scales must be such that no such sum overflows. */
+#ifdef ADDS_IN_16_BITS
+/* Each half of an int32 adds up the 32 products of a run, and only then is widened. That saves a third
+ * of the multiplications. On the way the sum may wrap around, but in the end it fits: see RUN_NORM. */
 INLINE void multiply_in_16_bits(Tile tile, int32_t *out) {
-    __m256i sums[VECTOR_ROWS][VECTORS];
-    UNROLLED for (int r = 0; r < VECTOR_ROWS; r++)
-        UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = _mm256_setzero_si256();
     static const int16_t ones[16] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
-    for (int64_t at = 0; at < tile.int32s; at += 2) {
-        const ints *weights = (const ints *)(tile.weights + at * PANEL);
-        __builtin_prefetch(tile.ahead + at * tile.ahead_step, 0, 2);
-        UNROLLED for (int r = 0; r < VECTOR_ROWS; r++) {
-            const int32_t *inputs = tile.rows + r * tile.stride + at;
-            UNROLLED for (int v = 0; v < VECTORS; v++) {
-                __m256i four = _mm256_add_epi16(
-                    _mm256_maddubs_epi16(_mm256_set1_epi32(inputs[0]), (__m256i)weights[v]),
-                    _mm256_maddubs_epi16(_mm256_set1_epi32(inputs[1]), (__m256i)weights[VECTORS + v]));
-                /* Left to itself, GCC runs out of registers here. */
-                __asm__ volatile("vpmaddwd %2, %1, %1; vpaddd %1, %0, %0" : "+x"(sums[r][v]), "+x"(four) : "m"(ones));
+    __m256i *wide = (__m256i *)out;
+    UNROLLED for (int i = 0; i < VECTOR_ROWS * VECTORS; i++) wide[i] = _mm256_setzero_si256();
+    for (int64_t run = 0; run < tile.int32s; run += RUN) {
+        ints sums[VECTOR_ROWS][VECTORS];
+        UNROLLED for (int r = 0; r < VECTOR_ROWS; r++)
+            UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = ((const ints *)(tile.first_sums + run))[v];
+        UNROLLED for (int64_t four = run; four < run + RUN; four += 4) {
+            __builtin_prefetch(tile.ahead + four * tile.ahead_step, 0, 2);
+            __builtin_prefetch(tile.ahead + (four + 2) * tile.ahead_step, 0, 2);
+            UNROLLED for (int64_t at = four; at < four + 4; at++) {
+                const ints *weights = (const ints *)(tile.weights + at * PANEL), left = weights[0], right = weights[1];
+                UNROLLED for (int r = 0; r < VECTOR_ROWS; r++) {
+                    ints inputs = (ints){0} + tile.rows[r * tile.stride + at], products;
+                    /* Left to itself, GCC runs out of registers here. */
+                    __asm__ volatile("vpmaddubsw %4, %3, %2; vpaddw %2, %0, %0; vpmaddubsw %5, %3, %3; vpaddw %3, %1, %1"
+                                     : "+x"(sums[r][0]), "+x"(sums[r][1]), "=&x"(products), "+x"(inputs)
+                                     : "x"(left), "x"(right));
+                }
             }
         }
+        UNROLLED for (int i = 0; i < VECTOR_ROWS * VECTORS; i++)
+            __asm__ volatile("vpmaddwd %2, %1, %1; vpaddd %0, %1, %1; vmovdqu %1, %0"
+                             : "+m"(wide[i]), "+x"(sums[i / VECTORS][i % VECTORS]) : "m"(ones));
     }
-    UNROLLED for (int r = 0; r < VECTOR_ROWS; r++)
-        UNROLLED for (int v = 0; v < VECTORS; v++) ((ints *)out)[r * VECTORS + v] = (ints)sums[r][v];
 }
 #endif
 
@@ -137,7 +146,7 @@ INLINE int tile_rows(int format) { return uses_amx(format) ? AMX_ROWS : VECTOR_R
 /* [tile_rows][COLUMNS] sums: integers in int8, and otherwise floats. */
 INLINE void multiply_tile(int format, Tile tile, int32_t *out) {
     if (uses_amx(format)) multiply_by_amx(format, tile, out);
-#ifdef WITHOUT_VNNI
+#ifdef ADDS_IN_16_BITS
     else if (format == INT8) multiply_in_16_bits(tile, out);
 #endif
     else multiply_by_vectors(format, tile, out);
