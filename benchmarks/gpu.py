@@ -17,20 +17,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import ctranslate2
 import numpy as np
 import peers
 import speed
 import torch
 import transformers
 
-from fairseq_ext import FeatureSpec, ScoringOptions, fuse_encoder, read_lists
+from fairseq_ext import ScoringOptions, fuse_encoder, read_lists
 from fairseq_ext.engine.attention import without_cudnn_attention
 from fairseq_ext.engine.encoder import encode_tokens
 from fairseq_ext.engine.encoder_input import EncoderInput
 from fairseq_ext.engine.packing import Packing
 from fairseq_ext.features.base import Feature
-from fairseq_ext.features.spec import load_feature
 from fairseq_ext.lists.lines import in_chunks
 from fairseq_ext.models.comet.checkpoint import REGRESSION, CometSettings
 from fairseq_ext.models.comet.metric import Regression
@@ -40,8 +38,7 @@ from fairseq_ext.models.lm.linearized.conversion import LinearSettings, lineariz
 from fairseq_ext.models.scorer import RerankerScorer
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
-from fairseq_ext.models.translation.converted import Converted
-from fairseq_ext.models.translation.generator import Generator
+from fairseq_ext.models.translation.generator import EngineDecoder, Generator
 from fairseq_ext.models.translation.network import TranslationReranker
 from fairseq_ext.tuning.metrics.learned import Triple
 
@@ -196,7 +193,6 @@ def translator(bench):
         stock.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
         network = TranslationReranker.from_pretrained(ModelSpec.parse(folder, ""))
-        forward_beside_ctranslate2(bench, folder, tokenizer)
 
     def stock_scores(pairs):
         sources, texts = map(list, zip(*pairs, strict=True))
@@ -240,25 +236,6 @@ def translator(bench):
     )
 
 
-def forward_beside_ctranslate2(bench, folder, tokenizer):
-    """`forward=` as a user loads it, and CTranslate2's `score_batch` in the same precision."""
-    spec = FeatureSpec("forward", folder, options={"prompt": ""})
-    scorer = load_feature(spec, ScoringOptions(str(bench.device), bench.precision))
-    converter = ctranslate2.converters.TransformersConverter(folder)
-    compute_type = {"bf16": "bfloat16", "fp32": "float32"}[bench.precision]
-    converted = converter.convert(f"{folder}/converted")
-    model = ctranslate2.Translator(converted, bench.device.type, compute_type=compute_type)
-    chosen = LISTS[: bench.size(None, 4)]
-
-    def peer(size):
-        sources, texts = zip(*set(peers.pairs_of(chosen)), strict=True)
-        rows = [tokenizer.tokenize(source, add_special_tokens=True) for source in sources]
-        return model.score_batch(rows, list(map(tokenizer.tokenize, texts)), max_batch_size=size)
-
-    runs = (partial(scoring, scorer, chosen), *(partial(peer, size) for size in (256, 1024)))
-    bench.compare(f"forward= T5 base on {len(chosen)} lists", *runs, peer_name="CTranslate2")
-
-
 def generation(bench):
     """A model with random weights never ends a sentence, so both sides write as many tokens."""
     tokenizer = learned(transformers.T5Tokenizer())
@@ -271,7 +248,7 @@ def generation(bench):
         tokenizer.save_pretrained(folder)
         os.environ["XDG_CACHE_HOME"] = f"{folder}/.cache"
         ours = Generator(ModelSpec.parse(folder, ""), options, search, sources)
-    assert isinstance(ours.decode, Converted), "CTranslate2 cannot run on this device"
+    assert isinstance(ours.decode, EngineDecoder), "the engine does not run this model"
     stock.to(bench.device, bench.dtype).eval()
 
     def peer():
@@ -280,7 +257,7 @@ def generation(bench):
         return tokenizer.batch_decode(ids, skip_special_tokens=True)
 
     title = f"decoding {len(sources)} sentences with T5 base"
-    bench.compare(title, partial(ours, sources, 1), peer)
+    bench.compare(title, partial(ours, sources, range(len(sources))), peer)
 
 
 def linear(bench):

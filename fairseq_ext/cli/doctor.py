@@ -15,9 +15,7 @@ import fairseq_ext
 from fairseq_ext.errors import InputError, counted
 from fairseq_ext.evaluation.summaries.layout import table
 
-PACKAGES = (
-    "torch fairseq-fixed fairseq hydra-core omegaconf transformers ctranslate2 numpy sacrebleu"
-).split()
+PACKAGES = ("torch fairseq-fixed fairseq hydra-core omegaconf transformers numpy sacrebleu").split()
 REINSTALL_FAIRSEQ = (
     "pip install --force-reinstall --no-cache-dir --no-deps --no-build-isolation "
     "fairseq-fixed==0.12.3.1"
@@ -26,7 +24,6 @@ REINSTALL_FAIRSEQ = (
 IMPORTS = {
     "torch": "Install the torch that pytorch.org lists for this machine",
     "fairseq.data.data_utils_fast": f"Build it again with `{REINSTALL_FAIRSEQ}`",
-    "ctranslate2": "Install it again with `pip install --force-reinstall --no-deps ctranslate2`",
     "transformers.models.bert.modeling_bert": (
         "If torchvision or torchaudio was built for another torch, uninstall it: neither is used"
     ),

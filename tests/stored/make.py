@@ -61,7 +61,6 @@ def make(recipe, work):
             if path.name != "weights.json":
                 remove(path)
         run(f"translate {LISTS} --weights routes --route all {EXACT} --output translated.txt")
-        remove(sample / "export/.ctranslate2")
     shutil.copytree(sample, SAMPLES / f"v{description['format_version']}" / recipe.name)
 
 
