@@ -45,7 +45,7 @@ def learning_step(learner: Learner, train: Split) -> Step:
 
     title, known_by = (
         f"Give {learner.name} the training pairs",
-        [learner.kind, train.files.settings],
+        [learner.kind, learner.size, train.files.settings],
     )
     return Step(title, learner.folder, train.files.paths, known_by, make)
 

@@ -33,6 +33,8 @@ class Search:
 
     def __post_init__(self) -> None:
         check_range("--beam", self.beam, 1)
+        if self.max_length is not None:
+            check_range("--max-length", self.max_length, 1)
         if not self.sampling and (self.temperature, self.top_p, self.epsilon) != (None,) * 3:
             cause = "--temperature, --top-p and --epsilon are for sampling"
             raise InputError(cause, "Add --sampling")

@@ -1,6 +1,7 @@
 """Beam search and sampling on both backends, against transformers."""
 
 import random
+import threading
 from collections import Counter
 
 import numpy as np
@@ -14,6 +15,7 @@ from fairseq_ext.engine.key_cache import KeyCache
 from fairseq_ext.engine.search.beam import beam_search
 from fairseq_ext.engine.search.decoding import Decoding, SpecialTokens
 from fairseq_ext.engine.search.sampling import Distribution, sample
+from fairseq_ext.engine.search.workers import in_threads
 from fairseq_ext.engine.views import view_of_translator
 from tests.translation.models import save_word_translator
 
@@ -187,6 +189,25 @@ def test_a_model_that_diverged_is_refused(tmp_path, backend):
         beam_search(decoding(model, backend), [5] * 3, 2)
     with pytest.raises(InputError, match="not a finite number"):
         sample(decoding(model, backend), [5] * 3, 2, Distribution(), range(3))
+
+
+def test_a_worker_stops_when_the_search_is_interrupted(tmp_path):
+    model, has_begun, steps = stock_model(tmp_path), threading.Event(), []
+
+    def without_end(prefixes, scores):
+        steps.append(has_begun.set())
+        return scores.index_fill(1, torch.tensor([END]), -torch.inf)
+
+    @torch.no_grad()
+    def run(is_long):
+        if is_long:
+            return beam_search(decoding(model, steer=without_end), [3000] * 3, 1)
+        has_begun.wait()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        list(in_threads(run, [False, True], 2))
+    assert 0 < len(steps) < 3000
 
 
 def test_the_cache_keeps_the_paths_that_are_alive_and_no_others():

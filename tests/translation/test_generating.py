@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
-from fairseq_ext import Hypothesis, ScoringOptions, generate_lists
+from fairseq_ext import Hypothesis, InputError, ScoringOptions, generate_lists
 from fairseq_ext.engine.kernels.library import load_kernels
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
@@ -40,6 +40,7 @@ def model(tmp_path, caplog):
         {"no_repeat_ngram_size": 1},
         {"repetition_penalty": 5.0},
         {"bad_words_ids": [[0], [4], [7, 7]], "suppress_tokens": [9]},
+        {"forced_bos_token_id": 7, "bad_words_ids": [[1], [0]], "suppress_tokens": [5000]},
     ],
 )
 def test_the_rules_of_a_models_generation_config_hold(model, rule):
@@ -53,6 +54,18 @@ def test_the_rules_of_a_models_generation_config_hold(model, rule):
         ids = stock.generate(**inputs, num_beams=3, num_return_sequences=3, max_new_tokens=6)
         expected = tokenizer.batch_decode(ids, skip_special_tokens=True)
         assert sorted(nbest.texts) == sorted(text.strip() for text in expected)
+
+
+def test_extreme_settings_give_lists_or_a_clear_error(model):
+    GenerationConfig.from_pretrained(model, suppress_tokens=[0, 5000]).save_pretrained(model)
+    coldest, hottest = (generate(model, sampling=True, temperature=t) for t in (1e-39, 1e39))
+    assert [set(n.texts) for n in coldest] == [set(n.texts) for n in generate(model, beam=1)]
+    assert len(set(hottest[0].texts)) == 3
+    with pytest.raises(InputError, match="--max-length"):
+        generate(model, max_length=0)
+    GenerationConfig(suppress_tokens=list(range(99))).save_pretrained(model)
+    with pytest.raises(InputError, match="no token to write"):
+        generate(model)
 
 
 def test_samples_follow_the_seed_and_resume(model, tmp_path):

@@ -14,6 +14,7 @@ from fairseq_ext.engine.encoder_decoder import PackedTranslator
 from fairseq_ext.engine.key_cache import KeyCache
 from fairseq_ext.engine.layers import Source
 from fairseq_ext.engine.packing import Packing, Paths, ToSources
+from fairseq_ext.engine.search.workers import stop_if_abandoned
 from fairseq_ext.engine.transfer import on_device
 
 
@@ -126,6 +127,7 @@ class Decoding:
 
     def _run(self, paths: np.ndarray) -> None:
         """Run the decoder on each prefix's last token. `paths` has the slots of those before it."""
+        stop_if_abandoned()
         model, prefixes, packing = self._model, self.prefixes, self._packing
         self._paths = self._cache.extend(paths)
         counts = np.bincount(prefixes.sources)

@@ -23,7 +23,8 @@ class Distribution:
 
     def weights(self, scores: Tensor) -> Tensor:
         """[rows, words], each row in proportion to its probabilities"""
-        weights = (scores if self.temperature == 1 else scores / self.temperature).softmax(1)
+        temperature = min(max(self.temperature, 1e-30), 1e30)  # Within the range of float32.
+        weights = (scores if temperature == 1 else scores / temperature).softmax(1)
         if self.top_p < 1:
             weights *= weights >= _least_in_nucleus(weights, self.top_p)
         if self.epsilon:

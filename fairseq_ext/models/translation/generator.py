@@ -15,6 +15,7 @@ from fairseq_ext.engine.search.beam import beam_search
 from fairseq_ext.engine.search.decoding import Decoding, Found, SpecialTokens
 from fairseq_ext.engine.search.sampling import sample
 from fairseq_ext.engine.search.workers import count_workers
+from fairseq_ext.errors import InputError
 from fairseq_ext.lists.nbest import CUT_OFF, LOG_PROBABILITY, Hypothesis
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.search import Search, best_first
@@ -104,8 +105,9 @@ class EngineDecoder:
         search: Search,
     ) -> None:
         self.network, self.reader, self.search, self.steer = network, reader, search, rules.steer()
-        ends = (reader.start_id, reader.end_id)
-        self.special = SpecialTokens(*ends, reader.forced_id, rules.banned_tokens)
+        forced = rules.forced_token if reader.forced_id is None else reader.forced_id
+        banned = [token for token in rules.banned_tokens if 0 <= token < network.output.words]
+        self.special = SpecialTokens(reader.start_id, reader.end_id, forced, banned)
 
     @torch.inference_mode()
     def __call__(
@@ -116,6 +118,9 @@ class EngineDecoder:
             lists = sample(decoding, limits, search.beam, search.distribution, seeds)
         else:
             lists = beam_search(decoding, limits, search.beam, prune=search.prune)
+        if not all(lists):
+            cause = "the rules of its generation config leave no token to write"
+            raise InputError(cause, "Ban fewer words or repetitions there", path=self.reader.name)
         with _tokenizing:
             return [best_first(self._hypotheses(found)) for found in lists]
 

@@ -72,7 +72,7 @@ def _load_from_files(
         )
     # The engine would give a padding token a position, which such a model does not.
     banned = [] if network.packs_any_text else [network.config.pad_token_id]
-    rules = WritingRules.of(network.model.generation_config, banned)
+    rules = WritingRules.of(network.model.generation_config, reader.end_id, banned)
     loaded, engine = LoadedTranslator(network, reader, rules, precision, warnings), network.engine
     is_storable = engine and engine.is_on_kernels and network.packs_any_text
     if engine and is_storable and (plain := PlainReader.of(reader)):

@@ -14,19 +14,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class WritingRules:
+    forced_token: int | None
     banned_tokens: list[int]
     banned_phrases: list[list[int]]
     no_repeat_ngram_size: int
     repetition_penalty: float
 
     @classmethod
-    def of(cls, config: "GenerationConfig", also_banned: list[int]) -> "WritingRules":
-        phrases = config.bad_words_ids or []
+    def of(cls, config: "GenerationConfig", end: int, also_banned: list[int]) -> "WritingRules":
+        phrases = [phrase for phrase in config.bad_words_ids or () if list(phrase) != [end]]
         tokens = {phrase[0] for phrase in phrases if len(phrase) == 1}
         tokens |= {*also_banned, *(config.suppress_tokens or ())}
         longer = [list(phrase) for phrase in phrases if len(phrase) > 1]
         penalties = (config.no_repeat_ngram_size or 0, float(config.repetition_penalty or 1))
-        return cls(sorted(tokens), longer, *penalties)
+        return cls(config.forced_bos_token_id, sorted(tokens), longer, *penalties)
 
     def steer(self) -> Steer | None:
         """The rules that depend on a prefix, through transformers' own processors."""
