@@ -18,7 +18,7 @@ class Route(NamedTuple):
     help: str
 
 
-EACH = "NAME"  # A row with this in its name is one route for each proposer of its first kind.
+EACH = "NAME"  # A row with this in its name is one route for each of its proposers, taken alone.
 ROUTES = {
     "decoder": Route((GivenLists,), False, "your decoder's best"),
     "lists": Route((GivenLists,), True, "your hypotheses, reranked"),
@@ -57,11 +57,10 @@ def line_up(proposers: Sequence[Proposer]) -> dict[str, Lineup]:
     for name, route in ROUTES.items():
         taken = [each for kind in route.kinds for each in proposers if type(each) is kind]
         if EACH in name:
-            firsts = [each for each in taken if type(each) is route.kinds[0]]
-            for each in firsts:
+            for each in taken:
                 if (own := name.replace(EACH, each.name)) in ROUTES:
                     raise _name_is_taken(each.name)
-                found[own] = Lineup([each, *taken[len(firsts) :]], route.reranks)
+                found[own] = Lineup([each], route.reranks)
         elif taken:
             found[name] = Lineup(taken, route.reranks)
             if set(map(type, taken)) != set(route.kinds):

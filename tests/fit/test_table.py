@@ -217,16 +217,3 @@ def test_no_other_file_tests_for_a_routes_name():
 def test_no_file_outside_features_tests_for_a_features_kind():
     found = comparisons("features")
     assert not [p for p, names, texts in found if "kind" in names and texts & FEATURES.keys()]
-
-
-def test_a_row_for_each_proposer_keeps_its_other_kinds(monkeypatch):
-    from fairseq_ext import FeatureSpec
-    from fairseq_ext.routes import given, model, table
-
-    row = table.Route((model.ModelProposer, given.GivenLists), True, "")
-    monkeypatch.setattr(table, "ROUTES", {"NAME+yours": row})
-    writer = model.ModelProposer("t5", feature=FeatureSpec("forward", "t5"))
-    found = table.line_up([given.GIVEN, writer])
-    assert {name: each.proposers for name, each in found.items()} == {
-        "t5+yours": [writer, given.GIVEN]
-    }
