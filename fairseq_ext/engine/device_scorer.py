@@ -30,6 +30,8 @@ Chunk = Sequence[NBestList]
 class Work:
     batches: list[Any]
     places: np.ndarray  # [hypotheses], where each one's score is in the batches' joined outputs
+    # Where hypotheses are scored in parts, `places` is theirs, and this has each one's first part.
+    firsts: np.ndarray | None = None
 
 
 class DeviceScorer(Scorer):
@@ -99,7 +101,9 @@ class DeviceScorer(Scorer):
         def launch(batch_tokens: int) -> Callable[[], np.ndarray]:
             work = ready if ready and batch_tokens == size else self.prepare(lists, batch_tokens)
             with without_cudnn_attention():
-                return self.gather(torch.cat([self.run(b) for b in work.batches]), work.places)
+                fetch = self.gather(torch.cat([self.run(b) for b in work.batches]), work.places)
+            firsts = work.firsts
+            return fetch if firsts is None else lambda: np.add.reduceat(fetch(), firsts)
 
         fetch = self.limit.attempt(launch)
         return lambda: self.finish(lists, np.split(finite(fetch()), np.cumsum(counts)[:-1]))

@@ -72,10 +72,14 @@ class OutputLayer:
             logits = torch.cat([tile(states) for tile in self.tiles], dim=1)
         return logits.log_softmax(1, dtype=torch.float32)
 
-    def likeliest(self, states: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """[rows, count] each: the highest log-probabilities in their order, and their words."""
-        values, words = self.log_probabilities(states).topk(count)
-        return values, words
+    def likeliest(self, states: Tensor, count: int, also: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the highest log-probabilities of each row in their order, and their words.
+
+        `count` of them are followed by the words in `also`, which is [rows, any].
+        """
+        log_probabilities = self.log_probabilities(states)
+        words = torch.cat([log_probabilities.topk(count).indices, also], 1)
+        return log_probabilities.gather(1, words), words
 
     def loss(self, states: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The summed cross-entropy of a target for each state, and how many were the likeliest."""

@@ -8,13 +8,16 @@ from statistics import median
 from fairseq_ext.faults import chatter
 from fairseq_ext.faults.copies import are_at_fault, is_copy
 from fairseq_ext.faults.loops import is_loop
-from fairseq_ext.lists.nbest import FINISH_REASON, NBestList, is_blocked, is_unfinished
+from fairseq_ext.lists.nbest import FINISH_REASON, NBestList, is_blocked, is_repaired, is_unfinished
 from fairseq_ext.text.markup import breaks_markup
 from fairseq_ext.text.words import TOKEN
 
 # Where every hypothesis has a fault, the least severe one wins.
-SEVERITY = {"markup": 1, "cut_off": 2, "copy": 3, "loop": 3, "refusal": 3, "empty": 4, "blocked": 5}
+SEVERITY = {"repaired": 1, "markup": 2, "unknown": 2, "cut_off": 3, "empty": 5, "blocked": 6}
+SEVERITY |= dict.fromkeys(("copy", "loop", "refusal"), 4)
 
+# As we, Hugging Face, fairseq, BERT and SentencePiece write a token that the vocabulary lacks.
+_UNKNOWN_TOKEN = re.compile(r"\ufffd|<unk>|<UNK>|\[UNK\]|⁇")
 _ENDS_A_SENTENCE = re.compile(r"[.!?…。！？؟।][\"'“”’»«)\]」』]*\s*$")
 _CUT_SHARE, _CUT_CHARACTERS = 0.7, 8
 _ALIKE = 0.5
@@ -38,6 +41,8 @@ class GrossFaults:
         if is_unfinished(hypothesis):
             is_refused = hypothesis.extra[FINISH_REASON] in ("refusal", "content_filter")
             marked.append("refusal" if is_refused else "cut_off")
+        if is_repaired(hypothesis):
+            marked.append("repaired")
         if self.is_lenient:
             return marked
         if hypothesis.text not in self._found:
@@ -57,6 +62,7 @@ class GrossFaults:
             "loop": is_loop(text, source or ""),
             "refusal": self._is_refusal(text),
             "cut_off": source is not None and self._is_cut_off(text, source),
+            "unknown": any(token not in (source or "") for token in _UNKNOWN_TOKEN.findall(text)),
             "markup": source is not None and breaks_markup(text, source),
         }
         return [name for name, is_there in found.items() if is_there]

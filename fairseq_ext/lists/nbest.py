@@ -11,6 +11,7 @@ HIGHEST_BLOCKED_SCORE = -1e6
 MINUS_INFINITY = -1e20  # It stands for -inf, which JSON cannot hold and sums cannot take.
 FINISH_REASON = "finish_reason"
 CUT_OFF = {FINISH_REASON: "length"}  # The `extra` of a hypothesis that ran into the length limit.
+REPAIRED = {"repaired": True}  # The `extra` of one whose markup was put right after the search.
 LOG_PROBABILITY = "log_probability"  # The column with the sum over the tokens, in our own lists.
 _UNFINISHED = ("length", "content_filter", "refusal", "abort", "error")
 ERROR = "error"  # In the `extra` of a list that stands for a bad line of a stream.
@@ -71,6 +72,17 @@ def is_blocked(hypothesis: Hypothesis) -> bool:
 def is_unfinished(hypothesis: Hypothesis) -> bool:
     """Whether an LLM stopped before its answer did, as at the token limit."""
     return bool(hypothesis.extra) and hypothesis.extra.get(FINISH_REASON) in _UNFINISHED
+
+
+def is_repaired(hypothesis: Hypothesis) -> bool:
+    return REPAIRED.items() <= hypothesis.extra.items()
+
+
+def required_terms(nbest: NBestList) -> dict[str, list[str]]:
+    """Return the allowed translations of each source term that a glossary has found."""
+    given = nbest.extra.get(REQUIRED_TERMS)
+    items = given.items() if isinstance(given, dict) else ()
+    return {term: list(map(str, own)) for term, own in items if own and isinstance(own, list)}
 
 
 def decoder_order(nbest: NBestList) -> list[int]:

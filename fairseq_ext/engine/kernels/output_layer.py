@@ -41,12 +41,20 @@ class KernelOutputLayer:
         self._predict(states, Wanted(of_all=found.data_ptr()))
         return found
 
-    def likeliest(self, states: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    def likeliest(self, states: Tensor, count: int, also: Tensor) -> tuple[Tensor, Tensor]:
         found = torch.empty(len(states), count, dtype=torch.float32)
         words = torch.empty(len(states), count, dtype=torch.int64)
         wanted = Wanted(best_count=count, best_words=words.data_ptr(), of_best=found.data_ptr())
+        if not also.numel():
+            self._predict(states, wanted)
+            return found, words
+        starts, also = torch.arange(len(states) + 1) * also.shape[1], also.contiguous()
+        others = torch.full(also.shape, torch.nan, dtype=torch.float32)
+        wanted.starts = address(starts, len(states) + 1, dtype=torch.int64)
+        wanted.targets = address(also, len(states), also.shape[1], dtype=torch.int64)
+        wanted.of_targets = others.data_ptr()
         self._predict(states, wanted)
-        return found, words
+        return torch.cat([found, others], 1), torch.cat([words, also], 1)
 
     def _predict(self, states: Tensor, wanted: Wanted) -> None:
         required_kernels().predict(self.tiles, states.float().contiguous(), wanted)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fairseq_ext.engine.search.decoding import Decoding, Found
+from fairseq_ext.engine.search.guide import Guide
 
 
 class _Finished:
@@ -26,19 +27,28 @@ class _Finished:
 
 
 def beam_search(
-    decoding: Decoding, limits: Sequence[int], beam: int, *, prune: bool = True
+    decoding: Decoding,
+    limits: Sequence[int],
+    beam: int,
+    *,
+    prune: bool = True,
+    guide: Guide | None = None,
 ) -> list[list[Found]]:
     """Up to `beam` hypotheses for each source, which has a limit on their count of tokens.
 
     A prefix is pruned if `beam` others, finished or not, have a higher mean. Without that, the
     search is transformers': a source keeps its whole beam until all of it is behind a full list.
+    With a `guide`, a source has no hypothesis if none meets its constraint.
     """
     finished, longest = _Finished(len(limits), beam), np.array(limits)
     totals = np.zeros(len(limits))
     while len(prefixes := decoding.prefixes):
         length = prefixes.length + 1
         # One of a prefix's candidates may be its end, so one more is needed to fill the beam.
-        candidates = decoding.best(beam + 1)
+        if guide:
+            candidates = guide.candidates(decoding, beam + 1, length >= longest[prefixes.sources])
+        else:
+            candidates = decoding.best(beam + 1)
         scores = (totals[:, None] + candidates.scores).ravel()
         parents = np.arange(len(prefixes)).repeat(candidates.tokens.shape[1])
         sources = prefixes.sources[parents]
@@ -51,9 +61,13 @@ def beam_search(
         is_possible = scores > -np.inf
         ends = (tokens == decoding.special.end) | (length >= longest[sources])
         is_in_beam = np.arange(len(order)) - firsts < beam
+        if guide:  # A prefix from beside the beam may end too.
+            is_in_beam |= guide.constrains(sources)
         for i in np.flatnonzero(ends & is_in_beam & is_possible):
             found = decoding.found(parents[i], tokens[i], log_probabilities[i])
             finished.add(sources[i], scores[i] / length, found)
+            if guide:
+                guide.note_finished(sources[i], scores[i])
 
         goes_on = ~ends & is_possible
         before = np.cumsum(goes_on) - goes_on
@@ -64,6 +78,13 @@ def beam_search(
             kept = kept[ranks[kept] + ahead < beam]
         else:
             kept = kept[np.isin(sources[kept], sources[kept][ahead < beam])]
+        if guide:
+            going = np.flatnonzero(goes_on)
+            going = going[finished.count_ahead(sources[going], scores[going] / length) < beam]
+            going = np.union1d(going, kept)
+            chosen = guide.choose(order[going], sources[going], scores[going], np.isin(going, kept), beam)
+            kept = going[chosen]
+            guide.advance(order[kept])
         totals = scores[kept]
         decoding.grow(parents[kept], tokens[kept], log_probabilities[kept])
     return finished.lists

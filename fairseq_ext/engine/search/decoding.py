@@ -110,19 +110,29 @@ class Decoding:
             scores = scores.index_fill(1, banned, -torch.inf)
         return self._steer(self.prefixes, scores) if self._steer else scores, log_probabilities
 
-    def best(self, count: int) -> Candidates:
-        """At least the `count` best tokens for each prefix, if the model has as many."""
+    def best(self, count: int, also: np.ndarray | None = None) -> Candidates:
+        """At least the `count` best tokens for each prefix, if the model has as many.
+
+        They are followed by those in `also`, which is [rows, any] and padded with -1.
+        """
         output, banned = self._model.output, self.special.banned
+        also = np.zeros((len(self.prefixes), 0), np.int64) if also is None else also
+        asked = on_device(also.clip(min=0), self._states.device)
         if self._steer:
             scores, log_probabilities = self.scores()
-            values, tokens = scores.topk(min(count, output.words))
-            parts = (tokens, values, log_probabilities.gather(1, tokens))
-            return Candidates(*(part.cpu().numpy() for part in parts))
-        # So the kernels never write out all the scores.
-        likeliest = output.likeliest(self._states, min(count + len(banned), output.words))
-        found, words = (part.cpu().numpy() for part in likeliest)
-        finite(found[:, 0])
-        allowed = np.where(np.isin(words, banned), -np.inf, found) if banned else found
+            tokens = torch.cat([scores.topk(min(count, output.words)).indices, asked], 1)
+            parts = (tokens, scores.gather(1, tokens), log_probabilities.gather(1, tokens))
+            words, allowed, found = (part.cpu().numpy() for part in parts)
+        else:  # So the kernels never write out all the scores.
+            best = output.likeliest(self._states, min(count + len(banned), output.words), asked)
+            found, words = (part.cpu().numpy() for part in best)
+            finite(found[:, 0])
+            allowed = np.where(np.isin(words, banned), -np.inf, found) if banned else found
+        if also.size:
+            first = words.shape[1] - also.shape[1]
+            is_twice = (also[:, :, None] == words[:, None, :first]).any(2)
+            allowed = allowed.copy()
+            allowed[:, first:][is_twice | (also < 0)] = -np.inf
         return Candidates(words, allowed, found)
 
     def _run(self, paths: np.ndarray) -> None:

@@ -1,8 +1,9 @@
 """Log-probabilities of texts that were merged into prefix trees, for any left-to-right model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
@@ -16,7 +17,10 @@ from fairseq_ext.engine.linear import Slot
 from fairseq_ext.engine.tokens import USUAL_REMEDY, unknown_token_faults
 from fairseq_ext.engine.transfer import TensorBatch
 from fairseq_ext.engine.trees.prefix_tree import PrefixTree, build_trees
-from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.nbest import NBestList, required_terms
+from fairseq_ext.text.masking.alphabet import Alphabet
+from fairseq_ext.text.masking.segment import Terms
+from fairseq_ext.text.masking.source import ModelSource
 
 TREE_NODES = 256  # Attention grows with the square of this.
 
@@ -73,6 +77,47 @@ class PairReader(ABC):
     unknown_id: int | None
     needs_input, unknown_remedy = True, USUAL_REMEDY
 
+    @property
+    def longest_segment(self) -> int | None:
+        """In tokens, for a model that translates a sentence at a time."""
+        return None
+
+    @property
+    def habits(self) -> tuple[str, Mapping[str, str]]:
+        """The rare characters and the typography of an `Alphabet`, which training has found."""
+        return "", {}
+
+    @cached_property
+    def alphabet(self) -> Alphabet:
+        return Alphabet(self._input_ids, self._output_ids, self.unknown_id, *self.habits)
+
+    @cached_property
+    def _reversed_alphabet(self) -> Alphabet:
+        return Alphabet(self._output_ids, self._input_ids, self.unknown_id)
+
+    def source(self, text: str, terms: Terms, *, at_any_stop: bool = False) -> ModelSource:
+        limit = self.longest_segment
+        return ModelSource(text, self.alphabet, limit, terms, at_any_stop=at_any_stop)
+
+    def pairs(self, nbest: NBestList, *, reverse: bool = False) -> list[list[tuple[str, str]]]:
+        """For each hypothesis, the input and the output of each segment, as the search has them.
+
+        With `reverse`, the inputs are the hypothesis's parts.
+        """
+        if not self.needs_input:
+            return [[("", text)] for text in nbest.texts]
+        if not reverse:
+            source = self.source(nbest.source or "", required_terms(nbest))
+            return list(map(source.pairs, nbest.texts))
+        source = ModelSource(nbest.source or "", self._reversed_alphabet, self.longest_segment)
+        return [[(b, a) for a, b in source.pairs(text)] for text in nbest.texts]
+
+    def _input_ids(self, text: str) -> Sequence[int]:
+        return self.plain_ids([text], as_output=False)[0]
+
+    def _output_ids(self, text: str) -> Sequence[int]:
+        return self.plain_ids([text], as_output=True)[0]
+
     @abstractmethod
     def read(self, pairs: Sequence[tuple[str, str]]) -> tuple[list[tuple[Ids, Text]], int]:
         """The encoder's ids and the scored text for each pair, and how many texts were cut."""
@@ -111,11 +156,13 @@ class TreeScorer(DeviceScorer):
         return self.reader.faults(self._pairs(sample), reverse=self.reverse)
 
     def prepare(self, lists: Sequence[NBestList], batch_tokens: int) -> Work:
-        distinct = list(dict.fromkeys(pairs := self._pairs(lists)))
+        parts = [own for nbest in lists for own in self.reader.pairs(nbest, reverse=self.reverse)]
+        distinct = list(dict.fromkeys(pairs := [pair for own in parts for pair in own]))
         texts, cut = self.reader.read(distinct)
         self.check_cuts(self.reader.name, cut, lists)
         by_pair = dict(zip(distinct, texts, strict=True))
-        return tree_work(self.network, [by_pair[pair] for pair in pairs], batch_tokens)
+        work = tree_work(self.network, [by_pair[pair] for pair in pairs], batch_tokens)
+        return replace(work, firsts=np.cumsum([0, *map(len, parts[:-1])]))
 
     def _pairs(self, lists: Sequence[NBestList]) -> list[tuple[str, str]]:
         sources = ((nbest.source or "") if self.needs_source else "" for nbest in lists)

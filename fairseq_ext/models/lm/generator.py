@@ -1,7 +1,8 @@
 """Translations from a causal LM, which reads each source in a prompt."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import groupby
 
 from fairseq_ext.engine.batching import Ids, padded_with_mask
 from fairseq_ext.engine.linear import use_onednn
@@ -11,10 +12,13 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.lists.nbest import CUT_OFF, Hypothesis
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.lm.stored import open_lm
+from fairseq_ext.models.lm.tokenizer import PromptedReader
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage.pretrained import stored_tokenizer
+from fairseq_ext.text.masking.alphabet import UNKNOWN
+from fairseq_ext.text.masking.segment import Segment
 
 
 class Generator:
@@ -42,6 +46,7 @@ class Generator:
         # The space before the first word is the model's to write, as part of that word.
         self.prompt = Prompt((*parts, last.rstrip(" ")))
         self.is_chat = bool(prompt.end or (spec.prompt and spec.prompt.is_chat))
+        self.reader = PromptedReader(self.name, self.network.tokenizer, prompt, None)
         own = self.network.model.generation_config.eos_token_id
         self._ends = {
             self.network.tokenizer.end,
@@ -54,7 +59,8 @@ class Generator:
         pieces = self.tokenizer.batch_decode([[index] for index in range(len(self.tokenizer))])
         return {index for index, piece in enumerate(pieces) if "\n" in piece}
 
-    def __call__(self, sources: list[str], seeds: Sequence[int]) -> list[list[Hypothesis]]:
+    def __call__(self, segments: Sequence[Segment], seeds: Sequence[int]) -> list[list[Hypothesis]]:
+        sources = [segment.masked for segment in segments]
         groups: dict[bool, list[int]] = {}
         for index, source in enumerate(sources):
             groups.setdefault(not (self.is_chat or "\n" in source), []).append(index)
@@ -97,12 +103,16 @@ class Generator:
             prompt, target = prompts[number // search.beam], _until_the_end(row, ends)
             # Not every end of a turn is marked as special. A line break's token may hold text.
             written = target[:-1] if target[-1] in self._ends else target
-            text = self.tokenizer.decode(written, skip_special_tokens=True)
+            runs = groupby(written, lambda token: token == tokenizer.unknown_id)
+            text = "".join(UNKNOWN if is_unknown else self._decode(run) for is_unknown, run in runs)
             text = text.partition("\n")[0] if is_one_line else text
             extra = {} if target[-1] in ends else dict(CUT_OFF)
             hypotheses.append(Hypothesis(text.strip(), extra=extra))
             texts.append(((), (prompt + target, len(prompt))))
         return search.ranked(self.network, hypotheses, texts)
+
+    def _decode(self, tokens: Iterable[int]) -> str:
+        return self.tokenizer.decode(list(tokens), skip_special_tokens=True)
 
 
 def _until_the_end(row: list[int], ends: set[int]) -> Ids:

@@ -1,9 +1,8 @@
 """N-best lists from a translation model, by our search if the engine runs it."""
 
 import logging
-import threading
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import torch
@@ -13,6 +12,7 @@ from fairseq_ext.engine.encoder_decoder import PackedTranslator
 from fairseq_ext.engine.precision import scoring_device
 from fairseq_ext.engine.search.beam import beam_search
 from fairseq_ext.engine.search.decoding import Decoding, Found, SpecialTokens
+from fairseq_ext.engine.search.guide import Guide
 from fairseq_ext.engine.search.sampling import sample
 from fairseq_ext.engine.search.workers import count_workers
 from fairseq_ext.errors import InputError
@@ -20,24 +20,23 @@ from fairseq_ext.lists.nbest import CUT_OFF, LOG_PROBABILITY, Hypothesis
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.search import Search, best_first
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.models.translation.constraints import Spellings, constraints_for
 from fairseq_ext.models.translation.loading import (
     is_fairseq_checkpoint,
     load_fairseq_model,
     load_for_scoring,
 )
-from fairseq_ext.models.translation.long_inputs import join_lists, split_source
 from fairseq_ext.models.translation.rules import WritingRules
 from fairseq_ext.models.translation.tokenizer import HfReader, PlainReader, TranslationReader
+from fairseq_ext.text.masking.segment import Segment
 
 if TYPE_CHECKING:
     from fairseq_ext.models.translation.huggingface import EncoderDecoder
 
 logger = logging.getLogger(__name__)
 
-# It gets the inputs, and for each the most tokens of an output and a seed. It gives their lists.
-Decode = Callable[[list[Ids], list[int], list[int]], list[list[Hypothesis]]]
-_LONGEST_PIECE = 256  # In tokens. Few models were trained on longer sentences.
-_tokenizing = threading.Lock()  # A tokenizer with language codes changes itself in each call.
+# It gets the inputs with their segments, and for each the most tokens of an output and a seed.
+Decode = Callable[[list[Ids], Sequence[Segment], list[int], Sequence[int]], list[list[Hypothesis]]]
 
 
 class Generator:
@@ -53,28 +52,13 @@ class Generator:
         self.hypotheses_on_a_cpu = 256 if is_ours else 128  # In a batch.
         for fault in self.reader.faults([(text, "") for text in sources[:200] or [""]]):
             logger.warning(f"{spec}: {fault}")
-        (prompt,), _ = self.reader.encode([""], as_output=False)
-        # Half of the model's length leaves room for a translation that is longer than its source.
-        self._limit = max(1, min(_LONGEST_PIECE, (self.reader.max_length - len(prompt)) // 2))
 
-    def __call__(self, sources: list[str], seeds: Sequence[int]) -> list[list[Hypothesis]]:
-        with _tokenizing:
-            split = [split_source(source, self._count_tokens, self._limit) for source in sources]
-            texts = [piece.strip() for pieces in split for piece in pieces]
-            inputs, _ = self.reader.encode(texts, as_output=False)
+    def __call__(self, segments: Sequence[Segment], seeds: Sequence[int]) -> list[list[Hypothesis]]:
+        """Return a list for each segment, with the texts as the model wrote them."""
+        inputs, _ = self.reader.encode([each.masked for each in segments], as_output=False)
         limits = [self.search.max_length or 2 * len(row) + 20 for row in inputs]
         limits = [min(limit, self.reader.max_length - 1) for limit in limits]
-        pairs = zip(seeds, split, strict=True)
-        own_seeds = [hash((seed, n)) for seed, pieces in pairs for n in range(len(pieces))]
-        lists: list[list[Hypothesis]] = []
-        for start in range(0, len(inputs), len(sources)):
-            batch = slice(start, start + len(sources))
-            lists += self.decode(inputs[batch], limits[batch], own_seeds[batch])
-        found = iter(lists)
-        return [join_lists(pieces, [next(found) for _ in pieces]) for pieces in split]
-
-    def _count_tokens(self, text: str) -> int:
-        return len(self.reader.plain_ids([text], as_output=False)[0])
+        return self.decode(inputs, segments, limits, seeds)
 
 
 def _load(
@@ -82,7 +66,7 @@ def _load(
 ) -> tuple[TranslationReader, Decode]:
     if is_fairseq_checkpoint(spec):
         model = load_fairseq_model(spec, options)
-        return model, lambda ids, limits, seeds: model.decode(search, ids, max(limits), seeds[0])
+        return model, lambda ids, _, limits, seeds: model.decode(search, ids, max(limits), seeds[0])
     loaded = load_for_scoring(spec, options)
     network, reader = loaded.network, loaded.reader
     if not isinstance(network, PackedTranslator):
@@ -111,18 +95,51 @@ class EngineDecoder:
 
     @torch.inference_mode()
     def __call__(
-        self, inputs: list[Ids], limits: list[int], seeds: list[int]
+        self,
+        inputs: list[Ids],
+        segments: Sequence[Segment],
+        limits: list[int],
+        seeds: Sequence[int],
     ) -> list[list[Hypothesis]]:
-        search, decoding = self.search, Decoding(self.network, inputs, self.special, self.steer)
+        search = self.search
         if search.sampling:
+            decoding = Decoding(self.network, inputs, self.special, self.steer)
             lists = sample(decoding, limits, search.beam, search.distribution, seeds)
         else:
-            lists = beam_search(decoding, limits, search.beam, prune=search.prune)
+            lists = self._beam_search(inputs, segments, limits)
         if not all(lists):
             cause = "the rules of its generation config leave no token to write"
             raise InputError(cause, "Ban fewer words or repetitions there", path=self.reader.name)
-        with _tokenizing:
-            return [best_first(self._hypotheses(found)) for found in lists]
+        return [best_first(self._hypotheses(found)) for found in lists]
+
+    def _beam_search(
+        self, inputs: list[Ids], segments: Sequence[Segment], limits: list[int]
+    ) -> list[list[Found]]:
+        """A segment for which no hypothesis meets a constraint is searched again with a weaker."""
+        lists: list[list[Found]] = [[] for _ in inputs]
+        tries = [constraints_for(segment, lambda: self._spellings) for segment in segments]
+        waiting = list(range(len(inputs)))
+        while waiting:
+            constraints = [tries[index].pop(0) for index in waiting]
+            found = beam_search(
+                Decoding(self.network, [inputs[i] for i in waiting], self.special, self.steer),
+                [limits[index] for index in waiting],
+                self.search.beam,
+                prune=self.search.prune,
+                guide=Guide(constraints) if any(constraints) else None,
+            )
+            for index, own in zip(waiting, found, strict=True):
+                lists[index] = own
+            waiting = [index for index in waiting if tries[index] and not lists[index]]
+        return lists
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        """A token is decoded after another, since a space at the start of a text is dropped."""
+        first = self.reader.plain_ids(["a"], as_output=True)[0]
+        outputs = [(*first, token) for token in range(self.reader.count_words)]
+        start, *texts = self.reader.to_texts([tuple(first), *outputs])
+        return Spellings([text.removeprefix(start) for text in texts])
 
     def _hypotheses(self, found: list[Found]) -> list[Hypothesis]:
         texts, hypotheses = self.reader.to_texts([each.tokens for each in found]), []
@@ -138,8 +155,9 @@ def _decode_with_transformers(
     reader: HfReader,
     search: Search,
     inputs: list[Ids],
+    _: Sequence[Segment],
     limits: list[int],
-    seeds: list[int],
+    seeds: Sequence[int],
 ) -> list[list[Hypothesis]]:
     end = reader.end_id
     ids, is_token = padded_with_mask(inputs, reader.tokenizer.pad_token_id, network.device)

@@ -126,7 +126,6 @@ class TranslationReranker(Adaptable, RerankerNetwork):
         groups = packed_batches(range(len(sizes)), sizes, max_tokens)
         can_pack = isinstance(model, EncoderDecoder) and model.can_pack(batch.trees)
         if batch.packed and can_pack and len(groups) == 1:
-            return model.log_probabilities(batch.packed)[batch.paths] / batch.lengths
+            return batch.means(model.log_probabilities(batch.packed))
         passes = (model.lay_out([batch.trees[i] for i in group]) for group in groups)
-        sums = torch.cat([model.log_probabilities(each) for each in passes])
-        return sums[batch.paths] / batch.lengths
+        return batch.means(torch.cat([model.log_probabilities(each) for each in passes]))

@@ -1,10 +1,11 @@
 """Text as a translation model reads it, with its prompt and language codes."""
 
 import copy
+import threading
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from tokenizers import Tokenizer
@@ -16,9 +17,13 @@ from fairseq_ext.engine.trees.log_probabilities import PairReader, Text
 from fairseq_ext.errors import InputError
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.text.masking.alphabet import UNKNOWN
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+_LONGEST_SEGMENT = 256  # In tokens. Few models were trained on longer sentences.
+_tokenizing = threading.Lock()  # A tokenizer with language codes changes itself in each call.
 
 
 class TranslationReader(PairReader):
@@ -31,6 +36,12 @@ class TranslationReader(PairReader):
     @abstractmethod
     def encode(self, texts: list[str], *, as_output: bool) -> tuple[list[Ids], int]:
         """Token ids with the end of the sentence, and how many of the texts were cut."""
+
+    @cached_property
+    def longest_segment(self) -> int:
+        """Half of the model's length leaves room for a translation that is longer than its source."""
+        (prompt,), _ = self.encode([""], as_output=False)
+        return max(1, min(_LONGEST_SEGMENT, (self.max_length - len(prompt)) // 2))
 
     def read(self, pairs: Sequence[tuple[str, str]]) -> tuple[list[tuple[Ids, Text]], int]:
         sides, cut = [], 0
@@ -72,9 +83,11 @@ class HfReader(TranslationReader):
 
     def encode(self, texts: list[str], *, as_output: bool) -> tuple[list[Ids], int]:
         if not as_output:
-            rows = self.tokenizer(list(map(self.prompt.fill, texts)), verbose=False)["input_ids"]
+            with _tokenizing:
+                rows = self.tokenizer(list(map(self.prompt.fill, texts)), verbose=False).input_ids
             return truncate(rows, self.max_length, keep=2 if self._language_is_last else 1)
-        rows = self._for_targets(text_target=texts, verbose=False)["input_ids"]
+        with _tokenizing:
+            rows = self._for_targets(text_target=texts, verbose=False).input_ids
         return truncate(
             (row[:-1] for row in rows) if self._language_is_last else rows, self.max_length
         )
@@ -82,12 +95,28 @@ class HfReader(TranslationReader):
     def plain_ids(self, texts: list[str], *, as_output: bool) -> list[list[int]]:
         side = {"text_target" if as_output else "text": texts}
         tokenizer = self._for_targets if as_output else self.tokenizer
-        return tokenizer(**side, add_special_tokens=False, verbose=False)["input_ids"]
+        with _tokenizing:
+            return tokenizer(**side, add_special_tokens=False, verbose=False).input_ids
+
+    @property
+    def habits(self) -> tuple[str, Mapping[str, str]]:
+        stored = self.tokenizer.init_kwargs
+        return stored.get("rare_characters", ""), stored.get("typography", {})
+
+    @property
+    def count_words(self) -> int:
+        return len(self._for_targets)
+
+    @cached_property
+    def _special_ids(self) -> set[int]:
+        added = self.tokenizer.added_tokens_decoder.items()
+        return {*self.tokenizer.all_special_ids, *(i for i, token in added if token.special)}
 
     def to_texts(self, outputs: Sequence[Ids]) -> list[str]:
         """A space before a mark stays, since the model wrote it."""
-        settings = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-        return [self.tokenizer.decode(list(ids), **settings) for ids in outputs]
+        with _tokenizing:
+            decode = partial(self.tokenizer.decode, clean_up_tokenization_spaces=False)
+            return _decoded(outputs, decode, self._special_ids, self.unknown_id)
 
     @property
     def needs_more_than_ids(self) -> bool:
@@ -118,6 +147,8 @@ class PlainReader(TranslationReader):
     start_id: int
     end_id: int
     forced_id: int | None
+    rare_characters: str
+    typography: dict[str, str]
 
     @classmethod
     def of(cls, reader: HfReader) -> "PlainReader | None":
@@ -134,7 +165,9 @@ class PlainReader(TranslationReader):
             around.append((ids[: is_added.index(0)], ids[len(ids) - is_added[::-1].index(0) :]))
         ends = (reader.unknown_id, reader.max_length, reader.start_id, reader.end_id)
         stored = tokenizer.backend_tokenizer.to_str()
-        plain = cls(reader.name, stored, reader.prompt, around, *ends, reader.forced_id)
+        rare, typography = reader.habits
+        own = (*ends, reader.forced_id, rare, dict(typography))
+        plain = cls(reader.name, stored, reader.prompt, around, *own)
         texts = [text for nbest in CHECK_LISTS for text in nbest.texts]
         texts += ["", " a\n\tb  ", "字 😀", f"a {tokenizer.eos_token}", f"a{tokenizer.unk_token} b"]
         pairs = list(zip(texts, texts, strict=True))
@@ -154,11 +187,36 @@ class PlainReader(TranslationReader):
         return [encoding.ids for encoding in encodings]
 
     def to_texts(self, outputs: Sequence[Ids]) -> list[str]:
-        return [self._tokenizer.decode(ids, skip_special_tokens=True) for ids in outputs]
+        decode = partial(self._tokenizer.decode, skip_special_tokens=False)
+        return _decoded(outputs, decode, self._special_ids, self.unknown_id)
+
+    @property
+    def habits(self) -> tuple[str, Mapping[str, str]]:
+        return self.rare_characters, self.typography
+
+    @property
+    def count_words(self) -> int:
+        return self._tokenizer.get_vocab_size()
+
+    @cached_property
+    def _special_ids(self) -> set[int]:
+        return {i for i, token in self._tokenizer.get_added_tokens_decoder().items() if token.special}
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
         return plain_tokenizer(self.tokenizer_json)
+
+
+def _decoded(
+    outputs: Sequence[Ids], decode: Callable[[list[int]], str], special: set[int], unknown: int | None
+) -> list[str]:
+    """Leave out the special tokens, but for the unknown one, whose place has to show."""
+    texts = []
+    for output in outputs:
+        ids = [token for token in output if token == unknown or token not in special]
+        text = decode(ids)
+        texts.append(text.replace(decode([unknown]), UNKNOWN) if unknown in ids else text)
+    return texts
 
 
 def _for_targets(tokenizer: "PreTrainedTokenizerBase") -> "PreTrainedTokenizerBase":

@@ -171,11 +171,11 @@ def _tokenized_list(tokens: Columns, index: int) -> TokenizedList:
 
 
 def target_ids(tokens: Columns) -> torch.Tensor:
-    """The distinct ids of all texts but the sources, in order."""
+    """The distinct ids of all texts but the sources, in order. Negative numbers are a layout's."""
     is_target = np.ones(len(tokens["text_offsets"]) - 1, dtype=bool)
     is_target[tokens["list_offsets"][:-1]] = False
     ids = tokens["ids"][is_target.repeat(np.diff(tokens["text_offsets"]))]
-    return torch.from_numpy(np.unique(ids)).long()
+    return torch.from_numpy(np.unique(ids[ids >= 0])).long()
 
 
 def _label(metric: Metric, lists: list[NBestList]) -> Chunk:

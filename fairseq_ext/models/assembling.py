@@ -1,0 +1,79 @@
+"""A source's list of hypotheses, from what a model wrote for each of its segments."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+from fairseq_ext.lists.nbest import LOG_PROBABILITY, REPAIRED, Hypothesis
+from fairseq_ext.models.search import best_first
+from fairseq_ext.text.markup import breaks_markup, repair
+from fairseq_ext.text.masking.alphabet import UNKNOWN
+from fairseq_ext.text.masking.segment import Segment
+from fairseq_ext.text.masking.source import ModelSource
+
+# In nats for a token. It outweighs any score, so that sound parts are joined first.
+_COST_OF_A_FAULT = 1000.0
+
+
+def assemble(
+    source: ModelSource, written: Sequence[list[Hypothesis]], *, are_samples: bool
+) -> list[Hypothesis]:
+    """Return whole translations, the best first. Those whose markup was repaired say so."""
+    lists = [
+        [_unmasked(segment, hypothesis) for hypothesis in hypotheses]
+        for segment, hypotheses in zip(source.segments, written, strict=True)
+    ]
+    if not lists:
+        return [Hypothesis(source.text, 0.0, {LOG_PROBABILITY: 0.0})]
+    sizes = [len(segment.text) for segment in source.segments]
+    choices = zip(*lists, strict=True) if are_samples else _best_choices(lists, sizes)
+    return best_first([_repaired(_joined(source, parts, sizes), source.text) for parts in choices])
+
+
+def _unmasked(segment: Segment, written: Hypothesis) -> Hypothesis:
+    whole = segment.with_every_mask(written.text)
+    extra = written.extra if whole == written.text else written.extra | REPAIRED
+    return replace(written, text=segment.unmask(whole).strip(), extra=extra)
+
+
+def _best_choices(lists: list[list[Hypothesis]], sizes: list[int]) -> list[list[Hypothesis]]:
+    """Return the best ways to take one hypothesis of each list, as many as the longest has."""
+    if len(lists) == 1:
+        return [[each] for each in lists[0]]
+    count = max(map(len, lists))
+    costs = [[size * _cost(each) for each in own] for own, size in zip(lists, sizes, strict=True)]
+    firsts = [own.index(min(own)) for own in costs]
+    # A choice is its further cost, and the few lists in which it does not take the best.
+    best: list[tuple[float, tuple[tuple[int, int], ...]]] = [(0.0, ())]
+    for number, own in enumerate(costs):
+        steps = [(cost - min(own), rank) for rank, cost in enumerate(own) if rank != firsts[number]]
+        others = ((a + b, (*taken, (number, rank))) for (a, taken), (b, rank) in product(best, steps))
+        best = heapq.nsmallest(count, [*best, *others])
+    return [
+        [own[dict(taken).get(number, firsts[number])] for number, own in enumerate(lists)]
+        for _, taken in best
+    ]
+
+
+def _cost(hypothesis: Hypothesis) -> float:
+    is_faulty = bool(hypothesis.extra) or UNKNOWN in hypothesis.text
+    return _COST_OF_A_FAULT * is_faulty - (hypothesis.score or 0.0)
+
+
+def _joined(source: ModelSource, parts: Sequence[Hypothesis], sizes: list[int]) -> Hypothesis:
+    """Longer segments count more in the score."""
+    text = source.join([part.text for part in parts])
+    if len(parts) == 1:
+        return replace(parts[0], text=text)
+    score = sum(size * (part.score or 0.0) for size, part in zip(sizes, parts, strict=True))
+    features = {LOG_PROBABILITY: sum(part.features[LOG_PROBABILITY] for part in parts)}
+    extra = {key: value for part in parts for key, value in part.extra.items()}
+    return Hypothesis(text, score / sum(sizes), features, extra=extra)
+
+
+def _repaired(hypothesis: Hypothesis, source: str) -> Hypothesis:
+    if not breaks_markup(hypothesis.text, source):
+        return hypothesis
+    text = repair(hypothesis.text, source)
+    return replace(hypothesis, text=text, extra=hypothesis.extra | REPAIRED)

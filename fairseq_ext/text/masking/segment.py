@@ -1,0 +1,172 @@
+"""A sentence as a model reads it, and its translation as the user gets it."""
+
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import regex
+
+from fairseq_ext.text.language import language_of
+from fairseq_ext.text.markup import Mark, Role, find_marks
+from fairseq_ext.text.masking.alphabet import UNKNOWN, Alphabet
+from fairseq_ext.text.masking.capitals import folded, is_in_capitals
+from fairseq_ext.text.masking.stand_ins import StandIns, replacer
+from fairseq_ext.text.terms import meets, term_spans
+from fairseq_ext.text.typography import apply_typography
+
+# Soft hyphens, zero-width spaces and marks of direction. Joiners stay, since they shape letters.
+INVISIBLE = r"\xad\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff"
+_INVISIBLE = regex.compile(f"[{INVISIBLE}]")
+_LINE_BREAK = regex.compile(r"(?<!\s)[^\S\n]*+\n\s*+")
+_NO_BREAK = regex.compile(r"(?<!\w)\w++(?:[\xa0\u202f\u2009][\w%°€$£]++)++")
+_IN_NO_VOCABULARY = "\U000f0000"  # A private character, which a tokenizer reads as unknown.
+
+Terms = Mapping[str, Sequence[str]]  # For each source term its translations, the preferred first.
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How one model reads one source."""
+
+    alphabet: Alphabet
+    terms: Terms
+    language: Callable[[], str | None]  # The source's. Finding it takes time, so few sources ask.
+    joins_lines: bool
+
+
+class Segment:
+    """A part of a source that is translated on its own. `marks` are those inside it.
+
+    `masked` is what the model reads. `kept` has the marks and the masks in it, which a translation
+    must hold, and `terms` the translations that are allowed for each of its terms.
+    """
+
+    def __init__(self, text: str, marks: Sequence[Mark], reading: Reading) -> None:
+        self.text, self.marks, self._reading = text, marks, reading
+        self._stand_ins = StandIns(text, reading.alphabet)
+        bounds = [0, *(place for mark in marks for place in (mark.start, mark.end)), len(text)]
+        stretches = [text[a:b] for a, b in zip(bounds[::2], bounds[1::2], strict=True)]
+        self._is_folded = is_in_capitals(" ".join(stretches))
+        self.terms: dict[str, Sequence[str]] = {}
+        self.kept: list[Mark] = []
+        self.masked = ""
+        self._masks: list[Mark] = []  # Those of characters, and not of markup.
+        partners = partners_of(marks)
+        for number, stretch in enumerate(stretches):
+            plain = self._with_terms(self._plain(stretch, number, is_target=False))
+            for form, is_mask in self._stand_ins.of_text(plain):
+                self._append(form, Mark(0, 0, form, Role.STANDS) if is_mask else None)
+                self._masks += self.kept[-1:] if is_mask else []
+            for mark in marks[number : number + 1]:
+                partner = partners.get(mark)
+                form = self._stand_ins.of_mark(mark, partner)
+                if mark.role is not Role.STANDS and not partner:
+                    mark = replace(mark, role=Role.STANDS, keeps_order=True)
+                self._append(form, mark)
+
+    @property
+    def has_words(self) -> bool:
+        """Whether the model can read anything that it might translate."""
+        masks = sum(sum(map(str.isalpha, mark.text)) for mark in self.kept)
+        return sum(map(str.isalpha, self.masked)) > masks
+
+    def meets_terms(self, translation: str) -> bool:
+        language = language_of(translation)
+        return all(any(meets(translation, t, language) for t in own) for own in self.terms.values())
+
+    def with_every_mask(self, written: str) -> str:
+        """Put each lost mask of a character back, at about its place in the source."""
+        for mask in self._masks:
+            if written.count(mask.text) < self.masked.count(mask.text, 0, mask.end):
+                places = [0, *(found.start() for found in regex.finditer(" |$", written))]
+                at = min(places, key=lambda p: abs(p - len(written) * mask.end / len(self.masked)))
+                written = f"{written[:at]} {mask.text} {written[at:].lstrip()}".strip()
+        return written
+
+    def mask(self, translation: str) -> str:
+        """Return a translation as the model would have written it."""
+        return self._mask(translation).replace(UNKNOWN, _IN_NO_VOCABULARY)
+
+    def unmask(self, written: str) -> str:
+        """Return what the model wrote as the user gets it."""
+        text = self._unmask(written)
+        if not self.text.isascii():
+            for joined in _NO_BREAK.findall(self.text):  # Such as a number and its unit.
+                text = text.replace(" ".join(joined.split()), joined)
+        return _wrapped_like(text, self.text) if self._reading.joins_lines else text
+
+    def _append(self, form: str, mark: Mark | None) -> None:
+        start = len(self.masked)
+        self.masked += form
+        if mark:
+            self.kept.append(replace(mark, start=start, end=len(self.masked), text=form))
+
+    def _plain(self, stretch: str, number: int, *, is_target: bool = True) -> str:
+        """Return the text between two marks without what the model is not used to."""
+        if not stretch.isascii():
+            stretch = unicodedata.normalize("NFC", _INVISIBLE.sub("", stretch))
+        if "\n" in stretch and self._reading.joins_lines:
+            stretch = _LINE_BREAK.sub(" ", stretch)
+        if self._is_folded:
+            return folded(stretch, self._reading.alphabet, is_start=not number, is_target=is_target)
+        return stretch
+
+    def _with_terms(self, stretch: str) -> str:
+        """Put each term's translation in its place, from where the model copies and inflects it."""
+        reading, spans = self._reading, []
+        for term, allowed in reading.terms.items():
+            if allowed and (own := term_spans(stretch, term, reading.language())):
+                self.terms[term] = allowed
+                spans += [(start, end, allowed[0]) for start, end in own]
+        parts, at = [], 0
+        for start, end, translation in sorted(spans, key=lambda span: (span[0], -span[1])):
+            if start >= at:
+                parts += [stretch[at:start], substitute(stretch[start:end], translation)]
+                at = end
+        return "".join(parts) + stretch[at:]
+
+    @cached_property
+    def _mask(self) -> Callable[[str], str]:
+        return replacer(self._stand_ins.forms, self._plain)
+
+    @cached_property
+    def _unmask(self) -> Callable[[str], str]:
+        def between(stretch: str, _: int) -> str:
+            stretch = apply_typography(stretch, self._reading.alphabet.typography)
+            return stretch.upper() if self._is_folded else stretch
+
+        return replacer({form: text for text, form in self._stand_ins.forms.items()}, between)
+
+
+def substitute(found: str, translation: str) -> str:
+    return translation
+
+
+def partners_of(marks: Sequence[Mark]) -> dict[Mark, Mark]:
+    """Return the other half of each pair that is whole."""
+    partners, opened = {}, []
+    for mark in marks:
+        if mark.role is Role.OPENS:
+            opened.append(mark)
+        elif mark.role is Role.CLOSES and opened:
+            partners[mark] = opened.pop()
+            partners[partners[mark]] = mark
+    return partners
+
+
+def _wrapped_like(text: str, source: str) -> str:
+    """Break the lines of a translation at about the same places as those of its source."""
+    if "\n" not in source or not text:
+        return text
+    outside = {*range(1, len(text))}.difference(*(range(m.start, m.end) for m in find_marks(text)))
+    free = {place for place in outside if text[place] == " "} or outside
+    breaks = {}
+    for found in _LINE_BREAK.finditer(source):
+        if free and not any(m.start < found.start() < m.end for m in find_marks(source)):
+            place = min(free, key=lambda p: (abs(p - found.start() * len(text) / len(source)), p))
+            free.remove(place)
+            breaks[place] = found[0]
+    cuts = pairwise([0, *sorted(breaks), len(text)])
+    return "".join(breaks.get(a, "") + text[a:b].lstrip(" ") for a, b in cuts)

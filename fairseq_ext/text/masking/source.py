@@ -1,0 +1,138 @@
+"""A source as the segments that a model translates, and the way between them and a whole text."""
+
+import math
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+
+from fairseq_ext.text.language import language_of
+from fairseq_ext.text.markup import Accelerator, find_marks
+from fairseq_ext.text.masking.alphabet import Alphabet
+from fairseq_ext.text.masking.cutting import Cutter, Span, gaps
+from fairseq_ext.text.masking.segment import Reading, Segment, Terms
+from fairseq_ext.text.sentences import possible_ends, sure_ends
+from fairseq_ext.text.words import CHINESE_AND_JAPANESE
+
+_ENDS_UNSPACED = re.compile(f"[{CHINESE_AND_JAPANESE}\uff01-\uff5e]$")
+_FAIR_RATIO, _SLACK = 1.6, 15  # How far a part's length may be from its share, in characters.
+
+
+class ModelSource:
+    """With a `limit` of tokens, each sentence is a segment, and none is longer than the limit.
+
+    Without one, as for a model that knows documents, the source is one segment. A source with
+    nothing to translate has none. `at_any_stop` cuts also where a stop may end an abbreviation.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        alphabet: Alphabet,
+        limit: int | None,
+        terms: Terms | None = None,
+        *,
+        at_any_stop: bool = False,
+    ) -> None:
+        self.text, self._limit, self._accelerator = text, limit, Accelerator.of(text)
+        self._plain = plain = self._without_accelerator(text)
+        language = cache(lambda: language_of(plain))
+        self._reading = Reading(alphabet, terms or {}, language, joins_lines=limit is not None)
+        self._cutter = cutter = Cutter(plain, find_marks(plain))
+        spans = cutter.whole()
+        if limit is not None and spans:
+            find_ends = possible_ends if at_any_stop else self._sure_ends
+            spans = [span for line in cutter.lines() for span in cutter.sentences(line, find_ends)]
+        found = [each for span in spans for each in self._within_limit(span)]
+        self._spans, self.segments = [span for span, _ in found], [each for _, each in found]
+        self._gaps = list(gaps(plain, self._spans))
+        for term, allowed in self._reading.terms.items() if self.segments else ():
+            if not any(term in each.terms for each in self.segments):  # It is spelled otherwise.
+                max(self.segments, key=lambda each: len(each.text)).terms[term] = allowed
+
+    def join(self, translations: Sequence[str]) -> str:
+        """Return the whole text for a translation of each segment."""
+        parts = [self._gaps[0]]
+        for text, gap in zip(translations, self._gaps[1:], strict=True):
+            # Whether sentences have a space between them is the target language's matter.
+            if len(parts) < 2 * len(translations) - 1 and gap in ("", " "):
+                gap = "" if _ENDS_UNSPACED.search(text) else " "
+            parts += [text, gap]
+        whole = "".join(parts)
+        return self._accelerator.restored(whole) if self._accelerator else whole
+
+    def pairs(self, translation: str) -> list[tuple[str, str]]:
+        """Return what the model reads and writes, segment by segment, for anyone's translation.
+
+        One that has joined or dropped sentences is paired with the whole source, if that fits.
+        """
+        if not self.segments:
+            return [(self.text, translation)]
+        text = _without_edges(self._without_accelerator(translation), self._gaps[0], self._gaps[-1])
+        segments, parts = self.segments, [text]
+        if len(segments) > 1:
+            parts, are_clean = self._aligned(text)
+            if not are_clean and self._uncut:
+                segments, parts = [self._uncut], [text]
+        return [(each.masked, each.mask(part)) for each, part in zip(segments, parts, strict=True)]
+
+    def _without_accelerator(self, text: str) -> str:
+        return self._accelerator.removed(text) if self._accelerator else text
+
+    def _sure_ends(self, text: str) -> list[int]:
+        count_tokens = self._reading.alphabet.count_tokens
+        return sure_ends(text, self._reading.language, lambda word: count_tokens(word) == 1)
+
+    def _fits(self, segment: Segment) -> bool:
+        if self._limit is None or len(segment.masked.encode()) < self._limit:
+            return True
+        return self._reading.alphabet.count_tokens(segment.masked) <= self._limit
+
+    def _within_limit(self, span: Span) -> Iterator[tuple[Span, Segment]]:
+        segment = Segment(*self._cutter.part(span), self._reading)
+        parts = [span] if self._fits(segment) else self._cutter.sentences(span, possible_ends)
+        if parts == [span] and not self._fits(segment):
+            parts = self._cutter.halves(span)
+        if parts != [span]:
+            yield from (each for part in parts for each in self._within_limit(part))
+        elif segment.has_words:
+            yield span, segment
+
+    @cached_property
+    def _uncut(self) -> Segment | None:
+        span = self._spans[0][0], self._spans[-1][1]
+        segment = Segment(*self._cutter.part(span), self._reading)
+        return segment if self._fits(segment) else None
+
+    def _aligned(self, text: str) -> tuple[list[str], bool]:
+        """Cut a translation as the source is cut, and say whether each cut was at a likely place."""
+        cutter = Cutter(text, find_marks(text))
+        ends = [e for line in cutter.lines() for _, e in cutter.sentences(line, possible_ends)][:-1]
+        spaces = [found.start() for found in re.finditer(r"\s+", cutter.prose)]
+        sizes = [end - start for start, end in self._spans]
+        parts, start, are_clean = [], 0, True
+        for size, gap, (begun, _) in zip(sizes, self._gaps[1:-1], self._spans, strict=False):
+            share = size * (len(text) - start) / (self._spans[-1][1] - begun)
+            end = _nearest(ends, start, share)
+            if end is None or not _is_fair(end - start, share):
+                are_clean, end = False, _nearest(spaces, start, share) or start + round(share)
+            parts.append(text[start:end])
+            rest = text[end : end + len(gap) + _SLACK]
+            start = end + len(rest) - len(_without_edges(rest + ".", gap, "")[:-1])
+        are_clean = are_clean and _is_fair(len(text) - start, share * sizes[-1] / size)
+        return [*parts, text[start:]], are_clean
+
+
+def _nearest(places: Sequence[int], start: int, distance: float) -> int | None:
+    """Return the place after `start` that is nearest to this distance from it."""
+    at = bisect_left(places, start + distance)
+    near = (place for place in places[max(0, at - 1) : at + 1] if place > start)
+    return min(near, key=lambda place: abs(place - start - distance), default=None)
+
+
+def _is_fair(length: int, expected: float) -> bool:
+    return abs(math.log((length + _SLACK) / (expected + _SLACK))) <= math.log(_FAIR_RATIO)
+
+
+def _without_edges(text: str, before: str, after: str) -> str:
+    return text.strip().removeprefix(before.strip()).removesuffix(after.strip()).strip()
