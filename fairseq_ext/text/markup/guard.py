@@ -1,0 +1,113 @@
+"""Whether a translation keeps its source's markup. Any good translator's must pass."""
+
+import html
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from fairseq_ext.text.markup import syntax
+from fairseq_ext.text.markup.accelerators import Accelerator
+from fairseq_ext.text.markup.marks import Kind, Token
+from fairseq_ext.text.markup.scanner import scan, with_blank_marks
+from fairseq_ext.text.markup.verbatim import without_copied_marks
+
+# A translator may add the other kinds, such as emphasis, but none of these.
+NEVER_ADDED = {Kind.TAG, Kind.PRINTF, Kind.BRACES, Kind.NAME, Kind.ADDRESS, Kind.CHOICE}
+UNESCAPED = re.compile(r"[&<]|(?<![\w&])(?:amp|lt|gt|quot|apos|nbsp|#\d{2,5});")
+
+
+def breaks_markup(text: str, source: str) -> bool:
+    """Whether it has lost, translated or invented any, or has tags that no longer nest."""
+    if not (syntax.SIGNS.search(text) or syntax.SIGNS.search(source)):
+        return False
+    if accelerator := Accelerator.of(source):
+        bare = accelerator.removed(text)
+        if bare == text:
+            return True
+        text, source = bare, accelerator.removed(source)
+    return not (_summary(text).keeps(_summary(source)) or _copies_every_mark(text, source))
+
+
+def without_markup(text: str) -> str:
+    """Return the text with a space for each mark. What may be a number or a letter stays."""
+    if not syntax.SIGNS.search(text):
+        return text
+    if accelerator := Accelerator.of(text):
+        text = accelerator.removed(text)
+    pieces, at = [], 0
+    for token in scan(text):
+        if token.kind is Kind.NUMBERED or (token.kind is Kind.PREFIX and token.key is None):
+            continue
+        shown = html.unescape(text[token.start : token.end]) if token.kind is Kind.ENTITY else " "
+        pieces += [text[at : token.start], shown]
+        at = token.end
+    return "".join(pieces) + text[at:]
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """A text's markup, apart from its order and its spelling."""
+
+    exact: Counter[Hashable]
+    at_least: Counter[Hashable]
+    open_braces: int
+    nests: bool
+    has_entities: bool
+    unescaped: frozenset[str]
+
+    def keeps(self, source: "_Summary") -> bool:
+        return (
+            self.exact.items() == source.exact.items()
+            and all(self.at_least[key] >= count for key, count in source.at_least.items())
+            and self.open_braces == source.open_braces
+            and (self.nests or not source.nests)
+            and self.escapes_like(source)
+        )
+
+    def escapes_like(self, source: "_Summary") -> bool:
+        return not source.has_entities or self.unescaped <= source.unescaped
+
+
+@lru_cache(maxsize=8)
+def _summary(text: str) -> _Summary:
+    tokens = scan(text)
+    # Where a text has branches, the language decides how often a part stands in it.
+    has_branches = any(token.kind is Kind.CHOICE for token in tokens)
+    exact: Counter[Hashable] = Counter()
+    at_least: Counter[Hashable] = Counter()
+    position = 0
+    for token in _with_inner_placeholders(text):
+        if (key := token.key) is None:
+            continue
+        if token.kind is Kind.PRINTF and isinstance(key, tuple):
+            position += not key[0]  # `%s %d` may become `%2$d %1$s`, but not `%d %s`.
+            key = 0 if has_branches else int(key[0] or position), key[1]
+        counts = exact if token.kind in NEVER_ADDED else at_least
+        is_counted = token.kind in (Kind.TAG, Kind.EMPHASIS, Kind.PREFIX) or key in ("{}", "|")
+        counts[key] = counts[key] + 1 if is_counted and not has_branches else 1
+    return _Summary(
+        exact,
+        at_least,
+        text.count("{") - text.count("}"),
+        not any(token.is_lone for token in tokens),
+        any(token.kind is Kind.ENTITY for token in tokens),
+        frozenset(UNESCAPED.findall(with_blank_marks(text))),
+    )
+
+
+def _with_inner_placeholders(text: str) -> Iterator[Token]:
+    for token in scan(text):
+        yield token
+        if token.inside and syntax.SIGNS.search(token.inside):
+            yield from (t for t in scan(token.inside) if t.kind in NEVER_ADDED - {Kind.TAG})
+
+
+def _copies_every_mark(text: str, source: str) -> bool:
+    """Whether the text has the source's very marks, well placed, and no others."""
+    plain = without_copied_marks(text, source)
+    if plain is None:
+        return False
+    rest = _summary(plain.replace("\0", " "))
+    return not (rest.exact or rest.open_braces) and rest.escapes_like(_summary(source))

@@ -1,0 +1,2 @@
+def repair(text: str, source: str) -> str:
+    raise NotImplementedError
