@@ -7,7 +7,13 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.review import Choice
 from fairseq_ext.lists.formats.json_lines import hypothesis_record, list_record, to_json
 from fairseq_ext.lists.json_fields import json_line
-from fairseq_ext.lists.nbest import REQUIRED_TERMS, SCORED_BY, Hypothesis, NBestList
+from fairseq_ext.lists.nbest import (
+    FORBIDDEN_TERMS,
+    REQUIRED_TERMS,
+    SCORED_BY,
+    Hypothesis,
+    NBestList,
+)
 from fairseq_ext.lists.writing import WRITERS
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.tuning.columns import Ranking
@@ -34,6 +40,7 @@ class Output:
         about = list_record(ranking.nbest)
         about.pop(SCORED_BY, None)
         about.pop(REQUIRED_TERMS, None)
+        about.pop(FORBIDDEN_TERMS, None)
         hypotheses = _ranked(ranking, self.top or 1).hypotheses or [Hypothesis("")]
         indices: list[int | None] = [*ranking.top(self.top or 1)] or [None]
         lines = []

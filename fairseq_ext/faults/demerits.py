@@ -23,11 +23,14 @@ class Demerits:
         )
 
     def of(self, index: int) -> int:
-        """0 for a sound hypothesis that meets every term."""
-        worth = len(self.terms.terms) + 1
-        return worth * self.gross.severity(index) + len(self.missed_terms(index))
+        """0 for a sound hypothesis that meets every term. A forbidden translation adds 1."""
+        worth = len(self.terms.allowed) + len(self.terms.forbidden) + 1
+        text = self.nbest.hypotheses[index].text
+        breaches = len(self.terms.lacking(text)) + len(self.terms.misused(text))
+        return worth * self.gross.severity(index) + breaches
 
     def missed_terms(self, index: int) -> list[str]:
+        """The source terms that have no allowed translation, or a forbidden one."""
         return self.terms.missed(self.nbest.hypotheses[index].text)
 
     def gross_faults(self, index: int) -> list[str]:
@@ -35,11 +38,12 @@ class Demerits:
         return self._strict.of(index)
 
     def faults(self, index: int) -> list[str]:
-        """The gross ones, and then the guards that fire."""
+        """The gross ones, then the guards that fire, and then a forbidden term."""
         gross = self.gross_faults(index)
         fired = [name for name, values in self._guards.items() if values[index]]
         milder = (n for n in fired if n not in ("copy", "refusal") and _COVERED.get(n) not in gross)
-        return list(dict.fromkeys([*gross, *milder]))
+        misused = self.terms.misused(self.nbest.hypotheses[index].text)
+        return list(dict.fromkeys([*gross, *milder, *(["forbidden_term"] if misused else [])]))
 
     @cached_property
     def _strict(self) -> GrossFaults:

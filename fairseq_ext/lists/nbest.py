@@ -17,6 +17,7 @@ ERROR = "error"  # In the `extra` of a list that stands for a bad line of a stre
 SCORED_BY = "scored_by"  # In the `extra` of a scored list: what made each feature's columns.
 CUSTOM_ID = "custom_id"  # In the `extra` of a list that answers a request of a batch.
 REQUIRED_TERMS = "required_terms"  # In the `extra` of a list: what a glossary asks of it.
+FORBIDDEN_TERMS = "forbidden_terms"  # Beside it: the translations that a glossary rules out.
 SAMPLED = {"search": "sampling"}  # The `extra` of a list that is known to hold samples.
 
 

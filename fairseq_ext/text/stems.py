@@ -43,7 +43,7 @@ def starts_of_forms(word: str, language: str | None) -> set[str]:
 
 def start(word: str) -> str:
     """The first letters, which a word shares with its forms."""
-    return _unaccented(word)[: 2 if _HANGUL.match(word) else _SHORTEST_STEM]
+    return unaccented(word)[: 2 if _HANGUL.match(word) else _SHORTEST_STEM]
 
 
 def _spellings(word: str, language: str | None) -> set[str]:
@@ -56,7 +56,7 @@ def _spellings(word: str, language: str | None) -> set[str]:
 
 
 def _inflects(word: str, base: str, language: str | None) -> bool:
-    letters, base_letters = _unaccented(word), _unaccented(base)
+    letters, base_letters = unaccented(word), unaccented(base)
     shared = len(commonprefix([letters, base_letters]))
     ending, base_ending = letters[shared:], base_letters[shared:]
     if shared < _SHORTEST_STEM:
@@ -89,7 +89,7 @@ def _stemmer(language: str) -> Stemmer | None:
 
 
 @lru_cache(maxsize=50_000)
-def _unaccented(word: str) -> str:
+def unaccented(word: str) -> str:
     if word.isascii():
         return word
     return "".join(c if _HANGUL.match(c) else unicodedata.normalize("NFD", c)[0] for c in word)

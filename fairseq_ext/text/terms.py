@@ -2,15 +2,18 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import regex
 
+from fairseq_ext.text.compounds import is_compound_of
+from fairseq_ext.text.markup import without_markup
 from fairseq_ext.text.stems import is_form_of, start, starts_of_forms
 from fairseq_ext.text.words import TOKEN
 
-_WORD = regex.compile(rf"(?:{TOKEN.pattern})(?:(?<=[a-z])[+#]+)?", regex.V1)
+_WORD = regex.compile(rf"(?:{TOKEN.pattern})(?:(?<=[a-zA-Z])[+#]+)?", regex.V1)
+_LONGEST_ACRONYM = 3
 
 
 def term_words(text: str) -> list[str]:
@@ -21,15 +24,64 @@ def term_words(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text).replace("ё", "е"))
 
 
-def has_term(words: Sequence[str], term: Sequence[str], language: str | None) -> bool:
-    """Whether the term's words stand in a row. The term too may be in an inflected form."""
-    return any(
-        all(
-            is_form_of(word, own, language) or is_form_of(own, word, language)
-            for word, own in zip(words[first:], term, strict=False)
-        )
-        for first in range(len(words) - len(term) + 1)
+def is_acronym(term: str) -> bool:
+    """Whether its case matters, since `IT` is not `it`."""
+    return term.isupper() and len(term) <= _LONGEST_ACRONYM
+
+
+def term_spans(text: str, term: str, language: str | None) -> list[tuple[int, int]]:
+    """Return the characters where a source holds a term as whole words, in any case and form.
+
+    The spans are in order and do not overlap. Markup is searched like any other text.
+    """
+    tokens = [(word, own.span()) for own in _WORD.finditer(text) for word in term_words(own[0])]
+    words, wanted = [word for word, _ in tokens], term_words(term)
+    # "set" stands for the term "setting" only in a text that has no form of "setting".
+    places = _places(words, wanted, language, is_form_of) or _places(
+        words, wanted, language, _are_forms
     )
+    spans: list[tuple[int, int]] = []
+    for place in places:
+        first, end = tokens[place[0]][1][0], tokens[place[-1]][1][1]
+        if not spans or first >= spans[-1][1]:
+            spans.append((first, end))
+    exact = [span for span in spans if is_acronym(term) and text.startswith(term, span[0])]
+    return exact or spans
+
+
+def meets(text: str, translation: str, language: str | None) -> bool:
+    """Whether a text, outside its markup, uses a term's translation."""
+    words = term_words(without_markup(text))
+    return bool(translation_places(words, term_words(translation), language))
+
+
+def translation_places(
+    words: Sequence[str], translation: Sequence[str], language: str | None
+) -> list[range]:
+    """Return where the words hold a term's translation, which may inflect and join compounds."""
+    return _places(words, translation, language, _stands_for)
+
+
+def _places(
+    words: Sequence[str],
+    term: Sequence[str],
+    language: str | None,
+    matches: Callable[[str, str, str | None], bool],
+) -> list[range]:
+    return [
+        range(first, first + len(term))
+        for first in range(len(words) - len(term) + 1)
+        if term and all(matches(words[at], own, language) for at, own in enumerate(term, first))
+    ]
+
+
+def _are_forms(word: str, own: str, language: str | None) -> bool:
+    """A glossary too may give a word in an inflected form."""
+    return is_form_of(word, own, language) or is_form_of(own, word, language)
+
+
+def _stands_for(word: str, own: str, language: str | None) -> bool:
+    return _are_forms(word, own, language) or is_compound_of(word, own, language)
 
 
 @dataclass

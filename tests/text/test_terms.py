@@ -4,7 +4,7 @@ import pytest
 
 from fairseq_ext import Reranker
 from fairseq_ext.text.stems import is_form_of
-from fairseq_ext.text.terms import TermIndex, term_words
+from fairseq_ext.text.terms import TermIndex, meets, term_spans, term_words
 
 
 @pytest.mark.parametrize(
@@ -76,3 +76,49 @@ def test_of_terms_that_overlap_the_earlier_and_then_the_longer_counts():
         index.add(term_words(term))
     found = index.find(term_words("Recycle bins: sizes of files"), "en")
     assert list(found) == ["recycle bin", "size", "files"]
+
+
+@pytest.mark.parametrize(
+    ("language", "term", "compounds", "others"),
+    [
+        ("de", "Datei", "Dateiname Konfigurationsdateien Logdateipfad", "Datenbank Update"),
+        ("de", "Speicher", "Speicherressourcen Arbeitsspeichers", "Speicherung speicherbar"),
+        (None, "Space", "Space-Name Spacename Datenspace", "Spacer"),
+        ("de", "Art", "Vertragsarten", "Karte Neustart Artikel Gegenwart Partner Tastatur"),
+        ("de", "Tor", "Gartentor", "Monitor Direktor Torte Motoren Generator Tornado"),
+        ("de", "Typ", "Dateityp Staffeltypen", "typisch Typografie"),
+        ("de", "Port", "Netzwerkport Portnummer", "Export Transport Support Portal Portugal"),
+        ("de", "Auto", "Autobahn Firmenauto", "Autorin automatisch Autorisierung Autoren"),
+        ("de", "Ende", "Zeilenende", "folgende Legende Kalender verwenden"),
+        ("de", "Stand", "Kontostand Standort", "Verstand Zustand Vorstand"),
+        ("de", "Adresse", "Adressbuch Lieferadressen", "adressieren"),
+        ("de", "Haus", "Krankenhäuser Haustür", "hausieren"),
+        ("nl", "bestand", "bestandsnaam tekstbestanden", "bestaan"),
+        ("sv", "fönster", "fönsterstorlek programfönster", "mönster"),
+        ("fi", "tiedosto", "tiedostonimi asetustiedostossa", "tiedote"),
+        ("en", "board", "", "keyboard boardroom"),
+        (None, "монитор", "", "мониторинга"),
+    ],
+)
+def test_a_translation_may_join_a_compound(language, term, compounds, others):
+    words = [*compounds.split(), *others.split()]
+    assert [word for word in words if meets(f"x {word}.", term, language)] == compounds.split()
+
+
+@pytest.mark.parametrize(
+    ("text", "term", "language", "found"),
+    [
+        ("Größe: FILES, a profile, a file.", "file", "en", ["FILES", "file"]),
+        ("Empty both Recycle  Bins!", "recycle bin", "en", ["Recycle  Bins"]),
+        ("Set the settings.", "setting", "en", ["settings"]),
+        ("Open one query.", "queries", "en", ["query"]),
+        ("Ask IT about it in C++ or C.", "IT", "en", ["IT"]),
+        ("Ask IT about it in C++ or C.", "c++", "en", ["C++"]),
+        ("Der Dateiname der Dateien", "Datei", "de", ["Dateien"]),
+        ("请重启服务器。", "服务器", "zh", ["服务器"]),
+        ("ha ha ha", "ha ha", None, ["ha ha"]),
+        ("Nothing.", "?", None, []),
+    ],
+)
+def test_a_source_terms_spans_are_its_whole_words(text, term, language, found):
+    assert [text[first:end] for first, end in term_spans(text, term, language)] == found
