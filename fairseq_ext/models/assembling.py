@@ -17,32 +17,29 @@ _COST_OF_A_FAULT = 1000.0
 
 
 def assemble(
-    source: ModelSource, written: Sequence[list[Hypothesis]], *, are_samples: bool
+    source: ModelSource, lists: list[list[Hypothesis]], *, are_samples: bool
 ) -> list[Hypothesis]:
     """Return whole translations, the best first. Those whose markup was repaired say so."""
-    lists = [
-        [_unmasked(segment, hypothesis) for hypothesis in hypotheses]
-        for segment, hypotheses in zip(source.segments, written, strict=True)
-    ]
     if not lists:
         return [Hypothesis(source.text, 0.0, {LOG_PROBABILITY: 0.0})]
     sizes = [len(segment.text) for segment in source.segments]
-    choices = zip(*lists, strict=True) if are_samples else _best_choices(lists, sizes)
+    choices = zip(*lists, strict=True) if are_samples else _best_choices(lists, source.segments)
     return best_first([_repaired(_joined(source, parts, sizes), source.text) for parts in choices])
 
 
-def _unmasked(segment: Segment, written: Hypothesis) -> Hypothesis:
+def unmasked(segment: Segment, written: Hypothesis) -> Hypothesis:
+    """Return what a model wrote for a segment as the user gets it."""
     whole = segment.with_every_mask(written.text)
     extra = written.extra if whole == written.text else written.extra | REPAIRED
     return replace(written, text=segment.unmask(whole).strip(), extra=extra)
 
 
-def _best_choices(lists: list[list[Hypothesis]], sizes: list[int]) -> list[list[Hypothesis]]:
+def _best_choices(lists: list[list[Hypothesis]], segments: list[Segment]) -> list[list[Hypothesis]]:
     """Return the best ways to take one hypothesis of each list, as many as the longest has."""
     if len(lists) == 1:
         return [[each] for each in lists[0]]
     count = max(map(len, lists))
-    costs = [[size * _cost(each) for each in own] for own, size in zip(lists, sizes, strict=True)]
+    costs = [[_cost(each, s) for each in own] for own, s in zip(lists, segments, strict=True)]
     firsts = [own.index(min(own)) for own in costs]
     # A choice is its further cost, and the few lists in which it does not take the best.
     best: list[tuple[float, tuple[tuple[int, int], ...]]] = [(0.0, ())]
@@ -56,9 +53,10 @@ def _best_choices(lists: list[list[Hypothesis]], sizes: list[int]) -> list[list[
     ]
 
 
-def _cost(hypothesis: Hypothesis) -> float:
-    is_faulty = bool(hypothesis.extra) or UNKNOWN in hypothesis.text
-    return _COST_OF_A_FAULT * is_faulty - (hypothesis.score or 0.0)
+def _cost(hypothesis: Hypothesis, segment: Segment) -> float:
+    faults = bool(hypothesis.extra) + (UNKNOWN in hypothesis.text)
+    faults += segment.count_missed_terms(hypothesis.text)
+    return len(segment.text) * (_COST_OF_A_FAULT * faults - (hypothesis.score or 0.0))
 
 
 def _joined(source: ModelSource, parts: Sequence[Hypothesis], sizes: list[int]) -> Hypothesis:

@@ -6,7 +6,7 @@ import random
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 from fairseq_ext.engine.memory import BatchLimit, size_for
@@ -16,18 +16,15 @@ from fairseq_ext.errors import counted, needing_memory
 from fairseq_ext.lists.nbest import SAMPLED, Hypothesis, NBestList, is_unfinished
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models import family_part
-from fairseq_ext.models.assembling import assemble
+from fairseq_ext.models.drafting import Drafting, Generator
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.text.masking.segment import Terms
-from fairseq_ext.text.masking.source import ModelSource
-from fairseq_ext.text.sentences import possible_ends
 from fairseq_ext.training.checkpoint import read_checkpoint, stored_flags
 
 logger = logging.getLogger(__name__)
 
 _HYPOTHESES_FOR_EACH_GIB = 32
-_LEAST_LOSS = 0.08  # Of a translation's length. Two wordings of the same text differ by less.
 
 
 class Writer:
@@ -44,7 +41,9 @@ class Writer:
         device = scoring_device(options)
         generator = family_part(model_family(spec), "generator:Generator")
         with needing_memory(spec):
-            self._generate = generator(spec, options, search, list(filter(str.strip, sample)))
+            self._generate: Generator = generator(
+                spec, options, search, list(filter(str.strip, sample))
+            )
         on_cpu = self._generate.hypotheses_on_a_cpu
         at_once = size_for(device, on_cpu=on_cpu, for_each_gib=_HYPOTHESES_FOR_EACH_GIB)
         self._size = batch_size or max(1, at_once // search.beam)
@@ -69,7 +68,7 @@ class Writer:
         def search_first(waiting: list[int], count: int) -> list[list[Hypothesis]]:
             seeds = [hash((seed, index)) for index in waiting[:count]]
             own = [(sources[index], terms[index] if terms else {}) for index in waiting[:count]]
-            return self._translate(own, seeds, count)
+            return Drafting(self._generate, count, self._samples).translate(own, seeds)
 
         def search(batch: list[int]) -> Iterable[tuple[int, list[Hypothesis]]]:
             lists: list[list[Hypothesis]] = []
@@ -91,39 +90,6 @@ class Writer:
                 f"For {counted(cut_off, 'source')}, every hypothesis ran into the length limit, "
                 "which `generate --max-length` sets."
             )
-
-    def _translate(
-        self, texts: list[tuple[str, Terms]], seeds: list[int], at_once: int
-    ) -> list[list[Hypothesis]]:
-        """A text that seems to have lost a sentence is translated again, cut at every stop."""
-        read = self._generate.reader.source
-        sources = [read(*each) for each in texts]
-        lists = self._search(sources, seeds, at_once)
-        finer = {
-            index: source
-            for index, (each, own) in enumerate(zip(texts, lists, strict=True))
-            if len(possible_ends(own[0].text)) < len(possible_ends(each[0]))
-            and len((source := read(*each, at_any_stop=True)).segments) > len(sources[index].segments)
-        }
-        again = self._search(list(finer.values()), [seeds[index] for index in finer], at_once)
-        for (index, source), own in zip(finer.items(), again, strict=True):
-            shortest = min(len(segment.text) for segment in source.segments) / len(source.text)
-            if len(lists[index][0].text) < len(own[0].text) * (1 - max(shortest / 2, _LEAST_LOSS)):
-                lists[index] = own
-        return lists
-
-    def _search(
-        self, sources: list[ModelSource], seeds: list[int], at_once: int
-    ) -> list[list[Hypothesis]]:
-        segments = [segment for source in sources for segment in source.segments]
-        pairs = zip(seeds, sources, strict=True)
-        own_seeds = [hash((seed, n)) for seed, each in pairs for n in range(len(each.segments))]
-        batches = (slice(first, first + at_once) for first in range(0, len(segments), at_once))
-        found = chain.from_iterable(self._generate(segments[b], own_seeds[b]) for b in batches)
-        return [
-            assemble(source, list(islice(found, len(source.segments))), are_samples=self._samples)
-            for source in sources
-        ]
 
     def _batches(self, longest_first: list[int], workers: int) -> list[list[int]]:
         """The longest come first, so that a lack of memory shows at once, and the shortest last, so

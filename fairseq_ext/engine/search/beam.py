@@ -62,12 +62,10 @@ def beam_search(
         ends = (tokens == decoding.special.end) | (length >= longest[sources])
         is_in_beam = np.arange(len(order)) - firsts < beam
         if guide:  # A prefix from beside the beam may end too.
-            is_in_beam |= guide.constrains(sources)
+            is_in_beam |= guide.is_constrained[sources]
         for i in np.flatnonzero(ends & is_in_beam & is_possible):
             found = decoding.found(parents[i], tokens[i], log_probabilities[i])
             finished.add(sources[i], scores[i] / length, found)
-            if guide:
-                guide.note_finished(sources[i], scores[i])
 
         goes_on = ~ends & is_possible
         before = np.cumsum(goes_on) - goes_on
@@ -80,11 +78,10 @@ def beam_search(
             kept = kept[np.isin(sources[kept], sources[kept][ahead < beam])]
         if guide:
             going = np.flatnonzero(goes_on)
-            going = going[finished.count_ahead(sources[going], scores[going] / length) < beam]
-            going = np.union1d(going, kept)
-            chosen = guide.choose(order[going], sources[going], scores[going], np.isin(going, kept), beam)
-            kept = going[chosen]
-            guide.advance(order[kept])
+            has_a_chance = finished.count_ahead(sources[going], scores[going] / length) < beam
+            going = np.union1d(going[has_a_chance], kept)
+            own = (order[going], sources[going], scores[going], np.isin(going, kept))
+            kept = going[guide.choose(*own, room=beam)]
         totals = scores[kept]
         decoding.grow(parents[kept], tokens[kept], log_probabilities[kept])
-    return finished.lists
+    return guide.useful(finished.lists) if guide else finished.lists

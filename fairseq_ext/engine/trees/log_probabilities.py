@@ -17,9 +17,8 @@ from fairseq_ext.engine.linear import Slot
 from fairseq_ext.engine.tokens import USUAL_REMEDY, unknown_token_faults
 from fairseq_ext.engine.transfer import TensorBatch
 from fairseq_ext.engine.trees.prefix_tree import PrefixTree, build_trees
-from fairseq_ext.lists.nbest import NBestList, required_terms
+from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.text.masking.alphabet import Alphabet
-from fairseq_ext.text.masking.segment import Terms
 from fairseq_ext.text.masking.source import ModelSource
 
 TREE_NODES = 256  # Attention grows with the square of this.
@@ -95,9 +94,8 @@ class PairReader(ABC):
     def _reversed_alphabet(self) -> Alphabet:
         return Alphabet(self._output_ids, self._input_ids, self.unknown_id)
 
-    def source(self, text: str, terms: Terms, *, at_any_stop: bool = False) -> ModelSource:
-        limit = self.longest_segment
-        return ModelSource(text, self.alphabet, limit, terms, at_any_stop=at_any_stop)
+    def source(self, text: str, *, at_any_stop: bool = False) -> ModelSource:
+        return ModelSource(text, self.alphabet, self.longest_segment, at_any_stop=at_any_stop)
 
     def pairs(self, nbest: NBestList, *, reverse: bool = False) -> list[list[tuple[str, str]]]:
         """For each hypothesis, the input and the output of each segment, as the search has them.
@@ -107,8 +105,7 @@ class PairReader(ABC):
         if not self.needs_input:
             return [[("", text)] for text in nbest.texts]
         if not reverse:
-            source = self.source(nbest.source or "", required_terms(nbest))
-            return list(map(source.pairs, nbest.texts))
+            return list(map(self.source(nbest.source or "").pairs, nbest.texts))
         source = ModelSource(nbest.source or "", self._reversed_alphabet, self.longest_segment)
         return [[(b, a) for a, b in source.pairs(text)] for text in nbest.texts]
 

@@ -146,9 +146,9 @@ class PlainReader(TranslationReader):
     max_length: int
     start_id: int
     end_id: int
-    forced_id: int | None
     rare_characters: str
     typography: dict[str, str]
+    forced_id: int | None
 
     @classmethod
     def of(cls, reader: HfReader) -> "PlainReader | None":
@@ -166,7 +166,7 @@ class PlainReader(TranslationReader):
         ends = (reader.unknown_id, reader.max_length, reader.start_id, reader.end_id)
         stored = tokenizer.backend_tokenizer.to_str()
         rare, typography = reader.habits
-        own = (*ends, reader.forced_id, rare, dict(typography))
+        own = (*ends, rare, dict(typography), reader.forced_id)
         plain = cls(reader.name, stored, reader.prompt, around, *own)
         texts = [text for nbest in CHECK_LISTS for text in nbest.texts]
         texts += ["", " a\n\tb  ", "字 😀", f"a {tokenizer.eos_token}", f"a{tokenizer.unk_token} b"]

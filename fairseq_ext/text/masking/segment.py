@@ -9,7 +9,7 @@ from itertools import pairwise
 import regex
 
 from fairseq_ext.text.language import language_of
-from fairseq_ext.text.markup import Mark, Role, find_marks
+from fairseq_ext.text.markup import Mark, Role, find_marks, without_markup
 from fairseq_ext.text.masking.alphabet import UNKNOWN, Alphabet
 from fairseq_ext.text.masking.capitals import folded, is_in_capitals
 from fairseq_ext.text.masking.stand_ins import StandIns, replacer
@@ -31,7 +31,6 @@ class Reading:
     """How one model reads one source."""
 
     alphabet: Alphabet
-    terms: Terms
     language: Callable[[], str | None]  # The source's. Finding it takes time, so few sources ask.
     joins_lines: bool
 
@@ -43,19 +42,29 @@ class Segment:
     must hold, and `terms` the translations that are allowed for each of its terms.
     """
 
-    def __init__(self, text: str, marks: Sequence[Mark], reading: Reading) -> None:
+    def __init__(
+        self,
+        text: str,
+        marks: Sequence[Mark],
+        reading: Reading,
+        terms: Terms | None = None,
+        *,
+        translates_terms: bool = False,
+    ) -> None:
         self.text, self.marks, self._reading = text, marks, reading
         self._stand_ins = StandIns(text, reading.alphabet)
         bounds = [0, *(place for mark in marks for place in (mark.start, mark.end)), len(text)]
         stretches = [text[a:b] for a, b in zip(bounds[::2], bounds[1::2], strict=True)]
         self._is_folded = is_in_capitals(" ".join(stretches))
-        self.terms: dict[str, Sequence[str]] = {}
+        self.terms = dict(terms or {})
         self.kept: list[Mark] = []
         self.masked = ""
         self._masks: list[Mark] = []  # Those of characters, and not of markup.
         partners = partners_of(marks)
         for number, stretch in enumerate(stretches):
-            plain = self._with_terms(self._plain(stretch, number, is_target=False))
+            plain = self._plain(stretch, number, is_target=False)
+            if translates_terms:
+                plain = self._with_terms_translated(plain, is_start=not number)
             for form, is_mask in self._stand_ins.of_text(plain):
                 self._append(form, Mark(0, 0, form, Role.STANDS) if is_mask else None)
                 self._masks += self.kept[-1:] if is_mask else []
@@ -72,9 +81,20 @@ class Segment:
         masks = sum(sum(map(str.isalpha, mark.text)) for mark in self.kept)
         return sum(map(str.isalpha, self.masked)) > masks
 
-    def meets_terms(self, translation: str) -> bool:
-        language = language_of(translation)
-        return all(any(meets(translation, t, language) for t in own) for own in self.terms.values())
+    def holds(self, term: str) -> bool:
+        """Whether a source term stands in it."""
+        text = self._plain(without_markup(self.text), 0, is_target=False)
+        return bool(term_spans(text, term, self._reading.language()))
+
+    def count_missed_terms(self, text: str) -> int:
+        if not self.terms:
+            return 0
+        language = language_of(text)
+        return sum(not any(meets(text, t, language) for t in own) for own in self.terms.values())
+
+    def with_terms_translated(self) -> "Segment":
+        """Return the segment with each term's translation in its place, for the model to copy."""
+        return Segment(self.text, self.marks, self._reading, self.terms, translates_terms=True)
 
     def with_every_mask(self, written: str) -> str:
         """Put each lost mask of a character back, at about its place in the source."""
@@ -113,17 +133,14 @@ class Segment:
             return folded(stretch, self._reading.alphabet, is_start=not number, is_target=is_target)
         return stretch
 
-    def _with_terms(self, stretch: str) -> str:
-        """Put each term's translation in its place, from where the model copies and inflects it."""
-        reading, spans = self._reading, []
-        for term, allowed in reading.terms.items():
-            if allowed and (own := term_spans(stretch, term, reading.language())):
-                self.terms[term] = allowed
-                spans += [(start, end, allowed[0]) for start, end in own]
-        parts, at = [], 0
-        for start, end, translation in sorted(spans, key=lambda span: (span[0], -span[1])):
+    def _with_terms_translated(self, stretch: str, *, is_start: bool) -> str:
+        language, parts, at = self._reading.language(), [], 0
+        found = [(span, own[0]) for t, own in self.terms.items() for span in term_spans(stretch, t, language)]
+        for (start, end), translation in sorted(found, key=lambda each: (each[0][0], -each[0][1])):
+            if is_start and not start and stretch[0].isupper():
+                translation = translation[0].upper() + translation[1:]
             if start >= at:
-                parts += [stretch[at:start], substitute(stretch[start:end], translation)]
+                parts += [stretch[at:start], translation]
                 at = end
         return "".join(parts) + stretch[at:]
 
@@ -138,10 +155,6 @@ class Segment:
             return stretch.upper() if self._is_folded else stretch
 
         return replacer({form: text for text, form in self._stand_ins.forms.items()}, between)
-
-
-def substitute(found: str, translation: str) -> str:
-    return translation
 
 
 def partners_of(marks: Sequence[Mark]) -> dict[Mark, Mark]:

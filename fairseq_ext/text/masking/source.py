@@ -30,14 +30,13 @@ class ModelSource:
         text: str,
         alphabet: Alphabet,
         limit: int | None,
-        terms: Terms | None = None,
         *,
         at_any_stop: bool = False,
     ) -> None:
         self.text, self._limit, self._accelerator = text, limit, Accelerator.of(text)
         self._plain = plain = self._without_accelerator(text)
         language = cache(lambda: language_of(plain))
-        self._reading = Reading(alphabet, terms or {}, language, joins_lines=limit is not None)
+        self._reading = Reading(alphabet, language, joins_lines=limit is not None)
         self._cutter = cutter = Cutter(plain, find_marks(plain))
         spans = cutter.whole()
         if limit is not None and spans:
@@ -46,9 +45,13 @@ class ModelSource:
         found = [each for span in spans for each in self._within_limit(span)]
         self._spans, self.segments = [span for span, _ in found], [each for _, each in found]
         self._gaps = list(gaps(plain, self._spans))
-        for term, allowed in self._reading.terms.items() if self.segments else ():
-            if not any(term in each.terms for each in self.segments):  # It is spelled otherwise.
-                max(self.segments, key=lambda each: len(each.text)).terms[term] = allowed
+
+    def demand(self, terms: Terms) -> None:
+        """Give each term to the segments that hold it. A glossary may spell one otherwise."""
+        longest = sorted(self.segments, key=lambda each: len(each.text))[-1:]
+        for term, allowed in terms.items():
+            for segment in [each for each in self.segments if each.holds(term)] or longest:
+                segment.terms[term] = allowed
 
     def join(self, translations: Sequence[str]) -> str:
         """Return the whole text for a translation of each segment."""
