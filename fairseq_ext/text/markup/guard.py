@@ -12,10 +12,12 @@ from fairseq_ext.text.markup.accelerators import Accelerator
 from fairseq_ext.text.markup.marks import Kind, Token
 from fairseq_ext.text.markup.scanner import scan, with_blank_marks
 from fairseq_ext.text.markup.verbatim import without_copied_marks
+from fairseq_ext.text.words import UNSPACED
 
 # A translator may add the other kinds, such as emphasis, but none of these.
 NEVER_ADDED = {Kind.TAG, Kind.PRINTF, Kind.BRACES, Kind.NAME, Kind.ADDRESS, Kind.CHOICE}
 UNESCAPED = re.compile(r"[&<]|(?<![\w&])(?:amp|lt|gt|quot|apos|nbsp|#\d{2,5});")
+_QUOTED = re.compile("[„‚“‘«»「]([^„‚“”‘’«»「」]{1,200}+)[“”‘’«»」]")
 
 
 def breaks_markup(text: str, source: str) -> bool:
@@ -50,6 +52,7 @@ def without_markup(text: str) -> str:
 class _Summary:
     """A text's markup, apart from its order and its spelling."""
 
+    text: str
     exact: Counter[Hashable]
     at_least: Counter[Hashable]
     open_braces: int
@@ -60,10 +63,17 @@ class _Summary:
     def keeps(self, source: "_Summary") -> bool:
         return (
             self.exact.items() == source.exact.items()
-            and all(self.at_least[key] >= count for key, count in source.at_least.items())
+            and (not source.at_least or source.at_least <= self.at_least + self._quoted())
             and self.open_braces == source.open_braces
             and (self.nests or not source.nests)
             and self.escapes_like(source)
+        )
+
+    def _quoted(self) -> Counter[Hashable]:
+        """Quotation marks may stand for backticks, and in a script without italics for stars."""
+        quoted = ["".join(found.split()) for found in _QUOTED.findall(self.text)]
+        return Counter(
+            key for q in quoted for key in (f"`{q}`", "*" if UNSPACED.match(q) else None)
         )
 
     def escapes_like(self, source: "_Summary") -> bool:
@@ -78,7 +88,7 @@ def _summary(text: str) -> _Summary:
     exact: Counter[Hashable] = Counter()
     at_least: Counter[Hashable] = Counter()
     position = 0
-    for token in _with_inner_placeholders(text):
+    for token in _with_inner_tokens(text):
         if (key := token.key) is None:
             continue
         if token.kind is Kind.PRINTF and isinstance(key, tuple):
@@ -88,6 +98,7 @@ def _summary(text: str) -> _Summary:
         is_counted = token.kind in (Kind.TAG, Kind.EMPHASIS, Kind.PREFIX) or key in ("{}", "|")
         counts[key] = counts[key] + 1 if is_counted and not has_branches else 1
     return _Summary(
+        text,
         exact,
         at_least,
         text.count("{") - text.count("}"),
@@ -97,11 +108,11 @@ def _summary(text: str) -> _Summary:
     )
 
 
-def _with_inner_placeholders(text: str) -> Iterator[Token]:
+def _with_inner_tokens(text: str) -> Iterator[Token]:
     for token in scan(text):
         yield token
         if token.inside and syntax.SIGNS.search(token.inside):
-            yield from (t for t in scan(token.inside) if t.kind in NEVER_ADDED - {Kind.TAG})
+            yield from (t for t in scan(token.inside) if t.kind in NEVER_ADDED)
 
 
 def _copies_every_mark(text: str, source: str) -> bool:

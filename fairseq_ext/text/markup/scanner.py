@@ -99,6 +99,8 @@ class _Scanner:
                 openers[token.partner] = token
             elif token.role is Role.CLOSES and openers[token.start].start < last_boundary:
                 token.role = openers[token.start].role = Role.PARTS
+                if token.kind is Kind.EMPHASIS:  # Markdown itself may not see a pair here.
+                    token.key = None
             if token.role is Role.PARTS:
                 last_boundary = token.start
             self._found.append(token)
@@ -256,8 +258,8 @@ class _Scanner:
         if len(run) > 3:
             return end
         # `**Datei**en` closes, but `Lehrer*innen`, `snake_case` and `f(**options)` do not.
-        may_close = not _SPACED.match(after) or (run in ("**", "~~") and before.isalnum())
-        if may_close and not before.isspace():
+        ends_a_stem = run in ("**", "~~") and before.isalpha() and after.isalpha()
+        if not before.isspace() and (ends_a_stem or not _SPACED.match(after)):
             for size in (len(run), 1, 2, 1):  # `***` may close two pairs.
                 name = run[:size]
                 if start + size <= end and (opener := self._take_opener(name, Kind.EMPHASIS)):

@@ -2,8 +2,10 @@
 
 import re
 
-# A letter or digit of a script that puts spaces between its words.
-SPACED = r"[^\W_\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\ud7ff\uf900-\uffef]"
+from fairseq_ext.text.words import ALPHABETS_WITHOUT_SPACES, CHINESE_AND_JAPANESE
+
+# A letter or digit of a script that puts spaces between its words. Korean glues its particles.
+SPACED = rf"[^\W_{ALPHABETS_WITHOUT_SPACES}{CHINESE_AND_JAPANESE}가-힣]"
 
 # Placeholders and addresses.
 _CONVERSION = r"[-+#0]{0,3}\d{0,3}(?:\.(?:\d{1,3}|\*))?(?:hh?|ll?|z)?[sdifuxXeEgGcrop@]"
@@ -72,7 +74,7 @@ FENCE = re.compile(
 )
 CODE_SPAN = re.compile(
     rf"(?<!`)(?:(``++)((?s:.){{1,1000}}?)(?<!`)\1(?!`)"
-    rf"|(?<!{SPACED})`([^`]{{1,1000}}+)(?:(?<![\s(])`|`(?!{SPACED}))(?!`))"
+    rf"|(?<!{SPACED})`(?!\s|(?<=>`)</)([^`]{{1,1000}}+)(?<!\s)(?:(?<!\()`|`(?!{SPACED}))(?!`))"
 )
 ROLE = re.compile(r"(?P<role>(?::[A-Za-z][\w+.-]{0,30}+){1,3}:)`(?P<title>[^`]{1,1000}+)`")
 REFERENCE = re.compile(rf"(?<!`)(?P<role>)`(?P<title>[^`]{{1,1000}}+)`__?(?!{SPACED})")

@@ -32,9 +32,9 @@ class Tags:
         token = Token(*tag.span(), Kind.TAG, _key(tag), inside=attributes)
         if (closer := self._closers.get(tag.start())) and _is_code(tag, closer):
             content = tag.string[tag.end() : closer.start()]
-            token.end, token.inside = closer.end(), f"{attributes} {content}"
-            # Translators do translate the name of a folder, and the variables of a command.
-            if name != "file" and "<var>" not in content:
+            token.end, token.inside = closer.end(), f"{attributes} {content}{closer[0]}"
+            # Translators do translate a folder, a sample address, and the variables of a command.
+            if name not in ("file", "sys") and "<var>" not in content:
                 token.key = token.key, "".join(content.split())
             token.keeps_order = name in syntax.ORDERED_TAGS
         elif name in self._closed and not is_empty:
