@@ -9,7 +9,7 @@ from fairseq_ext.text.markup.syntax import SPACED
 _LONGEST_LABEL = 80
 _IN_BRACKETS = re.compile(r" ?\([&_][A-Za-z\d]\)")
 _MARKER = {sign: re.compile(rf"(?<!{sign}){sign}(?=[^\W_])") for sign in "&_"}
-_WORD = re.compile(r"(?<![^\s(/\0-])([^\W\d_]*)([&_])([^\W_]+)(?![\w&=]|\(\)|\.\w)")
+_WORD = re.compile(r"(?<![^\s(/\0-])([^\W\d_]*)([&_])([^\W_]+)(?![\w&=;]|\(\)|\.\w)")
 _SENTENCE = re.compile(r"(?<!\.)\.(?:\s|$)|\n")
 _UNSPACED_LETTER = re.compile(rf"(?!{SPACED})[^\W_]")
 _ENDING = re.compile(r"(?:\.{3}|[…:：?？])?\s{0,9}\Z")

@@ -85,7 +85,10 @@ class _Search:
         for index, token in self.missing.items():
             waiting[self.source[token.start : token.end]].append(index)
         taken = [(each.start, each.end) for each in self.found]
-        free = blanked(self.text, taken + [(token.start, token.end) for token in self.spare])
+        free = blanked(
+            self.text,
+            taken + [(token.start, token.end) for token in self.spare if token.kind is Kind.TAG],
+        )
         words = with_blank_marks(self.source)
         # `</b>` goes before `<b>`, which would take its `b>`.
         for mark in sorted(waiting, key=len, reverse=True)[:_MOST_MANGLED]:
@@ -93,6 +96,8 @@ class _Search:
             for start, end in spans:
                 self._take(start, end, waiting[mark].popleft())
             free = blanked(free, spans)
+        # An address may have been part of a mangled tag.
+        self.spare = [t for t in self.spare if t.kind is Kind.TAG or free[t.start] != "\0"]
 
     def _take(self, start: int, end: int, index: int, text: str | None = None) -> None:
         token = self.missing.pop(index)
@@ -101,6 +106,12 @@ class _Search:
 
 def _mangled(mark: str, text: str, source_words: str) -> list[re.Match[str]]:
     """Find a mark that has lost some of its signs, or has gained spaces or capitals."""
+    if element := re.fullmatch(r"(?s)<(\w+)>.*</\1>", mark):  # Its code may be translated too.
+        name = element[1]
+        pattern = rf"(?:< ?)?(?<![\w/]){name} ?>[^\0]{{0,200}}?<? ?/ ?{name} ?>"
+        if matches := list(re.finditer(pattern, text)):
+            return matches
+        mark = mark[len(name) + 2 : -len(name) - 3] or mark
     pieces = _PIECE.findall(mark)
     words = [at for at, piece in enumerate(pieces) if piece.isalnum()]
     if len(pieces) > _LONGEST_MANGLED or not words:

@@ -11,6 +11,7 @@ from fairseq_ext.text.markup.guard import UNESCAPED, breaks_markup
 from fairseq_ext.text.markup.marks import Kind, Role, Token
 from fairseq_ext.text.markup.remains import find_remains
 from fairseq_ext.text.markup.scanner import scan, with_blank_marks
+from fairseq_ext.text.markup.verbatim import MORE_OF_AN_ADDRESS
 from fairseq_ext.text.words import TOKEN
 
 _SIGNS = re.compile(r"[%{}<>@$&*_~`\[\]|\\#]|:(?=//|:)|(?<=www)\.")
@@ -217,4 +218,6 @@ def _joined(left: str, mark: _Placed, right: str, source: str) -> str:
         left += before
     if is_spaced_after and (_SPACED.match(right) or (after.isspace() and not right)):
         right = (after if after.isspace() else " ") + right
+    if token.kind is Kind.ADDRESS and MORE_OF_AN_ADDRESS.match(right):
+        right = f" {right}"
     return left + mark.text + right

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from html.entities import html5
 
@@ -212,6 +213,10 @@ class _Scanner:
     def fence(self, match: re.Match[str]) -> int:
         return self._add(Token(*match.span(), Kind.CODE, match[1], Role.PARTS))
 
+    def reference(self, match: re.Match[str]) -> int | None:
+        """In Markdown's _see `this`_, the underscore closes an emphasis."""
+        return None if self._open and self._open[-1][0] == "_" else self.role(match)
+
     def role(self, match: re.Match[str]) -> int:
         """A bare :term:`x` stands, since its text is its target. :term:`y <x>` is as good as it."""
         role, title = match["role"], match["title"]
@@ -226,6 +231,9 @@ class _Scanner:
             return self._add(Token(*match.span(), Kind.CODE, key))
         opener = Token(match.start(), start, Kind.LINK, role=Role.OPENS)
         self._add(opener)
+        for inner in scan(self.text[start:end]):
+            if inner.role is Role.STANDS:
+                self._add(replace(inner, start=start + inner.start, end=start + inner.end))
         return self._closes(opener, Token(end, match.end(), Kind.LINK, key))
 
     def link_start(self, match: re.Match[str]) -> int:
@@ -321,7 +329,7 @@ _TABLE: list[tuple[str, re.Pattern[str], _Rule]] = [
     ("&", syntax.ENTITY, _Scanner.entity),
     ("`~", syntax.FENCE, _Scanner.fence),
     (":", syntax.ROLE, _Scanner.role),
-    ("`", syntax.REFERENCE, _Scanner.role),
+    ("`", syntax.REFERENCE, _Scanner.reference),
     ("`", syntax.CODE_SPAN, _Scanner.code_span),
     ("[", syntax.FOOTNOTE, _Scanner.code),
     ("[", syntax.BBCODE, _Scanner.tag),

@@ -85,12 +85,12 @@ FOOTNOTE = re.compile(r"\[(?:#[\w-]{0,40}|\*|\w{1,40})\]_(?!\w)|\[\^[\w-]{1,40}\
 SUBSTITUTION = re.compile(rf"(?<!{SPACED})(?<!\|)\|\w[\w.-]{{0,60}}\|_{{0,2}}(?!{SPACED})")
 LINK_START = re.compile(rf"!\[|(?<!{SPACED})\[")
 LINK_END = re.compile(
-    r"""\](?:\(((?:[^\s()]|\([^\s()]{0,80}\)){1,1000}+)(?: +(?:"[^"]{0,300}"|'[^']{0,300}'))?\)"""
+    r"""\](?:\(((?:[^\s()]|\([^\s()]{0,80}\)){1,1000}+)(?: +(?:"[^"]{0,300}"|'[^']{0,300}'))? ?\)"""
     r"|(?<![\d\]]\])\[([\w .-]{1,80})\])?"
 )
 DELIMITERS = re.compile(r"\*+|_+|~~+")
 DUNDER = re.compile(r"(?<!\w)__[a-z][a-z\d_]{0,40}__(?!\w)")
-STARRED = re.compile(rf"(?<!{SPACED})(?<!\*)\*([A-Za-z_][A-Za-z\d_]{{0,60}})\*(?!\*|{SPACED})")
+STARRED = re.compile(rf"(?<!{SPACED})(?<!\*)\*([A-Za-z_][A-Za-z\d_]{{0,60}})\*(?!{SPACED})")
 IDENTIFIER = re.compile(r"[_\d]|[a-z][A-Z]")
 RESTRUCTURED = re.compile(r"``|:`|`_|\b(?:argument|parameter)s?\b")
 STRESSED_WORDS = _names(

@@ -24,7 +24,7 @@ class Tags:
                 opened[tag[2]].append(tag.start())
 
     def token(self, tag: re.Match[str]) -> Token | None:
-        """Return the tag, or its whole element if that is code. `<Enter>` and `[empty]` are text."""
+        """Return the tag, or its whole element if it is code. `<Enter>` and `[empty]` are text."""
         closes, name, attributes = tag.groups()
         is_empty = tag.re is syntax.TAG and attributes.endswith("/")
         if not (is_empty or name in self._closed or _needs_no_closer(tag)):
