@@ -134,6 +134,7 @@ def test_any_text_is_repaired_for_any_source():
         ("One.\\nTwo.", "Eins. Zwei.", "Eins.\\nZwei."),
         ("Like this::", "Comme ceci :", "Comme ceci ::"),
         ("_File", "Datei", "_Datei"),
+        ("## Help", "帮助", "## 帮助"),
     ],
 )
 def test_marks_go_where_they_belong(source, broken, repaired):

@@ -218,6 +218,7 @@ def _joined(left: str, mark: _Placed, right: str, source: str) -> str:
         left += before
     if is_spaced_after and (_SPACED.match(right) or (after.isspace() and not right)):
         right = (after if after.isspace() else " ") + right
-    if token.kind is Kind.ADDRESS and MORE_OF_AN_ADDRESS.match(right):
+    runs_on = token.kind is Kind.ADDRESS and MORE_OF_AN_ADDRESS.match(right)
+    if runs_on or (token.kind is Kind.PREFIX and right[:1].strip()):
         right = f" {right}"
     return left + mark.text + right
