@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from html.entities import html5
 
@@ -99,6 +100,8 @@ class _Scanner:
                 openers[token.partner] = token
             elif token.role is Role.CLOSES and openers[token.start].start < last_boundary:
                 token.role = openers[token.start].role = Role.PARTS
+                if token.kind is Kind.EMPHASIS:  # Markdown itself may not see a pair here.
+                    token.key = None
             if token.role is Role.PARTS:
                 last_boundary = token.start
             self._found.append(token)
@@ -210,6 +213,10 @@ class _Scanner:
     def fence(self, match: re.Match[str]) -> int:
         return self._add(Token(*match.span(), Kind.CODE, match[1], Role.PARTS))
 
+    def reference(self, match: re.Match[str]) -> int | None:
+        """In Markdown's _see `this`_, the underscore closes an emphasis."""
+        return None if self._open and self._open[-1][0] == "_" else self.role(match)
+
     def role(self, match: re.Match[str]) -> int:
         """A bare :term:`x` stands, since its text is its target. :term:`y <x>` is as good as it."""
         role, title = match["role"], match["title"]
@@ -224,6 +231,9 @@ class _Scanner:
             return self._add(Token(*match.span(), Kind.CODE, key))
         opener = Token(match.start(), start, Kind.LINK, role=Role.OPENS)
         self._add(opener)
+        for inner in scan(self.text[start:end]):
+            if inner.role is Role.STANDS:
+                self._add(replace(inner, start=start + inner.start, end=start + inner.end))
         return self._closes(opener, Token(end, match.end(), Kind.LINK, key))
 
     def link_start(self, match: re.Match[str]) -> int:
@@ -256,8 +266,8 @@ class _Scanner:
         if len(run) > 3:
             return end
         # `**Datei**en` closes, but `Lehrer*innen`, `snake_case` and `f(**options)` do not.
-        may_close = not _SPACED.match(after) or (run in ("**", "~~") and before.isalnum())
-        if may_close and not before.isspace():
+        ends_a_stem = run in ("**", "~~") and before.isalpha() and after.isalpha()
+        if not before.isspace() and (ends_a_stem or not _SPACED.match(after)):
             for size in (len(run), 1, 2, 1):  # `***` may close two pairs.
                 name = run[:size]
                 if start + size <= end and (opener := self._take_opener(name, Kind.EMPHASIS)):
@@ -319,7 +329,7 @@ _TABLE: list[tuple[str, re.Pattern[str], _Rule]] = [
     ("&", syntax.ENTITY, _Scanner.entity),
     ("`~", syntax.FENCE, _Scanner.fence),
     (":", syntax.ROLE, _Scanner.role),
-    ("`", syntax.REFERENCE, _Scanner.role),
+    ("`", syntax.REFERENCE, _Scanner.reference),
     ("`", syntax.CODE_SPAN, _Scanner.code_span),
     ("[", syntax.FOOTNOTE, _Scanner.code),
     ("[", syntax.BBCODE, _Scanner.tag),

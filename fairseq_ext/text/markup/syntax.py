@@ -2,8 +2,10 @@
 
 import re
 
-# A letter or digit of a script that puts spaces between its words.
-SPACED = r"[^\W_\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\ud7ff\uf900-\uffef]"
+from fairseq_ext.text.words import ALPHABETS_WITHOUT_SPACES, CHINESE_AND_JAPANESE
+
+# A letter or digit of a script that puts spaces between its words. Korean glues its particles.
+SPACED = rf"[^\W_{ALPHABETS_WITHOUT_SPACES}{CHINESE_AND_JAPANESE}가-힣]"
 
 # Placeholders and addresses.
 _CONVERSION = r"[-+#0]{0,3}\d{0,3}(?:\.(?:\d{1,3}|\*))?(?:hh?|ll?|z)?[sdifuxXeEgGcrop@]"
@@ -72,7 +74,7 @@ FENCE = re.compile(
 )
 CODE_SPAN = re.compile(
     rf"(?<!`)(?:(``++)((?s:.){{1,1000}}?)(?<!`)\1(?!`)"
-    rf"|(?<!{SPACED})`([^`]{{1,1000}}+)(?:(?<![\s(])`|`(?!{SPACED}))(?!`))"
+    rf"|(?<!{SPACED})`(?!\s|(?<=>`)</)([^`]{{1,1000}}+)(?<!\s)(?:(?<!\()`|`(?!{SPACED}))(?!`))"
 )
 ROLE = re.compile(r"(?P<role>(?::[A-Za-z][\w+.-]{0,30}+){1,3}:)`(?P<title>[^`]{1,1000}+)`")
 REFERENCE = re.compile(rf"(?<!`)(?P<role>)`(?P<title>[^`]{{1,1000}}+)`__?(?!{SPACED})")
@@ -83,12 +85,12 @@ FOOTNOTE = re.compile(r"\[(?:#[\w-]{0,40}|\*|\w{1,40})\]_(?!\w)|\[\^[\w-]{1,40}\
 SUBSTITUTION = re.compile(rf"(?<!{SPACED})(?<!\|)\|\w[\w.-]{{0,60}}\|_{{0,2}}(?!{SPACED})")
 LINK_START = re.compile(rf"!\[|(?<!{SPACED})\[")
 LINK_END = re.compile(
-    r"""\](?:\(((?:[^\s()]|\([^\s()]{0,80}\)){1,1000}+)(?: +(?:"[^"]{0,300}"|'[^']{0,300}'))?\)"""
+    r"""\](?:\(((?:[^\s()]|\([^\s()]{0,80}\)){1,1000}+)(?: +(?:"[^"]{0,300}"|'[^']{0,300}'))? ?\)"""
     r"|(?<![\d\]]\])\[([\w .-]{1,80})\])?"
 )
 DELIMITERS = re.compile(r"\*+|_+|~~+")
 DUNDER = re.compile(r"(?<!\w)__[a-z][a-z\d_]{0,40}__(?!\w)")
-STARRED = re.compile(rf"(?<!{SPACED})(?<!\*)\*([A-Za-z_][A-Za-z\d_]{{0,60}})\*(?!\*|{SPACED})")
+STARRED = re.compile(rf"(?<!{SPACED})(?<!\*)\*([A-Za-z_][A-Za-z\d_]{{0,60}})\*(?!{SPACED})")
 IDENTIFIER = re.compile(r"[_\d]|[a-z][A-Z]")
 RESTRUCTURED = re.compile(r"``|:`|`_|\b(?:argument|parameter)s?\b")
 STRESSED_WORDS = _names(
