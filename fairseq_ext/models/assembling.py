@@ -22,9 +22,8 @@ def assemble(
     """Return whole translations, the best first. Those whose markup was repaired say so."""
     if not lists:
         return [Hypothesis(source.text, 0.0, {LOG_PROBABILITY: 0.0})]
-    sizes = [len(segment.text) for segment in source.segments]
     choices = zip(*lists, strict=True) if are_samples else _best_choices(lists, source.segments)
-    return best_first([_repaired(_joined(source, parts, sizes), source.text) for parts in choices])
+    return best_first([_joined(source, parts) for parts in choices])
 
 
 def unmasked(segment: Segment, written: Hypothesis) -> Hypothesis:
@@ -45,7 +44,9 @@ def _best_choices(lists: list[list[Hypothesis]], segments: list[Segment]) -> lis
     best: list[tuple[float, tuple[tuple[int, int], ...]]] = [(0.0, ())]
     for number, own in enumerate(costs):
         steps = [(cost - min(own), rank) for rank, cost in enumerate(own) if rank != firsts[number]]
-        others = ((a + b, (*taken, (number, rank))) for (a, taken), (b, rank) in product(best, steps))
+        others = (
+            (a + b, (*taken, (number, rank))) for (a, taken), (b, rank) in product(best, steps)
+        )
         best = heapq.nsmallest(count, [*best, *others])
     return [
         [own[dict(taken).get(number, firsts[number])] for number, own in enumerate(lists)]
@@ -59,19 +60,23 @@ def _cost(hypothesis: Hypothesis, segment: Segment) -> float:
     return len(segment.text) * (_COST_OF_A_FAULT * faults - (hypothesis.score or 0.0))
 
 
-def _joined(source: ModelSource, parts: Sequence[Hypothesis], sizes: list[int]) -> Hypothesis:
+def _joined(source: ModelSource, parts: Sequence[Hypothesis]) -> Hypothesis:
     """Longer segments count more in the score."""
-    text = source.join([part.text for part in parts])
+    texts = [part.text for part in parts]
+    extra = {key: value for part in parts for key, value in part.extra.items()}
+    if breaks_markup(text := source.join(texts), source.text):
+        text, extra = _repaired(source, texts), extra | REPAIRED
     if len(parts) == 1:
-        return replace(parts[0], text=text)
+        return replace(parts[0], text=text, extra=extra)
+    sizes = [len(segment.text) for segment in source.segments]
     score = sum(size * (part.score or 0.0) for size, part in zip(sizes, parts, strict=True))
     features = {LOG_PROBABILITY: sum(part.features[LOG_PROBABILITY] for part in parts)}
-    extra = {key: value for part in parts for key, value in part.extra.items()}
     return Hypothesis(text, score / sum(sizes), features, extra=extra)
 
 
-def _repaired(hypothesis: Hypothesis, source: str) -> Hypothesis:
-    if not breaks_markup(hypothesis.text, source):
-        return hypothesis
-    text = repair(hypothesis.text, source)
-    return replace(hypothesis, text=text, extra=hypothesis.extra | REPAIRED)
+def _repaired(source: ModelSource, texts: list[str]) -> str:
+    """Segment by segment, so that a mark stays in its sentence. Some faults need the whole."""
+    pairs = zip(texts, source.segments, strict=True)
+    whole = source.join([repair(text, segment.text).strip() for text, segment in pairs])
+    core = source.text.strip()
+    return source.text.replace(core, repair(whole.strip(), core), 1)

@@ -60,14 +60,18 @@ class Drafting:
         own_seeds = [hash((seed, n)) for seed, each in pairs for n in range(len(each.segments))]
         found = iter(self._of_segments([s for each in sources for s in each.segments], own_seeds))
         return [
-            assemble(source, list(islice(found, len(source.segments))), are_samples=self.are_samples)
+            assemble(
+                source, list(islice(found, len(source.segments))), are_samples=self.are_samples
+            )
             for source in sources
         ]
 
     def _of_segments(self, segments: list[Segment], seeds: list[int]) -> list[list[Hypothesis]]:
         """A model that finds no place for a term gets to read it in the source."""
         lists = self._search(segments, seeds)
-        missed = [each.count_missed_terms(own[0].text) for each, own in zip(segments, lists, strict=True)]
+        missed = [
+            each.count_missed_terms(own[0].text) for each, own in zip(segments, lists, strict=True)
+        ]
         mixed = {i: each.with_terms_translated() for i, each in enumerate(segments) if missed[i]}
         again = self._search(list(mixed.values()), [seeds[index] for index in mixed])
         for (index, segment), own in zip(mixed.items(), again, strict=True):
@@ -81,6 +85,9 @@ class Drafting:
         batches = (slice(first, first + size) for first in range(0, len(segments), size))
         lists = chain.from_iterable(self.generate(segments[b], seeds[b]) for b in batches)
         return [
-            sorted((unmasked(segment, each) for each in own), key=lambda h: segment.count_missed_terms(h.text))
+            sorted(
+                (unmasked(segment, each) for each in own),
+                key=lambda h: segment.count_missed_terms(h.text),
+            )
             for segment, own in zip(segments, lists, strict=True)
         ]

@@ -245,15 +245,19 @@ def test_log_probabilities_equal_a_softmax(kernels, threads, monkeypatch):
     torch.testing.assert_close(everything, expected, atol=1e-4, rtol=1e-5)
     assert torch.equal(output(states, targets, nodes), everything[nodes, targets])
     for count in (1, 9, 293):
-        values, words = output.likeliest(states, count)
-        assert torch.equal(values, everything.topk(count).values)
+        values, words = output.likeliest(
+            states, count, also := torch.randint(293, [210, count % 3])
+        )
+        assert torch.equal(values[:, :count], everything.topk(count).values)
+        assert torch.equal(words[:, count:], also)
         assert torch.equal(values, everything.gather(1, words))
 
 
 def test_of_equal_words_the_first_are_the_likeliest(kernels, threads, monkeypatch):
     monkeypatch.setattr(output_layer, "required_kernels", lambda: kernels)
     tile = PackedLinear(Linear.dense(torch.ones(64, 8), None))
-    _, words = output_layer.KernelOutputLayer([tile] * 9).likeliest(torch.randn(2, 8), 70)
+    output = output_layer.KernelOutputLayer([tile] * 9)
+    _, words = output.likeliest(torch.randn(2, 8), 70, torch.zeros(2, 0, dtype=torch.int64))
     assert words.tolist() == [list(range(70))] * 2
 
 

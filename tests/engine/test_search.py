@@ -14,6 +14,7 @@ from fairseq_ext.engine.architectures import ARCHITECTURES, is_encoder
 from fairseq_ext.engine.key_cache import KeyCache
 from fairseq_ext.engine.search.beam import beam_search
 from fairseq_ext.engine.search.decoding import Decoding, SpecialTokens
+from fairseq_ext.engine.search.guide import RULED_OUT, Guide
 from fairseq_ext.engine.search.sampling import Distribution, sample
 from fairseq_ext.engine.search.workers import in_threads
 from fairseq_ext.engine.views import view_of_translator
@@ -220,3 +221,41 @@ def test_the_cache_keeps_the_paths_that_are_alive_and_no_others():
         table = cache.store(0, new)
         assert torch.equal(table[paths], expected)
     assert (cache.positions[paths] == torch.arange(300)).all() and len(table) < 8 * 300 / 3
+
+
+class HasWord:
+    """A constraint that a hypothesis holds one token, and never another."""
+
+    reach = 100.0
+
+    def __init__(self, needed, banned):
+        self.needed, self.banned = needed, banned
+
+    def after(self, state, token):
+        return RULED_OUT if token == self.banned else int(state or token == self.needed)
+
+    def progress(self, state):
+        return state
+
+    def wanted(self, state, is_ending):
+        return [] if state else [self.needed]
+
+    def missing(self, state, tokens):
+        return 0.0 if state else float("inf")
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_guide_constrains_only_its_sources_and_keeps_the_models_scores(tmp_path, backend):
+    model = stock_model(tmp_path)
+    free = beam_search(decoding(model, backend), [9] * 3, 3)
+    used = [token for own in free for each in own for token in each.tokens if token != END]
+    needed, banned = min(set(range(4, 20)) - set(used)), free[0][0].tokens[0]
+    guide = Guide([HasWord(needed, banned), None, HasWord(needed, None)])
+    lists = beam_search(decoding(model, backend), [9] * 3, 3, guide=guide)
+    assert [each.tokens for each in lists[1]] == [each.tokens for each in free[1]]
+    assert lists[0] and lists[2] and all(banned not in each.tokens for each in lists[0])
+    for number in (0, 2):
+        assert len({each.tokens for each in lists[number]}) == len(lists[number])
+        for tokens, total in lists[number]:
+            assert needed in tokens
+            assert total == pytest.approx(log_probability(model, SOURCES[number], tokens), abs=1e-3)

@@ -26,6 +26,7 @@ from fairseq_ext.models.translation.network import TranslationReranker
 from tests.families.chat_models import CHAT_MODELS, save_chat_model, turns
 from tests.families.translators import TRANSLATORS
 from tests.support import export_model, save_checkpoint, train, write_split
+from tests.translation.models import stock_text
 
 SOURCE = "the old cat sleeps"
 LIST = NBestList(
@@ -90,9 +91,9 @@ class Translator:
             output_scores=True,
             **forced,
         )
-        texts = self.tokenizer.batch_decode(output.sequences[:, 1:], skip_special_tokens=True)
+        texts = [stock_text(self.tokenizer, row) for row in output.sequences[:, 1:]]
         sums = output.sequences_scores * (output.beam_indices >= 0).sum(1)
-        return list(zip(map(str.strip, texts), sums.tolist(), strict=True))
+        return list(zip(texts, sums.tolist(), strict=True))
 
     def greedy(self):
         forced = {"forced_bos_token_id": self.labels("")[0]} if self.given else {}
@@ -103,7 +104,7 @@ class Translator:
             forced_eos_token_id=None,
             **forced,
         )
-        return self.tokenizer.decode(row[1:], skip_special_tokens=True).strip()
+        return stock_text(self.tokenizer, row[1:])
 
 
 @dataclass

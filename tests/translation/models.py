@@ -29,6 +29,14 @@ def _tokenizer(family):
     return kind(vocab=scored)
 
 
+def stock_text(tokenizer, ids):
+    """What transformers decodes, but for the unknown token, which it would delete."""
+    ids = [
+        i for i in ids.tolist() if i == tokenizer.unk_token_id or i not in tokenizer.all_special_ids
+    ]
+    return tokenizer.decode(ids).replace(tokenizer.unk_token, "\ufffd").strip()
+
+
 def save_word_translator(folder, architecture="t5", **changes):
     """It knows the words of `random_lists`."""
     pieces = ["<pad>", "</s>", "<unk>", "▁", *(f"▁{word}" for word in (*WORDS, BAD_WORD))]

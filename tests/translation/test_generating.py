@@ -1,6 +1,5 @@
 """`generate_lists` with a translation model, and long sources."""
 
-import random
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -8,15 +7,19 @@ import pytest
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
-from fairseq_ext import Hypothesis, InputError, ScoringOptions, generate_lists
+from fairseq_ext import InputError, ScoringOptions, generate_lists
 from fairseq_ext.engine.kernels.library import load_kernels
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.translation.generator import EngineDecoder
-from fairseq_ext.models.translation.long_inputs import LONG_TOKENS, join_lists, split_source
 from fairseq_ext.models.writer import Writer
 from tests.support import finish, random_lists, start
-from tests.translation.models import LANGUAGES, save_translation_model, save_word_translator
+from tests.translation.models import (
+    LANGUAGES,
+    save_translation_model,
+    save_word_translator,
+    stock_text,
+)
 
 SOURCES = ["a house", "the old cat", "no"]
 
@@ -52,8 +55,7 @@ def test_the_rules_of_a_models_generation_config_hold(model, rule):
     for source, nbest in zip(SOURCES, lists, strict=True):
         inputs = tokenizer(source, return_tensors="pt")
         ids = stock.generate(**inputs, num_beams=3, num_return_sequences=3, max_new_tokens=6)
-        expected = tokenizer.batch_decode(ids, skip_special_tokens=True)
-        assert sorted(nbest.texts) == sorted(text.strip() for text in expected)
+        assert sorted(nbest.texts) == sorted(stock_text(tokenizer, row) for row in ids)
 
 
 def test_extreme_settings_give_lists_or_a_clear_error(model):
@@ -128,38 +130,3 @@ def test_a_source_beyond_the_models_length_is_translated_whole(tmp_path, monkeyp
     pieces = AutoTokenizer.from_pretrained(folder).batch_decode(read, skip_special_tokens=True)
     assert [c for c in "".join(pieces) if c.isalpha()] == [c for c in source if c.isalpha()]
     assert len(nbest.texts) == 3 and max(map(len, read)) <= 64
-
-
-def test_pieces_fit_and_lose_nothing():
-    rng = random.Random(1)
-    parts = ["Word", "x" * 40, " ", " ", ". ", ", ", "\n", "\r\n", "。", "字", "\t", '"', "Dr. "]
-    for _ in range(500):
-        source = "".join(rng.choices(parts, k=rng.randint(1, 60))) + "end"
-        limit = rng.randint(1, 100)
-        pieces = split_source(source, lambda text: len(text.strip()), limit)
-        assert "".join("".join(pieces).split()) == "".join(source.split())
-        assert "".join(pieces).count("\n") == source.strip().count("\n")
-        assert all(0 < len(piece.strip()) <= limit for piece in pieces)
-
-
-def test_only_a_long_line_is_split_into_sentences():
-    def words(text):
-        return len(text.split())
-
-    sentence = "Dr. Smith came home. "
-    assert split_source(sentence * 2, words, 256) == [sentence * 2]
-    assert split_source(sentence * LONG_TOKENS, words, 256) == [sentence] * LONG_TOKENS
-
-
-@pytest.mark.parametrize(
-    ("pieces", "texts", "joined"),
-    [
-        (["一。", "二。\n\n", "三。"], ["One.", "Two.", "Three."], "One. Two.\n\nThree."),
-        (["One. ", "Two."], ["一。", "二。"], "一。二。"),
-    ],
-)
-def test_translations_are_joined_as_their_script_wants(pieces, texts, joined):
-    lists = [[Hypothesis(text, -1.0, {"log_probability": -2.0})] for text in texts]
-    (hypothesis,) = join_lists(pieces, lists)
-    assert (hypothesis.text, hypothesis.score) == (joined, -1)
-    assert hypothesis.features == {"log_probability": -2 * len(texts)}

@@ -12,8 +12,8 @@ from fairseq_ext.features.spec import load_feature
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.translation import huggingface
-from fairseq_ext.models.translation.generator import Generator
-from tests.translation.models import LANGUAGES, save_translation_model
+from fairseq_ext.models.writer import Writer
+from tests.translation.models import LANGUAGES, save_translation_model, stock_text
 
 CPU = ScoringOptions(device="cpu")
 LISTS = [
@@ -118,13 +118,14 @@ def test_beam_search_gives_the_stock_models_hypotheses(folders, family, has_tabl
         ModelSpec(folders[family], None, None, *LANGUAGES[family]),
         ["a house", "the old cat"],
     )
-    lists = Generator(spec, CPU, Search(3, max_length=8, prune=False), sources)(sources, [1, 2])
+    writer = Writer(spec, Search(3, max_length=8, prune=False), sources, CPU)
+    lists = [nbest.hypotheses for nbest in sorted(writer.write(sources), key=lambda n: n.id)]
     code["forced_eos_token_id"] = None
     for source, hypotheses in zip(sources, lists, strict=True):
         inputs = tokenizer(source, return_tensors="pt")
         rows = model.generate(**inputs, num_beams=3, num_return_sequences=3, max_length=9, **code)
-        texts = tokenizer.batch_decode(rows, skip_special_tokens=True)
-        assert sorted(h.text for h in hypotheses) == sorted(text.strip() for text in texts)
+        texts = [stock_text(tokenizer, row) for row in rows]
+        assert sorted(h.text for h in hypotheses) == sorted(texts)
         order = [(bool(h.extra), -h.score) for h in hypotheses]
         assert order == sorted(order)
 

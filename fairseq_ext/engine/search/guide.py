@@ -14,13 +14,17 @@ import numpy as np
 
 from fairseq_ext.engine.search.decoding import Candidates, Decoding, Found
 
-# In nats. The second keeps a long detour to a constraint from winning by its mean score.
-_MOST_BEHIND_A_PREFIX, _MOST_BEHIND_AN_END = 30.0, 6.0
+# In nats. It keeps a long detour to a constraint from winning by its mean score.
+_MOST_BEHIND_AN_END = 6.0
 RULED_OUT = -1
 
 
 class Constraint(Protocol):
     """An automaton over one source's output tokens. Its states are numbers, and it starts at 0."""
+
+    @property
+    def reach(self) -> float:
+        """How many nats a prefix that has come further may be behind the best one."""
 
     def after(self, state: int, token: int) -> int:
         """Return the next state, or `RULED_OUT`."""
@@ -47,7 +51,7 @@ class Guide:
         self._next = self._progress = np.zeros((0, 0), int)
 
     def candidates(self, decoding: Decoding, count: int, are_last: np.ndarray) -> Candidates:
-        """Return the `count` best tokens and the wanted ones. `are_last` marks rows at their limit."""
+        """Return the `count` best tokens and the wanted ones. Rows that `are_last` must end."""
         sources, states = decoding.prefixes.sources.tolist(), self._states.tolist()
         rows = {row: own for row, each in enumerate(sources) if (own := self._constraints[each])}
         wanted = {row: constraint.wanted(states[row], False) for row, constraint in rows.items()}
@@ -65,7 +69,12 @@ class Guide:
         return found._replace(scores=np.where(is_out, -np.inf, found.scores))
 
     def choose(
-        self, order: np.ndarray, sources: np.ndarray, scores: np.ndarray, kept: np.ndarray, room: int
+        self,
+        order: np.ndarray,
+        sources: np.ndarray,
+        scores: np.ndarray,
+        kept: np.ndarray,
+        room: int,
     ) -> np.ndarray:
         """Return which candidates go on: those that are `kept`, and up to `room` more of a source.
 
@@ -73,8 +82,8 @@ class Guide:
         """
         goes_on, progress = kept.copy(), self._progress.ravel()[order]
         for first, last in pairwise(np.flatnonzero(np.diff(sources, prepend=-1, append=-1))):
-            if self.is_constrained[sources[first]]:
-                is_near = scores[first:last] >= scores[first] - _MOST_BEHIND_A_PREFIX
+            if constraint := self._constraints[sources[first]]:
+                is_near = scores[first:last] >= scores[first] - constraint.reach
                 own = progress[first:last][is_near]
                 # A candidate is beaten by each likelier one that has come at least as far.
                 beaten = np.tril(own[None, :] >= own[:, None], -1).sum(1)
@@ -109,4 +118,6 @@ class Guide:
         if tokens[0] != end or following[0] != RULED_OUT:
             return following
         only = constraint.wanted(state, True)  # What else follows a wanted end would be made up.
-        return [s if token in only else RULED_OUT for s, token in zip(following, tokens, strict=True)]
+        return [
+            s if token in only else RULED_OUT for s, token in zip(following, tokens, strict=True)
+        ]

@@ -1,17 +1,16 @@
 """What a segment demands of its translation, in a model's tokens."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 
-from fairseq_ext.engine.search.guide import RULED_OUT, Constraint
+from fairseq_ext.engine.search.guide import RULED_OUT
 from fairseq_ext.text.masking.demands import Demands
 from fairseq_ext.text.masking.segment import Segment
 
 _WAYS_TO_SPELL = 2  # Of the tokens that begin a wanted text, the longest are tried.
 _LONGEST_TOKEN = 24
-# In nats. A term that costs more stands in the wrong place, or in a sentence that was made up for it.
-_WORTH_OF_A_TERM = 9.0
 
 
 class Spellings:
@@ -30,27 +29,52 @@ class Spellings:
         return [self._tokens[start] for start in starts if start in self._tokens][:_WAYS_TO_SPELL]
 
 
-class SegmentConstraint:
-    """A `Constraint`. A term is also met by an inflected form, which shows only at the end."""
+@dataclass(frozen=True)
+class Effort:
+    """How hard one search tries, in nats. Terms that are worth nothing are not looked for."""
 
-    def __init__(self, segment: Segment, spellings: Spellings, *, with_terms: bool) -> None:
-        self._segment, self._spellings, self._with_terms = segment, spellings, with_terms
-        terms = segment.terms.values() if with_terms else ()
+    reach: float
+    worth_of_a_term: float
+
+    @property
+    def forces(self) -> bool:
+        """Whether it takes any place for what is demanded, so that a person has to check that."""
+        return self.reach == math.inf
+
+
+# A term that costs more stands in the wrong place, or in a clause that was made up for it.
+_USUAL = Effort(reach=30.0, worth_of_a_term=9.0)
+
+
+def efforts_for(segment: Segment) -> list[Effort | None]:
+    """Return the searches to try in turn, until one finds a hypothesis. None is unconstrained."""
+    efforts: list[Effort | None] = [_USUAL] if segment.terms else []
+    if segment.translates_terms:  # No other way to the terms is left.
+        efforts.append(Effort(math.inf, math.inf))
+    if segment.kept:
+        efforts += [Effort(_USUAL.reach, 0), Effort(math.inf, 0)]
+    return [*efforts, None]
+
+
+class SegmentConstraint:
+    """A `Constraint`. Whether an inflected form meets a term shows only at the end."""
+
+    def __init__(self, segment: Segment, spellings: Spellings, effort: Effort) -> None:
+        self._segment, self._spellings, self._effort = segment, spellings, effort
+        self.reach = effort.reach
+        terms = segment.terms.values() if effort.worth_of_a_term else ()
         forms = [[segment.mask(form) for form in allowed] for allowed in terms]
-        self._demands = demands = Demands(segment.masked, segment.kept, forms)
-        self._progress = cache(demands.progress)
+        self._demands = Demands(segment.masked, segment.kept, forms, segment.addresses)
+        self.progress = cache(self._demands.progress)
         self._wanted: dict[tuple[int, bool], list[int]] = {}
 
     def after(self, state: int, token: int) -> int:
         following = self._demands.after(state, self._spellings.of(token))
         return RULED_OUT if following is None else following
 
-    def progress(self, state: int) -> int:
-        return self._progress(state)
-
     def wanted(self, state: int, is_ending: bool) -> Sequence[int]:
         if (state, is_ending) not in self._wanted:
-            texts = self._demands.wanted(state, is_ending=is_ending)
+            texts = self._demands.wanted(state, is_ending=is_ending and not self._effort.forces)
             tokens = {token for text in texts for token in self._spellings.beginning(text)}
             self._wanted[state, is_ending] = sorted(tokens)
         return self._wanted[state, is_ending]
@@ -58,17 +82,8 @@ class SegmentConstraint:
     def missing(self, state: int, tokens: Sequence[int]) -> float:
         if not self._demands.has_marks(state):
             return math.inf
-        if not self._with_terms:
+        if not self._effort.worth_of_a_term:
             return 0.0
-        written = "".join(map(self._spellings.of, tokens))
-        return _WORTH_OF_A_TERM * self._segment.count_missed_terms(self._segment.unmask(written))
-
-
-def constraints_for(segment: Segment, spellings: Callable[[], Spellings]) -> list[Constraint | None]:
-    """Return the constraints to try in turn: with the terms, with the marks alone, and none."""
-    tries: list[Constraint | None] = []
-    if segment.terms:
-        tries.append(SegmentConstraint(segment, spellings(), with_terms=True))
-    if segment.kept:
-        tries.append(SegmentConstraint(segment, spellings(), with_terms=False))
-    return [*tries, None]
+        text = self._segment.unmask("".join(map(self._spellings.of, tokens)))
+        missed = self._segment.count_missed_terms(text)
+        return missed and missed * self._effort.worth_of_a_term

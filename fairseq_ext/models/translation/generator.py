@@ -1,7 +1,7 @@
 """N-best lists from a translation model, by our search if the engine runs it."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -16,11 +16,15 @@ from fairseq_ext.engine.search.guide import Guide
 from fairseq_ext.engine.search.sampling import sample
 from fairseq_ext.engine.search.workers import count_workers
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.nbest import CUT_OFF, LOG_PROBABILITY, Hypothesis
+from fairseq_ext.lists.nbest import CUT_OFF, LOG_PROBABILITY, REPAIRED, Hypothesis
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.search import Search, best_first
 from fairseq_ext.models.spec import ModelSpec
-from fairseq_ext.models.translation.constraints import Spellings, constraints_for
+from fairseq_ext.models.translation.constraints import (
+    SegmentConstraint,
+    Spellings,
+    efforts_for,
+)
 from fairseq_ext.models.translation.loading import (
     is_fairseq_checkpoint,
     load_fairseq_model,
@@ -104,23 +108,26 @@ class EngineDecoder:
         search = self.search
         if search.sampling:
             decoding = Decoding(self.network, inputs, self.special, self.steer)
-            lists = sample(decoding, limits, search.beam, search.distribution, seeds)
+            samples = sample(decoding, limits, search.beam, search.distribution, seeds)
+            lists = [self._hypotheses(found, {}) for found in samples]
         else:
             lists = self._beam_search(inputs, segments, limits)
         if not all(lists):
             cause = "the rules of its generation config leave no token to write"
             raise InputError(cause, "Ban fewer words or repetitions there", path=self.reader.name)
-        return [best_first(self._hypotheses(found)) for found in lists]
+        return list(map(best_first, lists))
 
     def _beam_search(
         self, inputs: list[Ids], segments: Sequence[Segment], limits: list[int]
-    ) -> list[list[Found]]:
-        """A segment for which no hypothesis meets a constraint is searched again with a weaker."""
-        lists: list[list[Found]] = [[] for _ in inputs]
-        tries = [constraints_for(segment, lambda: self._spellings) for segment in segments]
-        waiting = list(range(len(inputs)))
+    ) -> list[list[Hypothesis]]:
+        lists: list[list[Hypothesis]] = [[] for _ in inputs]
+        efforts, waiting = list(map(efforts_for, segments)), list(range(len(inputs)))
         while waiting:
-            constraints = [tries[index].pop(0) for index in waiting]
+            now = {index: efforts[index].pop(0) for index in waiting}
+            constraints = [
+                SegmentConstraint(segments[index], self._spellings, effort) if effort else None
+                for index, effort in now.items()
+            ]
             found = beam_search(
                 Decoding(self.network, [inputs[i] for i in waiting], self.special, self.steer),
                 [limits[index] for index in waiting],
@@ -128,24 +135,24 @@ class EngineDecoder:
                 prune=self.search.prune,
                 guide=Guide(constraints) if any(constraints) else None,
             )
-            for index, own in zip(waiting, found, strict=True):
-                lists[index] = own
-            waiting = [index for index in waiting if tries[index] and not lists[index]]
+            for (index, effort), own in zip(now.items(), found, strict=True):
+                lists[index] = self._hypotheses(own, REPAIRED if effort and effort.forces else {})
+            waiting = [index for index in waiting if efforts[index] and not lists[index]]
         return lists
 
     @cached_property
     def _spellings(self) -> Spellings:
-        """A token is decoded after another, since a space at the start of a text is dropped."""
-        first = self.reader.plain_ids(["a"], as_output=True)[0]
-        outputs = [(*first, token) for token in range(self.reader.count_words)]
-        start, *texts = self.reader.to_texts([tuple(first), *outputs])
-        return Spellings([text.removeprefix(start) for text in texts])
+        """A token is decoded between two words, since a space at a text's edge is dropped."""
+        word = self.reader.plain_ids(["a"], as_output=True)[0]
+        outputs = [(*word, token, *word) for token in range(self.reader.count_words)]
+        edge, *texts = self.reader.to_texts([tuple(word), *outputs])
+        return Spellings([text.removeprefix(edge).removesuffix(f" {edge}") for text in texts])
 
-    def _hypotheses(self, found: list[Found]) -> list[Hypothesis]:
+    def _hypotheses(self, found: list[Found], marks: Mapping[str, object]) -> list[Hypothesis]:
         texts, hypotheses = self.reader.to_texts([each.tokens for each in found]), []
         for text, (tokens, total) in zip(texts, found, strict=True):
             mean = total / (len(tokens) - (self.special.forced is not None))
-            extra = {} if tokens[-1] == self.special.end else dict(CUT_OFF)
+            extra = {**marks} if tokens[-1] == self.special.end else {**marks, **CUT_OFF}
             hypotheses.append(Hypothesis(text.strip(), mean, {LOG_PROBABILITY: total}, extra=extra))
         return hypotheses
 

@@ -39,7 +39,7 @@ class TranslationReader(PairReader):
 
     @cached_property
     def longest_segment(self) -> int:
-        """Half of the model's length leaves room for a translation that is longer than its source."""
+        """Half of the model's length leaves room for a translation that is longer."""
         (prompt,), _ = self.encode([""], as_output=False)
         return max(1, min(_LONGEST_SEGMENT, (self.max_length - len(prompt)) // 2))
 
@@ -200,7 +200,9 @@ class PlainReader(TranslationReader):
 
     @cached_property
     def _special_ids(self) -> set[int]:
-        return {i for i, token in self._tokenizer.get_added_tokens_decoder().items() if token.special}
+        return {
+            i for i, token in self._tokenizer.get_added_tokens_decoder().items() if token.special
+        }
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
@@ -208,7 +210,10 @@ class PlainReader(TranslationReader):
 
 
 def _decoded(
-    outputs: Sequence[Ids], decode: Callable[[list[int]], str], special: set[int], unknown: int | None
+    outputs: Sequence[Ids],
+    decode: Callable[[list[int]], str],
+    special: set[int],
+    unknown: int | None,
 ) -> list[str]:
     """Leave out the special tokens, but for the unknown one, whose place has to show."""
     texts = []

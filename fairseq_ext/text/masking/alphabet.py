@@ -27,7 +27,9 @@ class _Side:
     @cached_property
     def _spells(self) -> bool:
         """A vocabulary of whole words says nothing about single characters."""
-        return any(self.unknown_id not in self.tokenize(word) for word in ("eaaet", "оааео", "的一的"))
+        return any(
+            self.unknown_id not in self.tokenize(word) for word in ("eaaet", "оааео", "的一的")
+        )
 
     def _keeps(self, character: str) -> bool:
         if character.isspace():

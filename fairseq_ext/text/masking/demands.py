@@ -4,7 +4,7 @@ Tokens cut through marks as they please, so characters are what can be checked. 
 built as the search walks it, and its states are numbers.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ _JOINS = regex.compile(
 _SURELY_A_MARK = 4  # So many of its characters, with one that is no letter, are no chance.
 _SHORTEST_IN_A_COMPOUND = 5
 _MOST_READINGS = 8
+_GOES_ON_AN_ADDRESS = "-/_#=~&+"
 _TOP = -1
 # The kinds of characters, each as an example that no mark or term holds.
 _SPACE, _LETTER, _SIGN = " ", "\ua66e", "\u2e2e"
@@ -34,7 +35,7 @@ class _Wanted:
     inside: int  # The number of the pair that it stands in, or that it closes.
     follows: int  # The marks that have to come before it.
     not_after: str  # The kind of character that may not stand before it.
-    not_before: str
+    not_before: str  # The kind, and the very characters, that may not follow it.
     has_words: bool  # Whether the pair that it opens holds any text of its own.
     ends_text: bool
 
@@ -52,7 +53,7 @@ class _Reading(NamedTuple):
 
 class _State(NamedTuple):
     readings: frozenset[_Reading]
-    last: str = _SPACE
+    last: str = ""  # The kind of the last character, if there is one.
     met: int = 0  # The terms, as bits.
     begun: str = ""  # The end of the text, as far as it begins a term that is not met.
 
@@ -60,17 +61,23 @@ class _State(NamedTuple):
 class Demands:
     """Each of `marks` stands once, nested as in `source`, and one form of each of `terms`.
 
-    State 0 is the start. No method keeps track of a text, so one automaton serves a whole beam.
+    Nothing may be joined to the marks in `addresses`. State 0 is the start.
     """
 
-    def __init__(self, source: str, marks: Sequence[Mark], terms: Sequence[Sequence[str]]) -> None:
-        self._marks, self._terms = _with_rules(source, marks), terms
+    def __init__(
+        self,
+        source: str,
+        marks: Sequence[Mark],
+        terms: Sequence[Sequence[str]],
+        addresses: Container[str] = (),
+    ) -> None:
+        self._marks, self._terms = _with_rules(source, marks, addresses), terms
         in_marks = "".join(mark.text for mark in marks)
         free = {c for c in set(source) if source.count(c) > in_marks.count(c)}
         self._reserved = _SYNTAX.intersection(in_marks) - free
         self._forms = [[_as_matched(form) for form in forms] for forms in terms]
         in_terms = "".join(form for forms in self._forms for form in forms)
-        self._telling = set(in_marks + in_terms + in_terms.upper())
+        self._telling = set(in_marks + in_terms + in_terms.upper() + _GOES_ON_AN_ADDRESS)
         self._states = [_State(frozenset([_Reading()]))]
         self._numbers = {self._states[0]: 0}
         self._steps: list[dict[str, int | None]] = [{}]
@@ -93,9 +100,6 @@ class Demands:
         everything = (1 << len(self._marks)) - 1
         return any(each.done == everything for each in self._states[state].readings)
 
-    def has_terms(self, state: int) -> bool:
-        return self._states[state].met == (1 << len(self._terms)) - 1
-
     def progress(self, state: int) -> int:
         """Count the characters that are there of what is demanded, with a space before each."""
         own = self._states[state]
@@ -105,14 +109,16 @@ class Demands:
             for each in own.readings
         )
         terms = sum(len(max(f, key=len)) + 1 for i, f in enumerate(self._forms) if own.met >> i & 1)
-        is_begun = own.last == _SPACE or any(each.written for each in own.readings)
-        is_done = self.has_marks(state) and self.has_terms(state)
-        return marks + terms + len(own.begun.lstrip()) + (not is_done and (is_begun or bool(own.begun.strip())))
+        if self.has_marks(state) and own.met.bit_count() == len(self._terms):
+            return marks + terms
+        begun = own.begun.lstrip()
+        has_space = own.last == _SPACE or bool(begun) or any(r.written for r in own.readings)
+        return marks + terms + len(begun) + has_space
 
     def wanted(self, state: int, *, is_ending: bool = False) -> set[str]:
         """Return the texts that would bring a mark or a term. At the end, few marks make sense."""
         own, texts = self._states[state], set()
-        spaces = [""] if own.last == _SPACE and state else ["", " "]
+        spaces = [""] if own.last == _SPACE else ["", " "]
         for each in own.readings:
             if each.mark is not None:
                 texts.add(self._marks[each.mark].text[each.written :])
@@ -125,8 +131,7 @@ class Demands:
             for form in () if own.met >> number & 1 else forms:
                 if begun and form.lower().startswith(begun):
                     texts.add(form[len(begun) :])
-                first = form[0].upper() + form[1:] if not state else form
-                texts.add(spaces[-1] + first)
+                texts.add(spaces[-1] + (form if own.last else form[0].upper() + form[1:]))
                 if own.last == _SIGN:  # As after a hyphen or a quotation mark.
                     texts.add(form)
         return texts
@@ -162,7 +167,7 @@ class Demands:
             if self._marks[reading.mark].text[reading.written] == character:
                 yield self._go_on(reading, reading.mark)
             return
-        if (kind := _kind(character)) == reading.refuses:
+        if (kind := _kind(character)) in reading.refuses or character in reading.refuses:
             return
         for number in self._next_marks(reading):
             mark = self._marks[number]
@@ -213,8 +218,8 @@ def _kind(character: str) -> str:
     return _SPACE if character.isspace() else _LETTER if _JOINS.match(character) else _SIGN
 
 
-def _with_rules(source: str, marks: Sequence[Mark]) -> list[_Wanted]:
-    """A mark may touch a letter, and a pair a space on its inside, only if it does in the source."""
+def _with_rules(source: str, marks: Sequence[Mark], addresses: Container[str]) -> list[_Wanted]:
+    """A mark may touch a letter, and a pair a space on its inside, only as in the source."""
     wanted: list[_Wanted] = []
     opened, ordered = [_TOP], 0
     for number, mark in enumerate(marks):
@@ -226,6 +231,8 @@ def _with_rules(source: str, marks: Sequence[Mark]) -> list[_Wanted]:
             opened.append(number)
         before = _SPACE if mark.role is Role.CLOSES else _LETTER
         after = _SPACE if mark.role is Role.OPENS else _LETTER
+        if mark.text in addresses:
+            after += _GOES_ON_AN_ADDRESS
         wanted.append(
             _Wanted(
                 mark.text,

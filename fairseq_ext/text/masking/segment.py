@@ -9,7 +9,7 @@ from itertools import pairwise
 import regex
 
 from fairseq_ext.text.language import language_of
-from fairseq_ext.text.markup import Mark, Role, find_marks, without_markup
+from fairseq_ext.text.markup import Mark, Role, breaks_markup, find_marks, without_markup
 from fairseq_ext.text.masking.alphabet import UNKNOWN, Alphabet
 from fairseq_ext.text.masking.capitals import folded, is_in_capitals
 from fairseq_ext.text.masking.stand_ins import StandIns, replacer
@@ -56,7 +56,7 @@ class Segment:
         bounds = [0, *(place for mark in marks for place in (mark.start, mark.end)), len(text)]
         stretches = [text[a:b] for a, b in zip(bounds[::2], bounds[1::2], strict=True)]
         self._is_folded = is_in_capitals(" ".join(stretches))
-        self.terms = dict(terms or {})
+        self.terms, self.translates_terms = dict(terms or {}), translates_terms
         self.kept: list[Mark] = []
         self.masked = ""
         self._masks: list[Mark] = []  # Those of characters, and not of markup.
@@ -80,6 +80,12 @@ class Segment:
         """Whether the model can read anything that it might translate."""
         masks = sum(sum(map(str.isalpha, mark.text)) for mark in self.kept)
         return sum(map(str.isalpha, self.masked)) > masks
+
+    @property
+    def addresses(self) -> set[str]:
+        """The forms of the marks that a hyphen and a word after them would become a part of."""
+        alone = (mark.text for mark in self.marks if mark.role is Role.STANDS)
+        return {self._stand_ins.forms[text] for text in alone if breaks_markup(f"{text}-a", text)}
 
     def holds(self, term: str) -> bool:
         """Whether a source term stands in it."""
@@ -135,7 +141,11 @@ class Segment:
 
     def _with_terms_translated(self, stretch: str, *, is_start: bool) -> str:
         language, parts, at = self._reading.language(), [], 0
-        found = [(span, own[0]) for t, own in self.terms.items() for span in term_spans(stretch, t, language)]
+        found = [
+            (span, own[0])
+            for t, own in self.terms.items()
+            for span in term_spans(stretch, t, language)
+        ]
         for (start, end), translation in sorted(found, key=lambda each: (each[0][0], -each[0][1])):
             if is_start and not start and stretch[0].isupper():
                 translation = translation[0].upper() + translation[1:]

@@ -1,5 +1,6 @@
 """A source as the segments that a model translates, and the way between them and a whole text."""
 
+import html
 import math
 import re
 from bisect import bisect_left
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 
 from fairseq_ext.text.language import language_of
-from fairseq_ext.text.markup import Accelerator, find_marks
+from fairseq_ext.text.markup import Accelerator, Mark, Role, find_marks
 from fairseq_ext.text.masking.alphabet import Alphabet
 from fairseq_ext.text.masking.cutting import Cutter, Span, gaps
 from fairseq_ext.text.masking.segment import Reading, Segment, Terms
@@ -15,6 +16,14 @@ from fairseq_ext.text.sentences import possible_ends, sure_ends
 from fairseq_ext.text.words import CHINESE_AND_JAPANESE
 
 _ENDS_UNSPACED = re.compile(f"[{CHINESE_AND_JAPANESE}\uff01-\uff5e]$")
+_LETTER_ENTITY = re.compile(
+    r"(?<=\w)&(?:apos|rsquo|#0?39|#8217);(?=\w)|&(?:[A-Za-z](?:uml|acute|grave|circ|tilde|cedil)|szlig);"
+)
+# A command's option, a call or a name with underscores. Nothing marks them, yet they are code.
+_NAME = re.compile(
+    r"(?<![^\s(\[\"'])--[a-z][\w-]{0,60}\w|(?<![\w.])(?:[\w.]{1,60}\w\(\)|_?[a-zA-Z\d]{1,40}+(?:_[a-zA-Z\d]{1,40}+){1,9}(?!\w))",
+    re.ASCII,
+)
 _FAIR_RATIO, _SLACK = 1.6, 15  # How far a part's length may be from its share, in characters.
 
 
@@ -34,10 +43,10 @@ class ModelSource:
         at_any_stop: bool = False,
     ) -> None:
         self.text, self._limit, self._accelerator = text, limit, Accelerator.of(text)
-        self._plain = plain = self._without_accelerator(text)
+        plain = self._as_prose(text)
         language = cache(lambda: language_of(plain))
         self._reading = Reading(alphabet, language, joins_lines=limit is not None)
-        self._cutter = cutter = Cutter(plain, find_marks(plain))
+        self._cutter = cutter = Cutter(plain, _with_names(plain, find_marks(plain)))
         spans = cutter.whole()
         if limit is not None and spans:
             find_ends = possible_ends if at_any_stop else self._sure_ends
@@ -60,6 +69,8 @@ class ModelSource:
             # Whether sentences have a space between them is the target language's matter.
             if len(parts) < 2 * len(translations) - 1 and gap in ("", " "):
                 gap = "" if _ENDS_UNSPACED.search(text) else " "
+            if gap.startswith("::"):  # It ends a sentence of reStructuredText.
+                text = text.rstrip(".: \xa0\u202f")
             parts += [text, gap]
         whole = "".join(parts)
         return self._accelerator.restored(whole) if self._accelerator else whole
@@ -71,7 +82,7 @@ class ModelSource:
         """
         if not self.segments:
             return [(self.text, translation)]
-        text = _without_edges(self._without_accelerator(translation), self._gaps[0], self._gaps[-1])
+        text = _without_edges(self._as_prose(translation), self._gaps[0], self._gaps[-1])
         segments, parts = self.segments, [text]
         if len(segments) > 1:
             parts, are_clean = self._aligned(text)
@@ -79,8 +90,13 @@ class ModelSource:
                 segments, parts = [self._uncut], [text]
         return [(each.masked, each.mask(part)) for each, part in zip(segments, parts, strict=True)]
 
-    def _without_accelerator(self, text: str) -> str:
-        return self._accelerator.removed(text) if self._accelerator else text
+    def _as_prose(self, text: str) -> str:
+        """Return the text without its accelerator, and with letters in place of their entities."""
+        text = self._accelerator.removed(text) if self._accelerator else text
+        for mark in reversed(find_marks(text)) if "&" in text else ():
+            if _LETTER_ENTITY.match(text, mark.start):
+                text = text[: mark.start] + html.unescape(mark.text) + text[mark.end :]
+        return text
 
     def _sure_ends(self, text: str) -> list[int]:
         count_tokens = self._reading.alphabet.count_tokens
@@ -108,7 +124,7 @@ class ModelSource:
         return segment if self._fits(segment) else None
 
     def _aligned(self, text: str) -> tuple[list[str], bool]:
-        """Cut a translation as the source is cut, and say whether each cut was at a likely place."""
+        """Cut a translation as the source is cut, and say whether each cut is a likely one."""
         cutter = Cutter(text, find_marks(text))
         ends = [e for line in cutter.lines() for _, e in cutter.sentences(line, possible_ends)][:-1]
         spaces = [found.start() for found in re.finditer(r"\s+", cutter.prose)]
@@ -124,6 +140,12 @@ class ModelSource:
             start = end + len(rest) - len(_without_edges(rest + ".", gap, "")[:-1])
         are_clean = are_clean and _is_fair(len(text) - start, share * sizes[-1] / size)
         return [*parts, text[start:]], are_clean
+
+
+def _with_names(text: str, marks: Sequence[Mark]) -> list[Mark]:
+    names = _NAME.finditer(Cutter(text, marks).prose)
+    found = [Mark(name.start(), name.end(), name[0], Role.STANDS) for name in names]
+    return sorted([*marks, *found], key=lambda mark: mark.start)
 
 
 def _nearest(places: Sequence[int], start: int, distance: float) -> int | None:
