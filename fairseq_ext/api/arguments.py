@@ -7,13 +7,13 @@ from typing import cast
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.files import StrPath
-from fairseq_ext.lists.glossary import Glossary
+from fairseq_ext.lists.glossary import Glossary, Translations
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
 from fairseq_ext.lists.reading import ListIterator, NBestFile, Shard
 from fairseq_ext.lists.scorer import Lists
 
 Features = Sequence[FeatureSpec | str]
-GivenGlossary = Glossary | StrPath | Mapping[str, str | Sequence[str]] | None
+GivenGlossary = Glossary | StrPath | Mapping[str, Translations] | None
 
 
 def collect(lists: Iterable[NBestList]) -> Lists:

@@ -1,8 +1,10 @@
-"""An LLM's answer, without its thinking and its control tokens."""
+"""A model's answer, without its thinking, its control tokens and its language tag."""
 
 import re
 
+from fairseq_ext.lists.language_tags import without_language_tags
 from fairseq_ext.lists.nbest import CUT_OFF, NBestList
+from fairseq_ext.text.subwords import join_plain_marks
 
 _NAME = r"(?:\w+:)?(?:think|thinking|thought|reasoning|scratchpad)"
 _BEGINS_TO_THINK = re.compile(
@@ -25,7 +27,7 @@ _OPENING = re.compile(
 _CLOSING = re.compile(
     rf"{_IN_BARS}|<(?:end_of_turn|turn\||pad|(?:\w+:)?eos)>|</(?:s|answer|response)>|\[/INST\]"
 )
-_SIGNS = re.compile(r"[<\[◁]|assistantfinal")
+_SIGNS = re.compile(r"[<\[◁_]|assistantfinal")
 
 
 def keep_answers(nbest: NBestList) -> int:
@@ -34,6 +36,8 @@ def keep_answers(nbest: NBestList) -> int:
     A mark that the source holds is text. So is `</s>` in a text with HTML's `<s>`.
     """
     changed, source = 0, nbest.source or ""
+    # A decoder's log repeats the references as the model saw them.
+    nbest.references = [without_language_tags(text, source) for text in nbest.references]
     for hypothesis in nbest.hypotheses:
         if not _SIGNS.search(text := hypothesis.text):
             continue
@@ -42,8 +46,10 @@ def keep_answers(nbest: NBestList) -> int:
             text = text[ends[-1].end() :]
         elif (start := _BEGINS_TO_THINK.match(text)) and start[0].strip() not in source:
             text, hypothesis.extra = "", hypothesis.extra | CUT_OFF
-        if (text := _without_control_tokens(text, source)) != hypothesis.text:
-            hypothesis.text, changed = text.strip(), changed + 1
+        text = without_language_tags(_without_control_tokens(text, source), source)
+        if text != hypothesis.text:
+            # A tag in front of them has hidden SentencePiece's marks.
+            hypothesis.text, changed = join_plain_marks(text.strip()), changed + 1
     return changed
 
 

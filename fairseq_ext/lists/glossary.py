@@ -3,21 +3,24 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from fairseq_ext.errors import InputError, counted, located
+from fairseq_ext.errors import InputError, check_known, counted, located
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.json_fields import as_string, parse_object, wrong_field
 from fairseq_ext.lists.lines import MAX_LINE_CHARACTERS, display_name, excerpt, read_lines
-from fairseq_ext.lists.nbest import REQUIRED_TERMS, NBestList
+from fairseq_ext.lists.nbest import FORBIDDEN_TERMS, REQUIRED_TERMS, NBestList
 from fairseq_ext.lists.other_formats import check_is_text
 from fairseq_ext.lists.sentences import is_record
-from fairseq_ext.lists.term_tables import split_translations, term_rows
+from fairseq_ext.lists.term_tables import Entry, read_entries, split_terms
+from fairseq_ext.lists.term_titles import Status
 from fairseq_ext.text.language import likely_languages
 from fairseq_ext.text.markup import without_markup
-from fairseq_ext.text.terms import TermIndex, term_words
+from fairseq_ext.text.terms import TermIndex, is_acronym, term_words
 
-Terms = dict[str, list[str]]  # For each source term, the translations that are allowed.
+Terms = dict[str, list[str]]  # For each source term, its translations.
+# A term's allowed translations, or a mapping with `allowed` and `forbidden` ones.
+Translations = str | Sequence[str] | Mapping[str, str | Sequence[str]]
 MAX_TERM_WORDS = 30
-_LONGEST_ACRONYM = 3  # `IT` is not `it`.
+_STATUSES = {"allowed": Status.PREFERRED, "forbidden": Status.FORBIDDEN}
 
 
 @dataclass
@@ -25,21 +28,21 @@ class Glossary:
     """Either a table for all sources, or with `by_line` each source's own terms."""
 
     name: str = "the glossary"
-    by_line: list[Terms] | None = None
+    by_line: list[list[Entry]] | None = None
     ids: list[object] = field(default_factory=list)  # Those of the lines, where they have any.
-    # By a term's words: the term, a NUL, and its translations. One string each loads fastest.
-    _entries: dict[str, str] = field(default_factory=dict)
+    _entries: dict[str, list[Entry]] = field(default_factory=dict)  # By their term's words.
     _index: TermIndex = field(default_factory=TermIndex)
 
     @classmethod
-    def of(cls, given: "Glossary | StrPath | Mapping[str, str | Sequence[str]]") -> "Glossary":
+    def of(cls, given: "Glossary | StrPath | Mapping[str, Translations]") -> "Glossary":
         """From a file, or from a mapping of source terms to their translations."""
         if isinstance(given, Glossary):
             return given
         if isinstance(given, Mapping):
             glossary = cls()
-            for term, allowed in _checked(dict(given)).items():
-                glossary.add(term, "|".join(allowed))
+            for entry in _checked(dict(given)):
+                parts = [(s, text) for s, cell in entry.translations for text in split_terms(cell)]
+                glossary.add(replace(entry, translations=parts))
             return glossary
         glossary, lines = (
             cls(display_name(given)),
@@ -54,24 +57,18 @@ class Glossary:
             )
             return glossary
         with located(glossary.name):
-            for number, term, translations in term_rows(lines):
-                if not (term and translations.strip("|; ")):
-                    cause = (
-                        f"expected a term and its translation, found {excerpt(lines[number - 1])}"
-                    )
-                    raise InputError(cause, "Fill in both, or remove the row", line=number)
-                glossary.add(term, translations, number)
+            for number, entry in read_entries(lines, glossary.name):
+                glossary.add(entry, number)
             if not glossary._entries:
                 raise InputError("holds no terms", "Give a term and its translation on each line")
         return glossary
 
-    def add(self, term: str, translations: str, line: int | None = None) -> None:
-        words = term_words(term)
+    def add(self, entry: Entry, line: int | None = None) -> None:
+        words = term_words(entry.term)
         if not 0 < len(words) <= MAX_TERM_WORDS:
             remedy = f"Give a term of 1 to {MAX_TERM_WORDS} words"
-            raise InputError(f"{excerpt(term)} is no term", remedy, line=line)
-        key = self._index.add(words)
-        self._entries[key] = self._entries.get(key, f"{term}\0") + f"|{translations}"
+            raise InputError(f"{excerpt(entry.term)} is no term", remedy, line=line)
+        self._entries.setdefault(self._index.add(words), []).append(entry)
 
     def check_fits(self, lists: int) -> None:
         if self.by_line is not None and len(self.by_line) != lists:
@@ -85,21 +82,45 @@ class Glossary:
         if self.by_line is not None:
             if position >= len(self.by_line):
                 self.check_fits(position + 1)
-            terms = self.by_line[position]
+            entries = self.by_line[position]
         elif nbest.source is None and nbest.hypotheses:
             raise InputError("a glossary needs the sources", "Give --source", path=self.name)
         else:
-            terms = self._terms_in(nbest.source or "")
-        return replace(nbest, extra=nbest.extra | {REQUIRED_TERMS: terms})
+            entries = self._entries_in(nbest.source or "")
+        allowed, forbidden = _by_term(entries)
+        extra = nbest.extra | {REQUIRED_TERMS: allowed, FORBIDDEN_TERMS: forbidden}
+        if not forbidden:
+            del extra[FORBIDDEN_TERMS]
+        return replace(nbest, extra=extra)
 
-    def _terms_in(self, source: str) -> Terms:
+    def _entries_in(self, source: str) -> list[Entry]:
+        """Those whose terms differ only in case or punctuation come under the first one's term."""
         source = without_markup(source)
-        found: Terms = {}
-        for key in self._index.find(term_words(source), guess_language(source)):
-            term, _, translations = self._entries[key].partition("\0")
-            if not (term.isupper() and len(term) <= _LONGEST_ACRONYM and term not in source):
-                found[term] = list(dict.fromkeys(split_translations(translations)))
+        found: list[Entry] = []
+        for key in dict.fromkeys(self._index.find(term_words(source), guess_language(source))):
+            own = [
+                entry
+                for entry in self._entries[key]
+                if entry.term in source or not (entry.is_case_sensitive or is_acronym(entry.term))
+            ]
+            found += [replace(entry, term=own[0].term) for entry in own]
         return found
+
+
+def _by_term(entries: Iterable[Entry]) -> tuple[Terms, Terms]:
+    """The allowed translations, the preferred first, and the forbidden. Forbidding one wins."""
+    statuses: dict[str, dict[str, Status]] = {}
+    for entry in entries:
+        own = statuses.setdefault(entry.term, {})
+        for status, text in entry.translations:
+            own[text] = max(status, own.get(text, status))
+    allowed: Terms = {}
+    forbidden: Terms = {}
+    for term, own in statuses.items():
+        for text in sorted(own, key=own.__getitem__):
+            terms = forbidden if own[text] is Status.FORBIDDEN else allowed
+            terms.setdefault(term, []).append(text)
+    return allowed, forbidden
 
 
 def guess_language(text: str) -> str | None:
@@ -108,7 +129,7 @@ def guess_language(text: str) -> str | None:
     return first if not others else "en" if text.isascii() else None
 
 
-def _own_terms(lines: Iterable[str], name: str) -> Iterator[tuple[object, Terms]]:
+def _own_terms(lines: Iterable[str], name: str) -> Iterator[tuple[object, list[Entry]]]:
     for number, line in enumerate(lines, 1):
         if line.strip():
             with located(name, number):
@@ -116,13 +137,19 @@ def _own_terms(lines: Iterable[str], name: str) -> Iterator[tuple[object, Terms]
                 yield record.get("id"), _checked(record.get("terms"))
 
 
-def _checked(terms: object) -> Terms:
+def _checked(terms: object) -> list[Entry]:
     if not isinstance(terms, dict):
         raise wrong_field('"terms"', "an object of terms and their translations", terms)
-    return {
-        as_string(term, "a term"): [
-            as_string(text, "a translation")
-            for text in (own if isinstance(own, list | tuple) else [own])
-        ]
-        for term, own in terms.items()
-    }
+    return [Entry(as_string(term, "a term"), _with_statuses(own)) for term, own in terms.items()]
+
+
+def _with_statuses(given: object) -> list[tuple[Status, str]]:
+    by_kind = given if isinstance(given, Mapping) else {"allowed": given}
+    for kind in by_kind:
+        check_known("kind of translation", kind, _STATUSES)
+    texts = (
+        (_STATUSES[kind], as_string(text, "a translation"))
+        for kind, own in by_kind.items()
+        for text in (own if isinstance(own, list | tuple) else [own])
+    )
+    return [(status, text) for status, text in texts if text.strip()]

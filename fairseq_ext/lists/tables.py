@@ -12,6 +12,7 @@ DELIMITERS = "\t;,"
 HEADER_LINES = 10  # A title may stand above the header.
 _SAMPLE_LINES = 200
 _QUOTED = re.compile('"[^"]*"')
+_IN_QUOTES = re.compile('"(?:[^"]|"")*"?')  # The cell may go on after a tab or a line break.
 
 Rows = Iterator[tuple[int, list[str]]]  # Each row's first line, from 1, and its cells.
 
@@ -22,6 +23,8 @@ def read_rows(lines: Iterable[str], delimiter: str, *, has_line_breaks: bool = F
     With `has_line_breaks`, a cell in quotes may go on in the next line, so a stray quote is an
     error. Otherwise each line is a row, and a stray quote in a note cannot swallow the next ones.
     """
+    if delimiter == "\t":
+        lines = map(_with_literal_quotes, lines)
     ended = (f"{line}\n" for line in lines)
     parts: Iterable[Iterable[str]] = [ended] if has_line_breaks else ([line] for line in ended)
     number = 1
@@ -43,18 +46,33 @@ def read_rows(lines: Iterable[str], delimiter: str, *, has_line_breaks: bool = F
         raise InputError(cause, "Check its quotes", line=number) from None
 
 
+def _with_literal_quotes(line: str) -> str:
+    """Most programs quote nothing between tabs, so a cell may begin with a word in quotes."""
+    if '"' not in line:
+        return line
+    cells = (cell.strip(" ") for cell in line.split("\t"))
+    return "\t".join(
+        '"{}"'.format(cell.replace('"', '""'))
+        if cell.startswith('"') and not _IN_QUOTES.fullmatch(cell)
+        else cell
+        for cell in cells
+    )
+
+
 def _is_hint(row: list[str]) -> bool:
     """A first line such as `sep=;` tells Excel the delimiter."""
     return bool(re.fullmatch("(?i)sep=.?", "".join(row).strip()))
 
 
 def find_delimiter(lines: Sequence[str], marks: str = DELIMITERS) -> str:
-    """Without a known header, it is a tab, or the one of `marks` that most lines have first."""
-    if not marks or any("\t" in line for line in lines[:HEADER_LINES]):
+    """Without a known header, it is what most lines have: a tab, or else the first of `marks`."""
+    if not marks:
         return "\t"
-    found = (re.search(f"[{marks}]", _QUOTED.sub("", line)) for line in lines[:_SAMPLE_LINES])
+    sample = lines[:_SAMPLE_LINES]
+    found = (re.search(f"[{marks}]", _QUOTED.sub("", line)) for line in sample if "\t" not in line)
     counts = Counter(match[0] for match in found if match)
-    return max(marks, key=counts.__getitem__)
+    counts["\t"] = sum("\t" in line for line in sample)
+    return max("\t" + marks if counts["\t"] else marks, key=counts.__getitem__)
 
 
 def cells_at(row: Sequence[str], places: Iterable[int]) -> list[str]:

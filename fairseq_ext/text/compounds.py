@@ -20,9 +20,9 @@ _PREFIXES = frozenset(
 _PLAIN_SEAM = re.compile(r".{3,}(?:[^aeiou]s|e[lnr])")  # Vertrags-art, Speicher-ort
 # These endings derive another word, and are no part of a compound.
 _SUFFIXES = re.compile(
-    r"(?:e?[nrs]|at|is)?(?:ung|[hk]eit|heid|schaft|lich|lijk|ba+r|isch|ig|ing|ier|ion|ität|in"
+    r"(?:e?[nrs]|at|is)?(?:ung|[hk]eit|heid|schaft|lich|lijk|ba+r|isch|ig|ing|iert?|ion|ität|in"
     r"|end|haft|los|sam|nis|tum|ist|ism|iv|ell|al|or|er|e?t|e)"
-    r"(?:ung|bar|keit|in|t|us)?(?:[ns]?e[mnrs]?|s)?"
+    r"(?:ung|bar|keit|in|us)?(?:[ns]?e[mnrs]?|[ns])?"
 )
 _LOANS_ENDING = re.compile(r"(?:isch|isier\w{1,3}|ität|ation)(?:e[mnrs]?)?$")  # auto-matisch
 

@@ -30,3 +30,13 @@ def likely_languages(text: str) -> tuple[str, ...]:
     if language := language_of(text):
         return (language,)
     return (*(language for language, _ in _ranked(text[:_CHARACTERS])), "en")
+
+
+def language_code(code: str) -> str | None:
+    """Return the two letters for a code such as `de` or `deu`, or None if it has none."""
+    from babel import Locale
+    from babel.core import get_global
+
+    if len(code) != 2:
+        code = get_global("language_aliases").get(code, "")
+    return code if len(code) == 2 and code in Locale("en").languages else None

@@ -41,6 +41,16 @@ def texts(*files, **options):
         "<|start_header_id|>assistant<|end_header_id|>\n\nEin Haus.<|eot_id|>",
         "<pad> Ein Haus.</s><pad>",
         "</s>deu_Latn Ein Haus.</s>",
+        "deu_Latn Ein Haus.",
+        "deu_Latn ▁Ein ▁Ha us .",
+        "__de__ Ein Haus.",
+        "<s> de_DE Ein Haus.",
+        "[de_DE] Ein Haus.",
+        "Ein Haus. de_DE",
+        "▁Ein ▁Ha us . [de_DE]",
+        "Ein Haus. fr_XX",
+        ">>deu<< Ein Haus.",
+        "<pad> <2de> Ein Haus.",
     ],
 )
 def test_only_the_translation_is_left(raw):
@@ -53,6 +63,37 @@ def test_only_the_translation_is_left(raw):
 )
 def test_what_only_looks_like_a_mark_stays(text):
     assert texts(write("n", {"source": text, "hypotheses": [text]})) == [[text]]
+
+
+@pytest.mark.parametrize(
+    "tag", ["fra_Latn", "__fr__", "fr_XX", "[fr_XX]", ">>fra<<", ">>cmn_Hans<<", "<2fr>"]
+)
+def test_a_language_tag_is_left_out_in_every_format(tag, caplog):
+    caplog.set_level("INFO")
+    text = f"{tag} une maison"
+    log = ["S-0\t__en__ a house", f"T-0\t{text}", f"H-0\t-1\t{text}", f"D-0\t-1\t{text}"]
+    for nbest in (write("n", f"0 ||| {text} ||| -1"), [write("a", text)], write("log", *log)):
+        [found] = read_lists(nbest)
+        assert found.texts == ["une maison"] and found.references in ([], ["une maison"])
+    assert next(read_lists(write("plain", text), beam=1)).texts == ["une maison"]
+    assert "control tokens are left out" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("fra_Latn is French.", "fra_Latn Ist Französisch."),
+        ("en_US is the default.", "de_DE Standard"),
+        ("The German locale is set.", "de_DE ist eingestellt."),
+        ("Set the locale to German", "Setze die Sprache auf de_DE"),
+        ("__yes__ or no", "__ja__ oder nein"),
+        (None, "de_DE.UTF-8 fehlt."),
+        (None, "de_DE"),
+        (None, "get_Name gibt __all__"),
+    ],
+)
+def test_what_only_looks_like_a_language_tag_stays(source, text):
+    assert texts(write("n", {"source": source, "hypotheses": [text]})) == [[text]]
 
 
 def test_thinking_that_never_ends_is_no_translation():
