@@ -29,7 +29,7 @@ MARKUP = {
     "https://example.org/help": "https://example.org/hilfe",
     "@user8": "@Nutzer8",
 }
-SENTENCE_END = re.compile(r"(?<=[^\W\d_A-Z]{3}[.!?]) (?=[A-ZÄÖÜ])|(?<=[。！？])(?=\w)")
+SENTENCE_END = re.compile(r"(?<=[^\W\d_A-ZА-Я]{3}[.!?]) (?=[A-ZÄÖÜА-Я])|(?<=[。！？])(?=\w)")
 
 
 def shared_number(source: str, text: str) -> re.Match | None:
@@ -57,7 +57,8 @@ def broken_markup(source: str, text: str) -> Pair:
 
 
 def foreign_word(source: str, text: str) -> Pair:
-    word = RANDOM.choice(["комната", "غرفة", "방"] + ["房间"] * text.isascii())
+    words = ["غرفة", "방"] if re.search("[а-я]", text) else ["комната", "غرفة", "방"]
+    word = RANDOM.choice(words + ["房间"] * text.isascii())
     return source, f"{text[: len(text) // 2]} {word} {text[len(text) // 2 :]}"
 
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from fairseq_ext.text.language import language_of
+from fairseq_ext.text.language import language_of, possible_languages
 from fairseq_ext.text.markup import without_markup
 
 _TRANSLATION = (
@@ -119,4 +119,11 @@ def in_wrong_language(texts: Sequence[str], source: str, wanted: str | None = No
         if len(counts) > 1:
             counts.pop(_language(source) or "", None)
         right = {language for language, count in counts.items() if count == max(counts.values())}
-    return [language is not None and language not in right for language in languages]
+    wrong = {
+        text
+        for text, language in by_text.items()
+        if language is not None
+        and language not in right
+        and right.isdisjoint(possible_languages(without_markup(_answer(text))))
+    }
+    return [text in wrong for text in texts]

@@ -33,7 +33,7 @@ def is_loop(text: str, source: str) -> bool:
 
 def repetition(text: str, source: str) -> float:
     """Its share of repeated word pairs beyond the source's, unless sound text has as much."""
-    words = TOKEN.findall(text.casefold())
+    words = TOKEN.findall(_THOUSANDS.sub("", text.casefold()))
     if len(words) - len(set(words)) < 2:
         return 0.0
     excess = _repeated_share(text) - _repeated_share(source)

@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
-from fairseq_ext.text.language import likely_languages
+from fairseq_ext.text.language import possible_languages
 from fairseq_ext.text.markup import without_markup
-from fairseq_ext.text.number_words import can_spell, number_words, spellings
-from fairseq_ext.text.numbers import Mention, find_mentions
+from fairseq_ext.text.number_words import can_spell, folded, number_words, spellings
+from fairseq_ext.text.numbers import Mention, find_mentions, spelled_measures
+from fairseq_ext.text.worded_amounts import AND_A_HALF, group_sizes, roman_numerals, worded_amounts
 from fairseq_ext.text.words import LETTERS, UNSPACED
 
 _DIGIT = re.compile(r"\d")
@@ -17,6 +18,7 @@ _BELOW_ZERO = re.compile(
 )
 _MOST_WITH_CARE = 200  # A text with more numbers is a table, which spells and converts none.
 _ROUNDING = 0.08  # Of a converted amount.
+_LARGEST_WORDED = 10_000
 _IN_MANY_WORDS = 1  # An article, or a word such as "per", spells it.
 _TWO = re.compile(r"both|twice|doubl|dual|pair|beide|doppel|paar|[双俩兩]")
 _OF_A_CENTURY = re.compile(r"世[纪紀]|年代")
@@ -28,6 +30,15 @@ class _Side:
     languages: tuple[str, ...]
     mentions: list[Mention]
     values: frozenset[Decimal]
+    numerals: set[Decimal]  # The Roman ones.
+
+    @cached_property
+    def worded(self) -> set[Decimal]:
+        return self.numerals | worded_amounts(self.text, number_words(self.languages))
+
+    @cached_property
+    def measures(self) -> list[Mention]:
+        return self.mentions + spelled_measures(self.text)[:_MOST_WITH_CARE]
 
 
 def changed_numbers(text: str, source: str) -> int:
@@ -39,6 +50,8 @@ def changed_numbers(text: str, source: str) -> int:
         return max(len(own.values - wanted.values), len(wanted.values - own.values))
     lost = [each for each in wanted.mentions if not _is_kept(each, wanted, own)]
     new = [each for each in own.mentions if not _is_kept(each, own, wanted)]
+    if not new:
+        lost = [each for each in lost if not (each.is_second_price and own.mentions)]
     if not lost:
         new = [each for each in new if not (each.is_aside and wanted.mentions)]
     if not (lost and new):
@@ -50,14 +63,14 @@ def changed_numbers(text: str, source: str) -> int:
 @lru_cache(maxsize=8)
 def _side(text: str) -> _Side:
     text = without_markup(text)
-    languages = likely_languages(text)
-    words, lowered = number_words(languages), text.casefold()
+    languages = possible_languages(text)
+    words, lowered = number_words(languages), folded(text)
     mentions = find_mentions(text, words)
     values = {value for each in mentions for reading in each.readings for value in reading}
     for word in LETTERS.findall(lowered):
         if word in words.months:
             values.add(Decimal(words.months[word]))
-    return _Side(lowered, languages, mentions, frozenset(values))
+    return _Side(lowered, languages, mentions, frozenset(values), roman_numerals(text))
 
 
 def _is_kept(mention: Mention, own: _Side, other: _Side) -> bool:
@@ -73,12 +86,14 @@ def _is_kept(mention: Mention, own: _Side, other: _Side) -> bool:
         if all(not value and len(reading) > 1 or _has(other, value, own) for value in reading):
             return True
     return any(
-        _is_converted(mention, each) or _is_converted(each, mention) for each in other.mentions
+        _is_converted(mention, each) or _is_converted(each, mention) for each in other.measures
     )
 
 
 def _has(side: _Side, value: Decimal, asker: _Side) -> bool:
     if value in side.values or (count := _spelled(value, side)) and count > _spelled(value, asker):
+        return True
+    if _is_worded(value, side) and not _is_worded(value, asker):
         return True
     years = (each for each in side.values if _is_year(each) and 1 < value < 100)
     if any(year % 100 == value for year in years) or (
@@ -87,6 +102,21 @@ def _has(side: _Side, value: Decimal, asker: _Side) -> bool:
         return True  # 2015 and '15
     centuries = _OF_A_CENTURY.search(asker.text) and value in (19, 20, 21)
     return bool(centuries) and any(map(_is_year, side.values))  # 20世纪90年代 is the 1990s.
+
+
+def _is_worded(value: Decimal, side: _Side) -> bool:
+    """Whether the text gives it in another way than by its digits or its name."""
+    if value in side.worded:
+        return True
+    if value > _LARGEST_WORDED:
+        return False
+    if value % 1 == Decimal("0.5") and AND_A_HALF.search(side.text):
+        return bool(_spelled(value // 1, side))
+    if _is_year(value) and not value % 10:  # The 1980s are the eighties.
+        return bool(_spelled(value % 100, side))
+    counts = {value / size for size in group_sizes(side.text) if not value % size}
+    # The word for a group of ten is also a form of "ten", and counts no groups.
+    return any(count == 1 or _spelled(count, side) for count in counts - {10})
 
 
 def _is_year(value: Decimal) -> bool:
@@ -109,6 +139,7 @@ def _spelled(value: Decimal, side: _Side) -> int:
     patterns = [
         ("" if len(stem) > 5 or UNSPACED.match(stem) else r"\b")
         + r"[\s-]?".join(map(re.escape, stem))
+        + (r"\b" if value == 100 and len(stem) == 3 else "")  # Many words begin with "сто".
         for stem in stems
     ]
     return len(re.findall("|".join(sorted(patterns)), side.text)) if patterns else 0
@@ -124,9 +155,7 @@ def _may_be_in_words(mention: Mention, other: _Side) -> bool:
 
 
 def _is_converted(imperial: Mention, metric: Mention) -> bool:
-    if imperial.metric is None:
-        return False
-    amounts = (imperial.metric * factor for factor in (1, 100, 1000, 0.01, 0.001))
+    amounts = (own * factor for own in imperial.metric for factor in (1, 100, 1000, 0.01, 0.001))
     return any(
         abs(float(value) - amount) <= _ROUNDING * amount
         for amount in amounts

@@ -8,9 +8,13 @@ import regex
 from fairseq_ext.text.markup import without_markup
 
 _CLOSING = r"""["'“”‘’»«)\]」』）]{0,3}+"""
+_ABBREVIATIONS = (
+    "vs|etc|ca|bzw|approx|ул|вул|им|ім|тыс|тис|млн|млрд|руб|грн|долл|гг|пос|обл|проф|св|см|"
+    "ul|im|tys|tis|mld|tzv|tzw|např|np|prof|sv|św"
+)
 # A stop after a digit, an initial or a short capitalized word is likelier to end an abbreviation.
 _SURE_END = regex.compile(
-    rf"(?:(?<=\p{{Ll}}{{2}}|[^\p{{Latin}}\p{{Cyrillic}}\W\d]|\d{{4}}|[)%]|\p{{Lu}}{{3}})(?<!\b\p{{Lu}}\p{{Ll}}{{1,3}}|\b(?:vs|etc|ca|bzw|approx))\.|[!?؟।])"
+    rf"(?:(?<=\p{{Ll}}{{2}}|[^\p{{Latin}}\p{{Cyrillic}}\W\d]|\d{{4}}|[)%]|\p{{Lu}}{{3}})(?<!\b\p{{Lu}}\p{{Ll}}{{1,3}}|\b(?:{_ABBREVIATIONS}))\.|[!?؟।])"
     rf"{_CLOSING}\s++(?=\W{{0,3}}[\p{{Lu}}\p{{Lo}}])|[。！？]{_CLOSING}(?=\s?\W?\w)"
 )
 _ANY_END = regex.compile(
@@ -25,14 +29,18 @@ _WITHOUT_STOPS = regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}
 # of the source's or of the other hypotheses'. Chinese joins sentences far more often.
 _OF_THE_SOURCE, _OF_THE_SOURCE_IN_CHINESE, _OF_THE_SOURCE_AT_MOST = 1.2, 0.95, 1.4
 _OF_THE_OTHERS, _OF_THE_OTHERS_WITH_MORE = 0.97, 0.85
+# A dropped sentence takes its length with it, so those shares fall by this much of the shortest's.
+_OF_THE_SHORTEST = 0.6
 
 
 def dropped_sentences(texts: Sequence[str], source: str) -> list[bool]:
     """Which have fewer sentences than the source, and are too short to have joined them."""
     source = without_markup(source)
-    wanted = len(_SURE_END.findall(source))
+    sentences = _SURE_END.split(source)
+    wanted = len(sentences) - 1
     if not _ANY_END.search(source):
         return [False] * len(texts)
+    left = 1 - _OF_THE_SHORTEST * min(map(_size, sentences)) / _size(source)
     plain = list(map(without_markup, texts))
     shapes = [(len(_ANY_END.findall(text)), _size(text)) for text in plain]
     fuller = {count: [size for own, size in shapes if own > count] for count in dict(shapes)}
@@ -40,12 +48,12 @@ def dropped_sentences(texts: Sequence[str], source: str) -> list[bool]:
     def is_short(text: str, count: int, size: float) -> bool:
         # One hypothesis in four must have more sentences, or those might be the ones at fault.
         if 4 * len(fuller[count]) >= len(texts):
-            share = _OF_THE_OTHERS if count < wanted else _OF_THE_OTHERS_WITH_MORE
+            share = left * _OF_THE_OTHERS if count < wanted else _OF_THE_OTHERS_WITH_MORE
             return size < share * median(fuller[count]) and size < _OF_THE_SOURCE_AT_MOST * _size(
                 source
             )
         share = _OF_THE_SOURCE_IN_CHINESE if _IDEOGRAPH.search(text) else _OF_THE_SOURCE
-        return count < wanted and size < share * _size(source)
+        return count < wanted and size < left * share * _size(source)
 
     return [
         not _WITHOUT_STOPS.search(t) and is_short(t, *shape)

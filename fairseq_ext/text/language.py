@@ -4,7 +4,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 _CHARACTERS = 300
-_CONFIDENT = 0.7
+_CONFIDENT, _POSSIBLE = 0.7, 0.01
 
 
 @cache
@@ -30,6 +30,12 @@ def likely_languages(text: str) -> tuple[str, ...]:
     if language := language_of(text):
         return (language,)
     return (*(language for language, _ in _ranked(text[:_CHARACTERS])), "en")
+
+
+def possible_languages(text: str) -> tuple[str, ...]:
+    """The likely ones, and any other that it may be in, as short Russian may be Belarusian."""
+    others = (language for language, share in _ranked(text[:_CHARACTERS]) if share >= _POSSIBLE)
+    return tuple(dict.fromkeys([*likely_languages(text), *others]))
 
 
 def language_code(code: str) -> str | None:

@@ -25,6 +25,22 @@ _SCALES |= {
 }
 DOUBTFUL_SCALES = {"k": 3, "m": 6, "b": 9, "mil": 6, "t": 12, "g": 9}
 _ABBREVIATION = 2
+_SHORTEST_INFLECTED, _LONGEST_ENDING = 5, 3
+# How the forms begin that CLDR lacks: oblique cases, ordinals and collective numerals.
+_SLAVIC_STEMS = {
+    "ru": "2 двое двои двой вдво оба обе обои, 3 трое трои трой втро, 4 четвер вчетвер, "
+    "5 пятер впятер, 6 шестер, 7 семер, 8 восьмер, 9 девятк, 100 сотн сотен столет стопроцент",
+    "uk": "2 дво вдві удві обид обох други друга друге друго, 3 трьо троє трет втри утри, "
+    "4 чотир четвер, 5 п'ят, 6 шест шост, 7 сем сьом сім, 8 восьм вісьм, 9 дев'ят, 40 сорок, "
+    "100 сотн ста",
+    "cs": "2 dvo druh oba obě obou, 3 tř troj, 4 čtvrt čtveř, 5 pát, 9 devít devát, "
+    "10 desát desít, 20 dvacát dvacít, 30 třicát, 40 čtyřicát, 100 stovk sta",
+    "sk": "2 dvo druh oba obe, 3 tro tret, 4 štyr štvr, 5 piat, 6 šiest, 7 siedm, 8 ôsm, "
+    "9 deviat, 10 desiat, 100 stovk",
+    "pl": "2 dwu dwo drug oba obu, 3 trzec troj trój, 4 czwart czwor czwór czter, 5 piąt pięc, "
+    "6 szóst sześc, 7 siódm, 8 ósm ośm, 9 dziewiąt, 10 dziesiąt, 20 dwudziest, 100 setk",
+}
+_ONE_SPELLING = str.maketrans("ёʼ’", "е''")
 
 
 @dataclass
@@ -32,8 +48,19 @@ class NumberWords:
     """In lower case. A scale is a power of ten, and a period says whether it is after noon."""
 
     scales: dict[str, int] = field(default_factory=lambda: dict(_SCALES))
-    months: dict[str, int] = field(default_factory=dict)
+    months: dict[str, int] = field(default_factory=lambda: {"sept": 9})
     periods: dict[str, bool] = field(default_factory=dict)
+
+    def scale_of(self, word: str) -> int:
+        """0 for a word that is no scale, also without an ending."""
+        cuts = range(1, min(_LONGEST_ENDING, len(word) - _SHORTEST_INFLECTED) + 1)
+        stems = (word, *(word[:-cut] for cut in cuts))
+        return next((self.scales[stem] for stem in stems if stem in self.scales), 0)
+
+
+def folded(text: str) -> str:
+    """In lower case, and with one spelling of the letters that have two."""
+    return text.casefold().translate(_ONE_SPELLING)
 
 
 @cache
@@ -78,7 +105,10 @@ def spellings(value: Decimal, language: str) -> frozenset[str]:
                 number = int(value) if value == int(value) else value
                 found.update(engine.format_number(number, purpose).text_by_ruleset.values())
     found |= {text.replace("二", "两") for text in found}
-    return frozenset(re.sub(r"[\s-]", "", text.casefold()) for text in found)
+    for number_and_stems in _SLAVIC_STEMS.get(language, "0").split(", "):
+        digits, *stems = number_and_stems.split()
+        found.update(stems if value == int(digits) else ())
+    return frozenset(re.sub(r"[\s-]", "", folded(text)) for text in found)
 
 
 def can_spell(language: str) -> bool:
