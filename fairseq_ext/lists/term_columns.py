@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.lines import excerpt
@@ -58,6 +59,12 @@ class Layout:
     sources: list[Column]
     targets: list[Column]
     about: list[Column]
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the first column has the terms, the second the translations, and that is all."""
+        sides = [[(c.place, c.about) for c in own] for own in (self.sources, self.targets)]
+        return not self.about and sides == [[(0, [])], [(1, [])]]
 
 
 def find_layout(rows: list[list[str]]) -> Layout:
@@ -119,8 +126,10 @@ def _read_meaning(column: Column) -> None:
     title, cells = read_title(column.heading), column.cells
     column.meaning = title.meaning if title else _meaning_of_cells(column)
     column.side = title.side if title else None
-    if column.meaning is Meaning.LANGUAGE and len(set(map(str.casefold, cells))) > 1:
-        cause = f"{column} names several languages, such as {cells[0]} and {cells[1]}"
+    if column.meaning is Meaning.LANGUAGE and (
+        others := [cell for cell in cells if cell.casefold() != cells[0].casefold()]
+    ):
+        cause = f"{column} names several languages, {excerpt(cells[0])} and {excerpt(others[0])}"
         raise InputError(cause, "Keep only the rows of one pair, with both terms in each row")
     # A title such as `Forbidden` or `Preferred` stands over translations, or over yes and no.
     if column.meaning in _FLAGS or (

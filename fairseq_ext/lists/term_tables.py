@@ -78,6 +78,8 @@ class _UnknownStatus(ValueError):
 
 def _entries(row: list[str], layout: Layout) -> list[Entry]:
     """One for each of the row's source terms, of which all but the first are synonyms."""
+    if len(row) == 2 and layout.is_plain and row[0]:  # This loads a large glossary sooner.
+        return [Entry(row[0], list(_in_cell(row[0], row[1], Status.PREFERRED)))]
     terms = [column.cell(row) for column in layout.sources]
     for column in layout.sources:
         for about in column.about:

@@ -81,6 +81,10 @@ _STATUS_PATTERNS = {
     status: re.compile(f"(?:{text})(?: term)?(?: admn sts)?")  # TBX has `preferredTerm-admn-sts`.
     for status, text in _STATUSES.items()
 }
+_SAYS_UNTRANSLATABLE = re.compile(
+    r"\W*(?:{})\W*".format(_UNTRANSLATABLE.replace(" ?", " ").replace(" ", r"[\W_]?")),
+    re.IGNORECASE,
+)
 _YES = frozenset("yes y true 1 x ✓ ✔ ja wahr oui vrai sí да".split())
 _NO = frozenset("no n false 0 - nein falsch non faux нет".split())
 _INNER_CAPITAL = re.compile("(?<=[a-z])(?=[A-Z])")
@@ -103,7 +107,7 @@ def read_title(cell: str) -> Title | None:
     """Read a title such as `Do not use`, `en-US` or `Status [de]`. None if it is not known."""
     if len(cell) > _LONGEST_TITLE:
         return None
-    words = re.sub(r" \d$", "", _plain(cell)).split()  # Translation 2
+    words = re.sub(r"(?<!\d)\d$", "", _plain(cell)).split()  # Translation 2
     if meaning := _meaning(words):
         side = words[0] if words[0] in _SIDES and meaning.name.lower() not in _SIDES else None
         return Title(meaning, side)
@@ -129,7 +133,7 @@ def read_flag(cell: str) -> bool | None:
 
 
 def says_untranslatable(cell: str) -> bool:
-    return bool(_TITLE_PATTERNS[Meaning.UNTRANSLATABLE].fullmatch(_plain(cell)))
+    return bool(_SAYS_UNTRANSLATABLE.fullmatch(cell))
 
 
 def is_language_code(cell: str) -> bool:
