@@ -50,7 +50,8 @@ class Reranker:
 
     A feature may be a function of a hypothesis's text, or of the source and that text. Weights may
     be a mapping from columns to numbers. Among sound hypotheses, the one that meets more terms of
-    the `glossary` wins. `choose` asks for a review over `max_risk`.
+    the `glossary` wins. `choose` asks for a review of a fault, a missed term or a risk over
+    `max_risk`.
     """
 
     def __init__(
@@ -169,7 +170,7 @@ class Reranker:
         elif self._has_no_settings:
             weights = {DECODER_SCORE: 1.0}
         elif not self._weights:
-            return _in_decoder_order(scored, self._allow_faults)
+            return _in_decoder_order(scored, self._allow_faults, self._risk)
         elif lacks_scores and self._can_do_without_scores:
             weights = {name: weight for name, weight in weights.items() if name != DECODER_SCORE}
         return scored.rank(weights, allow_faults=self._allow_faults, risk=self._risk)
@@ -225,9 +226,9 @@ def score_lists(
         yield scored.nbest
 
 
-def _in_decoder_order(scored: ScoredList, allow_faults: bool) -> Ranking:
+def _in_decoder_order(scored: ScoredList, allow_faults: bool, risk: RiskModel | None) -> Ranking:
     """For weights without any column."""
     has_scores = all(hypothesis.score is not None for hypothesis in scored.nbest.hypotheses)
     column = DECODER_SCORE if has_scores else DECODER_RANK
-    ranking = scored.rank({column: 1.0}, allow_faults=allow_faults)
+    ranking = scored.rank({column: 1.0}, allow_faults=allow_faults, risk=risk)
     return replace(ranking, by_score=decoder_order(scored.nbest))

@@ -10,6 +10,7 @@ from fairseq_ext.api.arguments import Features, GivenGlossary, collect
 from fairseq_ext.api.picking import Reranker
 from fairseq_ext.api.weighting import check_model
 from fairseq_ext.errors import InputError, check_known
+from fairseq_ext.features.cutting import CutWarning, cutting
 from fairseq_ext.features.spec import name_features
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.glossary import Glossary
@@ -17,6 +18,7 @@ from fairseq_ext.lists.merging import BY
 from fairseq_ext.lists.nbest import ERROR, NBestList
 from fairseq_ext.lists.reading import ListIterator
 from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
+from fairseq_ext.lists.sources import Source
 from fairseq_ext.routes.proposer import Learner, Proposer
 from fairseq_ext.routes.running import LoadedProposer
 from fairseq_ext.routes.table import PLAIN_RERANKING
@@ -69,8 +71,12 @@ class Translator:
         raise InputError(f"the route {names[0]} needs your lists", f"Give them, or {other_way}")
 
     def risk_for(self, *, has_lists: bool) -> RiskModel | None:
-        """Only a route that reranks has learned one."""
+        """The risk of the route that it takes. None if there were too few lists to learn one."""
         return self._routes[self.route_for(has_lists=has_lists)].weights.risk
+
+    def writes(self, *, has_lists: bool) -> bool:
+        """Whether the route that it takes has proposers of its own."""
+        return bool(self._routes[self.route_for(has_lists=has_lists)].own)
 
     def translate(self, inputs: Inputs) -> list[str]:
         """A translation for each source or list."""
@@ -100,7 +106,7 @@ class Translator:
             yield from route.reranker(glossary=self._glossary).stream(lists)
         elif route is not None:
             for nbest in lists:
-                if ERROR in nbest.extra and not nbest.hypotheses:
+                if _has_failed(nbest):
                     yield ScoredList(nbest, {}).rank({})
                 else:
                     yield from route.rank([nbest], no_progress)
@@ -112,7 +118,7 @@ class Translator:
         items = iter(inputs)
         if (first := next(items, None)) is None:
             return None, iter(())
-        has_lists = not isinstance(first, str)
+        has_lists = not isinstance(first, str | Source)
         name = self.route_for(has_lists=has_lists)
         if name not in self._loaded:
             route = self._routes[name]
@@ -142,8 +148,15 @@ def weights_for_systems(route: FittedRoute, whole: Weights, systems: Collection[
     return replace(route.weights, columns=columns)
 
 
+def _has_failed(nbest: NBestList) -> bool:
+    """Whether it stands for a bad line of a stream. A source's own keys may have any name."""
+    if isinstance(nbest, Source):
+        return nbest.source is None
+    return ERROR in nbest.extra and not nbest.hypotheses
+
+
 def _as_list(index: int, item: object, has_lists: bool) -> NBestList:
-    if not isinstance(item, NBestList if has_lists else str):
+    if not isinstance(item, NBestList if has_lists else str | Source):
         cause = f"input {index} is a {type(item).__name__}"
         raise InputError(cause, "Give only strings, or only NBestLists")
     return item if isinstance(item, NBestList) else NBestList(index, [], str(item))
@@ -166,6 +179,7 @@ class _LoadedRoute:
         self._given = {spec.name: spec for spec in given}
         self._reranker: Reranker | None = None
         self._proposers: list[LoadedProposer] = []
+        self._cut_warning = CutWarning()
 
     def reranker(self, systems: Collection[str] = (), glossary: Glossary | None = None) -> Reranker:
         if self._reranker is None:
@@ -177,7 +191,7 @@ class _LoadedRoute:
                 given,
                 glossary=glossary,
                 allow_faults=self._allow_faults,
-                options=self._options,
+                options=cutting(self._options) if self.route.own else self._options,
             )
         return self._reranker
 
@@ -190,7 +204,9 @@ class _LoadedRoute:
             proposers = list(map(self._checked, self.route.proposers))
             self._proposers = [LoadedProposer(each, self._options, lists) for each in proposers]
         proposed = zip(*(each.run(lists, progress) for each in self._proposers), strict=True)
-        return reranker.rank(list(map(self.route.combine, proposed)), progress=progress)
+        combined = list(map(self.route.combine, proposed))
+        with self._cut_warning.at_most_once():
+            return iter(list(reranker.rank(combined, progress=progress)))
 
     def _checked(self, proposer: Proposer) -> Proposer:
         """Return the proposer with the user's model for it, or check that its own is intact."""

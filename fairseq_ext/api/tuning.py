@@ -1,6 +1,6 @@
 """`tune`"""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,13 +18,14 @@ from fairseq_ext.lists.scorer import Lists, Progress, ScoringOptions, no_progres
 from fairseq_ext.models.learned_metrics import load_metric
 from fairseq_ext.tuning import side_effects
 from fairseq_ext.tuning.checks import fingerprint, warn_of_faults
-from fairseq_ext.tuning.columns import LENGTH
+from fairseq_ext.tuning.columns import LENGTH, ScoredList
 from fairseq_ext.tuning.metrics import get_metric
 from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.metrics.scripts import tokenizer_for
 from fairseq_ext.tuning.pools import pool_systems
 from fairseq_ext.tuning.risk import RiskModel
 from fairseq_ext.tuning.risk_fitting import RiskLearner
+from fairseq_ext.tuning.signs import Signs
 from fairseq_ext.tuning.tuner import NEGLIGIBLE_GAIN, Fit, Tuner, TuningSettings, choose_columns
 from fairseq_ext.tuning.tuning_set import TuningSet, tuning_set
 from fairseq_ext.weights import Weights, model_hash
@@ -51,10 +52,10 @@ def tune(
     A learned `metric` may name its model, as `comet=MODEL`. `keep_length` holds the output's total
     length at the decoder's, by default if much of the gain is from length. `allow_faults` is as for
     `Reranker`. A pick's risk is that of a score of `bad_at` or worse, by default in the worst
-    fifth. `exclude` has names or patterns of columns to leave out. `baseline` is
-    the system to beat in a pool, by default the best one. The scores and any warnings are in the
-    result's `tuning`. With `reuse_scores` no feature is run: the lists hold their columns, as
-    `score` stored them.
+    fifth. For `bleu+chrf` that score is the chrF. `exclude` has names or patterns of columns to
+    leave out. `baseline` is the system to beat in a pool, by default the best one. The scores and
+    any warnings are in the result's `tuning`. With `reuse_scores` no feature is run: the lists hold
+    their columns, as `score` stored them.
     """
     (others, functions), collected = split_features(features), collect(lists)
     specs = name_features(others, tokenize)
@@ -122,7 +123,7 @@ def tune_for(
     }
     weights = Weights(fit.weights, list(map(fixed_in_place, specs)), hashes, record)
     picks = tuner.held_out_picks(data, fit)
-    weights.risk = _learn_risk(weights, tuner, data, picks)
+    weights.risk = _learn_risk(weights, tuner, lists, data, picks)
     if weights.risk is None and settings.bad_at is not None:
         raise InputError(
             f"too few picks have a score of {settings.bad_at:g} or worse, "
@@ -146,7 +147,7 @@ def _without_needless_sum(tuner: Tuner, data: TuningSet) -> Fit:
 
 
 def _learn_risk(
-    weights: Weights, tuner: Tuner, data: TuningSet, picks: dict[int, int]
+    weights: Weights, tuner: Tuner, lists: Lists, data: TuningSet, picks: dict[int, int]
 ) -> RiskModel | None:
     """A feature without weight has to be run, so it is used only if it clearly helps."""
     wanted = np.array([picks[line] for line in data.lines.tolist()]).repeat(data.sizes)
@@ -154,10 +155,32 @@ def _learn_risk(
     unused = {column for columns in costly.values() for column in columns}
     free = [name for name in tuner.names if name not in unused]
     costly = {name: [c for c in columns if c in tuner.names] for name, columns in costly.items()}
-    learner = RiskLearner(
-        data, tuner.names, tuner.metric, np.flatnonzero(data.places == wanted), tuner.settings.seed
-    )
+    rows, signs = np.flatnonzero(data.places == wanted), _signs(lists, picks)
+    learner = RiskLearner(data, tuner.names, tuner.metric, rows, signs, tuner.settings.seed)
     return learner.fit(tuner.settings.bad_at, free, costly)
+
+
+def risk_without_tuning(
+    target: Metric, lists: Lists, picks: Sequence[int | None], settings: TuningSettings
+) -> RiskModel | None:
+    """Return the risk of picks that no feature made, which is learned from their signs alone."""
+    alone = (
+        ScoredList(replace(nbest, hypotheses=[] if at is None else [nbest.hypotheses[at]]), {})
+        for nbest, at in zip(lists, picks, strict=True)
+    )
+    data = tuning_set(alone, [], target, allow_faults=True)
+    signs = _signs(lists, {line: picks[line] or 0 for line in data.lines.tolist()})
+    learner = RiskLearner(data, [], target, data.starts, signs, settings.seed)
+    return learner.fit(settings.bad_at, [], {})
+
+
+def _signs(lists: Lists, picks: Mapping[int, int]) -> list[dict[str, float]]:
+    """Return the signs of each list that has a pick, in the lists' order."""
+    return [
+        Signs(nbest).of(picks[line]) if nbest.hypotheses else {}
+        for line, nbest in enumerate(lists)
+        if line in picks
+    ]
 
 
 def fixed_in_place(spec: FeatureSpec) -> FeatureSpec:

@@ -54,10 +54,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_allow_faults(parser)
 
 
+def _kind(args: argparse.Namespace) -> str:
+    is_json = (args.output or "").endswith((".jsonl", ".jsonl.gz"))
+    return args.to or ("jsonl" if is_json else "text")
+
+
+def refuses_line_breaks(args: argparse.Namespace) -> bool:
+    """Whether the output has a text on each line, and no leave to join a text's lines."""
+    return _kind(args) in ("text", "moses") and not args.join_lines
+
+
 def write(args: argparse.Namespace, rank: Callable[[], tuple[Iterable[Ranking], int]]) -> None:
     """`rank` gives the rankings and the first one's position. It runs after these checks."""
-    is_json = (args.output or "").endswith((".jsonl", ".jsonl.gz"))
-    kind = args.to or ("jsonl" if is_json else "text")
+    kind = _kind(args)
     if (args.prompt is not None or args.chat_template) and kind != "pairs":
         raise InputError(
             "--prompt and --chat-template are for pairs",

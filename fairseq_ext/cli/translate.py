@@ -8,8 +8,11 @@ from fairseq_ext.api.weighting import check_max_risk
 from fairseq_ext.cli import arguments, picks
 from fairseq_ext.cli.terminal import slow_progress
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.sentences import SOURCE_KEYS, read_sentences, stream_sentences
+from fairseq_ext.lists.lines import display_name
+from fairseq_ext.lists.scorer import Lists
+from fairseq_ext.lists.sources import read_sources, stream_sources
 from fairseq_ext.lists.streaming import stream_lists
+from fairseq_ext.lists.writing import has_line_break, source_with_line_break
 from fairseq_ext.tuning.columns import Ranking
 from fairseq_ext.weights import Weights
 
@@ -47,24 +50,33 @@ def run(args: argparse.Namespace) -> None:
     # A missing --nbest shows here too, before any input is read.
     check_max_risk(args.max_risk, translator.risk_for(has_lists=has_lists))
 
+    # Our writers keep a source's line breaks, so the output must be able to.
+    as_lines = picks.refuses_line_breaks(args) and translator.writes(has_lists=has_lists)
+
     def rank() -> tuple[Iterable[Ranking], int]:
         if args.stream:
-            return translator.stream(_stream(args, weights)), 0
-        inputs = arguments.open_lists(args, weights) if has_lists else _sources(args)
-        return translator.rank(inputs, progress=slow_progress), 0
+            return translator.stream(_stream(args, weights, as_lines)), 0
+        return translator.rank(_read(args, weights, as_lines), progress=slow_progress), 0
 
     picks.write(args, rank)
 
 
-def _stream(args: argparse.Namespace, weights: Weights) -> Inputs:
+def _stream(args: argparse.Namespace, weights: Weights, as_lines: bool) -> Inputs:
     if args.nbest:
         return stream_lists(args.nbest, args.source, arguments.reading_options(args, weights))
-    return stream_sentences(args.source, SOURCE_KEYS, args.text_key)
+    return stream_sources(args.source, args.text_key, as_lines=as_lines)
 
 
-def _sources(args: argparse.Namespace) -> list[str]:
-    """Blank lines at the end are kept too, so that the output has as many lines as the source."""
-    file = read_sentences(args.source, SOURCE_KEYS, args.text_key)
-    if not file.filled:
-        raise InputError("holds no sentences", "Give one on each line", path=file.name)
-    return [file[index] for index in range(len(file))]
+def _read(args: argparse.Namespace, weights: Weights, as_lines: bool) -> Inputs:
+    if not (args.nbest or args.systems):
+        return read_sources(args.source, args.text_key, as_lines=as_lines)
+    lists = arguments.open_lists(args, weights)
+    if as_lines:
+        _refuse_line_breaks(lists, display_name(args.source or args.nbest or args.systems[0]))
+    return lists
+
+
+def _refuse_line_breaks(lists: Lists, name: str) -> None:
+    for line, nbest in enumerate(lists, 1):
+        if has_line_break(nbest.source or ""):
+            raise source_with_line_break(name, line)

@@ -8,11 +8,32 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fairseq_ext.errors import counted
-from fairseq_ext.evaluation.review import Choice
+from fairseq_ext.evaluation.review import Choice, is_damaged
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.tuning.columns import Ranking
 
 MOST_SHOWN, _MOST_DISPUTED, _MOST_OTHERS = 200, 20, 5
+_MEANINGS = {
+    "blocked": "a text that the decoder ruled out",
+    "copy": "an untranslated text",
+    "cut_off": "a text that stops early",
+    "empty": "a missing translation",
+    "forbidden_term": "a term that the glossary forbids",
+    "language": "the wrong language",
+    "length_ratio": "a text much longer or shorter than its source",
+    "loop": "words that repeat over and over",
+    "markup": "a broken placeholder or tag",
+    "note": "a remark after the translation",
+    "numbers": "a changed number",
+    "omission": "a dropped sentence",
+    "preamble": "a remark before the translation",
+    "refusal": "a refusal to translate",
+    "repaired": "a text that had to be mended, as by putting its markup back",
+    "repetition": "more repeated words than the source has",
+    "script": "a word in a foreign script",
+    "thinking": "a model's reasoning",
+    "unknown": "a character that the model could not write",
+}
 
 
 @dataclass
@@ -73,11 +94,12 @@ class Survey:
         ]
         system = None if best is None else nbest.hypotheses[best].system
         texts = (system, nbest.source, choice.text, _reasons(choice), tuple(others[:_MOST_OTHERS]))
-        if choice.review or choice.faults or choice.missed_terms:
+        if choice.review or choice.faults:
             self.to_review += choice.review
             self.doubtful += not choice.review
             is_gross = best is None or bool(demerits.gross_faults(best))
-            flagged = Flagged((is_gross, choice.risk or 0.0, -line), line, *texts)
+            gravity = (is_gross, is_damaged(choice.faults, choice.missed_terms), choice.risk or 0.0)
+            flagged = Flagged((*gravity, -line), line, *texts)
             _keep(self._reviews if choice.review else self._doubts, flagged, MOST_SHOWN)
         elif others and best is not None:
             _keep(self._disputes, Flagged((-agreements[best], -line), line, *texts), _MOST_DISPUTED)
@@ -99,9 +121,7 @@ class Survey:
     def describe(self) -> list[str]:
         sentences = [f"{describe_reviews(self.lists, self.to_review, self.max_risk)}."]
         if self.doubtful:
-            sentences.append(
-                f"Another {counted(self.doubtful, 'has', 'have')} a milder fault or a missed term."
-            )
+            sentences.append(f"Another {counted(self.doubtful, 'has', 'have')} an unusual length.")
         if terms := self.picks.terms:
             sentences.append(
                 f"The picks meet {1 - self.picks.missed_terms / terms:.0%} "
@@ -110,6 +130,11 @@ class Survey:
         if self.max_risk is None:
             sentences.append("Only mechanical faults were looked for, and not meaning or grammar.")
         return sentences
+
+    def meanings(self) -> list[tuple[str, str]]:
+        """Each fault that the table names, with what it means."""
+        found = {name for tally in self.systems.values() for name in tally.faults}
+        return [(name, meaning) for name, meaning in _MEANINGS.items() if name in found]
 
     def table(self) -> list[list[str]]:
         has_terms = bool(self.picks.terms)
@@ -156,8 +181,9 @@ def describe_reviews(picks: int, to_review: int, max_risk: float | None) -> str:
     sentence = f"Of {counted(picks, 'pick')}, {counted(to_review, 'needs', 'need')} a review"
     if not to_review:
         return sentence
-    risk = "" if max_risk is None else f" or a risk over {max_risk:g}"
-    return f"{sentence}, for a gross fault{risk}"
+    if max_risk is None:
+        return f"{sentence}, for a fault or a missed term"
+    return f"{sentence}, for a fault, a missed term or a risk over {max_risk:g}"
 
 
 def _keep(heap: list[Flagged], pick: Flagged, most: int) -> None:

@@ -1,10 +1,9 @@
 """What counts against a hypothesis before any weight does."""
 
-from collections.abc import Sequence
 from functools import cached_property
 
+from fairseq_ext.faults.fired import FiredGuards
 from fairseq_ext.faults.gross import GrossFaults
-from fairseq_ext.faults.guards import run_guards
 from fairseq_ext.faults.terms import TermCheck
 from fairseq_ext.lists.nbest import NBestList
 
@@ -37,8 +36,8 @@ class Demerits:
     def faults(self, index: int) -> list[str]:
         """The gross ones, and then the guards that fire."""
         gross = self.gross_faults(index)
-        fired = [name for name, values in self._guards.items() if values[index]]
-        milder = (n for n in fired if n not in ("copy", "refusal") and _COVERED.get(n) not in gross)
+        fired = self._guards.of(index) if self._guards else []
+        milder = (name for name in fired if _COVERED.get(name) not in gross)
         return list(dict.fromkeys([*gross, *milder]))
 
     @cached_property
@@ -46,6 +45,6 @@ class Demerits:
         return GrossFaults(self.nbest) if self.gross.is_lenient else self.gross
 
     @cached_property
-    def _guards(self) -> dict[str, Sequence[float]]:
+    def _guards(self) -> FiredGuards | None:
         source = self.nbest.source
-        return {} if source is None else run_guards(self.nbest.texts, source)
+        return None if source is None else FiredGuards(self.nbest.texts, source)

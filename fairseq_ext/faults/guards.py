@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from fairseq_ext.faults import chatter
 from fairseq_ext.faults.copies import likely_copies
@@ -30,22 +31,28 @@ def _length_excess(text: str, source: str) -> float:
     return max(0.0, distance - math.log(_FAIR_LENGTH_RATIO))
 
 
-def _each(test: Callable[[str, str], float]) -> Guard:
-    return lambda texts, source: [test(text, source) for text in texts]
+@dataclass(frozen=True)
+class EachAlone:
+    """A guard whose test needs no other text of the list."""
+
+    test: Callable[[str, str], float]
+
+    def __call__(self, texts: Sequence[str], source: str) -> Sequence[float]:
+        return [self.test(text, source) for text in texts]
 
 
 GUARDS: dict[str, Guard] = {
     "copy": likely_copies,
-    "empty": _each(is_empty),
-    "repetition": _each(repetition),
-    "numbers": _each(changed_numbers),
-    "length_ratio": _each(_length_excess),
-    "preamble": _each(chatter.has_preamble),
-    "note": _each(chatter.has_note),
-    "thinking": _each(chatter.has_thinking),
-    "refusal": _each(chatter.is_refusal),
+    "empty": EachAlone(is_empty),
+    "repetition": EachAlone(repetition),
+    "numbers": EachAlone(changed_numbers),
+    "length_ratio": EachAlone(_length_excess),
+    "preamble": EachAlone(chatter.has_preamble),
+    "note": EachAlone(chatter.has_note),
+    "thinking": EachAlone(chatter.has_thinking),
+    "refusal": EachAlone(chatter.is_refusal),
     "language": chatter.in_wrong_language,
-    "markup": _each(breaks_markup),
+    "markup": EachAlone(breaks_markup),
     "script": with_foreign_script,
     "omission": dropped_sentences,
 }

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from fairseq_ext.api import Reranker
-from fairseq_ext.api.tuning import fixed_in_place, tune_for
+from fairseq_ext.api.tuning import fixed_in_place, risk_without_tuning, tune_for
 from fairseq_ext.evaluation.choosing import Outputs
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.files import write_lines
@@ -18,6 +18,7 @@ from fairseq_ext.fitting.writing import proposer_identity
 from fairseq_ext.lists.merging import BY, MARGIN, RANK
 from fairseq_ext.routes.proposer import Proposer
 from fairseq_ext.tuning.columns import SYSTEM
+from fairseq_ext.tuning.risk import RiskModel
 from fairseq_ext.tuning.tuner import TuningSettings
 from fairseq_ext.weights import FILE_NAME, FittedRoute, Weights, model_hash
 
@@ -109,6 +110,8 @@ def _compare(routes: Routes, valid: Split, for_rerank: Weights) -> dict[str, Fit
     first = [kept, outputs.choose(alone)] if alone and kept not in alone else [kept]
     for name, route in found.items():
         route.score, route.p_value = outputs.score(name), outputs.p_value(name, kept)
+        if not route.reranks:
+            route.weights.risk = _untuned_risk(routes, name, route, valid)
     rest = sorted(found, key=lambda name: -settings.target.sign * found[name].score)
     return {name: found[name] for name in first + rest}
 
@@ -141,8 +144,17 @@ def _held_out_texts(routes: Routes, name: str, route: FittedRoute, valid: Split)
     """Tuned weights would be flattered by the lists that they were tuned on."""
     if route.reranks:
         return json.loads((tuned_folder(routes.settings.space, name) / _HELD_OUT).read_bytes())
-    reranker = Reranker(route.weights, allow_faults=routes.settings.tuning.allow_faults)
-    return reranker.rerank(routes.lists_of(valid, name).files.lists)
+    return _reranker(routes, route).rerank(routes.lists_of(valid, name).files.lists)
+
+
+def _untuned_risk(routes: Routes, name: str, route: FittedRoute, valid: Split) -> RiskModel | None:
+    lists = routes.lists_of(valid, name).files.lists
+    picks = [index for _, index in _reranker(routes, route).pick(lists)]
+    return risk_without_tuning(routes.settings.target, lists, picks, routes.settings.tuning)
+
+
+def _reranker(routes: Routes, route: FittedRoute) -> Reranker:
+    return Reranker(route.weights, allow_faults=routes.settings.tuning.allow_faults)
 
 
 def _place(space: Workspace, value: str) -> str:

@@ -100,11 +100,15 @@ class Routes:
         """Return the lists of a route that reranks, with the columns of its features."""
         specs = [spec for spec in self.specs if spec.name not in unused]
         if not self.lineups[route].own:
-            return ScoredSplit(self.settings, split, specs, self.origins)
+            return ScoredSplit(
+                self.settings, split, specs, self.origins, has_writers=bool(self.own)
+            )
         specs = [spec for spec in specs if not spec.feature.needs_given_lists]
         parts = tuple(self.scored(split, part) for part in self.parts_of(route))
         lists = self.lists_of(split, route)
-        return ScoredSplit(self.settings, lists, specs, self.origins, route, parts)
+        return ScoredSplit(
+            self.settings, lists, specs, self.origins, route, parts, has_writers=True
+        )
 
     def parts_of(self, route: str) -> list[str]:
         """Return earlier tuned routes whose lists together are this one's, if there are such.

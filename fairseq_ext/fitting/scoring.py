@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Container, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import repeat
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fairseq_ext.api.provenance import makers, with_makers
+from fairseq_ext.features.cutting import cutting
 from fairseq_ext.features.ranks import release_models
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.features.spec import FeatureSpec
@@ -64,6 +66,7 @@ class ScoredSplit:
     origins: Mapping[str, str]
     route: str = ""  # The one that the lists are made for, unless they are the user's.
     parts: tuple["ScoredSplit", ...] = ()  # Between them, these hold every text of these lists.
+    has_writers: bool = False  # Then no feature may refuse a text for its length.
 
     def __len__(self) -> int:
         return len(self.split.files.lists)
@@ -137,7 +140,8 @@ class ScoredSplit:
         ends = sorted(int(path.stem) for path in unfinished.glob("[0-9]*.npy"))
         rest = Shard(self.split.files.lists, max(ends, default=0), len(self))
         release_models()
-        features = LoadedFeatures([spec], self.settings.options)
+        options = self.settings.options
+        features = LoadedFeatures([spec], cutting(options) if self.has_writers else options)
         _ = features.scorers  # Loading is not timed.
 
         def scored_lists() -> Iterator[object]:
@@ -147,7 +151,8 @@ class ScoredSplit:
                 yield from chunk
 
         timed = self.settings.space.timed(self._columns(spec), scored_lists())
-        deque(self.settings.progress(timed, "lists", len(rest)), maxlen=0)
+        with self.settings.cut_warning.at_most_once() if self.has_writers else nullcontext():
+            deque(self.settings.progress(timed, "lists", len(rest)), maxlen=0)
         _save(self._columns(spec), [np.load(unfinished / f"{end}.npy") for end in ends])
 
     def _look_up(self, spec: FeatureSpec) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_ext.errors import InputError, check_range
+from fairseq_ext.features.cutting import CutWarning
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.fitting.data import Data
 from fairseq_ext.fitting.hardware import Hardware
@@ -54,6 +55,7 @@ class FitSettings:
     progress: Progress
     routes: Sequence[str] | None
     command: str | None
+    cut_warning: CutWarning = field(default_factory=CutWarning)
 
     def compares(self, route: str) -> bool:
         return not self.routes or route in self.routes

@@ -4,7 +4,13 @@ import math
 from collections.abc import Container, Mapping
 from dataclasses import replace
 
-from fairseq_ext.lists.nbest import Hypothesis, NBestList, decoder_order, is_blocked
+from fairseq_ext.lists.nbest import (
+    LOG_PROBABILITY,
+    Hypothesis,
+    NBestList,
+    decoder_order,
+    is_blocked,
+)
 
 DECODER, WRITER = "decoder", "writer"  # Who proposed it: the user's decoder, or our trained model.
 # Each is followed by a proposer's name, and is 0 for a hypothesis that it did not propose.
@@ -12,6 +18,8 @@ BY = "by:"  # 1.
 RANK = "rank:"  # The log of (its list's size + 1) / the hypothesis's rank.
 MARGIN = "margin:"  # The proposer's score, over that of its list's worst hypothesis.
 PROPOSED_BY = "proposed_by"
+# In the `extra` of the first proposer's hypotheses, for the risk: its score and its total.
+PROPOSER_SCORE, PROPOSER_TOTAL = "proposer_score", "proposer_total"
 
 
 def merge(
@@ -31,9 +39,10 @@ def merge(
             proposals.setdefault(hypothesis.system or name, []).append(hypothesis)
 
     merged: dict[str, Hypothesis] = {}
-    for hypothesis in (each for hypotheses in proposals.values() for each in hypotheses):
-        extra = {**hypothesis.extra, PROPOSED_BY: []}
-        merged.setdefault(hypothesis.text.strip(), Hypothesis(hypothesis.text, extra=extra))
+    for place, hypotheses in enumerate(proposals.values()):
+        for each in hypotheses:
+            extra = {**each.extra, PROPOSED_BY: [], **(_own_scores(each) if place == 0 else {})}
+            merged.setdefault(each.text.strip(), Hypothesis(each.text, extra=extra))
     for place, (name, hypotheses) in enumerate(proposals.items()):
         columns = _columns(name, hypotheses, is_first=place == 0, has_margin=name in margins)
         for text, hypothesis in merged.items():
@@ -42,6 +51,12 @@ def merge(
             if text in columns[0][1]:
                 hypothesis.extra[PROPOSED_BY].append(name)
     return replace(nbest, hypotheses=list(merged.values()))
+
+
+def _own_scores(hypothesis: Hypothesis) -> dict[str, float]:
+    total = hypothesis.features.get(LOG_PROBABILITY)
+    scores = {PROPOSER_SCORE: hypothesis.score, PROPOSER_TOTAL: total}
+    return {key: score for key, score in scores.items() if score is not None}
 
 
 def _ranked(nbest: NBestList) -> list[Hypothesis]:

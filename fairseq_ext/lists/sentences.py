@@ -22,6 +22,7 @@ from fairseq_ext.lists.lines import (
 from fairseq_ext.lists.other_formats import HEAD_LINES, check_is_text, is_wmt_xml
 from fairseq_ext.lists.spool import Spool
 from fairseq_ext.lists.wmt_xml import Segment, read_segments
+from fairseq_ext.lists.writing import has_line_break
 from fairseq_ext.text.unicode_forms import Forms
 
 # Where a JSON line may have each kind of text. `text` is taken only if it has none of them.
@@ -42,6 +43,7 @@ class SentenceFile(Spool):
         super().__init__()
         self.name, self.author = name, ""  # A file of WMT's names the system that wrote it.
         self.filled = self.with_tabs = 0
+        self.first_with_line_break = 0  # The number of its line in the file, if there is one.
         self.records = Spool() if has_records else None  # The other keys of each JSON line.
         self.forms = Forms()
 
@@ -50,6 +52,8 @@ class SentenceFile(Spool):
             raise too_long(MAX_SENTENCE_CHARACTERS, self.name, line)
         self.append(text)
         self.forms.add(text)
+        if not self.first_with_line_break and has_line_break(text):
+            self.first_with_line_break = line
         if self.records is not None:
             self.records.append(record)
             self.filled = len(self)
@@ -97,23 +101,6 @@ def read_versions(path: StrPath, keys: Sequence[str], text_key: str | None) -> l
     return [file]
 
 
-def stream_sentences(path: StrPath, keys: Sequence[str], text_key: str | None) -> Iterator[str]:
-    """Each text as soon as its line comes."""
-    key, has_records = None, None
-    for number, line in enumerate(read_lines(path), 1):
-        if has_records is None:
-            check_is_text([line], display_name(path))
-            has_records = is_record(line)
-        if not has_records:
-            yield line
-        elif line.strip():
-            with located(display_name(path), number):
-                record = parse_object(line)
-                key = key or _find_key(record, keys, text_key)
-                text = as_string(record.get(key), f'"{key}"')
-            yield text
-
-
 def _from_records(
     lines: Iterator[str], name: str, keys: Sequence[str], text_key: str | None
 ) -> SentenceFile:
@@ -122,7 +109,7 @@ def _from_records(
         if line.strip():
             with located(name, number):
                 record = parse_object(line)
-                key = key or _find_key(record, keys, text_key)
+                key = key or find_key(record, keys, text_key)
                 file.add(as_string(record.pop(key, None), f'"{key}"'), number, record)
     return file
 
@@ -151,7 +138,7 @@ def is_record(line: str) -> bool:
     return False
 
 
-def _find_key(record: dict[str, Any], keys: Sequence[str], text_key: str | None) -> str:
+def find_key(record: dict[str, Any], keys: Sequence[str], text_key: str | None) -> str:
     found = [key for key in keys if key in record] or [key for key in ("text",) if key in record]
     if text_key is not None and text_key in record:
         return text_key

@@ -10,7 +10,7 @@ from fairseq_ext.lists.formats import READERS, detect
 from fairseq_ext.lists.formats.base import Lines
 from fairseq_ext.lists.lines import display_name
 from fairseq_ext.lists.nbest import ERROR, NBestList
-from fairseq_ext.lists.sentences import SOURCE_KEYS, stream_sentences
+from fairseq_ext.lists.sources import stream_sources
 from fairseq_ext.text.subwords import join_plain_marks
 
 _IN_ORDER = "A stream must be in source order and whole. Leave out --stream to have it sorted"
@@ -29,9 +29,7 @@ def stream_lists(
     if format == "plain" and not (options.format or options.beam):  # Then it is a bad JSON line.
         format = "jsonl"
     reader, cleaner = READERS[format], Cleaner(lines.name, options)
-    sources = (
-        iter(()) if source is None else stream_sentences(source, SOURCE_KEYS, options.text_key)
-    )
+    sources = iter(()) if source is None else stream_sources(source, options.text_key)
     expected: tuple[int, ...] = (0, 1) if reader.first_id is None else (reader.first_id,)
     has_begun = False
     try:
@@ -49,9 +47,11 @@ def stream_lists(
                 expected, has_begun = (nbest.id + 1,), True
             cleaner.clean(nbest, line)
             if source is not None:
-                nbest.source = next(sources, None)
-                if nbest.source is None:
+                if (own := next(sources, None)) is None:
                     raise _unequal(source, "fewer")
+                nbest.source = own.source
+                if own.source is None:
+                    nbest.hypotheses, nbest.extra[ERROR] = [], own.extra[ERROR]
             if options.cleans:
                 nbest.source = nbest.source and join_plain_marks(nbest.source)
                 keep_answers(nbest)
@@ -60,7 +60,7 @@ def stream_lists(
         with located(lines.name, lines.number):  # `lines.locate` would wait for the pipe.
             raise
     cleaner.warn()
-    if source is not None and any(map(str.strip, sources)):
+    if source is not None and any(each.source is None or each.source.strip() for each in sources):
         raise _unequal(source, "more")
 
 

@@ -9,12 +9,18 @@ from fairseq_ext.lists.formats.json_lines import to_json
 from fairseq_ext.lists.nbest import NBestList
 
 _BREAK = re.compile(r"\r\n?|\n")
+_KEEP_OR_JOIN = "Give `--to jsonl`, or --join-lines to write a space in its place"
 Item = TypeVar("Item")
 
 
 def has_line_break(text: str) -> bool:
     """One at either end of a text is no loss."""
     return bool(_BREAK.search(text.strip()))
+
+
+def source_with_line_break(name: str, line: int) -> InputError:
+    cause = "this source holds a line break, which a file of lines cannot keep in its translation"
+    return InputError(cause, _KEEP_OR_JOIN, path=name, line=line)
 
 
 def as_lines(
@@ -31,7 +37,7 @@ def as_lines(
                 raise InputError(
                     f"a text for source {position + 1:,} holds a line break, which a file of lines "
                     "cannot keep",
-                    "Give `--to jsonl`, or --join-lines to write a space in its place",
+                    _KEEP_OR_JOIN,
                 )
             yield _BREAK.sub(" ", line.strip("\r\n")) + "\n"
 

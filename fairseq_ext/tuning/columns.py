@@ -1,6 +1,6 @@
 """The numbers that weights apply to: built in, stored in the lists, or computed by features."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from fairseq_ext.faults.demerits import Demerits
 from fairseq_ext.lists.nbest import MINUS_INFINITY, NBestList, tie_order
 from fairseq_ext.text.words import split_words
 from fairseq_ext.tuning.risk import RiskModel
+from fairseq_ext.tuning.signs import Signs
 
 DECODER_SCORE, DECODER_RANK, LENGTH = BUILT_IN = ("decoder_score", "decoder_rank", "length")
 SYSTEM = "system:"  # With a system's name after it, a column that is 1 for that system.
@@ -78,10 +79,9 @@ class ScoredList:
             name = "system" if name.startswith(SYSTEM) else name
             shares[name] = shares.get(name, 0.0) + weight * column
         by_score = sorted(tie_order(self.nbest), key=lambda index: -sums[index])
-        risks = risk.risks(self._column_if_there, len(sums)) if risk and len(sums) else None
-        return Ranking(
-            self.nbest, by_score, sums, shares, Demerits(self.nbest, allow_faults), risks
-        )
+        risk_of = risk.for_list(self._column_if_there, Signs(self.nbest)) if risk else None
+        demerits = Demerits(self.nbest, allow_faults)
+        return Ranking(self.nbest, by_score, sums, shares, demerits, risk_of)
 
     def _column_if_there(self, name: str) -> np.ndarray | None:
         hypotheses = self.nbest.hypotheses
@@ -98,7 +98,7 @@ class Ranking:
     """A list, ranked. Sound hypotheses come first, and among them those that meet more terms.
 
     `scores` has each one's combined score, which is the sum of its `shares`: for each column, the
-    weight times the value. `risks` has each one's, if the weights have learned any.
+    weight times the value. `risk_of` gives the risk at an index, if the weights have learned any.
     """
 
     nbest: NBestList
@@ -106,7 +106,14 @@ class Ranking:
     scores: np.ndarray
     shares: dict[str, np.ndarray]
     demerits: Demerits
-    risks: np.ndarray | None = None
+    risk_of: Callable[[int], float] | None = None
+
+    @cached_property
+    def risks(self) -> np.ndarray | None:
+        """The risk of every hypothesis."""
+        if not (self.risk_of and self.by_score):
+            return None
+        return np.array([self.risk_of(index) for index in range(len(self.by_score))])
 
     @cached_property
     def order(self) -> list[int]:

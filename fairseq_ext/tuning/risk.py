@@ -2,10 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 
+from fairseq_ext.tuning.signs import Signs
+
 OWN, MEAN = "own:", "mean:"  # Before a column's name: the pick's value, or its list's mean.
+SIGN = "sign:"  # Before the name of one of the pick's `Signs`.
 FARTHEST = 4.0  # In standard deviations. One wild value must not decide a risk.
 _RESAMPLES = 200
 
@@ -15,6 +19,11 @@ class RiskInput:
     mean: float
     spread: float
     weight: float
+
+    def share(self, value: float) -> float:
+        """Return what a value adds to the logit."""
+        distance = (value - self.mean) / self.spread if self.spread else 0.0
+        return self.weight * min(max(distance, -FARTHEST), FARTHEST)
 
 
 @dataclass
@@ -32,27 +41,36 @@ class RiskModel:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(name.partition(":")[2] for name in self.inputs))
+        names = (key.partition(":")[2] for key in self.inputs if not key.startswith(SIGN))
+        return list(dict.fromkeys(names))
 
     def renamed(self, names: Mapping[str, str]) -> "RiskModel":
         """For lists that have other names for some columns."""
-        parts = ((*key.partition(":"), each) for key, each in self.inputs.items())
-        return replace(
-            self, inputs={f"{kind}:{names.get(name, name)}": each for kind, _, name, each in parts}
-        )
+        keys = {kind + old: kind + new for old, new in names.items() for kind in (OWN, MEAN)}
+        return replace(self, inputs={keys.get(key, key): each for key, each in self.inputs.items()})
 
-    def risks(self, column: Callable[[str], np.ndarray | None], size: int) -> np.ndarray:
-        """For each of a list's hypotheses. A column that the list lacks counts as usual."""
-        logits = np.full(size, self.bias)
-        for key, each in self.inputs.items():
-            kind, _, name = key.partition(":")
-            if (values := column(name)) is not None and each.spread:
-                values = as_input(name, values)
-                values = values if f"{kind}:" == OWN else values.mean()
-                logits += each.weight * np.clip(
-                    (values - each.mean) / each.spread, -FARTHEST, FARTHEST
-                )
-        return sigmoid(logits)
+    def for_list(
+        self, column: Callable[[str], np.ndarray | None], signs: Signs
+    ) -> Callable[[int], float]:
+        """Return a function from a hypothesis's index to its risk, which does no work until called.
+
+        A column or a sign that the list lacks counts as usual.
+        """
+
+        @cache
+        def columns() -> dict[str, np.ndarray]:
+            found = ((name, column(name)) for name in self.columns)
+            return {name: as_input(name, values) for name, values in found if values is not None}
+
+        @cache
+        def risk(index: int) -> float:
+            values = {SIGN + name: value for name, value in signs.of(index).items()}
+            for name, own in columns().items():
+                values |= {OWN + name: own[index], MEAN + name: own.mean()}
+            shares = (each.share(values[key]) for key, each in self.inputs.items() if key in values)
+            return float(sigmoid(np.array(self.bias + sum(shares))))
+
+        return risk
 
 
 def as_input(column: str, values: np.ndarray) -> np.ndarray:

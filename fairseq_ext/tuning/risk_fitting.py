@@ -7,10 +7,12 @@ import numpy as np
 
 from fairseq_ext.tuning.columns import DECODER_RANK, SYSTEM
 from fairseq_ext.tuning.metrics.base import Metric
+from fairseq_ext.tuning.metrics.overlap import Bleu, BleuAndChrf
 from fairseq_ext.tuning.risk import (
     FARTHEST,
     MEAN,
     OWN,
+    SIGN,
     RiskInput,
     RiskModel,
     area_under_curve,
@@ -18,27 +20,31 @@ from fairseq_ext.tuning.risk import (
     auc_interval,
     sigmoid,
 )
+from fairseq_ext.tuning.signs import DECODER, PROPOSER
 from fairseq_ext.tuning.tuning_set import TuningSet
 
 WORST_SHARE = 0.2
 _FOLDS, _FEWEST_OF_EACH_KIND = 5, 10
 _PENALTIES = (1.0, 10.0)
-_LEAST_GAIN = 0.01  # Of the log loss, for a feature that would be run for the risk alone.
+_LEAST_GAIN = 0.01  # Of the log loss, for the signs, and for a feature that only the risk needs.
 _MOST_ROWS = 20_000
 _TRUST_IN_OTHER_HYPOTHESES = 2.0  # The penalty for moving the picks' risks away from theirs.
+_PENALTY_FOR_A_SIGN = 10.0
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
 class RiskLearner:
-    """It learns from every scored hypothesis, and is then calibrated on the picks, out of fold.
+    """It learns the columns' part from every scored hypothesis, and then the rest from the picks.
 
-    `picks` has the rows that weights from other lists picked.
+    `picks` has the rows that weights from other lists picked, and `signs` has each pick's.
     """
 
     data: TuningSet
     names: Sequence[str]
     metric: Metric
     picks: np.ndarray
+    signs: Sequence[Mapping[str, float]]
     seed: int
 
     def fit(
@@ -48,40 +54,37 @@ class RiskLearner:
 
         None if there are too few bad or good picks to learn from.
         """
-        scores = self.metric.sign * self.metric.sentence_scores(self.data.statistics)
+        metric, statistics = self.metric, self.data.statistics
+        if isinstance(metric, BleuAndChrf):  # The BLEU of a few words is erratic.
+            metric, statistics = metric.chrf, statistics[:, Bleu.width :]
+        scores = metric.sign * metric.sentence_scores(statistics)
         if bad_at is None:
-            bad_at = self.metric.sign * float(
-                np.quantile(scores[self.picks], WORST_SHARE, method="lower")
-            )
-        is_bad = scores <= self.metric.sign * bad_at
+            worst = np.quantile(scores[self.picks], WORST_SHARE, method="lower")
+            bad_at = metric.sign * float(worst)
+        is_bad = scores <= metric.sign * bad_at
         bad = is_bad[self.picks]
         if min(bad.sum(), (~bad).sum()) < _FEWEST_OF_EACH_KIND:
             return None
         problem = _Problem(self, is_bad)
+        of_picks = _PickProblem(self.signs, bad, problem.folds[self.picks])
         best = problem.best(free)
+        final = of_picks.best(best.held_out)
         for columns in costly.values():
-            if (trial := problem.best([*best.columns, *columns])).loss < (
-                1 - _LEAST_GAIN
-            ) * best.loss:
-                best = trial
-        logits, picked = best.held_out, np.column_stack([np.ones(len(bad)), best.held_out])
-        prior = np.array([1e-6, _TRUST_IN_OTHER_HYPOTHESES])
-        shift, stretch = _logistic(picked, bad, np.ones(len(bad)), prior, logits)
-        slope, keys = max(1 + stretch, 0.0), problem.keys(best.columns)
-        weights = problem.solve(keys, best.penalty, np.ones(len(is_bad), bool)) * slope
+            trial = problem.best([*best.columns, *columns])
+            if _gains(trial, best) and (then := of_picks.best(trial.held_out)).loss < final.loss:
+                best, final = trial, then
+        shift, stretch, *of_signs = of_picks.solve(final.columns, best.held_out)
+        keys, all_rows = problem.keys(best.columns), np.ones(len(is_bad), bool)
+        bias, *weights = problem.solve(keys, best.penalty, all_rows) * max(1 + stretch, 0.0)
+        scales = problem.scales | of_picks.scales
         inputs = {
-            key: RiskInput(*(float(f"{x:.6g}") for x in (*problem.scales[key], weight)))
-            for key, weight in zip(keys, weights[1:], strict=True)
+            key: RiskInput(*(float(f"{x:.6g}") for x in (*scales[key], weight)))
+            for key, weight in zip([*keys, *final.columns], [*weights, *of_signs], strict=True)
         }
-        interval = auc_interval(logits, bad, self.data.units[self.lists_of_picks], self.seed)
-        bias = round(float(weights[0] + shift), 6)
-        return RiskModel(
-            self.metric.name, bad_at, bias, inputs, area_under_curve(logits, bad), interval
-        )
-
-    @property
-    def lists_of_picks(self) -> np.ndarray:
-        return np.searchsorted(self.data.starts, self.picks, "right") - 1
+        logits = (final if final.columns else best).held_out  # Calibration changes no order.
+        auc = area_under_curve(logits, bad)
+        interval = auc_interval(logits, bad, self.data.units, self.seed)
+        return RiskModel(metric.name, bad_at, round(float(bias + shift), 6), inputs, auc, interval)
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,13 @@ class _Trial:
     loss: float
 
 
+def _gains(trial: _Trial, over: _Trial) -> bool:
+    return trial.loss < (1 - _LEAST_GAIN) * over.loss
+
+
 class _Problem:
+    """Which of all hypotheses are bad, by their columns."""
+
     def __init__(self, learner: RiskLearner, is_bad: np.ndarray) -> None:
         data = learner.data
         self.picks, self.is_bad = learner.picks, is_bad
@@ -141,8 +150,61 @@ class _Problem:
         for fold in range(_FOLDS):
             rows = self.folds == fold
             logits[rows] = self.matrix(keys, rows) @ self.solve(keys, penalty, ~rows)
-        losses = np.logaddexp(0, np.where(self.is_bad, -logits, logits))
-        return _Trial(columns, penalty, logits[self.picks], float(self.shares @ losses))
+        loss = float(self.shares @ _losses(logits, self.is_bad))
+        return _Trial(columns, penalty, logits[self.picks], loss)
+
+
+class _PickProblem:
+    """Which picks are bad, by their signs and by the logits that their columns gave out of fold."""
+
+    def __init__(
+        self, signs: Sequence[Mapping[str, float]], is_bad: np.ndarray, folds: np.ndarray
+    ) -> None:
+        self.is_bad, self.folds = is_bad, folds
+        self.inputs: dict[str, np.ndarray] = {}
+        self.scales: dict[str, tuple[float, float]] = {}
+        for name in dict.fromkeys(name for each in signs for name in each):
+            values = np.array([each.get(name, np.nan) for each in signs])
+            mean, spread = float(np.nanmean(values)), float(np.nanstd(values))
+            if spread > 1e-9:
+                self.scales[SIGN + name] = mean, spread
+                distances = np.nan_to_num((values - mean) / spread)
+                self.inputs[SIGN + name] = distances.clip(-FARTHEST, FARTHEST)
+
+    def best(self, logits: np.ndarray) -> _Trial:
+        """Try the model's own scores and then all signs. Each must earn its place."""
+        scores = [key for key in self.inputs if key.startswith((SIGN + DECODER, SIGN + PROPOSER))]
+        best = self._trial([], logits)
+        for keys in (scores, list(self.inputs)):
+            if _gains(trial := self._trial(keys, logits), best):
+                best = trial
+        return best
+
+    def solve(
+        self, keys: Sequence[str], logits: np.ndarray, rows: np.ndarray | slice = _ALL
+    ) -> np.ndarray:
+        """Return the logits' shift, the share by which they stretch, and the signs' weights."""
+        penalties = np.array([1e-3, _TRUST_IN_OTHER_HYPOTHESES, *[_PENALTY_FOR_A_SIGN] * len(keys)])
+        inputs = self._matrix(keys, logits)[rows]
+        return _logistic(inputs, self.is_bad[rows], np.ones(len(inputs)), penalties, logits[rows])
+
+    def _matrix(self, keys: Sequence[str], logits: np.ndarray) -> np.ndarray:
+        return np.column_stack([np.ones(len(logits)), logits, *(self.inputs[key] for key in keys)])
+
+    def _trial(self, keys: Sequence[str], logits: np.ndarray) -> _Trial:
+        held_out, inputs = logits.copy(), self._matrix(keys, logits)
+        # Each fold gets the same mean change. A fold with many bad picks would get the lowest one.
+        mean_change = (inputs @ self.solve(keys, logits)).mean()
+        for fold in range(_FOLDS):
+            rows = self.folds == fold
+            changes = inputs @ self.solve(keys, logits, ~rows)
+            held_out[rows] += changes[rows] - changes.mean() + mean_change
+        loss = float(_losses(held_out, self.is_bad).sum())
+        return _Trial(keys, _PENALTY_FOR_A_SIGN, held_out, loss)
+
+
+def _losses(logits: np.ndarray, is_bad: np.ndarray) -> np.ndarray:
+    return np.logaddexp(0, np.where(is_bad, -logits, logits))
 
 
 def _logistic(
