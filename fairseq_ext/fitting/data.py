@@ -63,6 +63,7 @@ class Split:
     source_tokens: int
     reference_tokens: int
     hypothesis_tokens: int
+    notes: tuple[str, ...] = ()  # What a verdict on it must tell.
 
     @property
     def has_lists(self) -> bool:
@@ -157,9 +158,7 @@ class Data:
             reads_hypotheses=not is_text,
             elsewhere={} if name == "train" else self.side_files.of(name),
         )
-        settings = [files.settings, is_text, files.needs_references]
-        counts = space.remember(name, files.paths, settings, lambda: _count(files))
-        return Split(name, files, **counts)
+        return open_split(name, files, space, name)
 
     def tables(self, splits: Sequence[Split]) -> list[FeatureSpec]:
         """A pool's further tables of scores, as features."""
@@ -182,6 +181,13 @@ class Data:
     def _has(self, name: str) -> bool:
         texts = (self.folder / f"{name}.{ending}" for ending in ("src", "ref", "ref0"))
         return self._has_lists(name) or any(map(find_file, texts))
+
+
+def open_split(name: str, files: NBestSplit, space: Workspace, remembered_as: str) -> Split:
+    """Return the split that these files hold, with its size."""
+    settings = [files.settings, not files.reads_hypotheses, files.needs_references]
+    counts = space.remember(remembered_as, files.paths, settings, lambda: _count(files))
+    return Split(name, files, **counts)
 
 
 def _count(files: NBestSplit) -> dict[str, int]:

@@ -78,7 +78,12 @@ class Verdict:
             replace(
                 step(result, [*lists, picks, weights, *files], self._judge),
                 title="Judge the result on test",
-                settings=[target, settings.measuring.metrics, settings.tuning.seed],
+                settings=[
+                    target,
+                    settings.measuring.metrics,
+                    settings.tuning.seed,
+                    self.test.notes,
+                ],
                 seconds=lambda: self.test.hypotheses / _HYPOTHESES_A_SECOND,
             ),
             replace(
@@ -135,6 +140,7 @@ class Verdict:
         if not self.test.has_lists:
             note = f"The decoder here is {routes.stand_in.name}, translating alone."
             results[0].notes.append(note)
+        results[0].notes += self.test.notes
         return [json.dumps(asdict(results[0]))]
 
     def _draw(self) -> list[str]:

@@ -19,6 +19,7 @@ from fairseq_ext.fitting.judging import REPORT, Verdict, judge_metric, stored_ev
 from fairseq_ext.fitting.neural import neural_models
 from fairseq_ext.fitting.routes import Routes, possible_routes
 from fairseq_ext.fitting.scoring import for_split, scores_each_alone
+from fairseq_ext.fitting.screening.outcome import screen
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step, Workspace
 from fairseq_ext.fitting.trainings import Trained, Trainings
@@ -50,13 +51,14 @@ def carry_out(settings: FitSettings) -> Fitted:
     settings = _with_tokenizer(settings, valid)
     for split in filter(None, (valid, test, train)):
         _warn_of_faults(settings, split)
+    paths = [path for split in (train, valid, test) if split for path in split.files.paths]
+    test, train = screen(settings, valid, test, train)
     judged = [valid, test] if test else [valid]
     routes, training = _routes(settings, train, judged)
     steps = _validation_steps(routes, training, valid)
 
     plan = steps + (_test_steps(routes, test, is_tuned=not space.outdated(steps)) if test else [])
     given = [for_split(s, name).value for s in settings.features for name in ("valid", "test")]
-    paths = [path for split in (train, valid, test) if split for path in split.files.paths]
     space.protect(
         [*paths, *(Path(value) for value in (settings.training.model, *given) if value)], plan
     )

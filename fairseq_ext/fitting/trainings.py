@@ -145,7 +145,7 @@ class Trainings:
             flags.append(f"--metric-model={model}")
         if isinstance(self.train.files, MadeFile):
             return [*flags, "--train-subset", self.train.files.stem.name]
-        return flags + settings.data.reading.flags
+        return flags + self.train.files.flags
 
 
 def _pairs(split: Split) -> list[tuple[str, str]]:

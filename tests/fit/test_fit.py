@@ -245,7 +245,11 @@ def test_the_function_takes_the_commands_flags_as_keywords_and_describes_each(cl
         ("", ". out --model t5", "no split to train"),
         ("", ". out --model t5 prompt", "expected OPTION=VALUE"),
         ("", ". out --feature column=valid.x", "{split}"),
-        ("cp valid.ref train.ref; cp valid.src train.src", ". out --model t5 rank=2", "lora-rank"),
+        (
+            "cp valid.ref train.ref; sed s/$/./ valid.src > train.src",
+            ". out --model t5 rank=2",
+            "lora-rank",
+        ),
     ],
 )
 def test_a_mistake_is_reported_before_any_work(cli, tmp_path, change, arguments, message):

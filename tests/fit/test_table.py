@@ -22,12 +22,12 @@ SIZES = {"valid": 60, "test": 30}
 
 
 class Phrasebook(Learner):
-    """It gives the translation of a source that it was trained on, and nothing for another."""
+    """It gives the translation of a source that it was trained on, whatever its last word."""
 
     kind = "phrasebook"
 
     def learn(self, pairs, draft):
-        known = {pair.source: pair.references[0] for pair in pairs}
+        known = {pair.source.rpartition(" ")[0]: pair.references[0] for pair in pairs}
         (draft / "pairs.json").write_text(json.dumps(known))
 
     def load(self, options, sample):
@@ -35,7 +35,8 @@ class Phrasebook(Learner):
 
         def propose(lists):
             for index, nbest in enumerate(lists):
-                yield index, [Hypothesis(known[nbest.source])] if nbest.source in known else []
+                phrase = nbest.source.rpartition(" ")[0]
+                yield index, [Hypothesis(known[phrase])] if phrase in known else []
 
         return propose
 
@@ -75,7 +76,7 @@ def write_text(split, sources, references):
 
 @pytest.fixture
 def half_known(add_route):
-    """The test lists. Of each split, every other pair is among the training pairs."""
+    """The test lists. Of each split, every other pair is in `train` with another ending."""
     known = []
     for seed, (split, size) in enumerate(SIZES.items()):
         lists = random_lists(size, seed)
@@ -84,7 +85,8 @@ def half_known(add_route):
             nbest.references = [f"{nbest.references[0]} which no list holds"]
         write_split(Path("data"), split, lists)
         known += lists[::2]
-    write_text("train", [each.source for each in known], [each.references[0] for each in known])
+    sources = [f"{each.source}ing" for each in known]
+    write_text("train", sources, [each.references[0] for each in known])
     return lists
 
 

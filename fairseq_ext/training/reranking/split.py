@@ -51,6 +51,7 @@ class NBestSplit:
                 path=folder,
             )
         self.stem, self.options, self._elsewhere = Path(folder) / split, options, elsewhere or {}
+        self.flags = options.flags  # With these, `fairseq-train` reads the folder in the same way.
         self.adds_reference, self.reads_hypotheses = adds_reference, reads_hypotheses
         self.needs_references = needs_references or not reads_hypotheses
         self.needs_labels, self.uses_scores = needs_labels, uses_scores and reads_hypotheses
@@ -114,7 +115,9 @@ class NBestSplit:
             self.with_scores(self.lists), f"{activity} {self.stem.name}", "lists", len(self.lists)
         )
         filled = (
-            nbest for nbest in (map(_scored, lists) if self.scores else lists) if nbest.hypotheses
+            nbest
+            for nbest in (map(only_scored, lists) if self.scores else lists)
+            if nbest.hypotheses
         )
         if self._learns_from_references:
             filled = (nbest for nbest in map(with_filled_references, filled) if nbest)
@@ -193,5 +196,6 @@ def find_systems(folder: Path) -> list[Path]:
     ]
 
 
-def _scored(nbest: NBestList) -> NBestList:
+def only_scored(nbest: NBestList) -> NBestList:
+    """Return the list without the hypotheses that have no target score."""
     return replace(nbest, hypotheses=[h for h in nbest.hypotheses if TARGET_COLUMN in h.features])

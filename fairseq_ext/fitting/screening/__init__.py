@@ -1,0 +1,1 @@
+"""The checks of parallel text before training: leaks, slipped lines and wrong languages."""
