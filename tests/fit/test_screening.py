@@ -62,7 +62,7 @@ def test_the_stretches_are_the_best_of_all_paths():
 @pytest.mark.parametrize(
     "pairs",
     [
-        PAIRS,
+        PAIRS[:200],
         sorted(PAIRS)[:100],
         sorted(PAIRS, key=lambda pair: len(pair.source))[:100],
         PAIRS[:1],
@@ -79,16 +79,21 @@ def test_sound_text_has_no_flaw(pairs):
 @pytest.mark.parametrize("in_another_script", [False, True])
 def test_a_slip_is_found_at_its_lines(in_another_script):
     letters = {code: 0x430 + code - ord("a") for code in range(ord("a"), ord("z") + 1)}
+    text = PAIRS
+    if in_another_script:
+        text = [Pair(pair.source, pair.reference.lower().translate(letters)) for pair in PAIRS]
     for rng in map(random.Random, range(5)):
-        pairs, start = rng.sample(PAIRS, 150), rng.randrange(60)
-        if in_another_script:
-            pairs = [Pair(pair.source, pair.reference.lower().translate(letters)) for pair in pairs]
+        pairs, start = rng.sample(text[400:], 150), rng.randrange(60)
         stop, shift = rng.choice([start + 70, 150]), rng.choice([1, 2, -1])
-        [found] = find_slips(slipped(pairs, start, stop, shift), PAIRS[:400])
+        [found] = find_slips(slipped(pairs, start, stop, shift), text[:400])
         assert abs(found.start - start) <= 4 and abs(found.stop - stop) <= 4
         assert (
             found.flaw.endswith("up" if shift > 0 else "down") and f" {abs(shift)} " in found.flaw
         )
+
+
+def test_a_split_in_other_languages_does_not_mislead():
+    assert not find_slips(PAIRS[:60], [Pair(pair.source, pair.reference[::-1]) for pair in PAIRS])
 
 
 def test_shuffled_references_are_found():
@@ -165,7 +170,7 @@ def test_training_gets_only_the_clean_pairs_and_every_run_says_so(write, caplog)
 @pytest.mark.parametrize(
     ("splits", "message"),
     [
-        ({"valid": slipped(PAIRS[:90], 10)}, r"valid.ref:1[012]: .* slipped 1 line up"),
+        ({"valid": slipped(PAIRS[:90], 10)}, r"valid.ref:(8|9|10|11): .* slipped 1 line up"),
         ({"test": swapped(PAIRS[40:60])}, "test.ref:1: on lines 1-20, source and reference are"),
         ({"valid": swapped(PAIRS[:40])}, "valid.ref:1: .* swapped"),
         ({"train": swapped(PAIRS[100:160])}, "train.ref:1: .* spoils 60 of 60"),

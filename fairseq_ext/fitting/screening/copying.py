@@ -48,7 +48,8 @@ def without_lines(
 
 
 def _copy(split: Split, left_out: Collection[int], folder: Path) -> None:
-    files, scores = split.files, []
+    files = split.files
+    scores: list[float] = []
     has_scores = isinstance(files, NBestSplit) and files.scores is not None
 
     def kept() -> Iterable[NBestList]:

@@ -61,22 +61,23 @@ class Languages:
         source, reference = _prose(pair.source), _prose(pair.reference)
         if not any(map(str.isalpha, reference)):
             return 0, 0, 0
-        scores = _log_probabilities(reference)
-        as_target = max(scores[language] for language in self.accepted)
-        as_source = scores[self.source] - as_target
+        ranked = language_identifier().rank(reference)
+        chances = dict(ranked)
+        target = max(chances[language] for language in self.accepted)
+        as_source = _log_odds(chances[self.source], target)
         if source == reference:
             if len(_SMALL_WORD.findall(reference)) >= _PROSE_WORDS:
                 return 0, _bounded(as_source), 0
             return 0, _FOR_A_COPIED_WORD * min(len(reference.split()), _PROSE_WORDS), 0
-        leader = max(scores, key=scores.__getitem__)
+        leader = ranked[0][0]
         if leader not in self.accepted and language_of(_prose(pair.translation)) == leader:
             return (-_MOST_AGAINST,) * 3  # The decoder wrote this language too, so it is meant.
-        third = max(v for key, v in scores.items() if key not in (self.source, *self.accepted))
-        foreign = third - max(as_target, scores[self.source]) - _DOUBT
+        third = next(p for language, p in ranked if language not in (self.source, *self.accepted))
+        foreign = _log_odds(third, max(target, chances[self.source])) - _DOUBT
         swapped = as_source
         if as_source > 0:  # Only then is the source worth the time.
-            other = _log_probabilities(source)
-            swapped = min(as_source, other[self.target] - other[self.source])
+            other = dict(language_identifier().rank(source))
+            swapped = min(as_source, _log_odds(other[self.target], other[self.source]))
         untranslated = min(as_source, as_source - swapped) - _DOUBT
         return _bounded(2 * swapped, _MOST_FOR_A_SWAP), _bounded(untranslated), _bounded(foreign)
 
@@ -102,8 +103,8 @@ def _prose(text: str) -> str:
     return " ".join(_NO_LANGUAGE.sub(" ", text[: 4 * _MOST_CHARACTERS]).split())[:_MOST_CHARACTERS]
 
 
-def _log_probabilities(text: str) -> dict[str, float]:
-    return {language: math.log(p + 1e-30) for language, p in language_identifier().rank(text)}
+def _log_odds(first: float, second: float) -> float:
+    return math.log((first + 1e-30) / (second + 1e-30))
 
 
 def _bounded(odds: float, most: float = _MOST_FOR_A_REFERENCE) -> float:

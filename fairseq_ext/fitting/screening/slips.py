@@ -50,14 +50,20 @@ def find_slips(pairs: Sequence[Pair], others: Sequence[Pair] = ()) -> list[Stret
     # Against chance, an unrelated reference has the log odds 0.
     evidence = np.pad(odds[:, 1:], ((0, 0), (0, 1))) - odds[:, :1]
     stretches = find_stretches(pairs, evidence, [*_SLIPS, UNRELATED], _COST_OF_A_CHANGE)
-    return [_with_its_references(stretch, len(pairs)) for stretch in stretches]
+    return [_with_its_references(stretch, odds) for stretch in stretches]
 
 
-def _with_its_references(stretch: Stretch, lines: int) -> Stretch:
+def _with_its_references(stretch: Stretch, odds: np.ndarray) -> Stretch:
     """Widen a stretch of sources by the lines to which their references have slipped."""
     shift = _SLIPS.get(stretch.flaw, 0)
-    start, stop = stretch.start + min(shift, 0), stretch.stop + max(shift, 0)
-    return replace(stretch, start=max(start, 0), stop=min(stop, lines))
+    if shift >= 0:
+        return replace(stretch, stop=min(stretch.stop + shift, len(odds)))
+    # References slip up where some are missing. Their sources fit nothing, on either side of the
+    # stretch's start, so the first of them is where the lines before and after fit best.
+    first, missing = max(stretch.start + shift, 0), -shift
+    own, slipped = (odds[first : stretch.start + missing, _SHIFTS.index(s)] for s in (0, shift))
+    fits = [own[:i].sum() + slipped[i + missing :].sum() for i in range(stretch.start - first + 1)]
+    return replace(stretch, start=first + int(np.argmax(fits)))
 
 
 def _odds(pairs: Sequence[Pair], others: Sequence[Pair]) -> np.ndarray:
@@ -119,6 +125,8 @@ def _by_words(pairs: Sequence[Pair], others: Sequence[Pair], partners: np.ndarra
     for half in (0, 1):
         teachers = np.flatnonzero(is_new & (halves != half))
         words, translations, rates = _dictionary(sources[teachers], references[teachers])
+        # A translation that these references lack, in whatever order, is another text's habit.
+        rates = np.minimum(rates, in_references[translations] / in_sources[words].clip(1))
         links, link_rates = np.arange(len(chances)), copy_rates.copy()
         is_better = rates > copy_rates[words]
         links[words[is_better]] = translations[is_better]
