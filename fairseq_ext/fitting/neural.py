@@ -1,11 +1,14 @@
 """The steps that train `--model`: on the references to write, and on lists to judge.
 
+The model first gets the characters that it lacks.
+
 draft ── on most references ─┬─► writer: on all references, for as long as validation gains
                              └─► neural: on the draft's lists for the sentences that it never saw
 """
 
 import math
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +17,13 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.features.options import option, typed_options
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.fitting.data import Split
-from fairseq_ext.fitting.pretrained import copy_model, model_identity, survey_model, survey_writer
+from fairseq_ext.fitting.pretrained import (
+    copy_with_letters,
+    extend_model,
+    model_identity,
+    survey_model,
+    survey_writer,
+)
 from fairseq_ext.fitting.steps import Step
 from fairseq_ext.fitting.trainings import (
     LABELS_A_SECOND,
@@ -94,7 +103,7 @@ def neural_models(trainings: Trainings, name: str, *, writes: bool) -> list[Trai
 
 @dataclass(frozen=True)
 class _Stage:
-    """One training. It starts from an earlier stage's output, or else from the user's model."""
+    """One training. It starts from an earlier step's model, or else from the user's."""
 
     data: Split
     output: Path
@@ -129,11 +138,12 @@ class _Stages:
     def judge_alone(self) -> Trained:
         """For the user's lists only: on all references, and then on the user's training lists."""
         train, epochs = self.trainings.train, self.options.epochs
-        first = _Stage(train, self._judge, self._flags(_ON_REFERENCES, 1) + self.model.flags)
+        extending, first = self._extending(), self._first_stage(train, self._judge)
         if not train.has_lists:
-            return self._trained([self._step(replace(first, epochs=epochs or 1))])
+            return self._trained([extending, self._step(replace(first, epochs=epochs or 1))])
         second = self._on_lists(train, epochs or min(1, self._share_of_lists))
-        return self._trained([self._step(replace(first, output=self._draft)), self._step(second)])
+        first = replace(first, output=self._draft)
+        return self._trained([extending, self._step(first), self._step(second)])
 
     def writer_and_judges(self) -> list[Trained]:
         trainings, settings = self.trainings, self.trainings.settings
@@ -152,7 +162,7 @@ class _Stages:
             text_step(train, held_out, lambda each: _parted(each, share, seed)[1], [share, seed]),
         ]
 
-        draft = _Stage(seen, self._draft, self._flags(_ON_REFERENCES, 1) + self.model.flags)
+        draft = self._first_stage(seen, self._draft)
         flags, output = self._flags(_ON_REFERENCES, 1 / 2), settings.space.models / WRITER
         writer = _Stage(pairs, output, flags, 1, self._draft)
         if trainings.valid.reference_tokens:  # A metric may do without references.
@@ -162,8 +172,9 @@ class _Stages:
         drafter = ModelProposer(feature.name, feature=feature)
         writing = proposing_step(settings, drafter, {"draft": str(self.model)}, held_out, own)
         judge = self._on_lists(own, self.options.epochs or 1)
+        steps = [*texts, self._extending(), self._step(draft), self._step(writer)]
         trained = [
-            self._trained([*texts, self._step(draft), self._step(writer)])._replace(writes=True),
+            self._trained(steps)._replace(writes=True),
             self._trained([writing, self._step(judge)]),
         ]
         if "ngram" in FAMILIES:
@@ -199,8 +210,27 @@ class _Stages:
         feature = FeatureSpec(
             "lm" if is_lm else "forward", str(output), name=UNTRAINED, options=options
         )
-        step = Step("", output, self.files, self.revision, lambda _: copy_model(model, output))
+        step = self._copying(copy_with_letters, output)
         return Trained([step], feature, str(model), writes=True, stands_in=True)
+
+    def _extending(self) -> Step:
+        return self._copying(extend_model, self._extended)
+
+    def _copying(
+        self, copy: Callable[[ModelSpec, list[NBestList], Path], None], output: Path
+    ) -> Step:
+        """A step that copies the model, with a vocabulary that suits the training text."""
+        train = self.trainings.train
+        inputs, known_by = [*self.files, *train.files.paths], [self.revision, train.files.settings]
+        return Step("", output, inputs, known_by, lambda _: copy(self.model, train.pairs(), output))
+
+    def _first_stage(self, data: Split, output: Path) -> _Stage:
+        flags = self._flags(_ON_REFERENCES, 1) + self.model.flags
+        return _Stage(data, output, flags, start=self._extended)
+
+    @property
+    def _extended(self) -> Path:
+        return self.trainings.settings.space.work / "models" / "extended"
 
     @property
     def _judge(self) -> Path:
@@ -247,7 +277,8 @@ class _Stages:
             flags.append("--disable-validation")
 
         def make(unfinished: Path) -> None:
-            command = [trainings.folder, *flags, f"--hf-model={stage.start or self.model}"]
+            start = stage.start if stage.start and any(stage.start.iterdir()) else self.model
+            command = [trainings.folder, *flags, f"--hf-model={start}"]
             command += f"--save-interval-updates {interval} --keep-interval-updates 1".split()
             saved = trainings.run_in_passes(stage.output, command, batch, updates, unfinished)
             kept = "checkpoint.best_*.pt" if stage.valid else "checkpoint_last.pt"
@@ -256,7 +287,9 @@ class _Stages:
         title = f"Train {self.model} on the {'lists' if stage.on_lists else 'references'}"
         if stage.valid:
             title = f"Train it further as the {WRITER}, while validation gains"
-        inputs = [*data.files.paths, *([stage.start] if stage.start else self.files)]
+        inputs = [*data.files.paths, *([stage.start] if stage.start else [])]
+        if stage.start != self._draft:
+            inputs += self.files
         inputs += [*settings.target_identity[0], *(stage.valid.files.paths if stage.valid else ())]
         known_by = [self.revision, flags, batch, settings.hardware.forbids_bf16]
         return Step(title, stage.output, inputs, known_by, make, lambda: self._seconds(stage))

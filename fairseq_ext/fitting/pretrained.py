@@ -1,12 +1,15 @@
 """What `fit` has to know of a model before it runs it."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq_ext.engine.architectures import is_encoder
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import drafted
+from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.models import family_part
 from fairseq_ext.models.identity import identify
 from fairseq_ext.models.spec import ModelSpec
 
@@ -62,6 +65,24 @@ def copy_model(model: ModelSpec, output: Path) -> None:
         draft.mkdir()
         for path in filter(Path.is_file, folder.glob("[!.]*")):
             shutil.copyfile(path, draft / path.name)
+
+
+def extend_model(model: ModelSpec, pairs: Sequence[NBestList], output: Path) -> None:
+    """The model with the characters that it lacks. The folder stays empty if it needs nothing."""
+    extend = family_part("translation", "vocabulary.extending:extend_for_training")
+    if not extend(model, [pair.source or "" for pair in pairs], _references(pairs), output):
+        output.mkdir()
+
+
+def copy_with_letters(model: ModelSpec, pairs: Sequence[NBestList], output: Path) -> None:
+    """The model as it came, but for the letters of the target language that it lacks."""
+    extend = family_part("translation", "vocabulary.extending:extend_with_letters")
+    if not extend(model, _references(pairs), output):
+        copy_model(model, output)
+
+
+def _references(pairs: Sequence[NBestList]) -> list[str]:
+    return [reference for pair in pairs for reference in pair.references]
 
 
 def survey_writer(model: ModelSpec) -> dict[str, bool]:

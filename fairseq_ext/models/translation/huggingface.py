@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -30,6 +32,7 @@ from fairseq_ext.models.storage.export import DESCRIPTION_FILE
 from fairseq_ext.models.storage.opening import StoredModel, open_model
 from fairseq_ext.models.storage.pretrained import load_config, load_model, load_tokenizer
 from fairseq_ext.models.translation.tokenizer import HfReader
+from fairseq_ext.models.translation.vocabulary.learning_rows import LearningRows
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +44,7 @@ class EncoderDecoder(nn.Module):
         super().__init__()
         self.model, self.config = model, model.config.get_text_config(decoder=True)
         self.shortlist: Tensor | None = None
+        self.learning_rows: LearningRows | None = None
         # Only for scoring and the search: the view that has the slots, and the model that runs.
         self._view: PackedTranslator | None = None
         self.engine: PackedTranslator | None = None
@@ -77,6 +81,8 @@ class EncoderDecoder(nn.Module):
         return not any(padding in item.source or padding in item.tree.tokens for item in trees)
 
     def log_probabilities(self, batch: PackedTrees | PaddedTrees) -> Tensor:
+        if self.learning_rows:
+            self.learning_rows.write()
         if isinstance(batch, PaddedTrees):
             return batch.log_probabilities(self._run_stock, self.device)
         if self.engine:
@@ -84,7 +90,10 @@ class EncoderDecoder(nn.Module):
         if self.shortlist is not None:
             self.shortlist = on_device(self.shortlist, self.device)
         shortlist = self.shortlist if self.model.training else None
-        return view_of_translator(self.model, shortlist).log_probabilities(batch)
+        view = view_of_translator(self.model, shortlist)
+        if self.learning_rows:
+            view = replace(view, output=self.learning_rows.around(view.output))
+        return view.log_probabilities(batch)
 
     def scoring_slots(self) -> list[Slot]:
         if not self.is_packed:
@@ -123,13 +132,15 @@ class EncoderDecoder(nn.Module):
         """Each source of the pass is encoded once."""
         ids, is_source = padded_with_mask(each.sources, self.config.pad_token_id or 0, self.device)
         encoded = self.model.get_encoder()(input_ids=ids, attention_mask=is_source.long())
-        output = self.model(
-            input_ids=ids[each.owners],  # FSMT makes no causal mask without them.
-            encoder_outputs=BaseModelOutput(encoded.last_hidden_state[each.owners]),
-            attention_mask=is_source[each.owners].long(),
-            decoder_input_ids=each.rows.tokens,
-            use_cache=False,
-        )
+        head, rows = self.model.get_output_embeddings(), self.learning_rows
+        with head.register_forward_hook(rows.after_head) if rows else nullcontext():
+            output = self.model(
+                input_ids=ids[each.owners],  # FSMT makes no causal mask without them.
+                encoder_outputs=BaseModelOutput(encoded.last_hidden_state[each.owners]),
+                attention_mask=is_source[each.owners].long(),
+                decoder_input_ids=each.rows.tokens,
+                use_cache=False,
+            )
         return each.sum_paths(output.logits)
 
 

@@ -31,7 +31,9 @@ class TranslationRerankerConfig(FineTuningConfig):
     source_lang: Optional[str] = flag(None, "a language code, for NLLB, mBART and M2M100")
     target_lang: Optional[str] = flag(None, "the same for the hypotheses")
     max_positions: Optional[int] = flag(None, "the most tokens of a text (default: 512)")
-    freeze_embeddings: bool = flag(False, "keep the embeddings and the output layer as they are")
+    freeze_embeddings: bool = flag(
+        False, "keep the embeddings and the output layer as they are, but for added characters"
+    )
 
 
 @register_model("translation_reranker", dataclass=TranslationRerankerConfig)
@@ -58,6 +60,8 @@ class TranslationRerankerModel(FineTunedModel):
             )
             network = cast(StoredTranslator, start).load(dtype, limit)
             network.base_model = BaseModel.of(cfg.hf_model) if cfg.lora_rank else None
+            if cfg.freeze_embeddings or cfg.lora_rank:
+                network.let_new_rows_learn()
         else:
             raise InputError("translation_reranker needs a model", "Give --hf-model NAME_OR_FOLDER")
 

@@ -25,6 +25,10 @@ from fairseq_ext.models.storage import pretrained
 from fairseq_ext.models.translation.huggingface import EncoderDecoder
 from fairseq_ext.models.translation.layout import TreeBatch, TreeLayout
 from fairseq_ext.models.translation.tokenizer import HfReader
+from fairseq_ext.models.translation.vocabulary.learning_rows import (
+    LEARNING_CHARACTERS,
+    LearningRows,
+)
 from fairseq_ext.training.checkpoint import Description
 from fairseq_ext.training.reranking.network import RerankerNetwork
 
@@ -37,6 +41,7 @@ class TranslationReranker(Adaptable, RerankerNetwork):
     """`translator` is an encoder-decoder, or a causal LM that reads the source in its prompt."""
 
     layout: TreeLayout
+    trained_parts = (*Adaptable.trained_parts, ".learning_rows.")
 
     def __init__(
         self,
@@ -67,6 +72,8 @@ class TranslationReranker(Adaptable, RerankerNetwork):
                 "Give one such as 'English: {source}\\nGerman: '",
                 path=str(spec),
             )
+        characters = list(tokenizer.init_kwargs.get(LEARNING_CHARACTERS, ""))
+        self._new_ids: list[int] = tokenizer.convert_tokens_to_ids(characters)
         identity = hashlib.sha256(json.dumps([self.settings, raw_files], sort_keys=True).encode())
         packs = model.config.is_encoder_decoder and model.config.model_type in ARCHITECTURES
         self.layout = TreeLayout(identity.hexdigest(), reader, packs)
@@ -99,6 +106,8 @@ class TranslationReranker(Adaptable, RerankerNetwork):
             head.weight = nn.Parameter(torch.empty_like(head.weight))
         network = cls(spec, model, pretrained.stored_tokenizer(files, raw=True), files, limit)
         network.base_model = base
+        if description.get("has_learning_rows"):
+            network.let_new_rows_learn()
         return network
 
     @property
@@ -107,9 +116,26 @@ class TranslationReranker(Adaptable, RerankerNetwork):
 
     def description(self) -> Description:
         settings = {**self.settings, "lora": self.lora and asdict(self.lora)}
-        return self.describe_base() | Description(
+        description = self.describe_base() | Description(
             settings=settings, files={}, raw_files=self.raw_files, has_own_head=self.has_own_head
         )
+        return description | {"has_learning_rows": True} if self._learning_rows else description
+
+    @property
+    def _learning_rows(self) -> LearningRows | None:
+        is_encoder_decoder = isinstance(self.translator, EncoderDecoder)
+        return self.translator.learning_rows if is_encoder_decoder else None
+
+    def let_new_rows_learn(self) -> None:
+        """Train the embeddings of the characters that were added, though the others are frozen."""
+        if self._new_ids and isinstance(self.translator, EncoderDecoder):
+            self.translator.learning_rows = LearningRows(self.stock_model, self._new_ids)
+
+    def merge_new_rows(self) -> None:
+        """Fold the rows that learn apart into the embeddings."""
+        if self._learning_rows:
+            self._learning_rows.merge()
+            self.translator.learning_rows = None
 
     def use_shortlist(self, ids: Tensor) -> None:
         if isinstance(self.translator, EncoderDecoder) and self.translator.is_packed:

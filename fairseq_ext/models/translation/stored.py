@@ -39,6 +39,7 @@ class StoredTranslator(StoredModel):
             network.add_lora(LoraSettings(**lora))
         load_weights(network, network_weights(self.checkpoint), self.name)
         network.merge_lora()
+        network.merge_new_rows()
         return network.to(dtype).eval()
 
     def scorer(self, scoring: ScoringOptions) -> RerankerScorer:

@@ -1,0 +1,1 @@
+"""Adding the characters that a translation model lacks, and training their embeddings."""
