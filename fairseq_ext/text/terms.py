@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import regex
@@ -47,6 +47,24 @@ def term_spans(text: str, term: str, language: str | None) -> list[tuple[int, in
             spans.append((first, end))
     exact = [span for span in spans if is_acronym(term) and text.startswith(term, span[0])]
     return exact or spans
+
+
+def with_translated_terms(text: str, translations: Mapping[str, str], language: str | None) -> str:
+    """Return a source with each term replaced. Of two that overlap, the earlier or longer is."""
+    found = {
+        span: translation
+        for term, translation in translations.items()
+        for span in term_spans(text, term, language)
+    }
+    parts, at = [], 0
+    for first, end in sorted(found, key=lambda span: (span[0], -span[1])):
+        translation = found[first, end]
+        if not first and text[0].isupper():
+            translation = translation[:1].upper() + translation[1:]
+        if first >= at:
+            parts += [text[at:first], translation]
+            at = end
+    return "".join(parts) + text[at:]
 
 
 def meets(text: str, translation: str, language: str | None) -> bool:

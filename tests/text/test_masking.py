@@ -50,6 +50,7 @@ def translate(text, model=lambda text: text, **settings):
     [
         ("Mr Dvořák of Łódź", ["Mr Dvorák of Lodz"]),
         ("Dvorák is not Dvořák", ["Dvorák is not XQ"]),
+        ("tō go", ["XQ go"]),
         ("take 50 µg or ½ → go", ["take 50 XQ or XZ * go"]),
         ("2 * 3 < 7 is so", ["2 * 3 @ 7 is so"]),
         ("Wait… a «ﬁne» day", ['Wait... a "fine" day']),
@@ -87,6 +88,7 @@ def test_a_model_that_copies_gives_every_source_back():
     ("source", "written", "translation"),
     [
         ("Dvořák sings", "Dvoráks Lied", "Dvořáks Lied"),
+        ("the Ił flies", "Illustre Il", "Illustre Ił"),
         ("SEND IT TO {name} FREE", "an XQ schicken", "AN {name} SCHICKEN"),
         (" _Save: ", "Speichern:", " _Speichern: "),
         ("go 10\xa0km", "10 km gehen", "10\xa0km gehen"),

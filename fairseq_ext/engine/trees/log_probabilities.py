@@ -18,6 +18,7 @@ from fairseq_ext.engine.tokens import USUAL_REMEDY, unknown_token_faults
 from fairseq_ext.engine.transfer import TensorBatch
 from fairseq_ext.engine.trees.prefix_tree import PrefixTree, build_trees
 from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.text.markup import without_markup
 from fairseq_ext.text.masking.alphabet import Alphabet
 from fairseq_ext.text.masking.source import ModelSource
 
@@ -128,8 +129,9 @@ class PairReader(ABC):
 
     def faults(self, pairs: Sequence[tuple[str, str]], *, reverse: bool = False) -> list[str]:
         """As `Scorer.faults`. With `reverse`, the inputs are hypotheses."""
-        inputs = self.plain_ids([text for text, _ in pairs], as_output=False)
-        outputs = self.plain_ids([text for _, text in pairs], as_output=True)
+        # Markup gets masks, so its characters may well be unknown.
+        inputs = self.plain_ids([without_markup(text) for text, _ in pairs], as_output=False)
+        outputs = self.plain_ids([without_markup(text) for _, text in pairs], as_output=True)
         sources, hypotheses = (outputs, inputs) if reverse else (inputs, outputs)
         self.check_languages([ids for ids, _ in self.read(pairs)[0]])
         return unknown_token_faults(sources, hypotheses, self.unknown_id, self.unknown_remedy)

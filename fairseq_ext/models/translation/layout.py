@@ -79,7 +79,8 @@ class TreeLayout(ListLayout):
         self, items: Sequence[TokenizedList], max_hypotheses: int | None = None
     ) -> TreeBatch:
         trees: list[TextTree] = []
-        paths, owners, lengths, count = [], [], [], 0
+        lengths: list[int] = []
+        paths, owners, count = [], [], 0
         for hypotheses in map(_pairs, items):
             own = _trees(hypotheses, max_hypotheses)
             scored = ((tree.source, text) for tree in own for text in tree.texts)

@@ -4,22 +4,21 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 
 import regex
 
 from fairseq_ext.text.language import language_of
-from fairseq_ext.text.markup import Mark, Role, breaks_markup, find_marks, without_markup
+from fairseq_ext.text.markup import Mark, Role, breaks_markup, without_markup
 from fairseq_ext.text.masking.alphabet import UNKNOWN, Alphabet
 from fairseq_ext.text.masking.capitals import folded, is_in_capitals
-from fairseq_ext.text.masking.stand_ins import StandIns, replacer
-from fairseq_ext.text.terms import meets, term_spans
+from fairseq_ext.text.masking.stand_ins import StandIns
+from fairseq_ext.text.masking.wrapping import unwrapped, wrapped_like
+from fairseq_ext.text.terms import meets, term_spans, with_translated_terms
 from fairseq_ext.text.typography import apply_typography
 
 # Soft hyphens, zero-width spaces and marks of direction. Joiners stay, since they shape letters.
 INVISIBLE = r"\xad\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff"
 _INVISIBLE = regex.compile(f"[{INVISIBLE}]")
-_LINE_BREAK = regex.compile(r"(?<!\s)[^\S\n]*+\n\s*+")
 _NO_BREAK = regex.compile(r"(?<!\w)\w++(?:[\xa0\u202f\u2009][\w%°€$£]++)++")
 _IN_NO_VOCABULARY = "\U000f0000"  # A private character, which a tokenizer reads as unknown.
 
@@ -64,7 +63,8 @@ class Segment:
         for number, stretch in enumerate(stretches):
             plain = self._plain(stretch, number, is_target=False)
             if translates_terms:
-                plain = self._with_terms_translated(plain, is_start=not number)
+                preferred = {term: allowed[0] for term, allowed in self.terms.items()}
+                plain = with_translated_terms(plain, preferred, reading.language())
             for form, is_mask in self._stand_ins.of_text(plain):
                 self._append(form, Mark(0, 0, form, Role.STANDS) if is_mask else None)
                 self._masks += self.kept[-1:] if is_mask else []
@@ -121,7 +121,7 @@ class Segment:
         if not self.text.isascii():
             for joined in _NO_BREAK.findall(self.text):  # Such as a number and its unit.
                 text = text.replace(" ".join(joined.split()), joined)
-        return _wrapped_like(text, self.text) if self._reading.joins_lines else text
+        return wrapped_like(text, self.text) if self._reading.joins_lines else text
 
     def _append(self, form: str, mark: Mark | None) -> None:
         start = len(self.masked)
@@ -133,30 +133,15 @@ class Segment:
         """Return the text between two marks without what the model is not used to."""
         if not stretch.isascii():
             stretch = unicodedata.normalize("NFC", _INVISIBLE.sub("", stretch))
-        if "\n" in stretch and self._reading.joins_lines:
-            stretch = _LINE_BREAK.sub(" ", stretch)
+        if self._reading.joins_lines:
+            stretch = unwrapped(stretch)
         if self._is_folded:
             return folded(stretch, self._reading.alphabet, is_start=not number, is_target=is_target)
         return stretch
 
-    def _with_terms_translated(self, stretch: str, *, is_start: bool) -> str:
-        language, parts, at = self._reading.language(), [], 0
-        found = [
-            (span, own[0])
-            for t, own in self.terms.items()
-            for span in term_spans(stretch, t, language)
-        ]
-        for (start, end), translation in sorted(found, key=lambda each: (each[0][0], -each[0][1])):
-            if is_start and not start and stretch[0].isupper():
-                translation = translation[0].upper() + translation[1:]
-            if start >= at:
-                parts += [stretch[at:start], translation]
-                at = end
-        return "".join(parts) + stretch[at:]
-
     @cached_property
     def _mask(self) -> Callable[[str], str]:
-        return replacer(self._stand_ins.forms, self._plain)
+        return self._stand_ins.masking(self._plain)
 
     @cached_property
     def _unmask(self) -> Callable[[str], str]:
@@ -164,7 +149,7 @@ class Segment:
             stretch = apply_typography(stretch, self._reading.alphabet.typography)
             return stretch.upper() if self._is_folded else stretch
 
-        return replacer({form: text for text, form in self._stand_ins.forms.items()}, between)
+        return self._stand_ins.unmasking(between)
 
 
 def partners_of(marks: Sequence[Mark]) -> dict[Mark, Mark]:
@@ -177,19 +162,3 @@ def partners_of(marks: Sequence[Mark]) -> dict[Mark, Mark]:
             partners[mark] = opened.pop()
             partners[partners[mark]] = mark
     return partners
-
-
-def _wrapped_like(text: str, source: str) -> str:
-    """Break the lines of a translation at about the same places as those of its source."""
-    if "\n" not in source or not text:
-        return text
-    outside = {*range(1, len(text))}.difference(*(range(m.start, m.end) for m in find_marks(text)))
-    free = {place for place in outside if text[place] == " "} or outside
-    breaks = {}
-    for found in _LINE_BREAK.finditer(source):
-        if free and not any(m.start < found.start() < m.end for m in find_marks(source)):
-            place = min(free, key=lambda p: (abs(p - found.start() * len(text) / len(source)), p))
-            free.remove(place)
-            breaks[place] = found[0]
-    cuts = pairwise([0, *sorted(breaks), len(text)])
-    return "".join(breaks.get(a, "") + text[a:b].lstrip(" ") for a, b in cuts)

@@ -1,30 +1,20 @@
 """A source as the segments that a model translates, and the way between them and a whole text."""
 
-import html
-import math
 import re
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 
 from fairseq_ext.text.language import language_of
-from fairseq_ext.text.markup import Accelerator, Mark, Role, find_marks
+from fairseq_ext.text.markup import Accelerator
+from fairseq_ext.text.masking.aligning import align
 from fairseq_ext.text.masking.alphabet import Alphabet
 from fairseq_ext.text.masking.cutting import Cutter, Span, gaps
+from fairseq_ext.text.masking.prose import marks_to_copy, with_letters_for_entities
 from fairseq_ext.text.masking.segment import Reading, Segment, Terms
 from fairseq_ext.text.sentences import possible_ends, sure_ends
 from fairseq_ext.text.words import CHINESE_AND_JAPANESE
 
 _ENDS_UNSPACED = re.compile(f"[{CHINESE_AND_JAPANESE}\uff01-\uff5e]$")
-_LETTER_ENTITY = re.compile(
-    r"(?<=\w)&(?:apos|rsquo|#0?39|#8217);(?=\w)|&(?:[A-Za-z](?:uml|acute|grave|circ|tilde|cedil)|szlig);"
-)
-# A command's option, a call or a name with underscores. Nothing marks them, yet they are code.
-_NAME = re.compile(
-    r"(?<![^\s(\[\"'])--[a-z][\w-]{0,60}\w|(?<![\w.])(?:[\w.]{1,60}\w\(\)|_?[a-zA-Z\d]{1,40}+(?:_[a-zA-Z\d]{1,40}+){1,9}(?!\w))",
-    re.ASCII,
-)
-_FAIR_RATIO, _SLACK = 1.6, 15  # How far a part's length may be from its share, in characters.
 
 
 class ModelSource:
@@ -46,7 +36,7 @@ class ModelSource:
         plain = self._as_prose(text)
         language = cache(lambda: language_of(plain))
         self._reading = Reading(alphabet, language, joins_lines=limit is not None)
-        self._cutter = cutter = Cutter(plain, _with_names(plain, find_marks(plain)))
+        self._cutter = cutter = Cutter(plain, marks_to_copy(plain))
         spans = cutter.whole()
         if limit is not None and spans:
             find_ends = possible_ends if at_any_stop else self._sure_ends
@@ -85,18 +75,14 @@ class ModelSource:
         text = _without_edges(self._as_prose(translation), self._gaps[0], self._gaps[-1])
         segments, parts = self.segments, [text]
         if len(segments) > 1:
-            parts, are_clean = self._aligned(text)
-            if not are_clean and self._uncut:
+            parts, are_likely = align(text, self._spans, self._gaps[1:-1])
+            if not are_likely and self._uncut:
                 segments, parts = [self._uncut], [text]
         return [(each.masked, each.mask(part)) for each, part in zip(segments, parts, strict=True)]
 
     def _as_prose(self, text: str) -> str:
-        """Return the text without its accelerator, and with letters in place of their entities."""
-        text = self._accelerator.removed(text) if self._accelerator else text
-        for mark in reversed(find_marks(text)) if "&" in text else ():
-            if _LETTER_ENTITY.match(text, mark.start):
-                text = text[: mark.start] + html.unescape(mark.text) + text[mark.end :]
-        return text
+        bare = self._accelerator.removed(text) if self._accelerator else text
+        return with_letters_for_entities(bare)
 
     def _sure_ends(self, text: str) -> list[int]:
         count_tokens = self._reading.alphabet.count_tokens
@@ -122,41 +108,6 @@ class ModelSource:
         span = self._spans[0][0], self._spans[-1][1]
         segment = Segment(*self._cutter.part(span), self._reading)
         return segment if self._fits(segment) else None
-
-    def _aligned(self, text: str) -> tuple[list[str], bool]:
-        """Cut a translation as the source is cut, and say whether each cut is a likely one."""
-        cutter = Cutter(text, find_marks(text))
-        ends = [e for line in cutter.lines() for _, e in cutter.sentences(line, possible_ends)][:-1]
-        spaces = [found.start() for found in re.finditer(r"\s+", cutter.prose)]
-        sizes = [end - start for start, end in self._spans]
-        parts, start, are_clean = [], 0, True
-        for size, gap, (begun, _) in zip(sizes, self._gaps[1:-1], self._spans, strict=False):
-            share = size * (len(text) - start) / (self._spans[-1][1] - begun)
-            end = _nearest(ends, start, share)
-            if end is None or not _is_fair(end - start, share):
-                are_clean, end = False, _nearest(spaces, start, share) or start + round(share)
-            parts.append(text[start:end])
-            rest = text[end : end + len(gap) + _SLACK]
-            start = end + len(rest) - len(_without_edges(rest + ".", gap, "")[:-1])
-        are_clean = are_clean and _is_fair(len(text) - start, share * sizes[-1] / size)
-        return [*parts, text[start:]], are_clean
-
-
-def _with_names(text: str, marks: Sequence[Mark]) -> list[Mark]:
-    names = _NAME.finditer(Cutter(text, marks).prose)
-    found = [Mark(name.start(), name.end(), name[0], Role.STANDS) for name in names]
-    return sorted([*marks, *found], key=lambda mark: mark.start)
-
-
-def _nearest(places: Sequence[int], start: int, distance: float) -> int | None:
-    """Return the place after `start` that is nearest to this distance from it."""
-    at = bisect_left(places, start + distance)
-    near = (place for place in places[max(0, at - 1) : at + 1] if place > start)
-    return min(near, key=lambda place: abs(place - start - distance), default=None)
-
-
-def _is_fair(length: int, expected: float) -> bool:
-    return abs(math.log((length + _SLACK) / (expected + _SLACK))) <= math.log(_FAIR_RATIO)
 
 
 def _without_edges(text: str, before: str, after: str) -> str:

@@ -2,9 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain, count, product
 
 import regex
@@ -29,6 +28,10 @@ _PLAIN_PUNCTUATION = str.maketrans(
     | dict.fromkeys("‐‑‒–—―", "-")
     | {"¿": "", "¡": "", "。": ".", "、": ","}
 )
+_SHORTEST_TO_INFLECT = 4
+
+Replace = Callable[[str], str]
+Between = Callable[[str, int], str]  # It changes the text between two stand-ins, given its number.
 
 
 @dataclass
@@ -42,6 +45,7 @@ class StandIns:
     text: str
     alphabet: Alphabet
     forms: dict[str, str] = field(default_factory=dict)  # By what they stand for.
+    _look_alikes: set[str] = field(default_factory=set)  # The texts that have one.
 
     def of_mark(self, mark: Mark, partner: Mark | None) -> str:
         """Return the mark itself if the model can copy it, since it does that better than masks."""
@@ -75,6 +79,14 @@ class StandIns:
             unknown = ""
             yield form, False
 
+    def masking(self, between: Between) -> Replace:
+        """Return the function that puts the stand-ins into a translation."""
+        return _replacer(self.forms, set(filter(str.isalnum, self._look_alikes)), between)
+
+    def unmasking(self, between: Between) -> Replace:
+        words = {self.forms[text] for text in self._look_alikes if text.isalnum()}
+        return _replacer({form: text for text, form in self.forms.items()}, words, between)
+
     def _units(self, text: str) -> Iterator[str]:
         for unit in _UNIT.findall(text):
             is_text = unit[0] in "<[" and len(unit) > 2 and self.alphabet.count_tokens(unit) > 1
@@ -91,21 +103,22 @@ class StandIns:
             similar = "".join(c if self.alphabet.reads(c) else _look_alike(c) for c in plain)
             if not (self.alphabet.reads(similar) and self._is_free(similar)):
                 return None
+            if similar.isalpha() and self.alphabet.count_tokens(similar) == 1:
+                return None  # It is a word of its own, as `the` is for `thé`.
             self.forms[unit] = similar
-        return self.forms[unit] if self.forms[unit] not in self._given_masks else None
+            self._look_alikes.add(unit)
+        return self.forms[unit] if unit in self._look_alikes else None
 
     def _can_stay(self, text: str) -> bool:
         is_plain = " ".join(text.split()) == text  # A tokenizer merges other white space.
         return is_plain and len(text) <= _LONGEST_COPY and self.alphabet.copies(text)
 
-    @cached_property
     def _given_masks(self) -> set[str]:
         return set()
 
     def _give(self, original: str, masks: Iterable[str]) -> str:
         if original not in self.forms:
             self.forms[original] = next(filter(self._is_free, masks))
-            self._given_masks.add(self.forms[original])
         return self.forms[original]
 
     def _is_free(self, form: str) -> bool:
@@ -115,20 +128,25 @@ class StandIns:
         if not is_word:
             yield from filter(self.alphabet.copies, _SIGNS)
         usual = (f"X{_RARE_LETTERS}", f"X{_RARE_LETTERS}".lower(), "tsrnlce")
-        first, *others = next(filter(self.alphabet.copies, usual), usual[0])
+        letters = next(filter(self.alphabet.copies, usual), usual[0])
+        first, others = letters[0], letters[1:]
         for length in count(1):  # The last letter stands nowhere else, so no mask begins another.
             for middle in product(others[3:], repeat=length - 1):
                 yield from (f"{first}{''.join(middle)}{last}" for last in others[:3])
 
 
-def replacer(table: Mapping[str, str], between: Callable[[str, int], str]) -> Callable[[str], str]:
-    """Return a function that replaces the table's keys in a text, the longest first.
-
-    `between` changes each stretch between them. It also gets the stretch's number.
-    """
+def _replacer(table: Mapping[str, str], words: Container[str], between: Between) -> Replace:
+    """The longest key wins. A key in `words` has to be a word, which a long one may inflect."""
     if not table:
         return lambda text: between(text, 0)
-    keys = re.compile(f"({'|'.join(map(re.escape, sorted(table, key=len, reverse=True)))})")
+
+    def pattern(key: str) -> str:
+        if key not in words:
+            return re.escape(key)
+        ending = 2 if len(key) >= _SHORTEST_TO_INFLECT else 0
+        return rf"(?<!\w){re.escape(key)}(?=\w{{0,{ending}}}(?!\w))"
+
+    keys = re.compile(f"({'|'.join(map(pattern, sorted(table, key=len, reverse=True)))})")
     return lambda text: "".join(
         table[part] if index % 2 else between(part, index // 2)
         for index, part in enumerate(keys.split(text))
