@@ -55,6 +55,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "pairs and no --model, or else 0)",
     )
     add(
+        "--trust-pairs",
+        action="store_true",
+        help="do not look for slipped lines and wrong languages in the parallel text",
+    )
+    add(
         "--routes",
         nargs="+",
         action="extend",

@@ -42,7 +42,8 @@ def fit(
     The report shows `command`. The `flags` are those of `fairseq-ext fit`:
 
     - `model_options` maps the words after --model to their values, and `translator_updates` trains
-      a small translation model from scratch.
+      a small translation model from scratch. `trust_pairs` skips the checks for slipped lines and
+      wrong languages.
     - `metric` is the one to train and tune for: by default the target scores, if there are any, or
       else `bleu+chrf`. The verdict also shows `metrics`, and `tokenize` is sacrebleu's tokenizer.
     - `keep_length`, `baseline`, `seed`, `allow_faults` and `bad_at` are as for `tune`.

@@ -22,11 +22,12 @@ from fairseq_ext.tuning.tuner import TuningSettings
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    """What to train beside the n-gram reranker."""
+    """What to train beside the n-gram reranker, and on which pairs."""
 
     model: str | None = None
     model_options: Mapping[str, str] = field(default_factory=dict)
     translator_updates: int | None = None
+    trust_pairs: bool = False  # Whether to look only for leaks in the parallel text.
 
     def __post_init__(self) -> None:
         if self.model_options and self.model is None:

@@ -29,15 +29,15 @@ class Findings:
         return {line for stretch in stretches for line in range(stretch.start, stretch.stop)}
 
 
-def examine(splits: Sequence[Split]) -> dict[str, Findings]:
+def examine(splits: Sequence[Split], *, only_leaks: bool = False) -> dict[str, Findings]:
     """Return the findings by split. The first split is `valid`."""
     versions = {split.name: _read(split) for split in splits}
     texts = {name: each[0] for name, each in versions.items()}
-    languages = Languages.of(*texts.values())
+    languages = None if only_leaks else Languages.of(*texts.values())
     found = {}
     for name, each in versions.items():
         others = [pair for other in _TEACHERS[name] for pair in texts.get(other, ())]
-        flaws = [_find_flaws(pairs, others, languages) for pairs in each]
+        flaws = [[] if only_leaks else _find_flaws(pairs, others, languages) for pairs in each]
         found[name] = Findings(len(texts[name]), flaws, [], 0)
     if "train" in texts:
         if not all(split.has_sources for split in splits):  # The references must tell, then.

@@ -21,7 +21,10 @@ logger = logging.getLogger(__name__)
 _BEYOND_DOUBT = 20.0  # In log odds. One pair alone never has as much.
 _MAY_BE_MEANT = (UNTRANSLATED, FOREIGN)
 _RANGES_SHOWN = 5
-_REMEDY = "Mend or remove those lines, so that each reference translates the source on its line"
+_REMEDY = (
+    "Mend or remove those lines, so that each reference translates the source on its line. "
+    "If they are right, give --trust-pairs"
+)
 
 
 def screen(
@@ -29,11 +32,12 @@ def screen(
 ) -> tuple[Split | None, Split | None]:
     """Check the parallel text. Return `test` with notes for its verdict, and the clean `train`."""
     splits = [split for split in (valid, test, train) if split]
+    trusts = settings.training.trust_pairs
     stored = settings.space.remember(
         "screening",
         [path for split in splits for path in split.files.paths],
-        [[split.name, split.files.settings, split.has_lists] for split in splits],
-        lambda: {name: asdict(each) for name, each in examine(splits).items()},
+        [[split.name, split.files.settings, split.has_lists, trusts] for split in splits],
+        lambda: {name: asdict(each) for name, each in examine(splits, only_leaks=trusts).items()},
     )
     found = {name: as_dataclass(Findings, each) for name, each in stored.items()}
     judged = [valid, test] if test else [valid]
