@@ -244,3 +244,35 @@ def test_weights_from_tune_translate_by_reranking(cli):
     cli(f"tune {lists} --reference valid.ref --feature mbr=chrf")
     command = f"--weights weights.json {lists} --to jsonl --top 2"
     assert cli(f"translate {command}").stdout == cli(f"rerank {command}").stdout
+
+
+def test_json_sources_keep_their_keys_and_a_stream_survives_a_bad_line(cli, folder):
+    records = [{"id": "b", "error": None, "source": WORDS[0]}, {"key": 7, "source": WORDS[1]}]
+    first, last = map(json.dumps, records)
+    (folder / "good.jsonl").write_text(f"{first}\n{last}\n")
+    (folder / "bad.jsonl").write_text(f'{{"source": "cut\n{first}\n')
+    command = "translate --weights out --to jsonl --source"
+    one, two = map(json.loads, cli(f"{command} good.jsonl").stdout.splitlines())
+    assert (one["id"], one["text"], two["id"], two["key"]) == ("b", ANSWER, 1, 7)
+    result = cli(f"{command} bad.jsonl --stream", status=1)
+    failed, answered = map(json.loads, result.stdout.splitlines())
+    assert "bad.jsonl:1" in failed["error"]
+    assert (answered["id"], answered["text"]) == ("b", ANSWER)
+
+
+def test_a_line_break_is_refused_before_any_model_loads(cli, folder):
+    (folder / "source.jsonl").write_text('{"source": "w1"}\n\n{"source": "w1\\nw2"}\n')
+    shutil.rmtree("out/models")
+    said = cli("translate --weights out --source source.jsonl", status=1).stderr
+    assert "source.jsonl:3: this source holds a line break" in said and "--join-lines" in said
+
+
+def test_no_judge_refuses_a_line_that_the_writer_takes(cli, folder):
+    weights = Weights.load("out")
+    own = weights.routes["own"].weights
+    own.features, own.risk = [weights.routes["own"].own[0].feature], None
+    own.columns = {"writer": 1.0}
+    weights.save("out/weights.json")
+    (folder / "long.txt").write_text(f"{' '.join(WORDS[:5] * 250)}\n" * 2)
+    result = cli("translate --weights out --route own --source long.txt --stream")
+    assert len(result.stdout.splitlines()) == 2 and result.stderr.count("too long") <= 1

@@ -44,7 +44,7 @@ class StoredTranslator(StoredModel):
     def scorer(self, scoring: ScoringOptions) -> RerankerScorer:
         device, dtype = device_and_dtype(scoring, self.stored_dtype)
         # The limit in training was for its memory. The model's own still holds.
-        network = self.load(dtype, LONGEST_INPUT).to(device)
+        network = self.load(dtype, None if scoring.cut_long_texts else LONGEST_INPUT).to(device)
         use_onednn(network)
         translator = network.translator
         scorer = RerankerScorer(network, translator.batch_tokens, cuts=scoring.cut_long_texts)
