@@ -183,6 +183,11 @@ def test_what_cannot_be_left_out_is_refused(write, splits, message):
         fit("data", "out")
 
 
+def test_trusted_pairs_are_not_refused(write):
+    write(valid=swapped(PAIRS[:40]))
+    assert fit("data", "out", trust_pairs=True).evaluation
+
+
 @pytest.mark.parametrize("has_scores", [False, True])
 def test_fairseq_train_gets_the_clean_lists_with_their_own_scores(
     tmp_path, monkeypatch, has_scores
