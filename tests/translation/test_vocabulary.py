@@ -24,8 +24,8 @@ from tests.translation.models import save_translation_model
 SOURCES = ["<the>{old} cat"] * 20 + ["a ¥ house"]
 REFERENCES = ["<die>{alte} katze schläft in einem haus und sie ist schon sehr müde"] * 20 + ["¥"]
 LISTS = [
-    NBestList(0, [Hypothesis(text) for text in ("<a>", "<a> {", "a")], "<cat> }", ["<a>"]),
-    NBestList(1, [Hypothesis("a }")], "a", ["a }"]),
+    NBestList(0, [Hypothesis(text, -1.0) for text in ("<a>", "<a> {", "a")], "<cat> }", ["<a>"]),
+    NBestList(1, [Hypothesis("a }", -1.0)], "a", ["a }"]),
 ]
 CODES = ("source_lang", "src_lang"), ("target_lang", "tgt_lang")
 
@@ -54,9 +54,9 @@ def test_stock_transformers_gives_new_characters_back_and_keeps_the_old_tokens(t
     (old, before), (new, after) = (stock(folder, family) for folder in extended(tmp_path, family))
     for text in ("Ändern", "die Öde", "<die>a<die>", "{name} a", "a<{}>¥Ä ÖÜ"):
         for side in ("text", "text_target"):
-            assert after.decode(after(**{side: text}).input_ids, skip_special_tokens=True) == text
-    moved = {token for token, at in before.get_vocab().items() if after.get_vocab()[token] != at}
-    assert all(token.startswith("__") for token in moved) and bool(moved) == (family == "m2m100")
+            ids = after(**{side: text}, add_special_tokens=False).input_ids
+            assert after.decode(ids) == text
+    assert before.get_vocab().items() <= after.get_vocab().items()
 
     tokens = sorted(before.get_vocab())
     logits = [

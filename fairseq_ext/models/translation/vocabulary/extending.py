@@ -44,7 +44,7 @@ _MOST_SHOWN = 40
 @dataclass(frozen=True)
 class _Additions:
     characters: list[str]
-    expected: Collection[str]  # Those that translations are likely to need.
+    letters: Collection[str]  # Those of the target language.
     settings: dict[str, Any]  # The changes to the tokenizer's `init_kwargs`.
 
 
@@ -96,8 +96,7 @@ def _for_training(
         LEARNING_CHARACTERS: "".join(learning),
         "typography": learn_typography(references, lambda c: not pieces.survives(tokenizer, c)),
     }
-    expected = {c for c in characters if c in letters or in_references[c] >= _FREQUENT}
-    return _Additions(characters, expected, settings)
+    return _Additions(characters, letters, settings)
 
 
 def _lacking(tokenizer: PreTrainedTokenizerBase, characters: Sequence[str]) -> list[str]:
@@ -149,7 +148,7 @@ def _add_rows(
     additions: _Additions,
 ) -> None:
     """transformers' own resizing would tie an output layer that flan-t5 only claims to share."""
-    before, after, tables = old.get_vocab(), new.get_vocab(), distinct_weights(model)
+    before, after, tables = _ids(old), _ids(new), distinct_weights(model)
     rows = len(tables[0])
     if any(len(table) != rows for table in tables):
         raise pieces.CannotExtend("it has one vocabulary for each language")
@@ -162,10 +161,10 @@ def _add_rows(
     origins[list(moved.values())] = torch.tensor(list(moved), dtype=torch.long)
 
     special = {*old.all_special_ids, *old.added_tokens_decoder}
-    ordinary = {piece: at for piece, at in before.items() if at < rows and at not in special}
+    ordinary = {p: at for p, at in old.get_vocab().items() if at < rows and at not in special}
     for table in tables:
         first_rows = FirstRows(table, ordinary, old.unk_token_id)
-        first = first_rows.of(additions.characters, additions.expected)
+        first = first_rows.of(additions.characters, additions.letters)
         table.data = table[origins]
         table[ids] = first.to(table.dtype)
     if (head_bias := word_tables(model)[-1].bias) is not None:
@@ -177,6 +176,11 @@ def _add_rows(
             setattr(model.config, key, size)
     if (forced := model.generation_config.forced_bos_token_id) in moved:
         model.generation_config.forced_bos_token_id = moved[forced]
+
+
+def _ids(tokenizer: PreTrainedTokenizerBase) -> dict[str, int]:
+    """M2M100's vocabulary may leave out its language codes."""
+    return tokenizer.get_vocab() | getattr(tokenizer, "lang_token_to_id", {})
 
 
 def _shown(characters: Sequence[str]) -> str:

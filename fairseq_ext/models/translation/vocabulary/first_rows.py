@@ -1,10 +1,14 @@
 """The first embeddings of new characters.
 
-A model writes its unknown token where one of them belongs, and goes on rightly after it. So each
-starts from that token's row, and leans towards the pieces that are related to it: the state that
-precedes the Ö of "Öffnung" already favours "öffnen" and "öffnet" over "ändern".
+A model writes its unknown token where a letter of its target language belongs, and goes on rightly
+after it. So such a letter starts from that token's row, and leans towards related pieces: the state
+that precedes the Ö of "Öffnung" already favours "öffnen" and "öffnet" over "ändern".
+
+Any other character is mostly copied from the source, and for that it needs a row unlike all others.
+From the unknown token's row, a frequent < would learn to take the place of a rare Ä too.
 """
 
+import random
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -14,11 +18,11 @@ from torch import Tensor
 
 from fairseq_ext.models.translation.vocabulary.pieces import WORD_START
 
-# How far a row leans towards its relatives, and towards the pieces of its case.
+# How far a letter leans towards its relatives, and towards the pieces of its case.
 _LEANING, _CASE_LEANING = 0.5, 1.5
-# The unknown token's logit stands far above the mean piece's where it is written. By this share of
-# that distance, an expected character starts above it, and any other below.
-_LEAD, _LAG = 0.05, -0.15
+_LEAD = 0.05  # A letter stands this much further from the mean row than the unknown token does.
+# The shares in another character's row. Each is well below 1, or it would take that piece's place.
+_OF_UNKNOWN, _OF_SIMILAR, _OF_ARBITRARY, _ARBITRARY_PIECES = 0.25, 0.5, 0.55, 4
 _FEWEST_RELATIVES = 5  # The mean of fewer says more of their frequency than of their first letter.
 _BASES = {"œ": "o", "Œ": "O", "æ": "a", "Æ": "A", "ø": "o", "Ø": "O", "ß": "s"}  # Unicode has none.
 
@@ -28,7 +32,7 @@ class FirstRows:
 
     def __init__(self, table: Tensor, pieces: Mapping[str, int], unknown_id: int) -> None:
         self._table, self._ids = table.detach().float(), sorted(pieces.values())
-        self._unknown = self._table[unknown_id]
+        self._unknown, self._centre = self._table[unknown_id], self._mean(self._ids)
         self._by_start: dict[str, list[int]] = defaultdict(list)
         self._alone: dict[str, list[int]] = defaultdict(list)
         for piece, index in sorted(pieces.items()):
@@ -40,38 +44,44 @@ class FirstRows:
         for character in self._alone:
             self._by_category[unicodedata.category(character)].append(character)
 
-    def of(self, characters: Sequence[str], expected: Collection[str]) -> Tensor:
-        """[characters, width]. The `expected` ones take the unknown token's place at once."""
-        distance, groups = self._unknown - self._mean(self._ids), defaultdict(list)
-        for character in characters:
-            groups[character in expected, character.isupper(), character.islower()].append(
-                character
-            )
-        capitals, small = self._of_case(str.isupper), self._of_case(str.islower)
-        rows = {}
-        for (is_expected, is_upper, is_lower), group in groups.items():
-            start = self._unknown + (_LEAD if is_expected else _LAG) * distance
-            if is_upper != is_lower and (is_expected, is_lower, is_upper) in groups:
-                own, other = (capitals, small) if is_upper else (small, capitals)
-                start = start + _CASE_LEANING * (own - other) / 2
-            # Centred, so that in any state the best of a group is at least as likely as its start.
-            related = torch.stack([self._related(character) for character in group])
-            rows |= dict(zip(group, start + _LEANING * (related - related.mean(0)), strict=True))
+    def of(self, characters: Sequence[str], letters: Collection[str]) -> Tensor:
+        """[characters, width]. Those among the `letters` take the unknown token's place at once."""
+        capitals = [c for c in characters if c in letters and c.isupper()]
+        small = [c for c in characters if c in letters and not c.isupper()]
+        rows = {c: self._to_copy(c) for c in characters if c not in letters}
+        start = self._unknown + _LEAD * (self._unknown - self._centre)
+        case = (self._of_case(str.isupper) - self._of_case(str.islower)) / 2
+        to_capitals = _CASE_LEANING * case if capitals and small else 0
+        for group, own_start in ((capitals, start + to_capitals), (small, start - to_capitals)):
+            if group:
+                # Centred, so that in any state the best of them is at least as likely as its start.
+                related = torch.stack([self._related(letter) for letter in group])
+                leaning = _LEANING * (related - related.mean(0))
+                rows |= dict(zip(group, own_start + leaning, strict=True))
         return torch.stack([rows[character] for character in characters])
 
-    def _related(self, character: str) -> Tensor:
-        """Half is from the pieces that start as it does, and half from the most similar character.
-
-        Where none starts so, an arbitrary piece sets it apart from other new characters.
-        """
-        base = _BASES.get(character) or unicodedata.normalize("NFD", character)[0]
-        arbitrary = [self._ids[ord(character) % len(self._ids)]]
-        starting = self._mean(self._starting_with(base) or arbitrary)
-        if own := self._starting_with(character):
+    def _related(self, letter: str) -> Tensor:
+        """Half is from the pieces that start as it does, and half from the most similar letter."""
+        starting = self._mean(self._starting_with(_base(letter)) or self._arbitrary(letter))
+        if own := self._starting_with(letter):
             starting = starting.lerp(self._mean(own), min(1, len(own) / _FEWEST_RELATIVES))
+        return (starting + self._similar(letter)) / 2
+
+    def _to_copy(self, character: str) -> Tensor:
+        arbitrary = (self._table[self._arbitrary(character)] - self._centre).sum(0)
+        row = self._centre + _OF_ARBITRARY * arbitrary
+        row += _OF_UNKNOWN * (self._unknown - self._centre)
+        return row + _OF_SIMILAR * (self._similar(character) - self._centre)
+
+    def _similar(self, character: str) -> Tensor:
+        """The character without its accents, or else the nearest of its kind in Unicode."""
+        base = _base(character)
         if base not in self._alone and (alike := self._by_category[unicodedata.category(base)]):
             base = min(alike, key=lambda other: abs(ord(other) - ord(character)))
-        return (starting + self._mean(self._alone.get(base, arbitrary))) / 2
+        return self._mean(self._alone[base]) if base in self._alone else self._centre
+
+    def _arbitrary(self, character: str) -> list[int]:
+        return random.Random(character).choices(self._ids, k=_ARBITRARY_PIECES)
 
     def _starting_with(self, character: str) -> list[int]:
         cases = sorted({character.lower(), character.upper()})
@@ -85,3 +95,7 @@ class FirstRows:
 
     def _mean(self, ids: list[int]) -> Tensor:
         return self._table[ids].mean(0)
+
+
+def _base(character: str) -> str:
+    return _BASES.get(character) or unicodedata.normalize("NFD", character)[0]

@@ -15,8 +15,8 @@ from transformers import PreTrainedModel
 from fairseq_ext.engine.output_layer import OutputLayer
 
 LEARNING_CHARACTERS = "learning_characters"  # Their key in a tokenizer's `init_kwargs`.
-# Adam moves every weight by about the rate, and T5's embeddings are 50 times its other weights.
-_STEP_FOR_AN_EMBEDDING_OF_1 = 0.5
+# Adam moves every weight by about the rate, and T5's embeddings are far larger than the rest.
+_STEP_FOR_AN_EMBEDDING_OF_1 = 0.3
 
 
 def word_tables(model: PreTrainedModel) -> list[nn.Module]:
