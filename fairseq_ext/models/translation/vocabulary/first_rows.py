@@ -19,11 +19,11 @@ from torch import Tensor
 from fairseq_ext.models.translation.vocabulary.pieces import WORD_START
 
 # How far a letter leans towards its relatives, and towards the pieces of its case.
-_LEANING, _CASE_LEANING = 0.5, 1.5
+_LEANING, _CASE_LEANING = 0.4, 2.0
 _LEAD = 0.05  # A letter stands this much further from the mean row than the unknown token does.
 # The shares in another character's row. Each is well below 1, or it would take that piece's place.
-_OF_UNKNOWN, _OF_SIMILAR, _OF_ARBITRARY, _ARBITRARY_PIECES = 0.25, 0.5, 0.55, 4
-_FEWEST_RELATIVES = 5  # The mean of fewer says more of their frequency than of their first letter.
+_OF_SIMILAR, _OF_ARBITRARY, _ARBITRARY_PIECES = 0.5, 0.55, 4
+_FEWEST_RELATIVES = 3  # The mean of fewer says more of their frequency than of their first letter.
 _BASES = {"œ": "o", "Œ": "O", "æ": "a", "Æ": "A", "ø": "o", "Ø": "O", "ß": "s"}  # Unicode has none.
 
 
@@ -69,9 +69,8 @@ class FirstRows:
 
     def _to_copy(self, character: str) -> Tensor:
         arbitrary = (self._table[self._arbitrary(character)] - self._centre).sum(0)
-        row = self._centre + _OF_ARBITRARY * arbitrary
-        row += _OF_UNKNOWN * (self._unknown - self._centre)
-        return row + _OF_SIMILAR * (self._similar(character) - self._centre)
+        similar = self._similar(character) - self._centre
+        return self._centre + _OF_SIMILAR * similar + _OF_ARBITRARY * arbitrary
 
     def _similar(self, character: str) -> Tensor:
         """The character without its accents, or else the nearest of its kind in Unicode."""
