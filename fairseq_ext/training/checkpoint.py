@@ -34,6 +34,7 @@ class Description(TypedDict, total=False):
     files: dict[str, str]  # The text of each file by its name.
     raw_files: dict[str, str]  # In a checkpoint, files that need not be text, read as Latin-1.
     has_own_head: bool  # Whether the output layer is not the input embedding.
+    has_learning_rows: bool  # Whether the embeddings of added characters are weights of their own.
     base_model: dict[str, Any]  # A `BaseModel`, if its weights are left out.
     frozen_segments: bool  # Only DrNMT's model has this.
 

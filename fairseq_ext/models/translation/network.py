@@ -119,7 +119,9 @@ class TranslationReranker(Adaptable, RerankerNetwork):
         description = self.describe_base() | Description(
             settings=settings, files={}, raw_files=self.raw_files, has_own_head=self.has_own_head
         )
-        return description | {"has_learning_rows": True} if self._learning_rows else description
+        if self._learning_rows:
+            description["has_learning_rows"] = True
+        return description
 
     @property
     def _learning_rows(self) -> LearningRows | None:

@@ -19,7 +19,7 @@ LEARNING_CHARACTERS = "learning_characters"  # Their key in a tokenizer's `init_
 _STEP_FOR_AN_EMBEDDING_OF_1 = 0.3
 
 
-def word_tables(model: PreTrainedModel) -> list[nn.Module]:
+def word_tables(model: PreTrainedModel) -> list[Any]:
     """Return the modules that have a row for each token. They may share their weights."""
     halves = (model, model.get_encoder(), model.get_decoder())
     modules = [*(half.get_input_embeddings() for half in halves), model.get_output_embeddings()]

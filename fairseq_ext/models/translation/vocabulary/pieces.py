@@ -104,7 +104,8 @@ def _extend_table(
 
 def _extend_sentencepiece(path: Path, characters: Sequence[str]) -> None:
     """Without a piece for each, it would take unknown characters in a row for one."""
-    model = sentencepiece_model_pb2.ModelProto.FromString(path.read_bytes())
+    model = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]  # It is generated.
+    model.ParseFromString(path.read_bytes())
     known, lowest = {each.piece for each in model.pieces}, min(each.score for each in model.pieces)
     for character in characters:
         if character not in known:
