@@ -1,9 +1,10 @@
 """What a glossary gives with no tuning, and what a large one costs.
 
-python benchmarks/glossary.py SPLIT
+python benchmarks/glossary.py SPLIT [WEIGHTS]
 
 SPLIT is a pool's folder with source.txt, reference.txt, systems/ and terms.jsonl. A term counts as
 met if its translation is a substring of the text in any case, which is not how `rerank` matches.
+With the WEIGHTS of a `fit`, it also translates the sources.
 """
 
 import json
@@ -34,7 +35,12 @@ def rerank(folder, *flags):
     return result.stdout.split("\n")[:-1], min(times)
 
 
-def main(folder):
+def translate(folder, weights, *flags):
+    command = ["fairseq-ext", "translate", "--weights", weights, "--source", folder / "source.txt"]
+    return subprocess.check_output([*command, *flags], text=True).split("\n")[:-1]
+
+
+def main(folder, weights=None):
     terms = [json.loads(line)["terms"] for line in lines(folder / "terms.jsonl")]
     references = [lines(folder / "reference.txt")]
 
@@ -50,6 +56,10 @@ def main(folder):
         "rerank": scores(plain),
         "rerank --glossary": scores(rerank(folder, "--glossary", folder / "terms.jsonl")[0]),
     }
+    if weights:
+        rows["translate"] = scores(translate(folder, weights))
+        texts = translate(folder, weights, "--glossary", folder / "terms.jsonl")
+        rows["translate --glossary"] = scores(texts)
     for name, (met, chrf) in rows.items():
         print(f"| {name} | {met:.1%} | {chrf:.2f} |")
 
@@ -69,4 +79,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*map(Path, sys.argv[1:]))
