@@ -31,7 +31,7 @@ class Reading:
 
     alphabet: Alphabet
     language: Callable[[], str | None]  # The source's. Finding it takes time, so few sources ask.
-    joins_lines: bool
+    is_by_sentence: bool  # Otherwise the model knows documents, with their line breaks and tags.
 
 
 class Segment:
@@ -70,7 +70,10 @@ class Segment:
                 self._masks += self.kept[-1:] if is_mask else []
             for mark in marks[number : number + 1]:
                 partner = partners.get(mark)
-                form = self._stand_ins.of_mark(mark, partner)
+                if mark.role is Role.OPENS and partner and reading.is_by_sentence:
+                    form = self._stand_ins.of_opening(mark, partner)
+                else:
+                    form = self._stand_ins.of_mark(mark, partner)
                 if mark.role is not Role.STANDS and not partner:
                     mark = replace(mark, role=Role.STANDS, keeps_order=True)
                 self._append(form, mark)
@@ -121,7 +124,7 @@ class Segment:
         if not self.text.isascii():
             for joined in _NO_BREAK.findall(self.text):  # Such as a number and its unit.
                 text = text.replace(" ".join(joined.split()), joined)
-        return wrapped_like(text, self.text) if self._reading.joins_lines else text
+        return wrapped_like(text, self.text) if self._reading.is_by_sentence else text
 
     def _append(self, form: str, mark: Mark | None) -> None:
         start = len(self.masked)
@@ -133,7 +136,7 @@ class Segment:
         """Return the text between two marks without what the model is not used to."""
         if not stretch.isascii():
             stretch = unicodedata.normalize("NFC", _INVISIBLE.sub("", stretch))
-        if self._reading.joins_lines:
+        if self._reading.is_by_sentence:
             stretch = unwrapped(stretch)
         if self._is_folded:
             return folded(stretch, self._reading.alphabet, is_start=not number, is_target=is_target)

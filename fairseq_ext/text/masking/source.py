@@ -35,7 +35,7 @@ class ModelSource:
         self.text, self._limit, self._accelerator = text, limit, Accelerator.of(text)
         plain = self._as_prose(text)
         language = cache(lambda: language_of(plain))
-        self._reading = Reading(alphabet, language, joins_lines=limit is not None)
+        self._reading = Reading(alphabet, language, is_by_sentence=limit is not None)
         self._cutter = cutter = Cutter(plain, marks_to_copy(plain))
         spans = cutter.whole()
         if limit is not None and spans:
@@ -72,6 +72,10 @@ class ModelSource:
         """
         if not self.segments:
             return [(self.text, translation)]
+        if "&amp;" in self.text and "&amp;" not in translation:
+            # Or the model would learn to write "and", and the search would add the entity to that.
+            plain = self.text.replace("&amp;", "&")
+            return ModelSource(plain, self._reading.alphabet, self._limit).pairs(translation)
         text = _without_edges(self._as_prose(translation), self._gaps[0], self._gaps[-1])
         segments, parts = self.segments, [text]
         if len(segments) > 1:

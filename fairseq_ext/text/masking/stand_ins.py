@@ -46,6 +46,7 @@ class StandIns:
     alphabet: Alphabet
     forms: dict[str, str] = field(default_factory=dict)  # By what they stand for.
     _look_alikes: set[str] = field(default_factory=set)  # The texts that have one.
+    _spaced: set[str] = field(default_factory=set)  # The tags whose forms are followed by a space.
 
     def of_mark(self, mark: Mark, partner: Mark | None) -> str:
         """Return the mark itself if the model can copy it, since it does that better than masks."""
@@ -61,6 +62,14 @@ class StandIns:
             else:
                 self._give(mark.text, self._masks(is_word=partner is None))
         return self.forms[mark.text]
+
+    def of_opening(self, mark: Mark, partner: Mark) -> str:
+        """Return a tag with a space after it, so that the next word has its usual tokens."""
+        form = self.of_mark(mark, partner)
+        if form[-1] not in ">]" or f"{mark.text} " in self.text:
+            return form
+        self._spaced.add(mark.text)
+        return f"{form} "
 
     def of_text(self, text: str) -> Iterator[tuple[str, bool]]:
         """Yield the parts of a text without markup as the model reads them, and which are masks."""
@@ -81,11 +90,14 @@ class StandIns:
 
     def masking(self, between: Between) -> Replace:
         """Return the function that puts the stand-ins into a translation."""
-        return _replacer(self.forms, set(filter(str.isalnum, self._look_alikes)), between)
+        spaced = {text: f"{self.forms[text]} " for text in self._spaced}
+        return _replacer(self.forms | spaced, set(filter(str.isalnum, self._look_alikes)), between)
 
     def unmasking(self, between: Between) -> Replace:
         words = {self.forms[text] for text in self._look_alikes if text.isalnum()}
-        return _replacer({form: text for text, form in self.forms.items()}, words, between)
+        texts = {form: text for text, form in self.forms.items()}
+        spaced = {f"{self.forms[text]} ": text for text in self._spaced}
+        return _replacer(texts | spaced, words, between)
 
     def _units(self, text: str) -> Iterator[str]:
         for unit in _UNIT.findall(text):
