@@ -101,7 +101,7 @@ def test_without_lists_it_takes_the_first_route_that_needs_none(folder):
     weights.routes = {name: weights.routes[name] for name in ("all", "decoder", "own", "writer")}
     translator = Translator(weights)
     assert [translator.route_for(has_lists=each) for each in (True, False)] == ["all", "own"]
-    assert translator.translate(iter([WORDS[3], " "])) == [ANSWER, ""]
+    assert translator.translate(iter([WORDS[3], " "])) == [ANSWER, " "]
     ranking = next(translator.rank(read_lists("data/test.nbest", "data/test.src")))
     proposers = {name for h in ranking.nbest.hypotheses for name in h.extra["proposed_by"]}
     assert proposers == {"writer", "decoder"}

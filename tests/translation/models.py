@@ -34,6 +34,7 @@ def stock_text(tokenizer, ids):
     ids = [
         i for i in ids.tolist() if i == tokenizer.unk_token_id or i not in tokenizer.all_special_ids
     ]
+    ids = [i for i in ids if i not in getattr(tokenizer, "id_to_lang_token", ())]
     return tokenizer.decode(ids).replace(tokenizer.unk_token, "\ufffd").strip()
 
 

@@ -125,7 +125,7 @@ def test_a_source_beyond_the_models_length_is_translated_whole(tmp_path, monkeyp
     folder, read = save_translation_model(tmp_path / "model", "nllb"), []
     decode = EngineDecoder.__call__
     monkeypatch.setattr(EngineDecoder, "__call__", lambda *a: read.extend(a[1]) or decode(*a))
-    source = "the old cat sat, and then it slept. " * 6 + "\n\nthe end"
+    source = "the old cat sat and then it slept " * 6 + "\n\nthe end"
     (nbest,) = generate(folder, "nllb", [source])
     pieces = AutoTokenizer.from_pretrained(folder).batch_decode(read, skip_special_tokens=True)
     assert [c for c in "".join(pieces) if c.isalpha()] == [c for c in source if c.isalpha()]

@@ -110,7 +110,8 @@ class HfReader(TranslationReader):
     @cached_property
     def _special_ids(self) -> set[int]:
         added = self.tokenizer.added_tokens_decoder.items()
-        return {*self.tokenizer.all_special_ids, *(i for i, token in added if token.special)}
+        codes = getattr(self.tokenizer, "lang_token_to_id", {}).values()  # M2M100's are in no list.
+        return {*self.tokenizer.all_special_ids, *codes, *(i for i, t in added if t.special)}
 
     def to_texts(self, outputs: Sequence[Ids]) -> list[str]:
         """A space before a mark stays, since the model wrote it."""
@@ -216,12 +217,9 @@ def _decoded(
     unknown: int | None,
 ) -> list[str]:
     """Leave out the special tokens, but for the unknown one, whose place has to show."""
-    texts = []
-    for output in outputs:
-        ids = [token for token in output if token == unknown or token not in special]
-        text = decode(ids)
-        texts.append(text.replace(decode([unknown]), UNKNOWN) if unknown in ids else text)
-    return texts
+    texts = [decode([t for t in output if t == unknown or t not in special]) for output in outputs]
+    spelled = "" if unknown is None else decode([unknown])
+    return [text.replace(spelled, UNKNOWN) for text in texts] if spelled else texts
 
 
 def _for_targets(tokenizer: "PreTrainedTokenizerBase") -> "PreTrainedTokenizerBase":
