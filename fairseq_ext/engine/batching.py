@@ -71,3 +71,7 @@ def padded_with_mask(
     ids = on_device(padded([row[::-1] for row in rows] if left else rows, value), device)
     is_token = on_device(padded([[1] * len(row) for row in rows]).bool(), device)
     return (ids.flip(1), is_token.flip(1)) if left else (ids, is_token)
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple

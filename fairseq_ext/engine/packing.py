@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairseq_ext.engine.batching import round_up
 from fairseq_ext.engine.transfer import TensorBatch
 
 TREE_BLOCK_QUERIES = 32
@@ -133,9 +134,9 @@ class Packing(TensorBatch):
         keys = np.hstack([*parts, np.where(queries >= starts + stems, queries, -1)])
 
         # The sizes are round, because oneDNN compiles a product for each shape.
-        count, is_key = _round_up(len(owners), 8), keys >= 0
+        count, is_key = round_up(len(owners), 8), keys >= 0
         sizes = is_key.sum(1, keepdims=True)
-        compact = np.full((count, _round_up(int(sizes.max()), 16)), -1)
+        compact = np.full((count, round_up(int(sizes.max()), 16)), -1)
         compact[: len(keys)][np.arange(compact.shape[1]) < sizes] = keys[is_key]
         queries = np.pad(queries, ((0, count - len(owners)), (0, 0)), constant_values=-1)
         visible = self._visible(queries, compact, np.pad(stems[:, 0], (0, count - len(owners))))
@@ -210,7 +211,3 @@ Layout = Packing | ToSources | Paths  # Which keys each query sees.
 def take(rows: Tensor, index: Tensor | None) -> Tensor:
     """The rows that one of a `Blocks`' indices names."""
     return rows if index is None else rows.index_select(0, index)
-
-
-def _round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple

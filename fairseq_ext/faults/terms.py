@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 
-from fairseq_ext.lists.nbest import FORBIDDEN_TERMS, REQUIRED_TERMS, NBestList
+from fairseq_ext.lists.nbest import FORBIDDEN_TERMS, REQUIRED_TERMS, NBestList, attached_terms
 from fairseq_ext.text.language import likely_languages
 from fairseq_ext.text.markup import without_markup
 from fairseq_ext.text.terms import term_words, translation_places
@@ -75,11 +75,9 @@ class TermCheck:
         return translation_places(words, translation, self._language)
 
     def _translations(self, key: str) -> Translations:
-        given = self.nbest.extra.get(key)
         found = {
-            term: [words for text in own if (words := term_words(str(text)))]
-            for term, own in (given.items() if isinstance(given, dict) else ())
-            if isinstance(own, list)
+            term: list(filter(None, map(term_words, own)))
+            for term, own in attached_terms(self.nbest, key).items()
         }
         return {term: own for term, own in found.items() if own}
 

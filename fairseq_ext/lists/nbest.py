@@ -79,11 +79,13 @@ def is_repaired(hypothesis: Hypothesis) -> bool:
     return REPAIRED.items() <= hypothesis.extra.items()
 
 
-def required_terms(nbest: NBestList) -> dict[str, list[str]]:
-    """Return the allowed translations of each source term that a glossary has found."""
-    given = nbest.extra.get(REQUIRED_TERMS)
+def attached_terms(nbest: NBestList, key: str = REQUIRED_TERMS) -> dict[str, list[str]]:
+    """Return the allowed or the forbidden translations of the terms that a glossary has found."""
+    given = nbest.extra.get(key)
     items = given.items() if isinstance(given, dict) else ()
-    return {term: list(map(str, own)) for term, own in items if own and isinstance(own, list)}
+    lists = {term: own for term, own in items if isinstance(own, list)}
+    filled = {term: [str(t).strip() for t in own if str(t).strip()] for term, own in lists.items()}
+    return {term: own for term, own in filled.items() if own}
 
 
 def decoder_order(nbest: NBestList) -> list[int]:

@@ -22,7 +22,7 @@ def assemble(
     """Return whole translations, the best first. Those whose markup was repaired say so."""
     if not lists:
         return [Hypothesis(source.text, 0.0, {LOG_PROBABILITY: 0.0})]
-    choices = zip(*lists, strict=True) if are_samples else _best_choices(lists, source.segments)
+    choices = zip(*lists, strict=False) if are_samples else _best_choices(lists, source.segments)
     return best_first([_joined(source, parts) for parts in choices])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.lists.nbest import Hypothesis, NBestList, required_terms
+from fairseq_ext.lists.nbest import Hypothesis, NBestList, attached_terms
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.routes.proposer import Materials, Propose, Proposer
@@ -30,7 +30,7 @@ class ModelProposer(Proposer):
         writer = Writer(self._model, Search(self.size), _sources(sample), options)
 
         def propose(lists: Sequence[NBestList]) -> Iterator[tuple[int, list[Hypothesis]]]:
-            for written in writer.write(_sources(lists), terms=list(map(required_terms, lists))):
+            for written in writer.write(_sources(lists), terms=list(map(attached_terms, lists))):
                 yield int(written.id), written.hypotheses
 
         return propose

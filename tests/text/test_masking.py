@@ -57,6 +57,7 @@ def translate(text, model=lambda text: text, **settings):
         ("gov\xadern\u200bment", ["government"]),
         ("Hit <b>it</b>, {name} or %s", ["Hit [b] it[/b], XQ or %s"]),
         ("  ## <b>Title</b> 🎉\n", ["Title"]),
+        ("a<x/>b<y/> <z/>", ["a XQ b XZ XK"]),
         ("E&xit", ["Exit"]),
         ("don&apos;t &amp; go", ["don't &amp; go"]),
         ("SEND NASA TO BERLIN FREE", ["Send NASA to Berlin free"]),
@@ -88,6 +89,7 @@ def test_a_model_that_copies_gives_every_source_back():
     ("source", "written", "translation"),
     [
         ("Dvořák sings", "Dvoráks Lied", "Dvořáks Lied"),
+        ("a<x/>b, {c}.", "c XQ d, XZ .", "c<x/>d, {c}."),
         ("the Ił flies", "Illustre Il", "Illustre Ił"),
         ("SEND IT TO {name} FREE", "an XQ schicken", "AN {name} SCHICKEN"),
         (" _Save: ", "Speichern:", " _Speichern: "),
@@ -148,6 +150,12 @@ def test_a_translation_is_scored_by_sentences_where_it_has_them(translation, out
     pairs = read(" Please go <b>home</b>. I live here.").pairs(translation)
     assert [output for _, output in pairs] == outputs
     assert " ".join(seen for seen, _ in pairs) == "Please go [b] home[/b]. I live here."
+
+
+def test_a_translation_that_spells_an_ampersand_out_is_paired_with_a_plain_one():
+    source = read("salt &amp; pepper")
+    assert source.pairs("Salz und Pfeffer") == [("salt & pepper", "Salz und Pfeffer")]
+    assert source.pairs("Salz &amp; Pfeffer") == [("salt &amp; pepper", "Salz &amp; Pfeffer")]
 
 
 def test_a_translation_of_a_long_source_is_always_scored_in_parts():

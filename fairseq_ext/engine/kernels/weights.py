@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fairseq_ext.engine.batching import round_up
 from fairseq_ext.engine.kernels import structures
 from fairseq_ext.engine.kernels.structures import address
 from fairseq_ext.engine.norm import Norm
@@ -78,12 +79,12 @@ class Linear:
     def to_c(self, in_16_bits: bool) -> structures.Linear:
         inputs = self.inputs
         if self.format == BY_FEATURE:
-            columns, int32s = _round_up(self.outputs, _FEATURE_COLUMNS), 2 * inputs
+            columns, int32s = round_up(self.outputs, _FEATURE_COLUMNS), 2 * inputs
             shape = (columns // (2 * _PAIRS), inputs, _PAIRS, 2)
             weights = address(self.weights, *shape, dtype=torch.bfloat16)
         else:
-            columns = _round_up(self.outputs, _COLUMNS)
-            int32s = _round_up(inputs * _BYTES[self.format], 64) // 4
+            columns = round_up(self.outputs, _COLUMNS)
+            int32s = round_up(inputs * _BYTES[self.format], 64) // 4
             weights = address(self.weights, columns // _PANEL, int32s, _PANEL, dtype=torch.int32)
         sizes = (self.format, inputs, self.outputs, int32s)
         layer = structures.Linear(*sizes, weights, address(self.bias, columns))
@@ -154,7 +155,3 @@ def _padded(vector: Tensor | None, length: int) -> Tensor:
     if vector is None:
         return torch.zeros(length, dtype=torch.float32, device="cpu")
     return F.pad(vector.detach().float(), (0, length - len(vector)))
-
-
-def _round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple

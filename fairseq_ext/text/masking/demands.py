@@ -4,19 +4,16 @@ Tokens cut through marks as they please, so characters are what can be checked. 
 built as the search walks it, and its states are numbers.
 """
 
+import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import regex
-
 from fairseq_ext.text.markup import Mark, Role
-from fairseq_ext.text.words import ALPHABETS_WITHOUT_SPACES, CHINESE_AND_JAPANESE
+from fairseq_ext.text.markup.syntax import SPACED
 
 _SYNTAX = set("<>{}[]%*`$&@\\|~_+#=^")  # Outside marks, these are allowed only as in the source.
-_JOINS = regex.compile(
-    rf"[[\p{{L}}\p{{N}}]--[\p{{Hangul}}{ALPHABETS_WITHOUT_SPACES}{CHINESE_AND_JAPANESE}]]", regex.V1
-)
+_JOINS = re.compile(SPACED)
 _SURELY_A_MARK = 4  # So many of its characters, with one that is no letter, are no chance.
 _SHORTEST_IN_A_COMPOUND = 5
 _MOST_READINGS = 8

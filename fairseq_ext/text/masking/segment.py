@@ -20,6 +20,7 @@ from fairseq_ext.text.typography import apply_typography
 INVISIBLE = r"\xad\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff"
 _INVISIBLE = regex.compile(f"[{INVISIBLE}]")
 _NO_BREAK = regex.compile(r"(?<!\w)\w++(?:[\xa0\u202f\u2009][\w%°€$£]++)++")
+_STRAY_SPACE = regex.compile(r" [.,](?!\S)")  # A model may set a mask off from the next mark.
 _IN_NO_VOCABULARY = "\U000f0000"  # A private character, which a tokenizer reads as unknown.
 
 Terms = Mapping[str, Sequence[str]]  # For each source term its translations, the preferred first.
@@ -70,8 +71,8 @@ class Segment:
                 self._masks += self.kept[-1:] if is_mask else []
             for mark in marks[number : number + 1]:
                 partner = partners.get(mark)
-                if mark.role is Role.OPENS and partner and reading.is_by_sentence:
-                    form = self._stand_ins.of_opening(mark, partner)
+                if reading.is_by_sentence:
+                    form = self._stand_ins.padded(mark, partner)
                 else:
                     form = self._stand_ins.of_mark(mark, partner)
                 if mark.role is not Role.STANDS and not partner:
@@ -148,7 +149,9 @@ class Segment:
 
     @cached_property
     def _unmask(self) -> Callable[[str], str]:
-        def between(stretch: str, _: int) -> str:
+        def between(stretch: str, number: int) -> str:
+            if number and (stray := _STRAY_SPACE.match(stretch)) and stray[0] not in self.text:
+                stretch = stretch[1:]
             stretch = apply_typography(stretch, self._reading.alphabet.typography)
             return stretch.upper() if self._is_folded else stretch
 

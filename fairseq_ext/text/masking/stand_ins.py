@@ -46,7 +46,7 @@ class StandIns:
     alphabet: Alphabet
     forms: dict[str, str] = field(default_factory=dict)  # By what they stand for.
     _look_alikes: set[str] = field(default_factory=set)  # The texts that have one.
-    _spaced: set[str] = field(default_factory=set)  # The tags whose forms are followed by a space.
+    _padded: dict[str, str] = field(default_factory=dict)  # The forms that have spaces.
 
     def of_mark(self, mark: Mark, partner: Mark | None) -> str:
         """Return the mark itself if the model can copy it, since it does that better than masks."""
@@ -63,13 +63,24 @@ class StandIns:
                 self._give(mark.text, self._masks(is_word=partner is None))
         return self.forms[mark.text]
 
-    def of_opening(self, mark: Mark, partner: Mark) -> str:
-        """Return a tag with a space after it, so that the next word has its usual tokens."""
-        form = self.of_mark(mark, partner)
-        if form[-1] not in ">]" or f"{mark.text} " in self.text:
-            return form
-        self._spaced.add(mark.text)
-        return f"{form} "
+    def padded(self, mark: Mark, partner: Mark | None) -> str:
+        """Return a mark's form, set off from the words that a tag touches.
+
+        Those words then have their usual tokens, without which a model hardly knows them.
+        """
+        form = padded = self.of_mark(mark, partner)
+        if mark.role is Role.OPENS and partner:
+            is_touching = form[-1] in ">]"
+        else:
+            is_touching = mark.text[-1] == ">" and self.text[mark.end : mark.end + 1].isalpha()
+        if is_touching and mark.role is not Role.CLOSES and f"{mark.text} " not in self.text:
+            padded += " "
+        is_joined = form[0].isalpha() and self.text[mark.start - 1 : mark.start].isalnum()
+        if is_joined and mark.text[0] == "<" and f" {mark.text}" not in self.text:
+            padded = f" {padded}"
+        if padded != form:
+            self._padded[mark.text] = padded
+        return padded
 
     def of_text(self, text: str) -> Iterator[tuple[str, bool]]:
         """Yield the parts of a text without markup as the model reads them, and which are masks."""
@@ -90,14 +101,15 @@ class StandIns:
 
     def masking(self, between: Between) -> Replace:
         """Return the function that puts the stand-ins into a translation."""
-        spaced = {text: f"{self.forms[text]} " for text in self._spaced}
-        return _replacer(self.forms | spaced, set(filter(str.isalnum, self._look_alikes)), between)
+        return _replacer(
+            self.forms | self._padded, set(filter(str.isalnum, self._look_alikes)), between
+        )
 
     def unmasking(self, between: Between) -> Replace:
         words = {self.forms[text] for text in self._look_alikes if text.isalnum()}
         texts = {form: text for text, form in self.forms.items()}
-        spaced = {f"{self.forms[text]} ": text for text in self._spaced}
-        return _replacer(texts | spaced, words, between)
+        padded = {form: text for text, form in self._padded.items()}
+        return _replacer(texts | padded, words, between)
 
     def _units(self, text: str) -> Iterator[str]:
         for unit in _UNIT.findall(text):
