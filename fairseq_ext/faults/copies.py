@@ -1,5 +1,6 @@
 """A hypothesis that is its source, where the source has something to translate."""
 
+import math
 import re
 from collections.abc import Sequence
 from functools import lru_cache
@@ -11,6 +12,7 @@ from fairseq_ext.text.words import LETTERS, TOKEN, UNSPACED
 _MOSTLY, _NEARLY_ALL, _IN_ORDER = 0.9, 0.95, 0.75
 _WORDS_OF_A_LONG_NAME = 4
 _WORDS_OF_A_SENTENCE = 3  # Fewer may be a command or a title, even in lower case.
+_SURE_LEAD = 2.0  # In nats.
 # English user interfaces capitalize every word, and these begin no name.
 _COMMANDS = set(
     "add cancel change choose close confirm copy create delete download edit enter log manage "
@@ -61,6 +63,18 @@ def are_at_fault(copies: Sequence[bool], source: str, *, is_gross: bool) -> bool
         word for word in _plain_words(source) if word.istitle() or word.islower() or word.isupper()
     ]
     return len(words) > is_gross and 2 * sum(copies) < len(copies)
+
+
+def is_surely_kept(copies: Sequence[bool], totals: Sequence[float], source: str) -> bool:
+    """Whether the source is no sentence, and its decoder has a copy far ahead of all else.
+
+    A beam holds a name only once, and beside it whatever the model can make up. `totals` are the
+    hypotheses' log-probabilities.
+    """
+    best = {True: -math.inf, False: -math.inf}
+    for is_one, total in zip(copies, totals, strict=True):
+        best[is_one] = max(best[is_one], total)
+    return best[True] > best[False] + _SURE_LEAD and _common_words(source) < _WORDS_OF_A_SENTENCE
 
 
 def _plain_words(text: str) -> list[str]:

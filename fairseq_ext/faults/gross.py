@@ -1,14 +1,24 @@
 """The faults that make a hypothesis lose to any sound one, whatever the weights say."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import median
 
 from fairseq_ext.faults import chatter
-from fairseq_ext.faults.copies import are_at_fault, is_copy
+from fairseq_ext.faults.copies import are_at_fault, is_copy, is_surely_kept
 from fairseq_ext.faults.loops import is_loop
-from fairseq_ext.lists.nbest import FINISH_REASON, NBestList, is_blocked, is_repaired, is_unfinished
+from fairseq_ext.lists.merging import PROPOSER_TOTAL
+from fairseq_ext.lists.nbest import (
+    FINISH_REASON,
+    LOG_PROBABILITY,
+    Hypothesis,
+    NBestList,
+    is_blocked,
+    is_repaired,
+    is_unfinished,
+)
 from fairseq_ext.text.markup import breaks_markup
 from fairseq_ext.text.words import TOKEN
 
@@ -97,7 +107,10 @@ class GrossFaults:
     @cached_property
     def _copies_are_faults(self) -> bool:
         source = self.nbest.source or ""
-        return are_at_fault([is_copy(t, source) for t in self.nbest.texts], source, is_gross=True)
+        copies = [is_copy(text, source) for text in self.nbest.texts]
+        if is_surely_kept(copies, list(map(_log_probability, self.nbest.hypotheses)), source):
+            return False
+        return are_at_fault(copies, source, is_gross=True)
 
     @cached_property
     def _answers(self) -> list[set[str]]:
@@ -114,6 +127,13 @@ class GrossFaults:
         return median(
             [len(t) for t in set(whole) if not any(test(t, source) for test in odd)] or [0]
         )
+
+
+def _log_probability(hypothesis: Hypothesis) -> float:
+    """Return its decoder's total, or else its score, which as a mean understates any lead."""
+    totals = map(hypothesis.features.get, (LOG_PROBABILITY, "F0"))  # The second is Marian's.
+    known = (*totals, hypothesis.extra.get(PROPOSER_TOTAL), hypothesis.score)
+    return next((each for each in known if isinstance(each, float)), -math.inf)
 
 
 def is_empty(text: str, source: str) -> bool:

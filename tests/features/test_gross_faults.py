@@ -129,3 +129,21 @@ def test_a_pools_baseline_loses_for_a_fault_and_no_name_wins_unasked(cli):
     assert cli(f"{command} --feature mbr=chrf --feature guards").stdout == untuned
     Weights({"system:a": 9.0, "system:b": 1.0, "system:c": 0.0}).save("w")
     assert cli(f"{command} --weights w").stdout.splitlines() == [texts["a"][0], SOUND]
+
+
+@pytest.mark.parametrize(
+    ("source", "other", "lead", "stays"),
+    [
+        ("Mira Holt", "Frau Mira Holt", 8.0, True),
+        ("Node Name", "Knotenname", 1.0, False),
+        ("see the status of your space", "Sehen Sie den Status", 8.0, False),
+    ],
+)
+@pytest.mark.parametrize("has_totals", [True, False])
+def test_a_name_that_the_decoder_is_sure_of_stays(source, other, lead, stays, has_totals):
+    totals = {source: -0.1, other: -0.1 - lead, f"{other} hier": -20.0}
+    hypotheses = [
+        Hypothesis(text, total / 9, {"F0": total}) if has_totals else Hypothesis(text, total)
+        for text, total in totals.items()
+    ]
+    assert Reranker().rerank([NBestList(0, hypotheses, source)]) == [source if stays else other]
