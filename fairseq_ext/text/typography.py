@@ -1,12 +1,15 @@
-"""The spaces and ellipses that references prefer, and that a tokenizer would make plain."""
+"""Replacements for what a model cannot get right: spaces, ellipses and its new capitals."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 _SPACES = "\u00a0\u202f\u2009"  # No-break, narrow no-break and thin.
 _AFTER_A_SPACE, _BEFORE_A_SPACE = "?!:;»›%€", "«‹"
 _DOTS, _ELLIPSIS = "...", "…"
 _FEWEST_OCCURRENCES, _CLEAR_MAJORITY = 5, 2 / 3
+_TELLING_LETTERS = 3  # So many after a word's first one say which that is.
+_MOST_CAPITALS = 8  # More are a new script, which training has to teach.
 
 
 def learn_typography(references: Iterable[str], is_lost: Callable[[str], bool]) -> dict[str, str]:
@@ -35,6 +38,27 @@ def learn_typography(references: Iterable[str], is_lost: Callable[[str], bool]) 
     if form := learn(f" {_DOTS}", [space + _DOTS for space in lost_spaces]):
         table[f" {written}"] = form[0] + table.get(written, written)
     return table
+
+
+def learn_initials(texts: Iterable[str], new_letters: Iterable[str]) -> dict[str, str]:
+    """Return replacements such as `Äffn` to `Öffn`, for a model that confuses its new capitals.
+
+    A start of a word counts if the texts have it with only one of them, in either case.
+    """
+    capitals = sorted(filter(str.isupper, new_letters))
+    if not 1 < len(capitals) <= _MOST_CAPITALS:
+        return {}
+    start = re.compile(rf"\b([{''.join(capitals)}])([^\W\d_]{{{_TELLING_LETTERS}}})", re.IGNORECASE)
+    initials = defaultdict(set)
+    for text in texts:
+        for first, rest in start.findall(text):
+            initials[rest.lower()].add(first.upper())
+    return {
+        wrong + rest: right + rest
+        for rest, (right, *others) in initials.items()
+        for wrong in capitals
+        if not others and wrong != right
+    }
 
 
 def apply_typography(text: str, table: Mapping[str, str]) -> str:

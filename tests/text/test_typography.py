@@ -6,7 +6,7 @@ import unicodedata
 import pytest
 
 from fairseq_ext.text.alphabets import letters_of_language
-from fairseq_ext.text.typography import apply_typography, learn_typography
+from fairseq_ext.text.typography import apply_typography, learn_initials, learn_typography
 
 FRENCH = ["Vraiment\u202f? Il dit\u00a0: «\u00a0oui\u00a0»", "Ouvrir\u00a0…"]
 
@@ -64,3 +64,9 @@ def test_it_changes_nothing_but_the_form():
 def test_a_language_has_letters_that_its_sample_lacks(text, has, lacks):
     letters = set(letters_of_language([text] * 3))
     assert letters >= set(has) and not letters & set(lacks)
+
+
+def test_a_confused_capital_is_mended_only_where_the_texts_leave_no_doubt():
+    table = learn_initials(["Bitte öffnen", "Köpfe", "Ölen und Älen", "Änderung"], "ÄÖë")
+    mended = apply_typography("Äffnung, Öndern, Äpfel, Älen, Ölen", table)
+    assert mended == "Öffnung, Ändern, Äpfel, Älen, Ölen"

@@ -4,7 +4,8 @@ Its tokenizer's `init_kwargs` say three things, which every later training and e
 
     rare_characters      the added ones that the sources hardly held, so that it cannot copy them
     learning_characters  the added ones whose embeddings learn, even where the others are frozen
-    typography           the replacements that give its translations what the tokenizer loses
+    typography           the replacements that give its translations what the tokenizer loses,
+                         and that mend a confusion of the new capitals
 """
 
 import logging
@@ -32,7 +33,7 @@ from fairseq_ext.models.translation.vocabulary.learning_rows import (
     word_tables,
 )
 from fairseq_ext.text.alphabets import letters_of_language
-from fairseq_ext.text.typography import learn_typography
+from fairseq_ext.text.typography import learn_initials, learn_typography
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +67,8 @@ def extend_with_letters(model: ModelSpec, references: Sequence[str], output: Pat
     tokenizer = pretrained.load_tokenizer(name := str(model))
     letters = _lacking(tokenizer, letters_of_language(references))
     rare = tokenizer.init_kwargs.get("rare_characters", "") + "".join(letters)
-    additions = _Additions(letters, letters, {"rare_characters": rare})
+    table = tokenizer.init_kwargs.get("typography", {}) | _initials(tokenizer, references, letters)
+    additions = _Additions(letters, letters, {"rare_characters": rare, "typography": table})
     return _extend(f"the untrained {name}", name, tokenizer, additions, output)
 
 
@@ -94,9 +96,18 @@ def _for_training(
     settings = {
         "rare_characters": "".join(c for c in untrained if in_sources[c] < _FREQUENT),
         LEARNING_CHARACTERS: "".join(learning),
-        "typography": learn_typography(references, lambda c: not pieces.survives(tokenizer, c)),
+        "typography": learn_typography(references, lambda c: not pieces.survives(tokenizer, c))
+        | _initials(tokenizer, references, [c for c in untrained if c in letters]),
     }
     return _Additions(characters, letters, settings)
+
+
+def _initials(
+    tokenizer: PreTrainedTokenizerBase, references: Sequence[str], letters: Sequence[str]
+) -> dict[str, str]:
+    """The vocabulary knows `öffnen`, where a few references may not."""
+    words = (piece[1:] for piece in tokenizer.get_vocab() if piece.startswith(pieces.WORD_START))
+    return learn_initials([*references, *sorted(words)], letters)
 
 
 def _lacking(tokenizer: PreTrainedTokenizerBase, characters: Sequence[str]) -> list[str]:
