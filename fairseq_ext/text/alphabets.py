@@ -1,7 +1,9 @@
-"""The letters of a text's language, which a small sample of it need not hold."""
+"""The letters and the common names of a text's language, which a small sample of it need not hold."""
 
 from collections import Counter
 from collections.abc import Sequence
+
+from babel import Locale, localedata
 
 from fairseq_ext.text.language import language_of
 
@@ -52,6 +54,15 @@ def letters_of_language(texts: Sequence[str]) -> str:
     alphabet = _ALPHABETS.get(_usual_language(texts) or "") or _usual_capitals(texts)
     letters = {form for letter in alphabet for form in (letter, letter.lower())}
     return "".join(sorted(form for form in letters if len(form) == 1 and not form.isascii()))
+
+
+def names_in_language(texts: Sequence[str]) -> list[str]:
+    """Return CLDR's names of countries, languages and currencies in the language of these texts."""
+    language = _usual_language(texts)
+    if not (language and localedata.exists(language)):
+        return []
+    locale = Locale(language)
+    return [*locale.territories.values(), *locale.languages.values(), *locale.currencies.values()]
 
 
 def _usual_language(texts: Sequence[str]) -> str | None:

@@ -8,7 +8,7 @@ _SPACES = "\u00a0\u202f\u2009"  # No-break, narrow no-break and thin.
 _AFTER_A_SPACE, _BEFORE_A_SPACE = "?!:;»›%€", "«‹"
 _DOTS, _ELLIPSIS = "...", "…"
 _FEWEST_OCCURRENCES, _CLEAR_MAJORITY = 5, 2 / 3
-_TELLING_LETTERS = 3  # So many after a word's first one say which that is.
+_TELLING_LETTERS = 4  # After a word's first. With three, "älter" would spoil "Ölteppich".
 _MOST_CAPITALS = 8  # More are a new script, which training has to teach.
 
 
@@ -41,7 +41,7 @@ def learn_typography(references: Iterable[str], is_lost: Callable[[str], bool]) 
 
 
 def learn_initials(texts: Iterable[str], new_letters: Iterable[str]) -> dict[str, str]:
-    """Return replacements such as `Äffn` to `Öffn`, for a model that confuses its new capitals.
+    """Return replacements such as `Äffne` to `Öffne`, for a model that confuses its new capitals.
 
     A start of a word counts if the texts have it with only one of them, in either case.
     """

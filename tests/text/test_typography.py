@@ -5,7 +5,7 @@ import unicodedata
 
 import pytest
 
-from fairseq_ext.text.alphabets import letters_of_language
+from fairseq_ext.text.alphabets import letters_of_language, names_in_language
 from fairseq_ext.text.typography import apply_typography, learn_initials, learn_typography
 
 FRENCH = ["Vraiment\u202f? Il dit\u00a0: «\u00a0oui\u00a0»", "Ouvrir\u00a0…"]
@@ -67,6 +67,13 @@ def test_a_language_has_letters_that_its_sample_lacks(text, has, lacks):
 
 
 def test_a_confused_capital_is_mended_only_where_the_texts_leave_no_doubt():
-    table = learn_initials(["Bitte öffnen", "Köpfe", "Ölen und Älen", "Änderung"], "ÄÖë")
-    mended = apply_typography("Äffnung, Öndern, Äpfel, Älen, Ölen", table)
-    assert mended == "Öffnung, Ändern, Äpfel, Älen, Ölen"
+    table = learn_initials(["Bitte öffnen", "Köpfe", "Ölend und Älend", "Änderung"], "ÄÖë")
+    mended = apply_typography("Äffnet, Önderung, Äpfel, Älend, Ölend", table)
+    assert mended == "Öffnet, Änderung, Äpfel, Älend, Ölend"
+
+
+def test_the_names_of_countries_settle_their_capitals():
+    names = names_in_language(
+        ["Ein Mann sitzt mit seinem Hund auf einer Bank und liest die Zeitung."]
+    )
+    assert apply_typography("Ästerreich, Äste", learn_initials(names, "ÄÖ")) == "Österreich, Äste"

@@ -32,7 +32,7 @@ from fairseq_ext.models.translation.vocabulary.learning_rows import (
     distinct_weights,
     word_tables,
 )
-from fairseq_ext.text.alphabets import letters_of_language
+from fairseq_ext.text.alphabets import letters_of_language, names_in_language
 from fairseq_ext.text.typography import learn_initials, learn_typography
 
 logger = logging.getLogger(__name__)
@@ -105,9 +105,9 @@ def _for_training(
 def _initials(
     tokenizer: PreTrainedTokenizerBase, references: Sequence[str], letters: Sequence[str]
 ) -> dict[str, str]:
-    """The vocabulary knows `öffnen`, where a few references may not."""
+    """The vocabulary knows `öffnen` and CLDR `Österreich`, where a few references may not."""
     words = (piece[1:] for piece in tokenizer.get_vocab() if piece.startswith(pieces.WORD_START))
-    return learn_initials([*references, *sorted(words)], letters)
+    return learn_initials([*references, *sorted(words), *names_in_language(references)], letters)
 
 
 def _lacking(tokenizer: PreTrainedTokenizerBase, characters: Sequence[str]) -> list[str]:
