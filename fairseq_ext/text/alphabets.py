@@ -1,4 +1,4 @@
-"""The letters and the common names of a text's language, which a small sample of it need not hold."""
+"""The letters and the common names of a text's language, which a small sample need not hold."""
 
 from collections import Counter
 from collections.abc import Sequence
