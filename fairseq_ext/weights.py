@@ -12,6 +12,7 @@ from fairseq_ext.errors import InputError, check_known, check_version, located
 from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath, real_path, write_lines
 from fairseq_ext.lists.json_fields import as_dataclass
+from fairseq_ext.lists.language_pair import LanguagePair
 from fairseq_ext.lists.lines import parse_json, read_lines
 from fairseq_ext.migrations import migrate_routes, migrate_weights
 from fairseq_ext.models.identity import WEIGHTS_FORMAT as FORMAT
@@ -83,6 +84,7 @@ class _StoredReading:
 class _StoredWeights(_StoredColumns):
     reading: _StoredReading = field(default_factory=_StoredReading)
     routes: dict[str, _StoredRoute] = field(default_factory=dict)
+    languages: LanguagePair = LanguagePair()
 
 
 @dataclass
@@ -108,6 +110,7 @@ class Weights:
     `routes` are those that `fit` compared. `translate` takes the first that its input allows.
     `reading` has the arguments of `read_lists` with which the tuning lists were cleaned.
     `risk` gives each pick's, if the tuning lists were enough to learn it.
+    `languages` are those of the text that `fit` learned from.
     """
 
     columns: dict[str, float]
@@ -117,6 +120,7 @@ class Weights:
     routes: dict[str, FittedRoute] = field(default_factory=dict)
     reading: dict[str, Any] = field(default_factory=dict)
     risk: RiskModel | None = None
+    languages: LanguagePair = LanguagePair()
 
     def uses(self, spec: FeatureSpec) -> bool:
         """Whether picks or their risks depend on a feature."""
@@ -145,6 +149,8 @@ class Weights:
         record: dict[str, Any] = {"format": FORMAT, "version": VERSION, **self._record(folder)}
         if self.reading:
             record["reading"] = self.reading
+        if self.languages != LanguagePair():
+            record["languages"] = asdict(self.languages)
         for name, route in self.routes.items():
             own = route.weights
             proposers = [own._proposer_record(each, folder) for each in route.proposers]
@@ -212,7 +218,8 @@ class Weights:
             folder = real_path(path).parent
             routes = {name: _route(route, folder) for name, route in stored.routes.items()}
             reading = {name: value for name, value in vars(stored.reading).items() if value}
-            return replace(_weights(stored, folder), routes=routes, reading=reading)
+            weights = _weights(stored, folder)
+            return replace(weights, routes=routes, reading=reading, languages=stored.languages)
 
 
 def _weights(

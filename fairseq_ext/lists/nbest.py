@@ -19,6 +19,9 @@ SCORED_BY = "scored_by"  # In the `extra` of a scored list: what made each featu
 CUSTOM_ID = "custom_id"  # In the `extra` of a list that answers a request of a batch.
 REQUIRED_TERMS = "required_terms"  # In the `extra` of a list: what a glossary asks of it.
 FORBIDDEN_TERMS = "forbidden_terms"  # Beside it: the translations that a glossary rules out.
+KEY = "key"  # In the `extra` of a list: what its string is called in its catalogue.
+CONTEXT = "context"  # Beside it: what tells it from other strings with the same source.
+MATCHES = "memory_matches"  # In the `extra` of a list: the memory's pairs that are close to it.
 SAMPLED = {"search": "sampling"}  # The `extra` of a list that is known to hold samples.
 
 

@@ -1,0 +1,1 @@
+"""A translation memory: approved pairs, and those among them that are close to a new source."""
