@@ -12,17 +12,41 @@ from fairseq_ext.engine.trees.rows import Rows
 
 # A long branch stands between the last one and its root, so that a wrong position shows.
 _BRANCHES = ([3, *[4, 5] * 20], [3, 6, 7, 4])
+_MOST_WEIGHTS_TO_COPY = 1_000_000_000
 
 
 def takes_trees(model: PreTrainedModel, run: Callable[[Rows], Tensor]) -> bool:
     """Whether a branch of a tree comes out as it does alone."""
     (tree,) = build_trees(_BRANCHES, max_nodes=100)
-    with probing(model):
+
+    def test() -> bool:
         alone = run(Rows(probe_tokens(model)))[0]
         try:
             return agree(run(Rows.of_trees([tree]).to(model.device))[0, tree.paths[-1]], alone)
         except (RuntimeError, ValueError, TypeError, IndexError):  # It expects a padding mask.
             return False
+
+    return passes(model, test)
+
+
+def passes(model: PreTrainedModel, test: Callable[[], bool]) -> bool:
+    """Whether a test of the model holds, in its own precision or else in float32.
+
+    On tokens that make no sense, rounding to 16 bits alone can move a score by a tenth.
+    """
+    with probing(model):
+        if test():
+            return True
+        rounded = [(each, each.data) for each in model.parameters() if each.element_size() == 2]
+        if not 0 < sum(data.numel() for _, data in rounded) <= _MOST_WEIGHTS_TO_COPY:
+            return False
+        try:
+            for parameter, data in rounded:
+                parameter.data = data.float()
+            return test()
+        finally:
+            for parameter, data in rounded:
+                parameter.data = data
 
 
 def probe_tokens(model: PreTrainedModel) -> Tensor:

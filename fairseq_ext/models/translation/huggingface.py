@@ -24,7 +24,7 @@ from fairseq_ext.engine.transfer import on_device
 from fairseq_ext.engine.trees.log_probabilities import Text, TextTree, text_trees
 from fairseq_ext.engine.trees.packed import PackedTrees
 from fairseq_ext.engine.trees.padded import PaddedPass, PaddedTrees, padded_batch_tokens
-from fairseq_ext.engine.trees.probing import agree, probing
+from fairseq_ext.engine.trees.probing import agree, passes
 from fairseq_ext.engine.views import view_of_translator
 from fairseq_ext.errors import InputError
 from fairseq_ext.models.spec import ModelSpec
@@ -116,10 +116,13 @@ class EncoderDecoder(nn.Module):
             *text_trees(texts, PACKED_TREE_NODES, (5, 6, 7, 4)),
             *text_trees(texts[1:], 0, (6, 4)),
         ]
-        with probing(self.model):
+
+        def test() -> bool:
             found = self.log_probabilities(PackedTrees.of(trees))
             expected = self.log_probabilities(self._padded(trees))
-        if agree(found, expected.to(head.weight.dtype)):  # That precision sets the tolerance.
+            return agree(found, expected.to(head.weight.dtype))  # Its precision sets the tolerance.
+
+        if passes(self.model, test):
             return True
         logger.warning("This model differs from its family's usual layers, so it runs more slowly.")
         return False

@@ -58,7 +58,7 @@ class LearningRows(nn.Module):
     def write(self) -> None:
         """Give the tables the rows' values. A pass that awaits its gradient had the same ones."""
         for table, rows in zip(self._tables(), self.values.detach() * self.scales, strict=True):
-            table.data[self.ids] = rows
+            table.data[self.ids] = rows.to(table.dtype)
 
     def merge(self) -> None:
         """Leave a stock model with the rows' values."""
