@@ -31,8 +31,8 @@ _NAME = re.compile(r"fairseq_ext-[a-z]+-[0-9a-f]{32}")
 _USERS, _CHECKSUMS = "users", "checksums.json"
 # The libraries whose releases may change a token, a score or a trained weight.
 _LIBRARIES = (
-    "babel fairseq-fixed numpy peft py3langid pystemmer regex sacrebleu sacremoses scipy "
-    "sentencepiece sentencex tokenizers torch transformers unicode-rbnf"
+    "babel fairseq-fixed numpy peft py3langid pystemmer rapidfuzz regex sacrebleu sacremoses "
+    "scipy sentencepiece sentencex tokenizers torch transformers unicode-rbnf"
 ).split()
 _held: dict[Path, int] = {}  # The open `users` file of each entry that this process has used.
 _holding = threading.Lock()

@@ -85,6 +85,7 @@ class _StoredWeights(_StoredColumns):
     reading: _StoredReading = field(default_factory=_StoredReading)
     routes: dict[str, _StoredRoute] = field(default_factory=dict)
     languages: LanguagePair = LanguagePair()
+    memory: str = ""  # Its folder, relative to the weights.
 
 
 @dataclass
@@ -110,7 +111,7 @@ class Weights:
     `routes` are those that `fit` compared. `translate` takes the first that its input allows.
     `reading` has the arguments of `read_lists` with which the tuning lists were cleaned.
     `risk` gives each pick's, if the tuning lists were enough to learn it.
-    `languages` are those of the text that `fit` learned from.
+    `languages` are those of the text that `fit` learned from, and `memory` the folder of its pairs.
     """
 
     columns: dict[str, float]
@@ -121,6 +122,7 @@ class Weights:
     reading: dict[str, Any] = field(default_factory=dict)
     risk: RiskModel | None = None
     languages: LanguagePair = LanguagePair()
+    memory: Path | None = None
 
     def uses(self, spec: FeatureSpec) -> bool:
         """Whether picks or their risks depend on a feature."""
@@ -151,6 +153,8 @@ class Weights:
             record["reading"] = self.reading
         if self.languages != LanguagePair():
             record["languages"] = asdict(self.languages)
+        if self.memory:
+            record["memory"] = _relative(self.memory, folder)
         for name, route in self.routes.items():
             own = route.weights
             proposers = [own._proposer_record(each, folder) for each in route.proposers]
@@ -174,8 +178,7 @@ class Weights:
         if proposer.feature:
             record["feature"] = self._feature_record(proposer.feature, folder)
         if isinstance(proposer, Learner):
-            place = real_path(proposer.folder.parent) / proposer.folder.name
-            record["folder"] = Path(os.path.relpath(place, folder)).as_posix()
+            record["folder"] = _relative(proposer.folder, folder)
         return record
 
     def _feature_record(self, spec: FeatureSpec, folder: Path) -> dict[str, Any]:
@@ -219,7 +222,12 @@ class Weights:
             routes = {name: _route(route, folder) for name, route in stored.routes.items()}
             reading = {name: value for name, value in vars(stored.reading).items() if value}
             weights = _weights(stored, folder)
+            weights.memory = folder / stored.memory if stored.memory else None
             return replace(weights, routes=routes, reading=reading, languages=stored.languages)
+
+
+def _relative(path: Path, folder: Path) -> str:
+    return Path(os.path.relpath(real_path(path.parent) / path.name, folder)).as_posix()
 
 
 def _weights(

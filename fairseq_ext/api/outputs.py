@@ -7,15 +7,19 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.review import Choice
 from fairseq_ext.lists.formats.json_lines import hypothesis_record, list_record, to_json
 from fairseq_ext.lists.json_fields import json_line
+from fairseq_ext.lists.matches import attached_matches
 from fairseq_ext.lists.nbest import (
     FORBIDDEN_TERMS,
+    MEMORY_KEYS,
     REQUIRED_TERMS,
     SCORED_BY,
     Hypothesis,
     NBestList,
+    without_keys,
 )
 from fairseq_ext.lists.writing import WRITERS
 from fairseq_ext.models.prompt import Prompt
+from fairseq_ext.text.memory.pairs import CLOSE
 from fairseq_ext.tuning.columns import Ranking
 
 _NO_THINKING = {"enable_thinking": False, "thinking": False}
@@ -37,10 +41,10 @@ class Output:
         return texts + [""] * (count - len(texts))
 
     def jsonl(self, ranking: Ranking, position: int) -> list[str]:
-        about = list_record(ranking.nbest)
-        about.pop(SCORED_BY, None)
-        about.pop(REQUIRED_TERMS, None)
-        about.pop(FORBIDDEN_TERMS, None)
+        hidden = (SCORED_BY, REQUIRED_TERMS, FORBIDDEN_TERMS, *MEMORY_KEYS)
+        about = list_record(without_keys(ranking.nbest, hidden))
+        if (matches := attached_matches(ranking.nbest)) and matches[0].closeness >= CLOSE:
+            about["closest_match"] = asdict(matches[0])
         hypotheses = _ranked(ranking, self.top or 1).hypotheses or [Hypothesis("")]
         indices: list[int | None] = [*ranking.top(self.top or 1)] or [None]
         lines = []
@@ -100,4 +104,4 @@ def _ranked(ranking: Ranking, top: int | None) -> NBestList:
         extra = old.extra | ({} if old.score is None else {"decoder_score": old.score})
         extra["shares"] = {name: float(row[index]) + 0.0 for name, row in ranking.shares.items()}
         hypotheses.append(replace(old, score=float(ranking.scores[index]), extra=extra))
-    return replace(ranking.nbest, hypotheses=hypotheses)
+    return replace(without_keys(ranking.nbest, MEMORY_KEYS), hypotheses=hypotheses)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fairseq_ext.api.arguments import Features, GivenGlossary, collect
 from fairseq_ext.api.functions import Function, split_features, with_functions
+from fairseq_ext.api.memories import GivenMemory, open_memory
 from fairseq_ext.api.provenance import Maker, check_makers, makers, stored_makers, with_makers
 from fairseq_ext.api.weighting import (
     check_max_risk,
@@ -22,6 +23,7 @@ from fairseq_ext.files import StrPath
 from fairseq_ext.lists.answers import keep_answers
 from fairseq_ext.lists.glossary import Glossary
 from fairseq_ext.lists.json_fields import as_string
+from fairseq_ext.lists.matches import has_close_match
 from fairseq_ext.lists.nbest import ERROR, Hypothesis, NBestList, decoder_order
 from fairseq_ext.lists.reading import Shard
 from fairseq_ext.lists.scorer import Lists, Progress, ScoringOptions, no_progress
@@ -52,6 +54,9 @@ class Reranker:
     be a mapping from columns to numbers. Among sound hypotheses, the one that meets more terms of
     the `glossary` wins. `choose` asks for a review of a fault, a missed term or a risk over
     `max_risk`.
+
+    `memory` names files of approved translations, which count beside those that `fit` kept with the
+    weights. A source that is there gets its approved translation, even if its list lacks it.
     """
 
     def __init__(
@@ -60,6 +65,7 @@ class Reranker:
         features: Sequence[FeatureSpec | str | Function] = (),
         *,
         glossary: GivenGlossary = None,
+        memory: GivenMemory = None,
         max_risk: float | None = None,
         tokenize: str | None = None,
         reuse_scores: bool = False,
@@ -90,7 +96,7 @@ class Reranker:
             self._makers |= makers(specs, hashes)
         self._allow_faults = allow_faults
         self._has_no_settings = weights is None and not self._weights
-        self._features = LoadedFeatures(specs, options, reuse_scores)
+        self._features = LoadedFeatures(specs, options, reuse_scores, open_memory(memory, weights))
         _ = self._features.scorers  # A mistake in a model shows now, and not at the first list.
 
     def choose(
@@ -159,14 +165,15 @@ class Reranker:
     def _rank(self, scored: ScoredList, position: int, weights: dict[str, float]) -> Ranking:
         nbest = self._glossary.attach(scored.nbest, position) if self._glossary else scored.nbest
         nbest = with_functions(nbest, self._functions) if self._functions else nbest
-        scored, lacks_scores = (
-            replace(scored, nbest=nbest),
-            any(h.score is None for h in nbest.hypotheses),
-        )
+        scored = replace(scored, nbest=nbest).with_approved()
+        lacks_scores = any(h.score is None for h in nbest.hypotheses)
         check_makers(nbest, self._makers)
-        if self._has_no_settings and lacks_scores:
-            specs = default_features(len(nbest.hypotheses), has_source=nbest.source is not None)
-            [scored], weights = LoadedFeatures(specs, None).run([nbest]), untuned_weights(specs)
+        has_match = self._has_no_settings and has_close_match(nbest)
+        if self._has_no_settings and (lacks_scores or has_match):
+            facts = {"has_source": nbest.source is not None, "has_memory": has_match}
+            specs = default_features(len(nbest.hypotheses), **facts)
+            [scored] = LoadedFeatures(specs, None).run([scored.nbest])
+            weights = untuned_weights(specs)
         elif self._has_no_settings:
             weights = {DECODER_SCORE: 1.0}
         elif not self._weights:

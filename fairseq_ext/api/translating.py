@@ -7,6 +7,7 @@ from itertools import chain, count, islice
 from typing import Any
 
 from fairseq_ext.api.arguments import Features, GivenGlossary, collect
+from fairseq_ext.api.memories import GivenMemory, open_memory
 from fairseq_ext.api.picking import Reranker
 from fairseq_ext.api.weighting import check_model
 from fairseq_ext.errors import InputError, check_known
@@ -14,14 +15,18 @@ from fairseq_ext.features.cutting import CutWarning, cutting
 from fairseq_ext.features.spec import name_features
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.glossary import Glossary
+from fairseq_ext.lists.matches import with_matches
 from fairseq_ext.lists.merging import BY
 from fairseq_ext.lists.nbest import ERROR, NBestList
 from fairseq_ext.lists.reading import ListIterator
 from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
 from fairseq_ext.lists.sources import Source
+from fairseq_ext.routes.mender import Mender
+from fairseq_ext.routes.model import ModelProposer
 from fairseq_ext.routes.proposer import Learner, Proposer
 from fairseq_ext.routes.running import LoadedProposer
 from fairseq_ext.routes.table import PLAIN_RERANKING
+from fairseq_ext.text.memory.lookup import Memory
 from fairseq_ext.tuning.columns import SYSTEM, Ranking, ScoredList
 from fairseq_ext.tuning.pools import pool_systems, renamed_systems
 from fairseq_ext.tuning.risk import RiskModel
@@ -39,7 +44,8 @@ class Translator:
 
     Its input is sources, or lists that hold their sources. With sources alone, it takes the best
     route that needs no lists. A feature in `features` replaces the one of its name. Models load at
-    the first call and stay loaded.
+    the first call and stay loaded. `memory` names files of approved translations, which count
+    beside those that `fit` kept.
     """
 
     def __init__(
@@ -49,6 +55,7 @@ class Translator:
         features: Features = (),
         *,
         glossary: GivenGlossary = None,
+        memory: GivenMemory = None,
         allow_faults: bool = False,
         options: ScoringOptions | None = None,
     ) -> None:
@@ -56,6 +63,12 @@ class Translator:
         self._routes = self._weights.routes or {PLAIN_RERANKING: self._weights.plain_route}
         if route is not None:
             check_known("route", route, self._routes)
+        if memory and route and not self._routes[route].remembers:
+            raise InputError(f"the route {route} uses no memory", "Leave out --route or --memory")
+        if memory:
+            self._routes = {name: _with_a_mender(each) for name, each in self._routes.items()}
+        is_alone = route is not None and not self._routes[route].remembers
+        self._memory = None if is_alone else open_memory(memory, self._weights)
         self._asked, self._features = route, features
         self._options, self._allow_faults = options or ScoringOptions(), allow_faults
         self._glossary = None if glossary is None else Glossary.of(glossary)
@@ -127,7 +140,7 @@ class Translator:
             )
             logger.info(f"Translating by the route {name}{unused}.")
             self._loaded[name] = _LoadedRoute(
-                route, self._weights, self._features, self._options, self._allow_faults
+                route, self._weights, self._features, self._options, self._allow_faults, self._memory
             )
         lists = (_as_list(*pair, has_lists) for pair in enumerate(chain([first], items)))
         if self._glossary and self._routes[name].own:  # Otherwise its reranker does this.
@@ -146,6 +159,13 @@ def weights_for_systems(route: FittedRoute, whole: Weights, systems: Collection[
         names = {old.replace(SYSTEM, BY, 1): new.replace(SYSTEM, BY, 1) for old, new in renamed}
         columns = {names.get(name, name): weight for name, weight in columns.items()}
     return replace(route.weights, columns=columns)
+
+
+def _with_a_mender(route: FittedRoute) -> FittedRoute:
+    """A model that was kept alone, for want of a memory, follows the one that it gets now."""
+    if route.remembers or not isinstance(model := route.proposers[0], ModelProposer):
+        return route
+    return replace(route, proposers=[Mender(model.name, model.size, feature=model.feature)])
 
 
 def _has_failed(nbest: NBestList) -> bool:
@@ -170,8 +190,9 @@ class _LoadedRoute:
         features: Features,
         options: ScoringOptions,
         allow_faults: bool,
+        memory: Memory | None,
     ) -> None:
-        self.route, self._whole, self._options = route, whole, options
+        self.route, self._whole, self._options, self._memory = route, whole, options, memory
         given, self._allow_faults = name_features(features), allow_faults
         known = sorted({each.name for each in whole.models} | route.weights.columns.keys())
         for spec in given:
@@ -190,6 +211,7 @@ class _LoadedRoute:
                 weights,
                 given,
                 glossary=glossary,
+                memory=None if self.route.own else self._memory,
                 allow_faults=self._allow_faults,
                 options=cutting(self._options) if self.route.own else self._options,
             )
@@ -200,6 +222,8 @@ class _LoadedRoute:
             cause = f"{self.route.own[0].name} needs the sources to translate them"
             raise InputError(cause, "Give --source")
         reranker = self.reranker(pool_systems(lists))
+        if self._memory:
+            lists = [with_matches(nbest, self._memory) for nbest in lists]
         if not self._proposers:
             proposers = list(map(self._checked, self.route.proposers))
             self._proposers = [LoadedProposer(each, self._options, lists) for each in proposers]

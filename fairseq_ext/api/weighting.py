@@ -22,11 +22,14 @@ from fairseq_ext.weights import Weights, model_hash
 logger = logging.getLogger(__name__)
 
 
-def default_features(largest_list: int, *, has_source: bool) -> list[FeatureSpec]:
-    """The two that cost almost nothing."""
+def default_features(
+    largest_list: int, *, has_source: bool, has_memory: bool = False
+) -> list[FeatureSpec]:
+    """Those that cost almost nothing."""
     options = {"aggregate": "yes"} if largest_list > MAX_EXACT_HYPOTHESES else {}
     guards = [FeatureSpec("guards")] if has_source else []
-    return name_features([FeatureSpec("mbr", "chrf", options=options), *guards])
+    memory = [FeatureSpec("memory")] if has_memory else []
+    return name_features([FeatureSpec("mbr", "chrf", options=options), *guards, *memory])
 
 
 def check_max_risk(max_risk: float | None, risk: RiskModel | None) -> None:

@@ -125,12 +125,16 @@ class PackedTranslator:
 
     def log_probabilities(self, batch: PackedTrees) -> Tensor:
         batch = batch.to(self.device)
+        return batch.predictions.sum(self.of_each_token(batch))
+
+    def of_each_token(self, batch: PackedTrees) -> Tensor:
+        """[scored tokens], their log-probabilities, text after text."""
+        batch = batch.to(self.device)
         source, target, predictions = batch.source, batch.target, batch.predictions
         encoded = self.encoder(source.tokens, source.positions, source.packing)
         to_source = Source(encoded, batch.to_source)
         states = self.decoder(target.tokens, target.positions, target.packing, to_source)
-        found = self.output(states * self.output_scale, predictions.targets, predictions.nodes)
-        return predictions.sum(found)
+        return self.output(states * self.output_scale, predictions.targets, predictions.nodes)
 
     def scoring_slots(self) -> list[Slot]:
         if isinstance(self.output, KernelOutputLayer):

@@ -5,6 +5,8 @@ from functools import cached_property
 from fairseq_ext.faults.fired import FiredGuards
 from fairseq_ext.faults.gross import GrossFaults
 from fairseq_ext.faults.terms import TermCheck
+from fairseq_ext.faults.unmended import UnmendedCheck
+from fairseq_ext.lists.matches import approved_texts
 from fairseq_ext.lists.nbest import NBestList
 
 # The guards that are milder forms of a gross fault's test.
@@ -12,7 +14,10 @@ _COVERED = {"repetition": "loop", "length_ratio": "empty", "numbers": "empty", "
 
 
 class Demerits:
-    """Of one list. Any gross fault is worse than any number of missed terms."""
+    """Of one list. Any gross fault is worse than any number of missed terms.
+
+    Where the list has an approved translation, every other hypothesis is worse still.
+    """
 
     def __init__(self, nbest: NBestList, allow_faults: bool = False) -> None:
         self.nbest, self.gross, self.terms = (
@@ -20,13 +25,17 @@ class Demerits:
             GrossFaults(nbest, allow_faults),
             TermCheck(nbest),
         )
+        self._approved = set(approved_texts(nbest))
 
     def of(self, index: int) -> int:
         """0 for a sound hypothesis that meets every term. A forbidden translation adds 1."""
         worth = len(self.terms.allowed) + len(self.terms.forbidden) + 1
         text = self.nbest.hypotheses[index].text
         breaches = len(self.terms.lacking(text)) + len(self.terms.misused(text))
-        return worth * self.gross.severity(index) + breaches
+        if text in self._approved:
+            return breaches
+        severity = self.gross.severity(index) + (1 if self._approved else 0)
+        return worth * severity + breaches
 
     def missed_terms(self, index: int) -> list[str]:
         """The source terms that have no allowed translation, or a forbidden one."""
@@ -34,15 +43,27 @@ class Demerits:
 
     def gross_faults(self, index: int) -> list[str]:
         """Also those that were allowed to be picked."""
-        return self._strict.of(index)
+        return self._unless_approved(index, self._strict.of(index))
 
     def faults(self, index: int) -> list[str]:
-        """The gross ones, then the guards that fire, and then a forbidden term."""
-        gross = self.gross_faults(index)
+        """The gross ones, then the guards that fire, a forbidden term and an unmended match."""
+        gross, text = self.gross_faults(index), self.nbest.hypotheses[index].text
         fired = self._guards.of(index) if self._guards else []
-        milder = (name for name in fired if _COVERED.get(name) not in gross)
-        misused = self.terms.misused(self.nbest.hypotheses[index].text)
-        return list(dict.fromkeys([*gross, *milder, *(["forbidden_term"] if misused else [])]))
+        found = [name for name in fired if _COVERED.get(name) not in gross]
+        if self._unmended.fires(text):
+            found.append("unmended")
+        misused = ["forbidden_term"] if self.terms.misused(text) else []
+        return list(dict.fromkeys([*gross, *self._unless_approved(index, found), *misused]))
+
+    def _unless_approved(self, index: int, faults: list[str]) -> list[str]:
+        """A person has judged an approved translation, but may have overlooked its markup."""
+        if self.nbest.hypotheses[index].text not in self._approved:
+            return faults
+        return [name for name in faults if name == "markup"]
+
+    @cached_property
+    def _unmended(self) -> UnmendedCheck:
+        return UnmendedCheck(self.nbest)
 
     @cached_property
     def _strict(self) -> GrossFaults:

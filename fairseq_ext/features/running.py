@@ -13,8 +13,10 @@ from fairseq_ext.features.base import Feature
 from fairseq_ext.features.ranks import load_distributed
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.lists.lines import in_chunks
+from fairseq_ext.lists.matches import with_matches
 from fairseq_ext.lists.nbest import NBestList, list_size
 from fairseq_ext.lists.scorer import Lists, Progress, Scorer, ScoringOptions, no_progress
+from fairseq_ext.text.memory.lookup import Memory
 from fairseq_ext.tuning.columns import ScoredList, not_finite
 
 logger = logging.getLogger(__name__)
@@ -24,11 +26,15 @@ _SAMPLE_LISTS, _SAMPLE_HYPOTHESES = 200, 4
 
 @dataclass
 class LoadedFeatures:
-    """They load on first use. With `reuse_scores`, the lists hold what `score` stored."""
+    """They load on first use. With `reuse_scores`, the lists hold what `score` stored.
+
+    Each list gets what the `memory` has for its source before any feature sees it.
+    """
 
     specs: list[FeatureSpec]
     scoring: ScoringOptions | None
     reuse_scores: bool = False
+    memory: Memory | None = None
     _warned: set[str] = field(default_factory=set)
 
     @cached_property
@@ -46,9 +52,10 @@ class LoadedFeatures:
         scorers = [scorer.begin(lists) for scorer in self.scorers]
         self._warn_of_faults(lists)
         size = min((spec.feature.chunk for spec in self.specs), default=Feature.chunk)
+        seen = (with_matches(n, self.memory) if self.memory else n for n in lists)
         # `tee` holds on to dozens of items that have passed, so it gets lists and not chunks.
         chunks, *copies = (
-            in_chunks(each, list_size, size) for each in tee(lists, 1 + len(scorers))
+            in_chunks(each, list_size, size) for each in tee(seen, 1 + len(scorers))
         )
         streams = [
             scorer.score_chunks(map(partial(_as_scored, spec, scorer), copy))

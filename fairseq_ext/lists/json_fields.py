@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache
 from typing import Any, TypeVar
 
 from fairseq_ext.errors import InputError
@@ -60,14 +61,21 @@ def as_id(value: Any, what: str) -> int | str:
 
 def as_dataclass(kind: type[Record], value: object, remedy: str = "") -> Record:
     """Parsed JSON as a dataclass, each of whose fields is checked against its annotation."""
-    from pydantic import TypeAdapter, ValidationError  # Most commands are spared this import.
+    from pydantic import ValidationError  # Most commands are spared this import.
 
     try:
-        return TypeAdapter(kind).validate_python(value)
+        return _adapter(kind).validate_python(value)  # type: ignore[arg-type]
     except ValidationError as error:
         fault = error.errors()[0]
         place = excerpt(".".join(map(str, fault["loc"])))
         raise InputError(f"this file is damaged at {place}: {fault['msg']}", remedy) from None
+
+
+@cache
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
 
 
 def json_line(record: dict[str, Any]) -> str:

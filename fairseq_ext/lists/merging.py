@@ -12,7 +12,8 @@ from fairseq_ext.lists.nbest import (
     is_blocked,
 )
 
-DECODER, WRITER = "decoder", "writer"  # Who proposed it: the user's decoder, or our trained model.
+# Who proposed it: the user's decoder, our trained model, or that model with the memory.
+DECODER, WRITER, MENDER = "decoder", "writer", "mender"
 # Each is followed by a proposer's name, and is 0 for a hypothesis that it did not propose.
 BY = "by:"  # 1.
 RANK = "rank:"  # The log of (its list's size + 1) / the hypothesis's rank.

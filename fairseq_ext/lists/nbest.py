@@ -1,6 +1,7 @@
 """An n-best list in memory."""
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,6 +23,9 @@ FORBIDDEN_TERMS = "forbidden_terms"  # Beside it: the translations that a glossa
 KEY = "key"  # In the `extra` of a list: what its string is called in its catalogue.
 CONTEXT = "context"  # Beside it: what tells it from other strings with the same source.
 MATCHES = "memory_matches"  # In the `extra` of a list: the memory's pairs that are close to it.
+EXAMPLES = "memory_examples"  # Beside it: those for each sentence of its source, and its words.
+APPROVED = "memory_approved"  # Beside it: the memory's translations of that very source.
+MEMORY_KEYS = (MATCHES, EXAMPLES, APPROVED)
 SAMPLED = {"search": "sampling"}  # The `extra` of a list that is known to hold samples.
 
 
@@ -89,6 +93,11 @@ def attached_terms(nbest: NBestList, key: str = REQUIRED_TERMS) -> dict[str, lis
     lists = {term: own for term, own in items if isinstance(own, list)}
     filled = {term: [str(t).strip() for t in own if str(t).strip()] for term, own in lists.items()}
     return {term: own for term, own in filled.items() if own}
+
+
+def without_keys(nbest: NBestList, keys: Container[str]) -> NBestList:
+    """Return the list without these keys in its `extra`."""
+    return replace(nbest, extra={key: own for key, own in nbest.extra.items() if key not in keys})
 
 
 def decoder_order(nbest: NBestList) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Protocol
 from fairseq_ext.engine.trees.log_probabilities import PairReader
 from fairseq_ext.lists.nbest import Hypothesis
 from fairseq_ext.models.assembling import assemble, unmasked
-from fairseq_ext.text.masking.segment import Segment, Terms
+from fairseq_ext.text.masking.segment import Request, Segment
 from fairseq_ext.text.masking.source import ModelSource
 from fairseq_ext.text.sentences import possible_ends
 
@@ -34,13 +34,13 @@ class Drafting:
     segments_at_once: int
     are_samples: bool
 
-    def translate(self, texts: list[tuple[str, Terms]], seeds: list[int]) -> list[list[Hypothesis]]:
+    def translate(self, requests: list[Request], seeds: list[int]) -> list[list[Hypothesis]]:
         """A text that seems to have lost a sentence is translated again, cut at every stop."""
-        sources = [self._read(*each) for each in texts]
+        sources = list(map(self._read, requests))
         lists, finer = self._of_sources(sources, seeds), {}
-        for index, (text, terms) in enumerate(texts):
-            if len(possible_ends(lists[index][0].text)) < len(possible_ends(text)):
-                source = self._read(text, terms, at_any_stop=True)
+        for index, request in enumerate(requests):
+            if len(possible_ends(lists[index][0].text)) < len(possible_ends(request.text)):
+                source = self._read(request, at_any_stop=True)
                 if len(source.segments) > len(sources[index].segments):
                     finer[index] = source
         again = self._of_sources(list(finer.values()), [seeds[index] for index in finer])
@@ -50,9 +50,10 @@ class Drafting:
                 lists[index] = own
         return lists
 
-    def _read(self, text: str, terms: Terms, *, at_any_stop: bool = False) -> ModelSource:
-        source = self.generate.reader.source(text, at_any_stop=at_any_stop)
-        source.demand(terms)
+    def _read(self, request: Request, *, at_any_stop: bool = False) -> ModelSource:
+        source = self.generate.reader.source(request.text, at_any_stop=at_any_stop)
+        source.demand(request.terms)
+        source.show(request.examples)
         return source
 
     def _of_sources(self, sources: list[ModelSource], seeds: list[int]) -> list[list[Hypothesis]]:

@@ -19,7 +19,8 @@ from fairseq_ext.models import family_part
 from fairseq_ext.models.drafting import Drafting, Generator
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
-from fairseq_ext.text.masking.segment import Terms
+from fairseq_ext.text.masking.segment import Request, Terms
+from fairseq_ext.text.memory.pairs import Examples
 from fairseq_ext.training.checkpoint import read_checkpoint, stored_flags
 
 logger = logging.getLogger(__name__)
@@ -56,18 +57,22 @@ class Writer:
         seed: int = 1,
         done: Container[int] = (),
         terms: Sequence[Terms] = (),
+        examples: Sequence[Examples] = (),
     ) -> Iterator[NBestList]:
         """A list for each source that is not `done`, with its index as its id.
 
         Each source has its own seed, so a resumed run draws what an unbroken one would.
-        `terms` is empty, or has those of each source.
+        `terms` and `examples` are empty, or have those of each source.
         """
         order = sorted(range(len(sources)), key=lambda index: -len(sources[index].strip()))
         filled = [index for index in order if sources[index].strip()]
 
         def search_first(waiting: list[int], count: int) -> list[list[Hypothesis]]:
             seeds = [hash((seed, index)) for index in waiting[:count]]
-            own = [(sources[index], terms[index] if terms else {}) for index in waiting[:count]]
+            own = [
+                Request(sources[i], terms[i] if terms else {}, examples[i] if examples else {})
+                for i in waiting[:count]
+            ]
             return Drafting(self._generate, count, self._samples).translate(own, seeds)
 
         def search(batch: list[int]) -> Iterable[tuple[int, list[Hypothesis]]]:

@@ -25,6 +25,11 @@ class Lineup:
         return [each for each in self.proposers if not each.is_given]
 
     @property
+    def remembers(self) -> bool:
+        """Whether it uses a translation memory. A model or a decoder taken alone does not."""
+        return self.reranks or any(each.reads_memory for each in self.proposers)
+
+    @property
     def merges(self) -> bool:
         """Whether its lists are merged ones. Otherwise they are its one proposer's, as they are."""
         return len(self.proposers) > 1 or (self.reranks and not self.needs_lists)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.lists.matches import attached_examples
 from fairseq_ext.lists.nbest import Hypothesis, NBestList, attached_terms
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.spec import ModelSpec
@@ -30,7 +31,8 @@ class ModelProposer(Proposer):
         writer = Writer(self._model, Search(self.size), _sources(sample), options)
 
         def propose(lists: Sequence[NBestList]) -> Iterator[tuple[int, list[Hypothesis]]]:
-            for written in writer.write(_sources(lists), terms=list(map(attached_terms, lists))):
+            terms, examples = list(map(attached_terms, lists)), list(map(attached_examples, lists))
+            for written in writer.write(_sources(lists), terms=terms, examples=examples):
                 yield int(written.id), written.hypotheses
 
         return propose

@@ -24,6 +24,7 @@ class Materials:
     has_pairs: bool  # Whether it holds sources with references to learn from.
     writers: Sequence[FeatureSpec]  # The models that can translate.
     folder: Path  # What lies here goes wherever the weights go.
+    has_memory: bool = False  # Whether the training pairs are kept as a translation memory.
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Proposer(ABC):
 
     kind: ClassVar[str]  # What weights call it.
     is_given: ClassVar[bool] = False  # Whether it only hands on the user's hypotheses.
+    reads_memory: ClassVar[bool] = False  # Whether it sees what the memory has for a source.
     has_margin: ClassVar[bool] = False  # Whether its scores become a column of merged lists.
     # What a token costs it beside any model, as a count of weights. It settles ties between routes.
     work_for_a_token: ClassVar[float] = 1

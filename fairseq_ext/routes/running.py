@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fairseq_ext.lists.journal import Journal
-from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.nbest import MEMORY_KEYS, NBestList, without_keys
 from fairseq_ext.lists.scorer import Progress, ScoringOptions
 from fairseq_ext.routes.proposer import Proposer
 
@@ -37,4 +37,5 @@ class LoadedProposer:
 
     def _as_seen(self, nbest: NBestList) -> NBestList:
         hypotheses = nbest.hypotheses if self._proposer.is_given else []
+        nbest = nbest if self._proposer.reads_memory else without_keys(nbest, MEMORY_KEYS)
         return replace(nbest, hypotheses=hypotheses, references=[])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fairseq_ext.errors import InputError
 from fairseq_ext.routes.given import GivenLists
 from fairseq_ext.routes.lineup import Lineup
+from fairseq_ext.routes.mender import Mender
 from fairseq_ext.routes.model import ModelProposer
 from fairseq_ext.routes.proposer import Proposer
 
@@ -23,8 +24,9 @@ ROUTES = {
     "decoder": Route((GivenLists,), False, "your decoder's best"),
     "lists": Route((GivenLists,), True, "your hypotheses, reranked"),
     EACH: Route((ModelProposer,), False, "that model's best, and the trained one is writer"),
-    "own": Route((ModelProposer,), True, "the models' hypotheses, reranked"),
-    "all": Route((ModelProposer, GivenLists), True, "the models' and yours, reranked"),
+    "mended": Route((Mender,), False, "the writer's best when the memory leads it"),
+    "own": Route((Mender, ModelProposer), True, "the models' hypotheses, reranked"),
+    "all": Route((Mender, ModelProposer, GivenLists), True, "the models' and yours, reranked"),
 }
 PLAIN_RERANKING = "lists"  # The only route of weights that hold none, as those from `tune`.
 
@@ -40,7 +42,7 @@ def may_take(kind: type[Proposer], names: Collection[str] | None) -> bool:
     return any(
         not names or (names_a_proposer if EACH in name else name in names)
         for name, route in ROUTES.items()
-        if kind in route.kinds
+        if any(issubclass(each, kind) for each in route.kinds)
     )
 
 

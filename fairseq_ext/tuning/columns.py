@@ -1,14 +1,16 @@
 """The numbers that weights apply to: built in, stored in the lists, or computed by features."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.faults.demerits import Demerits
+from fairseq_ext.lists.matches import IS_APPROVED, approved_texts, missing_approved
 from fairseq_ext.lists.nbest import MINUS_INFINITY, NBestList, tie_order
+from fairseq_ext.text.memory.wording import closeness
 from fairseq_ext.text.words import split_words
 from fairseq_ext.tuning.risk import RiskModel
 from fairseq_ext.tuning.signs import Signs
@@ -60,6 +62,31 @@ class ScoredList:
             if len(faulty := np.flatnonzero(~np.isfinite(matrix).all(0))):
                 raise not_finite(names[faulty[0]], self.nbest)
         return matrix
+
+    def with_approved(self) -> "ScoredList":
+        """Return it with the memory's approved translations marked, and those that it lacks last.
+
+        No decoder has scored such a one, so it takes the columns of the text that is most like it.
+        """
+        if not (approved := approved_texts(self.nbest)):
+            return self
+        hypotheses = [
+            replace(each, extra=each.extra | IS_APPROVED) if each.text in approved else each
+            for each in self.nbest.hypotheses
+        ]
+        rows, texts = list(range(len(hypotheses))), self.nbest.texts
+        for each in missing_approved(self.nbest):
+            if texts:
+                rows.append(max(range(len(texts)), key=lambda i: closeness(each.text, texts[i])))
+                each.score, each.features = hypotheses[rows[-1]].score, hypotheses[rows[-1]].features
+            else:
+                each.score = 0.0
+            hypotheses.append(each)
+        computed = {
+            name: column[rows] if texts else np.zeros(len(hypotheses))
+            for name, column in self.computed.items()
+        }
+        return ScoredList(replace(self.nbest, hypotheses=hypotheses), computed)
 
     def rank(
         self,

@@ -12,6 +12,7 @@ from fairseq_ext.models.drafting import Drafting
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.translation.network import TranslationReranker
+from fairseq_ext.text.masking.segment import Request
 from fairseq_ext.models.writer import Writer
 from fairseq_ext.text.markup import breaks_markup
 from tests.families.chat_models import CHAT_MODELS, save_chat_model
@@ -121,7 +122,7 @@ class Scripted:
 
 
 def scripted(source, answers, terms=None):
-    [found] = Drafting(Scripted(answers), 8, False).translate([(source, terms or {})], [1])
+    [found] = Drafting(Scripted(answers), 8, False).translate([Request(source, terms or {})], [1])
     return [hypothesis.text for hypothesis in found]
 
 

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import regex
@@ -13,6 +13,7 @@ from fairseq_ext.text.masking.alphabet import UNKNOWN, Alphabet
 from fairseq_ext.text.masking.capitals import folded, is_in_capitals
 from fairseq_ext.text.masking.stand_ins import StandIns
 from fairseq_ext.text.masking.wrapping import unwrapped, wrapped_like
+from fairseq_ext.text.memory.pairs import Examples, Match
 from fairseq_ext.text.terms import meets, term_spans, with_translated_terms
 from fairseq_ext.text.typography import apply_typography
 
@@ -24,6 +25,15 @@ _STRAY_SPACE = regex.compile(r" [.,](?!\S)")  # A model may set a mask off from 
 _IN_NO_VOCABULARY = "\U000f0000"  # A private character, which a tokenizer reads as unknown.
 
 Terms = Mapping[str, Sequence[str]]  # For each source term its translations, the preferred first.
+
+
+@dataclass(frozen=True)
+class Request:
+    """A text to translate, with its terms and what a translation memory has for it."""
+
+    text: str
+    terms: Terms = field(default_factory=dict)
+    examples: Examples = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,8 @@ class Segment:
     """A part of a source that is translated on its own. `marks` are those inside it.
 
     `masked` is what the model reads. `kept` has the marks and the masks in it, which a translation
-    must hold, and `terms` the translations that are allowed for each of its terms.
+    must hold, and `terms` the translations that are allowed for each of its terms. `examples`
+    are the memory's pairs that its translation may follow.
     """
 
     def __init__(
@@ -58,6 +69,7 @@ class Segment:
         self._is_folded = is_in_capitals(" ".join(stretches))
         self.terms, self.translates_terms = dict(terms or {}), translates_terms
         self.kept: list[Mark] = []
+        self.examples: list[Match] = []
         self.masked = ""
         self._masks: list[Mark] = []  # Those of characters, and not of markup.
         partners = partners_of(marks)
@@ -104,7 +116,9 @@ class Segment:
 
     def with_terms_translated(self) -> "Segment":
         """Return the segment with each term's translation in its place, for the model to copy."""
-        return Segment(self.text, self.marks, self._reading, self.terms, translates_terms=True)
+        mixed = Segment(self.text, self.marks, self._reading, self.terms, translates_terms=True)
+        mixed.examples = self.examples
+        return mixed
 
     def with_every_mask(self, written: str) -> str:
         """Put each lost mask of a character back, at about its place in the source."""

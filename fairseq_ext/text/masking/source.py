@@ -11,9 +11,12 @@ from fairseq_ext.text.masking.alphabet import Alphabet
 from fairseq_ext.text.masking.cutting import Cutter, Span, gaps
 from fairseq_ext.text.masking.prose import marks_to_copy, with_letters_for_entities
 from fairseq_ext.text.masking.segment import Reading, Segment, Terms
+from fairseq_ext.text.memory.pairs import Examples
+from fairseq_ext.text.memory.wording import words_of
 from fairseq_ext.text.sentences import possible_ends, sure_ends
 from fairseq_ext.text.words import CHINESE_AND_JAPANESE
 
+_SHARED_WORDS = 0.7  # Not all, since a segment lacks the markup around it.
 _ENDS_UNSPACED = re.compile(f"[{CHINESE_AND_JAPANESE}\uff01-\uff5e]$")
 
 
@@ -51,6 +54,15 @@ class ModelSource:
         for term, allowed in terms.items():
             for segment in [each for each in self.segments if each.holds(term)] or longest:
                 segment.terms[term] = allowed
+
+    def show(self, examples: Examples) -> None:
+        """Give a sentence's examples to each segment that holds it, or that it holds."""
+        sentences = [(set(words_of(sentence)), own) for sentence, own in examples.items()]
+        for segment in self.segments if sentences else ():
+            words = set(words_of(segment.text))
+            for others, own in sentences:
+                if len(words & others) >= _SHARED_WORDS * min(len(words), len(others)):
+                    segment.examples += own
 
     def join(self, translations: Sequence[str]) -> str:
         """Return the whole text for a translation of each segment."""

@@ -72,6 +72,10 @@ class TextIndex:
         rows = zip(numbers[best].tolist(), starts[best].tolist(), ends[best].tolist(), strict=True)
         return [(closeness(words, self.words[a:b].tolist()), number) for number, a, b in rows]
 
+    def having(self, word: int) -> np.ndarray:
+        """Return the texts that hold a word."""
+        return next(iter(self._lists(np.array([word], np.uint32))), self.postings[:0])
+
     def words_at(self, number: int) -> list[int]:
         return self.words[self.word_starts[number] + 1 : self.word_starts[number + 1]].tolist()
 

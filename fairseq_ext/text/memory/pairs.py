@@ -1,7 +1,10 @@
 """An approved translation, and the same as a match for a new source."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+CLOSE = 0.5  # Below this closeness, a match is only an example of its words.
 
 
 class Pair(NamedTuple):
@@ -20,3 +23,7 @@ class Match:
     translation: str
     closeness: float
     count: int = 1  # How often the memory holds this pair.
+
+
+# For each sentence of a source: the pairs that are closest to it, and some for its other words.
+Examples = Mapping[str, Sequence[Match]]
