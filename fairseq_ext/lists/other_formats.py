@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.files import StrPath
+from fairseq_ext.lists.lines import MAX_LINE_CHARACTERS, read_lines
 
 HEAD_LINES = 200
 _EXTRACT = "Extract its texts, one on each line or as JSON lines"
@@ -31,11 +34,19 @@ def is_wmt_xml(head: Sequence[str]) -> bool:
 
 def check_is_text(head: Sequence[str], name: str) -> None:
     """`head` has the file's first lines."""
+    if kind := _kind(head):
+        cause = f"this file is in the {kind} format, whose markup would be taken for text"
+        raise InputError(cause, _SIGNS[kind][1], path=name)
+
+
+def format_of(path: StrPath) -> str | None:
+    """Return the name of a file's format, or None if it is plain text."""
+    return _kind(list(islice(read_lines(path, limit=MAX_LINE_CHARACTERS), HEAD_LINES)))
+
+
+def _kind(head: Sequence[str]) -> str | None:
     start = _start(head)
-    for kind, (sign, remedy) in _SIGNS.items():
-        if re.search(sign, start):
-            cause = f"this file is in the {kind} format, whose markup would be taken for text"
-            raise InputError(cause, remedy, path=name)
+    return next((kind for kind, (sign, _) in _SIGNS.items() if re.search(sign, start)), None)
 
 
 def _start(head: Sequence[str]) -> str:

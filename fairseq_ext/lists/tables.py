@@ -17,13 +17,16 @@ _IN_QUOTES = re.compile('"(?:[^"]|"")*"?')  # The cell may go on after a tab or 
 Rows = Iterator[tuple[int, list[str]]]  # Each row's first line, from 1, and its cells.
 
 
-def read_rows(lines: Iterable[str], delimiter: str, *, has_line_breaks: bool = False) -> Rows:
+def read_rows(
+    lines: Iterable[str], delimiter: str, *, has_line_breaks: bool = False, is_quoted: bool = False
+) -> Rows:
     """Yield each row, without quotes, spaces around its cells and empty cells at its end.
 
     With `has_line_breaks`, a cell in quotes may go on in the next line, so a stray quote is an
     error. Otherwise each line is a row, and a stray quote in a note cannot swallow the next ones.
+    With `is_quoted`, a quote that begins a cell is no part of its text between tabs either.
     """
-    if delimiter == "\t":
+    if delimiter == "\t" and not is_quoted:
         lines = map(_with_literal_quotes, lines)
     ended = (f"{line}\n" for line in lines)
     parts: Iterable[Iterable[str]] = [ended] if has_line_breaks else ([line] for line in ended)

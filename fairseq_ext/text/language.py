@@ -1,10 +1,18 @@
 """Which language a text is in."""
 
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
 _CHARACTERS = 300
 _CONFIDENT, _POSSIBLE = 0.7, 0.01
+_SAMPLED_TEXTS, _CHARACTERS_OF_A_VOTE, _SHARE_OF_THE_VOTES = 300, 150, 0.9
+_NO_LANGUAGE = re.compile(r"<[^<>]*>|\S*[/\\_@={%]\S*")  # Markup, addresses and identifiers.
+# The identifier takes each of these for a close relative too often, or finds no language at all.
+_CONFUSED = frozenset("no nb nn bs hr sr id ms wuu yue ary arz zxx".split())
 
 
 @cache
@@ -46,3 +54,17 @@ def language_code(code: str) -> str | None:
     if len(code) != 2:
         code = get_global("language_aliases").get(code, "")
     return code if len(code) == 2 and code in Locale("en").languages else None
+
+
+def prevailing_language(texts: Sequence[str], *, fewest_votes: int = 10) -> str:
+    """Return the language that nearly all of a sample of the texts are in, or else nothing."""
+    votes: Counter[str | None] = Counter()
+    joined = ""
+    for text in texts[:: math.ceil(len(texts) / _SAMPLED_TEXTS) or 1]:
+        joined = f"{joined} {_NO_LANGUAGE.sub(' ', text[:_CHARACTERS])}"
+        if len(joined) >= _CHARACTERS_OF_A_VOTE:  # Short texts vote together.
+            votes[language_of(joined)] += 1
+            joined = ""
+    [(language, count)] = votes.most_common(1) or [(None, 0)]
+    is_certain = count >= max(fewest_votes, _SHARE_OF_THE_VOTES * votes.total())
+    return language if is_certain and language and language not in _CONFUSED else ""

@@ -1,0 +1,114 @@
+"""Which two of a file's languages are the source and the target."""
+
+import re
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from functools import lru_cache
+
+from fairseq_ext.errors import InputError
+from fairseq_ext.lists.language_pair import LanguagePair
+from fairseq_ext.lists.lines import excerpt
+from fairseq_ext.text.language import language_code
+
+ANY_LANGUAGES = LanguagePair()
+
+
+class OtherLanguages(InputError):
+    """The wanted languages are not there."""
+
+
+class _Fit(IntEnum):
+    NONE = 0
+    UNKNOWN = 1
+    OTHER_REGION = 2
+    ONE_HAS_NO_REGION = 3
+    SAME = 4
+
+
+def choose_languages(
+    codes: Sequence[str], wanted: LanguagePair, usual_source: str = ""
+) -> tuple[int, int]:
+    """Return the places of the source and the target in `codes`. An empty code is unknown.
+
+    Unless `wanted` says otherwise, the source is `usual_source`, or else the first.
+    """
+    places = range(len(codes))
+    targets = _closest(wanted.target, codes, places, is_target=True)
+    sources = _closest(wanted.source, codes, (place for place in places if [place] != targets))
+    source = next(iter(_closest(usual_source, codes, sources) or sources), None)
+    others = (place for place in places if place != source)
+    targets = _closest(wanted.target, codes, others, is_target=True)
+    if source is None or not targets:
+        raise other_languages(codes, wanted)
+    if len(targets) > 1:
+        raise several_languages(codes)
+    return source, targets[0]
+
+
+def agree(first: LanguagePair, second: LanguagePair) -> bool:
+    """Whether they may be the same. A source's region does not matter, and a target's does."""
+    return bool(_fit(first.source, second.source)) and _suits_target(first.target, second.target)
+
+
+def filled(known: LanguagePair, found: LanguagePair) -> LanguagePair:
+    return LanguagePair(known.source or found.source, known.target or found.target)
+
+
+def direction(languages: LanguagePair) -> str:
+    """`from en to de`, without a side that is unknown."""
+    sides = (("from", languages.source), ("to", languages.target))
+    return " ".join(f"{word} {code:.40}" for word, code in sides if code)
+
+
+def other_languages(codes: Iterable[str], wanted: LanguagePair) -> OtherLanguages:
+    cause = f"has no translations {direction(wanted)}".rstrip() + f", but only {_listed(codes)}"
+    return OtherLanguages(cause, "Give a file for those languages, or correct its codes")
+
+
+def several_languages(codes: Iterable[str]) -> InputError:
+    remedy = "Export only two of them, or name the two to `fit`, as in --languages en de"
+    return InputError(f"has more than two languages, {_listed(codes)}", remedy)
+
+
+def _listed(codes: Iterable[str]) -> str:
+    return excerpt(", ".join(dict.fromkeys(filter(None, codes))), 200)
+
+
+def _closest(
+    wanted: str, codes: Sequence[str], places: Iterable[int], *, is_target: bool = False
+) -> list[int]:
+    fits = {
+        place: _fit(codes[place], wanted)
+        for place in places
+        if not is_target or _suits_target(codes[place], wanted)
+    }
+    best = max(fits.values(), default=_Fit.NONE)
+    return [place for place, fit in fits.items() if fit and fit is best]
+
+
+def _suits_target(first: str, second: str) -> bool:
+    return _fit(first, second) not in (_Fit.NONE, _Fit.OTHER_REGION)
+
+
+def _fit(first: str, second: str) -> _Fit:
+    if not (first and second):
+        return _Fit.UNKNOWN
+    (*language, region), (*other, other_region) = _parts(first), _parts(second)
+    if language != other:
+        return _Fit.NONE
+    if region == other_region:
+        return _Fit.SAME
+    return _Fit.OTHER_REGION if region and other_region else _Fit.ONE_HAS_NO_REGION
+
+
+@lru_cache(maxsize=1024)
+def _parts(code: str) -> tuple[str, str, str]:
+    """Return the language, the script that it names or implies, and the region that it names."""
+    from babel.core import get_global
+
+    first, *rest = re.split("[-_@]", code.strip().lower().replace("@latin", "-latn"))
+    language = language_code(first) or first
+    region = next((part.upper() for part in rest if re.fullmatch(r"[a-z]{2}|\d{3}", part)), "")
+    likely = get_global("likely_subtags")
+    usual = (likely.get(f"{language}_{region}") or likely.get(language, "")).lower().split("_")
+    return language, next((part for part in [*rest, *usual] if len(part) == 4), ""), region

@@ -1,0 +1,32 @@
+"""The table of the formats that hold past translations."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from fairseq_ext.lists.language_pair import LanguagePair
+from fairseq_ext.lists.other_formats import format_of
+from fairseq_ext.lists.past.entries import Entries
+from fairseq_ext.lists.past.table import read_table
+from fairseq_ext.lists.past.tmx import read_tmx
+
+_READERS: dict[str, Callable[[Path, LanguagePair], Entries]] = {
+    ".tmx": read_tmx,
+    ".tsv": read_table,
+    ".csv": read_table,
+}
+SUFFIXES = tuple(_READERS)
+
+
+def has_known_suffix(path: Path) -> bool:
+    return _suffix(path) in _READERS
+
+
+def read_file(path: Path, wanted: LanguagePair) -> Entries:
+    """A file with another suffix is known by its start, and is a table if that tells nothing."""
+    if has_known_suffix(path):
+        return _READERS[_suffix(path)](path, wanted)
+    return (read_tmx if format_of(path) == "TMX" else read_table)(path, wanted)
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
