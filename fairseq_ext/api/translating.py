@@ -67,8 +67,7 @@ class Translator:
             raise InputError(f"the route {route} uses no memory", "Leave out --route or --memory")
         if memory:
             self._routes = {name: _with_a_mender(each) for name, each in self._routes.items()}
-        is_alone = route is not None and not self._routes[route].remembers
-        self._memory = None if is_alone else open_memory(memory, self._weights)
+        self._memory = memory
         self._asked, self._features = route, features
         self._options, self._allow_faults = options or ScoringOptions(), allow_faults
         self._glossary = None if glossary is None else Glossary.of(glossary)
@@ -139,8 +138,10 @@ class Translator:
                 ", which does not use your lists" if has_lists and not route.needs_lists else ""
             )
             logger.info(f"Translating by the route {name}{unused}.")
+            remembers = route.remembers or self._memory
+            memory = open_memory(self._memory, self._weights) if remembers else None
             self._loaded[name] = _LoadedRoute(
-                route, self._weights, self._features, self._options, self._allow_faults, self._memory
+                route, self._weights, self._features, self._options, self._allow_faults, memory
             )
         lists = (_as_list(*pair, has_lists) for pair in enumerate(chain([first], items)))
         if self._glossary and self._routes[name].own:  # Otherwise its reranker does this.

@@ -16,7 +16,7 @@ from fairseq_ext.weights import FILE_NAME, Weights
 
 _INPUT_FLAGS = (
     "nbest errors systems source reference documents target_scores translations baseline "
-    "weights glossary"
+    "weights glossary memory"
 ).split()
 _CHECKPOINTS = ("*.pt", "*.ckpt", "*/*.ckpt")
 _STDIN, _STDOUT = 0, 1

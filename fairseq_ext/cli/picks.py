@@ -21,6 +21,14 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", metavar="FILE", help="(default: stdout)")
+    parser.add_argument(
+        "--memory",
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="approved translations, in PO, XLIFF, TMX or tables. They count beside those that "
+        "`fit` kept, and a later file corrects an earlier one",
+    )
     add = parser.add_argument_group("what to write").add_argument
     add(
         "--to",

@@ -65,6 +65,7 @@ def run(args: argparse.Namespace) -> None:
             specs,
             **settings,
             glossary=glossary,
+            memory=args.memory,
             max_risk=args.max_risk,
             allow_faults=args.allow_faults,
             options=options,

@@ -44,6 +44,7 @@ def run(args: argparse.Namespace) -> None:
         args.route,
         specs,
         glossary=glossary,
+        memory=args.memory,
         allow_faults=args.allow_faults,
         options=options,
     )

@@ -62,6 +62,15 @@ class Candidates(NamedTuple):
     scores: np.ndarray
     log_probabilities: np.ndarray
 
+    def without_repeats(self, also: np.ndarray) -> "Candidates":
+        """Rule out those of the last tokens, `also`, that are padding or stand before them too."""
+        if not also.size:
+            return self
+        first, scores = self.tokens.shape[1] - also.shape[1], self.scores.copy()
+        earlier = np.where(scores[:, :first] > -np.inf, self.tokens[:, :first], -1)
+        scores[:, first:][(also[:, :, None] == earlier[:, None]).any(2) | (also < 0)] = -np.inf
+        return self._replace(scores=scores)
+
 
 class Decoding:
     """The sources are encoded once, and each step runs the decoder on the new nodes alone."""
@@ -115,8 +124,12 @@ class Decoding:
 
         They are followed by those in `also`, which is [rows, any] and padded with -1.
         """
-        output, banned = self._model.output, self.special.banned
         also = np.zeros((len(self.prefixes), 0), np.int64) if also is None else also
+        return self._candidates(count, also).without_repeats(also)
+
+    def _candidates(self, count: int, also: np.ndarray) -> Candidates:
+        """As `best`, but a token may stand twice."""
+        output, banned = self._model.output, self.special.banned
         asked = on_device(also.clip(min=0), self._states.device)
         if self._steer:
             scores, log_probabilities = self.scores()
@@ -128,11 +141,6 @@ class Decoding:
             found, words = (part.cpu().numpy() for part in best)
             finite(found[:, 0])
             allowed = np.where(np.isin(words, banned), -np.inf, found) if banned else found
-        if also.size:
-            first = words.shape[1] - also.shape[1]
-            is_twice = (also[:, :, None] == words[:, None, :first]).any(2)
-            allowed = allowed.copy()
-            allowed[:, first:][is_twice | (also < 0)] = -np.inf
         return Candidates(words, allowed, found)
 
     def _run(self, paths: np.ndarray) -> None:

@@ -12,6 +12,7 @@ from fairseq_ext.engine.encoder_decoder import PackedTranslator
 from fairseq_ext.engine.precision import scoring_device
 from fairseq_ext.engine.search.beam import beam_search
 from fairseq_ext.engine.search.decoding import Decoding, Found, SpecialTokens
+from fairseq_ext.engine.search.following import Example, FollowingDecoding
 from fairseq_ext.engine.search.guide import Guide
 from fairseq_ext.engine.search.sampling import sample
 from fairseq_ext.engine.search.workers import count_workers
@@ -25,6 +26,7 @@ from fairseq_ext.models.translation.constraints import (
     Spellings,
     efforts_for,
 )
+from fairseq_ext.models.translation.examples import ExampleReader
 from fairseq_ext.models.translation.loading import (
     is_fairseq_checkpoint,
     load_fairseq_model,
@@ -96,6 +98,7 @@ class EngineDecoder:
         forced = rules.forced_token if reader.forced_id is None else reader.forced_id
         banned = [token for token in rules.banned_tokens if 0 <= token < network.output.words]
         self.special = SpecialTokens(reader.start_id, reader.end_id, forced, banned)
+        self._examples = ExampleReader(network, reader)
 
     @torch.inference_mode()
     def __call__(
@@ -122,6 +125,7 @@ class EngineDecoder:
     ) -> list[list[Hypothesis]]:
         lists: list[list[Hypothesis]] = [[] for _ in inputs]
         efforts, waiting = list(map(efforts_for, segments)), list(range(len(inputs)))
+        examples = self._examples.read(segments)
         while waiting:
             now = {index: efforts[index].pop(0) for index in waiting}
             constraints = [
@@ -129,7 +133,7 @@ class EngineDecoder:
                 for index, effort in now.items()
             ]
             found = beam_search(
-                Decoding(self.network, [inputs[i] for i in waiting], self.special, self.steer),
+                self._decoding([inputs[i] for i in waiting], [examples[i] for i in waiting]),
                 [limits[index] for index in waiting],
                 self.search.beam,
                 prune=self.search.prune,
@@ -139,6 +143,11 @@ class EngineDecoder:
                 lists[index] = self._hypotheses(own, REPAIRED if effort and effort.forces else {})
             waiting = [index for index in waiting if efforts[index] and not lists[index]]
         return lists
+
+    def _decoding(self, inputs: list[Ids], examples: list[list[Example]]) -> Decoding:
+        if any(examples):
+            return FollowingDecoding(self.network, inputs, self.special, self.steer, examples)
+        return Decoding(self.network, inputs, self.special, self.steer)
 
     @cached_property
     def _spellings(self) -> Spellings:
