@@ -19,7 +19,7 @@ from fairseq_ext.tuning.metrics.from_file import with_target_scores
 from fairseq_ext.weights import Weights
 
 BASELINE_HELP = "the system to beat in a pool (default: the best one)"
-GLOSSARY_HELP = "a table of source and target terms, or JSON lines with each source's `terms`"
+GLOSSARY_HELP = "a table of terms, a term base in TBX, or JSON lines with each source's `terms`"
 DOCUMENTS_HELP = "`domain<tab>document` for each source; folds and tests then go by document"
 
 

@@ -34,8 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "data",
         metavar="DATA",
-        help="a folder with valid.src and valid.ref, and perhaps valid.nbest; or a pool in valid/. "
-        "The same for train adds trained models, and for test a verdict",
+        nargs="+",
+        help="past translations in PO, XLIFF, TMX, TSV or CSV files, or a folder of them. Or a "
+        "folder with train.src and train.ref, the same for valid and test, and perhaps their "
+        "lists, as in valid.nbest, or a pool in valid/",
     )
     add("out", metavar="OUT", help="the folder for the weights, the models and the logs")
     add(
@@ -46,6 +48,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar=("NAME", "OPTION=VALUE"),
         help="a translation model, a causal LM or an encoder to train: a hub name "
         f"or a folder. Options follow as further words ({describe_options(ModelOptions)})",
+    )
+    add(
+        "--languages",
+        nargs=2,
+        metavar=("SOURCE", "TARGET"),
+        help="two codes, such as `en de`, for files with more languages or the other direction "
+        "(default: those that the files name)",
     )
     add(
         "--translator-updates",
@@ -104,6 +113,7 @@ def run(args: argparse.Namespace) -> None:
         words[0] if words else None,
         arguments.features(args),
         routes=args.routes,
+        languages=args.languages,
         options=ScoringOptions(
             args.device, args.precision, not args.no_fused_encoder, args.cut_long_texts
         ),

@@ -3,17 +3,27 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from os.path import commonprefix
 from pathlib import Path
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.files import StrPath
+from fairseq_ext.fitting.past_splits import (
+    copy_as_lists,
+    files_beside_lines,
+    files_by_split,
+    read_splits,
+)
 from fairseq_ext.fitting.steps import Workspace
 from fairseq_ext.lists.cleaning import ReadingOptions
-from fairseq_ext.lists.nbest import Hypothesis, NBestList, with_filled_references
+from fairseq_ext.lists.language_choice import ANY_LANGUAGES, filled
+from fairseq_ext.lists.language_pair import LanguagePair
+from fairseq_ext.lists.nbest import CONTEXT, Hypothesis, NBestList, with_filled_references
+from fairseq_ext.lists.past import PastTranslations
+from fairseq_ext.lists.past.reading import files_in
 from fairseq_ext.lists.reading import NBestFile
 from fairseq_ext.lists.score_files import is_table
 from fairseq_ext.training.reranking.split import NBestSplit, find_lists, find_systems
@@ -24,6 +34,11 @@ SPLIT = "{split}"
 _BYTES_OF_A_TOKEN = 4
 _NEW_SHARE_OF_A_HYPOTHESIS = 0.5  # The rest is a prefix that it shares with another.
 NAMES = ("valid", "test", "train")
+AS_IT_IS = ReadingOptions(remove_bpe="none")  # For our copies, whose texts need no cleaning.
+_WHAT_DATA_IS = (
+    "Give PO, XLIFF, TMX, TSV or CSV files, or a folder of them, or one that holds train.src and "
+    "train.ref, valid.nbest or valid/"
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +79,7 @@ class Split:
     reference_tokens: int
     hypothesis_tokens: int
     notes: tuple[str, ...] = ()  # What a verdict on it must tell.
+    origins: PastTranslations | None = field(default=None, compare=False, repr=False)  # Of a copy.
 
     @property
     def has_lists(self) -> bool:
@@ -72,10 +88,16 @@ class Split:
 
     def pairs(self) -> list[NBestList]:
         """The lists that have a source and a reference, with the reference as their hypothesis."""
-        filled = filter(None, map(with_filled_references, self.files.lists))
-        usable = (nbest for nbest in filled if nbest.references and (nbest.source or "").strip())
+        lists = filter(None, map(with_filled_references, self.files.lists))
+        usable = (nbest for nbest in lists if nbest.references and (nbest.source or "").strip())
         return [
-            NBestList(index, [Hypothesis(nbest.references[0])], nbest.source, nbest.references)
+            NBestList(
+                index,
+                [Hypothesis(nbest.references[0])],
+                nbest.source,
+                nbest.references,
+                extra={CONTEXT: nbest.extra[CONTEXT]} if CONTEXT in nbest.extra else {},
+            )
             for index, nbest in enumerate(usable)
         ]
 
@@ -103,23 +125,46 @@ class SideFiles:
 
 @dataclass(frozen=True)
 class Data:
-    """The folder DATA, and how its splits are read."""
+    """DATA, and how its splits are read. It is one folder of splits, or past translations."""
 
-    folder: Path
+    paths: Sequence[Path]
     reading: ReadingOptions
     side_files: SideFiles
+    wanted_languages: LanguagePair = ANY_LANGUAGES
 
     def __post_init__(self) -> None:
-        if not self.folder.is_dir():
-            remedy = "Give the folder that holds valid.nbest, valid.src or valid/"
-            raise InputError("no such folder", remedy, path=self.folder)
+        if not self.paths:
+            raise InputError("there is no DATA", _WHAT_DATA_IS)
+        if missing := [path for path in self.paths if not path.exists()]:
+            raise InputError("no such folder or file", _WHAT_DATA_IS, path=missing[0])
+        if not (self._has("valid") or self._has("train")):
+            raise InputError("has no split to train or tune on", _WHAT_DATA_IS, path=self.paths[0])
         given = self.side_files
-        self.check_patterns([str(path) for path in (given.target_scores, given.documents) if path])
+        by_line = [str(path) for path in (given.target_scores, given.documents) if path]
+        if by_line and self.has_drawn_validation:
+            cause = "belongs to the lines of a validation split, and there is none"
+            raise InputError(cause, "Put one in DATA, or leave this file out", path=by_line[0])
+        self.check_patterns(by_line)
         if given.target_scores and self._has("train"):
             remedy = "Call the files SPLIT.scores, or in a pool SPLIT/human.tsv"
             raise InputError(
                 "training reads target scores only from DATA", remedy, path=self.folder
             )
+
+    @property
+    def folder(self) -> Path:
+        return self.paths[0] if self.paths[0].is_dir() else self.paths[0].parent
+
+    @property
+    def languages(self) -> LanguagePair:
+        """Those that the user or the files name. They are never guessed from the text."""
+        named = (past.languages for past in self._past.values())
+        return reduce(filled, named, self.wanted_languages)
+
+    @property
+    def has_drawn_validation(self) -> bool:
+        """Whether `valid` is drawn from the training pairs, once they have been screened."""
+        return self.is_text and not self._has("valid")
 
     def check_patterns(self, patterns: list[str]) -> None:
         """A file that belongs to lists has to be named for each split."""
@@ -135,30 +180,47 @@ class Data:
     @property
     def has_scores(self) -> bool:
         """Whether people's scores are at hand, or at least no references."""
-        if self.side_files.target_scores or find_file(self.folder / "valid" / "human.tsv"):
+        if self.side_files.target_scores:
+            return True
+        if not self._has_lines("valid"):
+            return False
+        if find_file(self.folder / "valid" / "human.tsv"):
             return True
         has_references = any(self.folder.glob("valid.ref*"))
         return bool(find_file(self.folder / "valid.scores")) and not has_references
 
     def split(self, name: str, metric: Metric, space: Workspace) -> Split | None:
-        """The files are read through, so that a fault in them shows before anything is trained."""
-        if not (name == "valid" or self._has(name)):
+        """The files are read through, so that a fault in them shows before anything is trained.
+
+        None for a split that DATA lacks. That is `valid` only if it is yet to be drawn.
+        """
+        if not self._has(name) and (name != "valid" or self.has_drawn_validation):
             return None
         is_text = not self._has_lists(name) if name == "train" else self.is_text
+        if is_text and (past := self._past.get(name)):
+            files = self.files(name, copy_as_lists(name, past, space), AS_IT_IS, metric, False)
+            return replace(open_split(name, files, space, name), origins=past)
         if self.is_text:
             for ending in ("src", "ref0" if find_file(self.folder / f"{name}.ref0") else "ref"):
                 content = f"parallel text, since there is no {name}.nbest"
                 require_file(self.folder / f"{name}.{ending}", content)
-        files = NBestSplit(
-            str(self.folder),
+        files = self.files(name, self.folder, self.reading, metric, not is_text)
+        return open_split(name, files, space, name)
+
+    def files(
+        self, name: str, folder: Path, reading: ReadingOptions, metric: Metric, has_lists: bool
+    ) -> NBestSplit:
+        """Return a split's files in DATA or in a copy of it, with the side files."""
+        return NBestSplit(
+            str(folder),
             name,
-            self.reading,
+            reading,
             needs_references=metric.needs_references,
             uses_scores=metric.is_given,
-            reads_hypotheses=not is_text,
+            reads_hypotheses=has_lists,
             elsewhere={} if name == "train" else self.side_files.of(name),
+            languages=self.languages,
         )
-        return open_split(name, files, space, name)
 
     def tables(self, splits: Sequence[Split]) -> list[FeatureSpec]:
         """A pool's further tables of scores, as features."""
@@ -175,12 +237,35 @@ class Data:
             specs.append(FeatureSpec("column", str(self.folder / SPLIT / path.name), name=name))
         return specs
 
+    @cached_property
+    def _past(self) -> dict[str, PastTranslations]:
+        return read_splits(self._past_files, self.wanted_languages)
+
+    @cached_property
+    def _past_files(self) -> dict[str, list[Path]]:
+        if any(map(self._has_lines, NAMES)):
+            lacking = (name for name in NAMES if not self._has_lines(name))
+            found = {name: files_beside_lines(self.folder, name) for name in lacking}
+            return {name: files for name, files in found.items() if files}
+        if self._is_one_folder and not files_in(self.folder):
+            return {}
+        return files_by_split(self.paths)
+
+    @property
+    def _is_one_folder(self) -> bool:
+        return len(self.paths) == 1 and self.paths[0].is_dir()
+
     def _has_lists(self, name: str) -> bool:
-        return bool(find_lists(self.folder / name) or find_systems(self.folder / name))
+        stem = self.folder / name
+        return self._is_one_folder and bool(find_lists(stem) or find_systems(stem))
+
+    def _has_lines(self, name: str) -> bool:
+        """Whether the split is lists or plain lines, and no past translations."""
+        texts = (self.folder / f"{name}.{ending}" for ending in ("src", "ref", "ref0"))
+        return self._is_one_folder and (self._has_lists(name) or any(map(find_file, texts)))
 
     def _has(self, name: str) -> bool:
-        texts = (self.folder / f"{name}.{ending}" for ending in ("src", "ref", "ref0"))
-        return self._has_lists(name) or any(map(find_file, texts))
+        return self._has_lines(name) or name in self._past_files
 
 
 def open_split(name: str, files: NBestSplit, space: Workspace, remembered_as: str) -> Split:

@@ -73,10 +73,11 @@ def deciding_step(routes: Routes, valid: Split) -> Step:
         if routes.own:
             weights.routes = _compare(routes, valid, weights)
         weights.reading = routes.settings.data.reading.lasting
+        weights.languages = routes.settings.data.languages
         weights.save(output)
 
     inputs = [tuned_folder(space, route) for route in routes.tuned]
-    known_by: list[object] = []
+    known_by: list[object] = [asdict(routes.settings.data.languages)]
     for name in routes.compared:
         lineup = routes.lineups[name]
         inputs += routes.lists_of(valid, name).files.paths

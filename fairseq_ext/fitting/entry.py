@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fairseq_ext.errors import check_known
+from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath
 from fairseq_ext.fitting.data import Data, SideFiles
@@ -13,6 +14,7 @@ from fairseq_ext.fitting.plan import Fitted, carry_out
 from fairseq_ext.fitting.settings import FitSettings, MetricSettings, TrainingSettings
 from fairseq_ext.fitting.steps import Workspace
 from fairseq_ext.lists.cleaning import ReadingOptions
+from fairseq_ext.lists.language_pair import LanguagePair
 from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
 from fairseq_ext.tuning.tuner import TuningSettings
 
@@ -24,18 +26,23 @@ FLAGS = [f.name for group in _GROUPS for f in fields(group) if f.name not in ("m
 
 
 def fit(
-    data: StrPath,
+    data: StrPath | Sequence[StrPath],
     out: StrPath,
     model: StrPath | None = None,
     features: Sequence[FeatureSpec | str] = (),
     *,
     routes: Sequence[str] | None = None,
+    languages: Sequence[str] | None = None,
     options: ScoringOptions | None = None,
     progress: Progress = no_progress,
     command: str | None = None,
     **flags: Any,
 ) -> Fitted:
-    """Train on the split `train` of the folder `data`, tune on `valid` and judge on `test`.
+    """Train on the split `train` of `data`, tune on `valid` and judge on `test`.
+
+    `data` is a folder of splits, or PO, XLIFF, TMX and table files, or a folder of them. Without
+    `valid`, that is drawn from `train`. `languages` are the codes of the source and the target,
+    for files that have more than two, or the other direction.
 
     The weights are `out`/weights.json. What an earlier call left in `out` is reused if it is up to
     date, and an interrupted call goes on where it stopped. `routes` limits those that are compared.
@@ -52,12 +59,16 @@ def fit(
     """
     for name in flags:
         check_known("argument", name, FLAGS)
-    folder = Data(Path(data), _group(ReadingOptions, flags), _group(SideFiles, flags))
+    if languages is not None and (isinstance(languages, str) or len(languages) != 2):
+        raise InputError("`languages` must be two codes", 'Give a pair such as ("en", "de")')
+    paths = list(map(Path, [data] if isinstance(data, str | PathLike) else data))
+    reading, side_files = _group(ReadingOptions, flags), _group(SideFiles, flags)
+    splits = Data(paths, reading, side_files, LanguagePair(*languages or ()))
     measuring = _group(MetricSettings, flags)
-    if not flags.get("metric") and folder.has_scores:
+    if not flags.get("metric") and splits.has_scores:
         measuring = replace(measuring, metric="file")
     settings = FitSettings(
-        data=folder,
+        data=splits,
         space=Workspace(Path(out)),
         training=_group(TrainingSettings, {**flags, "model": model and str(model)}),
         features=name_features(features, measuring.tokenize),

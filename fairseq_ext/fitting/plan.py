@@ -47,12 +47,13 @@ def carry_out(settings: FitSettings) -> Fitted:
     """Make the plan, and run those of its steps that are not up to date."""
     space = settings.space
     valid, test, train = (settings.data.split(name, settings.target, space) for name in NAMES)
-    assert valid is not None
-    settings = _with_tokenizer(settings, valid)
+    sample = valid or train  # Without `valid`, the screening draws it from `train`.
+    assert sample is not None
+    settings = _with_tokenizer(settings, sample)
     for split in filter(None, (valid, test, train)):
         _warn_of_faults(settings, split)
     paths = [path for split in (train, valid, test) if split for path in split.files.paths]
-    test, train = screen(settings, valid, test, train)
+    valid, test, train = screen(settings, valid, test, train)
     judged = [valid, test] if test else [valid]
     routes, training = _routes(settings, train, judged)
     steps = _validation_steps(routes, training, valid)

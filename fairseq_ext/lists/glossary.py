@@ -2,14 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from fairseq_ext.errors import InputError, check_known, counted, located
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.json_fields import as_string, parse_object, wrong_field
+from fairseq_ext.lists.language_choice import ANY_LANGUAGES
+from fairseq_ext.lists.language_pair import LanguagePair
 from fairseq_ext.lists.lines import MAX_LINE_CHARACTERS, display_name, excerpt, read_lines
 from fairseq_ext.lists.nbest import FORBIDDEN_TERMS, REQUIRED_TERMS, NBestList
 from fairseq_ext.lists.other_formats import check_is_text
 from fairseq_ext.lists.sentences import is_record
+from fairseq_ext.lists.term_bases import is_tbx, read_tbx
 from fairseq_ext.lists.term_tables import Entry, read_entries, split_terms
 from fairseq_ext.lists.term_titles import Status
 from fairseq_ext.text.language import likely_languages
@@ -34,8 +38,15 @@ class Glossary:
     _index: TermIndex = field(default_factory=TermIndex)
 
     @classmethod
-    def of(cls, given: "Glossary | StrPath | Mapping[str, Translations]") -> "Glossary":
-        """From a file, or from a mapping of source terms to their translations."""
+    def of(
+        cls,
+        given: "Glossary | StrPath | Mapping[str, Translations]",
+        languages: LanguagePair = ANY_LANGUAGES,
+    ) -> "Glossary":
+        """From a file, or from a mapping of source terms to their translations.
+
+        `languages` choose the two sides of a term base in TBX.
+        """
         if isinstance(given, Glossary):
             return given
         if isinstance(given, Mapping):
@@ -44,10 +55,10 @@ class Glossary:
                 parts = [(s, text) for s, cell in entry.translations for text in split_terms(cell)]
                 glossary.add(replace(entry, translations=parts))
             return glossary
-        glossary, lines = (
-            cls(display_name(given)),
-            list(read_lines(given, limit=MAX_LINE_CHARACTERS)),
-        )
+        glossary = cls(display_name(given))
+        if is_tbx(given):
+            return glossary._holding(read_tbx(Path(given), languages))
+        lines = list(read_lines(given, limit=MAX_LINE_CHARACTERS))
         check_is_text(lines, glossary.name)
         if lines and is_record(lines[0]):
             records = list(_own_terms(lines, glossary.name))
@@ -56,12 +67,15 @@ class Glossary:
                 [terms for _, terms in records],
             )
             return glossary
-        with located(glossary.name):
-            for number, entry in read_entries(lines, glossary.name):
-                glossary.add(entry, number)
-            if not glossary._entries:
-                raise InputError("holds no terms", "Give a term and its translation on each line")
-        return glossary
+        return glossary._holding(read_entries(lines, glossary.name))
+
+    def _holding(self, entries: Iterable[tuple[int, Entry]]) -> "Glossary":
+        with located(self.name):
+            for number, entry in entries:
+                self.add(entry, number)
+            if not self._entries:
+                raise InputError("holds no terms", "Give each term with its translation")
+        return self
 
     def add(self, entry: Entry, line: int | None = None) -> None:
         words = term_words(entry.term)

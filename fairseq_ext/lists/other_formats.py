@@ -10,18 +10,25 @@ from fairseq_ext.lists.lines import MAX_LINE_CHARACTERS, read_lines
 
 HEAD_LINES = 200
 _EXTRACT = "Extract its texts, one on each line or as JSON lines"
-_TOOLKIT = f"{_EXTRACT}. The Translate Toolkit reads it"
+_CATALOGUE = (
+    "With a name that ends in {}, it can be `fit`'s DATA, `translate --source`, `rerank --systems` "
+    "or --memory. Here, give its texts one on each line or as JSON lines"
+)
 _XML_START = (
     r"\A\s*(?><\?xml[^>]*>\s*|<!--.*?-->\s*"
     r"|<!DOCTYPE[^>\[]*(?:\[.*?\]\s*)?>\s*){0,20}"
 )
 _WMT_XML = re.compile(rf"{_XML_START}<dataset\b", re.DOTALL)
 _SIGNS = {
-    "gettext (PO)": (r'(?m)^msgid ".*\n(?:["#m].*\n){0,100}?msgstr', _TOOLKIT),
-    "XLIFF": (rf"(?s){_XML_START}<(?:\w+:)?xliff\b", _TOOLKIT),
-    "TMX": (rf"(?s){_XML_START}<tmx\b", _TOOLKIT),
-    "WebVTT subtitle": (r"\AWEBVTT\b", _TOOLKIT),
-    "SRT subtitle": (r"(?m)^\d+ *\n\d+:\d\d:\d\d[,.]\d+ *--> *\d", _TOOLKIT),
+    "gettext (PO)": (r'(?m)^msgid ".*\n(?:["#m].*\n){0,100}?msgstr', _CATALOGUE.format(".po")),
+    "XLIFF": (rf"(?s){_XML_START}<(?:\w+:)?xliff\b", _CATALOGUE.format(".xliff")),
+    "TMX": (rf"(?s){_XML_START}<tmx\b", "Give it to `fit` as DATA, or after --memory"),
+    "TBX": (
+        rf"(?s){_XML_START}<(?:martif|tbx)\b",
+        "Give it after --glossary, with a name that ends in .tbx",
+    ),
+    "WebVTT subtitle": (r"\AWEBVTT\b", _EXTRACT),
+    "SRT subtitle": (r"(?m)^\d+ *\n\d+:\d\d:\d\d[,.]\d+ *--> *\d", _EXTRACT),
     "WMT XML": (rf"(?s){_WMT_XML.pattern}", "Give it after --systems, --source or --reference"),
     "WMT SGML": (rf"(?si){_XML_START}<(?:srcset|refset|tstset|mteval)\b", _EXTRACT),
     "XML": (r"\A\s*(?:<\?xml |<resources\b)", _EXTRACT),

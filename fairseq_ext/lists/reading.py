@@ -97,7 +97,7 @@ class NBestFile:
         *,
         documents: StrPath | None = None,
         errors: StrPath | None = None,
-        glossary: StrPath | None = None,
+        glossary: Glossary | StrPath | None = None,
         allow_gaps: bool = False,
         warns: bool = True,
     ) -> None:

@@ -1,20 +1,22 @@
-"""A copy of the training split without some of its lines, which every training then reads."""
+"""Copies of the training split's lines: those that every training reads, and those to validate."""
 
-from collections.abc import Collection, Iterable
+import logging
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from fairseq_ext.errors import counted, located
 from fairseq_ext.files import drafted, write_lines
-from fairseq_ext.fitting.data import Split, open_split
+from fairseq_ext.fitting.data import AS_IT_IS, Split, open_split
+from fairseq_ext.fitting.screening.drawing import draw_lines
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step
-from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.formats.json_lines import to_json
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.training.reranking.split import NBestSplit, only_scored
 from fairseq_ext.tuning.metrics.from_file import TARGET_COLUMN
 
-_AS_IT_IS = ReadingOptions(remove_bpe="none")  # The copy's texts have been cleaned already.
+logger = logging.getLogger(__name__)
 
 
 def without_lines(
@@ -24,37 +26,63 @@ def without_lines(
 
     A copy of `valid` lies beside training lists, since `fairseq-train` reads both from one folder.
     """
-    folder = settings.space.work / "clean"
-    copied = [(train, lines), (valid, ())] if train.has_lists else [(train, lines)]
+    folder = _folder(settings)
+    copied = [train, valid] if train.has_lists else [train]
 
     def make(_: Path) -> None:
         with drafted(folder) as draft:
             draft.mkdir()
-            for split, left_out in copied:
-                _copy(split, left_out, draft)
+            _copy(train, lambda line: line not in lines, draft / train.name)
+            if train.has_lists:
+                _copy(valid, lambda _: True, draft / valid.name)
 
-    inputs = [path for split, _ in copied for path in split.files.paths]
-    known_by = [sorted(lines), [split.files.settings for split, _ in copied]]
+    inputs = [path for split in copied for path in split.files.paths]
+    known_by = [sorted(lines), [split.files.settings for split in copied]]
     settings.space.run(Step("", folder, inputs, known_by, make))
-    files = NBestSplit(
-        str(folder),
-        train.name,
-        _AS_IT_IS,
-        needs_references=settings.target.needs_references,
-        uses_scores=settings.target.is_given,
-        reads_hypotheses=train.has_lists,
+    return _open(settings, train.name, has_lists=train.has_lists)
+
+
+def with_drawn_validation(
+    settings: FitSettings, text: Split, left_out: Collection[int]
+) -> tuple[Split, Split]:
+    """Return `valid` and `train`, which share out the lines of `text` that are not left out."""
+    folder, seed = _folder(settings), settings.tuning.seed
+
+    def make(_: Path) -> None:
+        with located(settings.data.paths[0]):
+            drawn = set(draw_lines(text.files.lists, left_out, seed))
+        with drafted(folder) as draft:
+            draft.mkdir()
+            _copy(text, drawn.__contains__, draft / "valid")
+            _copy(text, lambda line: line not in drawn and line not in left_out, draft / "train")
+
+    known_by = ["drawn", seed, sorted(left_out), text.files.settings]
+    settings.space.run(Step("", folder, text.files.paths, known_by, make))
+    valid, train = (_open(settings, name, has_lists=False) for name in ("valid", "train"))
+    logger.info(
+        f"There is no validation split, so one of {counted(valid.lists, 'pair')} is drawn, "
+        f"which leaves {train.lists:,} to train on. It is {valid.files.paths[0]}."
     )
-    return open_split(train.name, files, settings.space, "clean")
+    return valid, train
 
 
-def _copy(split: Split, left_out: Collection[int], folder: Path) -> None:
+def _folder(settings: FitSettings) -> Path:
+    return settings.space.work / "clean"
+
+
+def _open(settings: FitSettings, name: str, *, has_lists: bool) -> Split:
+    files = settings.data.files(name, _folder(settings), AS_IT_IS, settings.target, has_lists)
+    return open_split(name, files, settings.space, f"clean.{name}")
+
+
+def _copy(split: Split, keeps: Callable[[int], bool], stem: Path) -> None:
     files = split.files
     scores: list[float] = []
     has_scores = isinstance(files, NBestSplit) and files.scores is not None
 
     def kept() -> Iterable[NBestList]:
         for line, nbest in enumerate(files.with_scores(files.lists)):
-            if line in left_out:
+            if not keeps(line):
                 continue
             if has_scores:
                 nbest = only_scored(nbest)
@@ -62,6 +90,6 @@ def _copy(split: Split, left_out: Collection[int], folder: Path) -> None:
             yield nbest
 
     lines = (f"{to_json(replace(nbest, id=index))}\n" for index, nbest in enumerate(kept()))
-    write_lines(folder / f"{split.name}.jsonl", lines)
+    write_lines(f"{stem}.jsonl", lines)
     if has_scores:
-        write_lines(folder / f"{split.name}.scores", (f"{score!r}\n" for score in scores))
+        write_lines(f"{stem}.scores", (f"{score!r}\n" for score in scores))

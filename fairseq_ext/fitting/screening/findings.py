@@ -30,7 +30,7 @@ class Findings:
 
 
 def examine(splits: Sequence[Split], *, only_leaks: bool = False) -> dict[str, Findings]:
-    """Return the findings by split. The first split is `valid`."""
+    """Return the findings by split. The judged splits come first."""
     versions = {split.name: _read(split) for split in splits}
     texts = {name: each[0] for name, each in versions.items()}
     languages = None if only_leaks else Languages.of(*texts.values())

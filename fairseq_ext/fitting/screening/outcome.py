@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fairseq_ext.errors import InputError, counted
 from fairseq_ext.fitting.data import Split
-from fairseq_ext.fitting.screening.copying import without_lines
+from fairseq_ext.fitting.screening.copying import with_drawn_validation, without_lines
 from fairseq_ext.fitting.screening.findings import Findings, examine
 from fairseq_ext.fitting.screening.languages import FOREIGN, UNTRANSLATED
 from fairseq_ext.fitting.screening.stretches import Stretch
@@ -28,9 +28,12 @@ _REMEDY = (
 
 
 def screen(
-    settings: FitSettings, valid: Split, test: Split | None, train: Split | None
-) -> tuple[Split | None, Split | None]:
-    """Check the parallel text. Return `test` with notes for its verdict, and the clean `train`."""
+    settings: FitSettings, valid: Split | None, test: Split | None, train: Split | None
+) -> tuple[Split, Split | None, Split | None]:
+    """Check the parallel text. Return `valid`, `test` with notes, and the clean `train`.
+
+    A `valid` that DATA lacks is drawn only now, since a slip shows only among its neighbours.
+    """
     splits = [split for split in (valid, test, train) if split]
     trusts = settings.training.trust_pairs
     stored = settings.space.remember(
@@ -40,11 +43,12 @@ def screen(
         lambda: {name: asdict(each) for name, each in examine(splits, only_leaks=trusts).items()},
     )
     found = {name: as_dataclass(Findings, each) for name, each in stored.items()}
-    judged = [valid, test] if test else [valid]
+    judged = [split for split in (valid, test) if split]
     for split in judged:
         _refuse_or_warn(split, found[split.name])
     if train is None:
-        return test, None
+        assert valid is not None
+        return valid, test, None
 
     left_out = _to_leave_out(train, found["train"], " or ".join(split.name for split in judged))
     for split in judged:
@@ -52,45 +56,48 @@ def screen(
             logger.info(_on_stock_phrases(split.name, found[split.name]))
     if test and found["test"].seen:
         test = replace(test, notes=(_on_stock_phrases("test", found["test"]),))
-    return test, without_lines(settings, train, left_out, valid) if left_out else train
+    if valid is None:
+        valid, train = with_drawn_validation(settings, train, left_out)
+        return valid, test, train
+    return valid, test, without_lines(settings, train, left_out, valid) if left_out else train
 
 
 def _refuse_or_warn(split: Split, found: Findings) -> None:
     """No line of a judged split is left out, since its scores would then be for another text."""
     for version, stretches in enumerate(found.flaws):
-        path = _references(split, version)
         sure = [s for s in stretches if s.evidence >= _BEYOND_DOUBT and s.flaw not in _MAY_BE_MEANT]
         if sure:
-            raise InputError(_describe(sure), _REMEDY, path=path, line=sure[0].start + 1)
+            path, line, flaws = _describe(split, version, sure)
+            raise InputError(flaws, _REMEDY, path=path, line=line)
         if stretches:
-            logger.warning(f"{path}: it seems that {_describe(stretches)}. Check those lines.")
+            path, _, flaws = _describe(split, version, stretches)
+            logger.warning(f"{path}: it seems that {flaws}. Check those lines.")
 
 
 def _to_leave_out(train: Split, found: Findings, judged: str) -> set[int]:
     flawed = found.flawed
     for version, stretches in enumerate(found.flaws):
-        path = _references(train, version)
-        if stretches and 2 * len(flawed) > found.lines:
-            cause = (
-                f"{_describe(stretches)}. That spoils {len(flawed):,} of {found.lines:,} "
-                "training pairs"
-            )
-            raise InputError(cause, _REMEDY, path=path, line=stretches[0].start + 1)
-        if stretches:
-            logger.warning(f"{path}: {_describe(stretches)}. Those pairs are left out.")
+        if not stretches:
+            continue
+        path, line, flaws = _describe(train, version, stretches)
+        if 2 * len(flawed) > found.lines:
+            cause = f"{flaws}. That spoils {len(flawed):,} of {found.lines:,} training pairs"
+            raise InputError(cause, _REMEDY, path=path, line=line)
+        logger.warning(f"{path}: {flaws}. Those pairs are left out.")
     left_out = flawed.union(found.leaks)
     if len(left_out) == found.lines:
         raise InputError(
             f"nothing is left to train on, since every sound pair is also in {judged}",
             f"Give training pairs that are not in {judged}",
-            path=_references(train, 0),
+            path=_place(train, 0, 0)[0],
         )
     if not left_out:
         logger.info(f"train: checked {counted(found.lines, 'pair')}, and none is left out.")
         return left_out
     reasons = []
     if found.leaks:
-        first = found.leaks[0] + 1
+        path, line = _place(train, 0, found.leaks[0])
+        first = f"{line} of {path}" if train.origins else line
         reasons.append(f"{len(found.leaks):,} for being in {judged} too (first on line {first})")
     if flawed:
         reasons.append(f"{len(flawed):,} for slipped lines or a wrong language")
@@ -107,22 +114,33 @@ def _on_stock_phrases(name: str, found: Findings) -> str:
     )
 
 
-def _describe(stretches: Sequence[Stretch]) -> str:
-    """Name each flaw with its first few ranges of lines."""
+def _describe(split: Split, version: int, stretches: Sequence[Stretch]) -> tuple[Path, int, str]:
+    """Return the first one's file and line, and each flaw with its first few ranges of lines."""
+    path, line = _place(split, version, stretches[0].start)
     ranges = defaultdict(list)
     for each in stretches:
-        first = each.start + 1
-        ranges[each.flaw].append(f"{first}-{each.stop}" if each.stop > first else str(first))
+        ends = dict.fromkeys(_place(split, version, i) for i in (each.start, each.stop - 1))
+        ranges[each.flaw].append(_range(list(ends), path))
     parts = []
     for flaw, lines in ranges.items():
         noun = "line" if len(lines) == 1 and lines[0].isdigit() else "lines"
         more = f" and {len(lines) - _RANGES_SHOWN:,} more" if len(lines) > _RANGES_SHOWN else ""
         parts.append(f"on {noun} {', '.join(lines[:_RANGES_SHOWN])}{more}, {flaw}")
-    return "; ".join(parts)
+    return path, line, "; ".join(parts)
 
 
-def _references(split: Split, version: int) -> Path:
-    """Return the file that holds this version of the references."""
+def _range(ends: list[tuple[Path, int]], named: Path) -> str:
+    """Write a range of lines, with its files unless it lies in the one that the message names."""
+    if ends[0][0] != ends[-1][0]:
+        return " to ".join(f"{line} of {path}" for path, line in ends)
+    lines = "-".join(str(line) for _, line in ends)
+    return lines if ends[0][0] == named else f"{lines} of {ends[0][0]}"
+
+
+def _place(split: Split, version: int, index: int) -> tuple[Path, int]:
+    """Return the user's file and line that hold this version of a pair's reference."""
+    if split.origins:
+        return split.origins.place(index)
     files = split.files
     assert isinstance(files, NBestSplit)
-    return files.references[: version + 1][-1] if files.references else files.nbest
+    return files.references[: version + 1][-1] if files.references else files.nbest, index + 1

@@ -21,6 +21,10 @@ def has_known_suffix(path: Path) -> bool:
     return _suffix(path) in _READERS
 
 
+def is_table(path: Path) -> bool:
+    return _READERS.get(_suffix(path)) is read_table
+
+
 def read_file(path: Path, wanted: LanguagePair) -> Entries:
     """A file with another suffix is known by its start, and is a table if that tells nothing."""
     if has_known_suffix(path):

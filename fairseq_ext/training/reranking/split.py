@@ -8,6 +8,9 @@ from pathlib import Path
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.cleaning import ReadingOptions
+from fairseq_ext.lists.glossary import Glossary
+from fairseq_ext.lists.language_choice import ANY_LANGUAGES
+from fairseq_ext.lists.language_pair import LanguagePair
 from fairseq_ext.lists.lines import read_lines
 from fairseq_ext.lists.nbest import Hypothesis, NBestList, with_filled_references
 from fairseq_ext.lists.reading import NBestFile
@@ -42,8 +45,12 @@ class NBestSplit:
         adds_reference: bool = False,
         reads_hypotheses: bool = True,
         elsewhere: Mapping[str, Path] | None = None,
+        languages: LanguagePair = ANY_LANGUAGES,
     ) -> None:
-        """`elsewhere` has files by their extension that do not lie in the folder."""
+        """`elsewhere` has files by their extension that do not lie in the folder.
+
+        `languages` choose the terms of a glossary that has several.
+        """
         if not Path(folder).is_dir():
             raise InputError(
                 "no such folder",
@@ -51,6 +58,7 @@ class NBestSplit:
                 path=folder,
             )
         self.stem, self.options, self._elsewhere = Path(folder) / split, options, elsewhere or {}
+        self._languages = languages
         self.flags = options.flags  # With these, `fairseq-train` reads the folder in the same way.
         self.adds_reference, self.reads_hypotheses = adds_reference, reads_hypotheses
         self.needs_references = needs_references or not reads_hypotheses
@@ -99,7 +107,8 @@ class NBestSplit:
     def settings(self) -> list[object]:
         """What decides the lists besides the contents of `paths`."""
         roles = [bool(file) for file in self._files]
-        return [vars(self.options), [path.name for path in self.systems], roles]
+        languages = [vars(self._languages) for _ in self._glossaries]
+        return [vars(self.options), [path.name for path in self.systems], roles, *languages]
 
     @cached_property
     def key(self) -> tuple[object, ...]:
@@ -146,7 +155,7 @@ class NBestSplit:
     @cached_property
     def lists(self) -> NBestFile:
         files = (self.systems or self.nbest, self.source, self.references)
-        glossary = next(iter(self._glossaries), None)
+        glossary = next((Glossary.of(path, self._languages) for path in self._glossaries), None)
         lists = NBestFile(*files, self.options, documents=self.documents, glossary=glossary)
         first = next((nbest for nbest in lists if nbest.hypotheses), None)
         if first is None:
