@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
-from functools import lru_cache
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.lists.catalogues.languages import differ
 from fairseq_ext.lists.language_pair import LanguagePair
 from fairseq_ext.lists.lines import excerpt
-from fairseq_ext.text.language import language_code
 
 ANY_LANGUAGES = LanguagePair()
+_REGION = re.compile(r"[-_]([A-Z]{2}|\d{3})(?![A-Z\d])")
 
 
 class OtherLanguages(InputError):
@@ -93,22 +93,14 @@ def _suits_target(first: str, second: str) -> bool:
 def _fit(first: str, second: str) -> _Fit:
     if not (first and second):
         return _Fit.UNKNOWN
-    (*language, region), (*other, other_region) = _parts(first), _parts(second)
-    if language != other:
+    if differ(first, second):
         return _Fit.NONE
-    if region == other_region:
+    regions = {_region(first), _region(second)}
+    if len(regions) == 1:
         return _Fit.SAME
-    return _Fit.OTHER_REGION if region and other_region else _Fit.ONE_HAS_NO_REGION
+    return _Fit.ONE_HAS_NO_REGION if "" in regions else _Fit.OTHER_REGION
 
 
-@lru_cache(maxsize=1024)
-def _parts(code: str) -> tuple[str, str, str]:
-    """Return the language, the script that it names or implies, and the region that it names."""
-    from babel.core import get_global
-
-    first, *rest = re.split("[-_@]", code.strip().lower().replace("@latin", "-latn"))
-    language = language_code(first) or first
-    region = next((part.upper() for part in rest if re.fullmatch(r"[a-z]{2}|\d{3}", part)), "")
-    likely = get_global("likely_subtags")
-    usual = (likely.get(f"{language}_{region}") or likely.get(language, "")).lower().split("_")
-    return language, next((part for part in [*rest, *usual] if len(part) == 4), ""), region
+def _region(code: str) -> str:
+    found = _REGION.search(code.upper())
+    return found[1] if found else ""

@@ -200,6 +200,30 @@ def test_a_file_with_another_suffix_is_known_by_its_start():
     assert read_pairs(files).pairs == [HOUSE, HOUSE]
 
 
+PO = """msgid ""
+msgstr "Language: de\\n"
+
+msgctxt "noun"
+msgid "house"
+msgstr "Haus"
+
+#, fuzzy
+msgid "cat"
+msgstr "Hund"
+
+msgid "dog"
+msgstr ""
+"""
+
+
+def test_a_catalogue_gives_its_approved_entries_and_its_language(caplog):
+    past = read_pairs(write("de.po", PO))
+    assert (past.pairs, past.languages) == ([Pair("house", "Haus", "noun")], LanguagePair("", "de"))
+    assert "to de. Left out: 1 not approved, 1 without a source or a translation." in caplog.text
+    with pytest.raises(InputError, match="de.po: has no translations to fr, but only 'to de'"):
+        read_pairs("de.po", LanguagePair(target="fr"))
+
+
 BROKEN = {
     "past.tmx:3: this is not valid XML .mismatched": lambda: tmx("\n", unit(en="<b>", de="b")),
     "past.tmx:1: this is not valid XML .no element": lambda: write("past.tmx", ""),

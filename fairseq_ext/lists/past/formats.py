@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from fairseq_ext.lists.catalogues import CATALOGUES
 from fairseq_ext.lists.language_pair import LanguagePair
 from fairseq_ext.lists.other_formats import format_of
+from fairseq_ext.lists.past.catalogue import read_catalogue
 from fairseq_ext.lists.past.entries import Entries
 from fairseq_ext.lists.past.table import read_table
 from fairseq_ext.lists.past.tmx import read_tmx
 
 _READERS: dict[str, Callable[[Path, LanguagePair], Entries]] = {
+    **dict.fromkeys(CATALOGUES, read_catalogue),
     ".tmx": read_tmx,
     ".tsv": read_table,
     ".csv": read_table,
