@@ -69,6 +69,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="do not look for slipped lines and wrong languages in the parallel text",
     )
     add(
+        "--no-memory",
+        action="store_true",
+        help="do not keep the training pairs with the weights, and translate without them",
+    )
+    add(
         "--routes",
         nargs="+",
         action="extend",
@@ -138,6 +143,8 @@ def run(args: argparse.Namespace) -> None:
         print(line)
     if not evaluation and describe_risk(kept):
         print(describe_risk(kept))
+    if weights.memory:
+        print(f"The training pairs are kept in {weights.memory}, as a translation memory.")
     print(_next_command(weights, args))
     if evaluation:
         print(f"The report is {Path(args.out, 'report.html')}.\n")

@@ -29,7 +29,9 @@ class UnmendedCheck:
     @cached_property
     def _sentences(self) -> list[tuple[str, Sequence[Match]]]:
         examples = attached_examples(self.nbest)
-        return [(s, own[:1]) for s, own in examples.items() if s != (self.nbest.source or "").strip()]
+        return [
+            (s, own[:1]) for s, own in examples.items() if s != (self.nbest.source or "").strip()
+        ]
 
 
 def _is_stale(source: str, matches: Sequence[Match], is_taken: Callable[[str], bool]) -> bool:

@@ -54,9 +54,7 @@ class LoadedFeatures:
         size = min((spec.feature.chunk for spec in self.specs), default=Feature.chunk)
         seen = (with_matches(n, self.memory) if self.memory else n for n in lists)
         # `tee` holds on to dozens of items that have passed, so it gets lists and not chunks.
-        chunks, *copies = (
-            in_chunks(each, list_size, size) for each in tee(seen, 1 + len(scorers))
-        )
+        chunks, *copies = (in_chunks(each, list_size, size) for each in tee(seen, 1 + len(scorers)))
         streams = [
             scorer.score_chunks(map(partial(_as_scored, spec, scorer), copy))
             for spec, scorer, copy in zip(self.specs, scorers, copies, strict=True)

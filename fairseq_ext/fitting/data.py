@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from os.path import commonprefix
 from pathlib import Path
+from typing import Protocol
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec
@@ -26,6 +27,7 @@ from fairseq_ext.lists.past import PastTranslations
 from fairseq_ext.lists.past.reading import files_in
 from fairseq_ext.lists.reading import NBestFile
 from fairseq_ext.lists.score_files import is_table
+from fairseq_ext.lists.scorer import Lists
 from fairseq_ext.training.reranking.split import NBestSplit, find_lists, find_systems
 from fairseq_ext.training.split_files import find_file, require_file
 from fairseq_ext.tuning.metrics.base import Metric
@@ -39,6 +41,27 @@ _WHAT_DATA_IS = (
     "Give PO, XLIFF, TMX, TSV or CSV files, or a folder of them, or one that holds train.src and "
     "train.ref, valid.nbest or valid/"
 )
+
+
+class Files(Protocol):
+    """Where a split's lists come from. Beside what `paths` hold, only `settings` decide them."""
+
+    @property
+    def stem(self) -> Path: ...
+
+    @property
+    def paths(self) -> list[Path]: ...
+
+    @property
+    def settings(self) -> object: ...
+
+    @property
+    def reads_hypotheses(self) -> bool: ...
+
+    @property
+    def lists(self) -> Lists: ...
+
+    def with_scores(self, lists: Iterable[NBestList]) -> Iterable[NBestList]: ...
 
 
 @dataclass(frozen=True)
@@ -70,7 +93,7 @@ class Split:
     """A split's files and size. Tokens are estimates, in which a shared prefix counts once."""
 
     name: str
-    files: NBestSplit | MadeFile
+    files: Files
     lists: int
     hypotheses: int
     largest_list: int

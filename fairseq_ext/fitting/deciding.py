@@ -74,10 +74,11 @@ def deciding_step(routes: Routes, valid: Split) -> Step:
             weights.routes = _compare(routes, valid, weights)
         weights.reading = routes.settings.data.reading.lasting
         weights.languages = routes.settings.data.languages
+        weights.memory = routes.memories and routes.memories.shipped.folder
         weights.save(output)
 
     inputs = [tuned_folder(space, route) for route in routes.tuned]
-    known_by: list[object] = [asdict(routes.settings.data.languages)]
+    known_by: list[object] = [asdict(routes.settings.data.languages), bool(routes.memories)]
     for name in routes.compared:
         lineup = routes.lineups[name]
         inputs += routes.lists_of(valid, name).files.paths
@@ -106,9 +107,14 @@ def _compare(routes: Routes, valid: Split, for_rerank: Weights) -> dict[str, Fit
     lists = routes.baseline(valid).files.lists
     outputs = Outputs.measure(lists, texts, settings.target, settings.tuning.seed)
     costs = {n: route_work(routes, n, route.weights.features, valid) for n, route in found.items()}
-    kept = outputs.choose(costs)
-    alone = {name: cost for name, cost in costs.items() if not found[name].needs_lists}
-    first = [kept, outputs.choose(alone)] if alone and kept not in alone else [kept]
+
+    def choose(names: list[str]) -> str:
+        """An approved translation is due whatever the scores say, so the memory's routes lead."""
+        remembering = [name for name in names if routes.memories and found[name].remembers]
+        return outputs.choose({name: costs[name] for name in remembering or names})
+
+    kept, alone = choose(list(found)), [name for name in found if not found[name].needs_lists]
+    first = [kept, choose(alone)] if alone and kept not in alone else [kept]
     for name, route in found.items():
         route.score, route.p_value = outputs.score(name), outputs.p_value(name, kept)
         if not route.reranks:

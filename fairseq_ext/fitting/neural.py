@@ -24,8 +24,10 @@ from fairseq_ext.fitting.pretrained import (
     survey_model,
     survey_writer,
 )
+from fairseq_ext.fitting.remembering import FOLDER, KeptMemory
 from fairseq_ext.fitting.steps import Step
 from fairseq_ext.fitting.trainings import (
+    BY_MEMORY,
     LABELS_A_SECOND,
     START_SECONDS,
     Trained,
@@ -34,10 +36,11 @@ from fairseq_ext.fitting.trainings import (
     schedule,
 )
 from fairseq_ext.fitting.writing import proposing_step, text_step
-from fairseq_ext.lists.merging import WRITER
+from fairseq_ext.lists.merging import MENDER, WRITER
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.models import FAMILIES
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.routes.mender import Mender
 from fairseq_ext.routes.model import ModelProposer
 from fairseq_ext.routes.proposer import BEAM
 
@@ -77,7 +80,10 @@ class ModelOptions:
             "ngram",
             "own_ngram",
             "translator",
+            BY_MEMORY,
+            FOLDER,
             WRITER,
+            MENDER,
             UNTRAINED,
             "draft",
         ):
@@ -169,17 +175,27 @@ class _Stages:
             texts.append(text_step(trainings.valid, valid, _some, _MOST_VALID_PAIRS))
             writer = replace(writer, epochs=_MOST_EPOCHS, valid=valid)
         feature = FeatureSpec("reranker", str(self._draft), name="draft")
-        drafter = ModelProposer(feature.name, feature=feature)
-        writing = proposing_step(settings, drafter, {"draft": str(self.model)}, held_out, own)
+        writing = self._writing(feature, seen, held_out, own)
         judge = self._on_lists(own, self.options.epochs or 1)
         steps = [*texts, self._extending(), self._step(draft), self._step(writer)]
         trained = [
             self._trained(steps)._replace(writes=True),
-            self._trained([writing, self._step(judge)]),
+            self._trained([*writing, self._step(judge)]),
         ]
         if "ngram" in FAMILIES:
             trained.append(replace(trainings, train=own).ngram("own_ngram"))
+        trained += replace(trainings, train=own).memory_reranker([])
         return [*trained, self._untrained()] if self._needs_untrained else trained
+
+    def _writing(self, draft: FeatureSpec, seen: Split, held_out: Split, own: Split) -> list[Step]:
+        """The draft's lists. Its memory is what it has seen, so no sentence finds its own pair."""
+        settings, origins = self.trainings.settings, {draft.name: str(self.model)}
+        if not self.trainings.remembers:
+            drafter = ModelProposer(draft.name, feature=draft)
+            return [proposing_step(settings, drafter, origins, held_out, own)]
+        memory = KeptMemory(settings.space.work / "memories" / draft.name, [seen])
+        drafter, text = Mender(draft.name, feature=draft), memory.applied_to(held_out)
+        return [memory.step(), proposing_step(settings, drafter, origins, text, own)]
 
     @property
     def _needs_untrained(self) -> bool:

@@ -17,12 +17,13 @@ from fairseq_ext.fitting.data import NAMES, SPLIT, Data, Split
 from fairseq_ext.fitting.deciding import deciding_step, tuned_folder, tuning_step
 from fairseq_ext.fitting.judging import REPORT, Verdict, judge_metric, stored_evaluation
 from fairseq_ext.fitting.neural import neural_models
+from fairseq_ext.fitting.remembering import Memories, cross_matching_step
 from fairseq_ext.fitting.routes import Routes, possible_routes
 from fairseq_ext.fitting.scoring import for_split, scores_each_alone
 from fairseq_ext.fitting.screening.outcome import screen
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step, Workspace
-from fairseq_ext.fitting.trainings import Trained, Trainings
+from fairseq_ext.fitting.trainings import BY_MEMORY, Trained, Trainings
 from fairseq_ext.fitting.writing import learning_step
 from fairseq_ext.models import FAMILIES
 from fairseq_ext.routes.model import ModelProposer
@@ -81,23 +82,28 @@ def _routes(
     settings: FitSettings, train: Split | None, judged: list[Split]
 ) -> tuple[Routes, list[Step]]:
     """Return the routes, and the steps that train their models and their other proposers."""
-    valid, features = judged[0], _with_defaults(settings.features, settings.data, judged)
+    valid = judged[0]
     # People's scores say nothing of a new hypothesis.
     can_propose = not settings.target.is_given and all(split.has_sources for split in judged)
+    has_pairs = bool(train and train.has_sources and train.reference_tokens)
+    remembers = can_propose and has_pairs and not settings.training.no_memory
+    memories = Memories.of(settings, train, valid) if train and remembers else None
+    features = _with_defaults(settings.features, settings.data, judged, has_memory=remembers)
     needs_writer = not valid.has_lists or may_take(ModelProposer, settings.routes)
-    trained = _trained(settings, train, valid, writes=can_propose and needs_writer)
+    trained = _trained(
+        settings, train, valid, writes=can_propose and needs_writer, remembers=remembers
+    )
     # A stand-in doubles the time of every route that takes all models, so it can be left out.
     trained = [t for t in trained if not t.stands_in or settings.compares(t.feature.name)]
     writers = [each.feature for each in trained if each.writes]
     writers += [spec for spec in features if spec.feature.can_write]
-    has_pairs = bool(train and train.has_sources and train.reference_tokens)
-    materials = Materials(valid.has_lists, has_pairs, writers, settings.space.models)
+    materials = Materials(valid.has_lists, has_pairs, writers, settings.space.models, remembers)
     kinds = [kind for kind in proposer_kinds().values() if can_propose or kind.is_given]
     specs = name_features([*(each.feature for each in trained), *features])
     lineups = possible_routes(settings, [p for kind in kinds for p in kind.offered(materials)])
     origins = {each.feature.name: each.origin for each in trained}
     stand_ins = [each.feature.name for each in trained if each.stands_in]
-    routes = Routes(settings, lineups, specs, origins, stand_ins)
+    routes = Routes(settings, lineups, specs, origins, stand_ins, memories)
     steps = [step for each in trained for step in each.steps]
     if train:
         steps += [learning_step(each, train) for each in routes.own if isinstance(each, Learner)]
@@ -111,7 +117,8 @@ def _validation_steps(routes: Routes, training: list[Step], valid: Split) -> lis
     if not routes.lineups[routes.for_rerank].own:
         given = scored[routes.for_rerank]
         early = [given.feature_step(s) for s in routes.specs if s.name not in routes.origins]
-    steps = [*early, *training, *routes.list_steps(valid)]
+    remembering = routes.memories.steps() if routes.memories else []
+    steps = [*remembering, *early, *training, *routes.list_steps(valid)]
     done = {step.output for step in early}
     for route, each in scored.items():
         steps += [step for step in each.steps() if step.output not in done]
@@ -162,7 +169,7 @@ def _warn_of_faults(settings: FitSettings, split: Split) -> None:
 
 
 def _trained(
-    settings: FitSettings, train: Split | None, valid: Split, *, writes: bool
+    settings: FitSettings, train: Split | None, valid: Split, *, writes: bool, remembers: bool
 ) -> list[Trained]:
     model, updates = settings.training.model, settings.training.translator_updates
     if train is None:
@@ -170,7 +177,7 @@ def _trained(
             remedy = "Put train.src and train.ref there, or give it as --feature"
             raise InputError("has no split to train a model on", remedy, path=settings.data.folder)
         return []
-    trainings, trained = Trainings(settings, train, valid), []
+    trainings, trained = Trainings(settings, train, valid, remembers), []
     has_pairs = train.has_sources and valid.has_sources and train.reference_tokens
     if updates is None and model is None and has_pairs and "translation" in FAMILIES:
         updates = _TRANSLATOR_UPDATES if train.lists >= _PAIRS_FOR_A_TRANSLATOR else 0
@@ -180,15 +187,24 @@ def _trained(
         trained.append(trainings.translator(updates))
     if model is not None:
         trained = neural_models(trainings, model, writes=writes) + trained
+    if train.has_lists and not any(each.feature.name == BY_MEMORY for each in trained):
+        matched = train.made(
+            settings.space.work / "text" / "matched.jsonl", beam=train.largest_list
+        )
+        matching = cross_matching_step(train, matched)
+        trained += replace(trainings, train=matched).memory_reranker([matching])
     return trained
 
 
-def _with_defaults(given: list[FeatureSpec], data: Data, splits: list[Split]) -> list[FeatureSpec]:
-    """The user's features, the two that cost almost nothing, and a pool's tables."""
+def _with_defaults(
+    given: list[FeatureSpec], data: Data, splits: list[Split], *, has_memory: bool
+) -> list[FeatureSpec]:
+    """The user's features, those that cost almost nothing, and a pool's tables."""
     patterns = [path for spec in given for path in spec.feature.list_files]
     data.check_patterns(patterns)
     largest = max(split.largest_list for split in splits)
-    defaults = default_features(largest, has_source=all(split.has_sources for split in splits))
+    has_source = all(split.has_sources for split in splits)
+    defaults = default_features(largest, has_source=has_source, has_memory=has_memory)
     taken = {str(spec) for spec in given} | {spec.name for spec in given}
     files = {real_path(pattern.replace(SPLIT, "valid")) for pattern in patterns}
     tables = data.tables(splits)

@@ -3,17 +3,24 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count, islice
 from pathlib import Path
 
-from fairseq_ext.files import drafted
+from fairseq_ext.files import drafted, write_lines
 from fairseq_ext.fitting.data import Files, Split
+from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step
+from fairseq_ext.lists.formats.json_lines import to_json
 from fairseq_ext.lists.matches import with_matches
 from fairseq_ext.lists.nbest import CONTEXT, NBestList
 from fairseq_ext.lists.scorer import Lists
 from fairseq_ext.text.memory.lookup import Memory
 from fairseq_ext.text.memory.pairs import Pair
 from fairseq_ext.text.memory.shelf import Shelf
+from fairseq_ext.text.memory.wording import number_of, outline_of
+
+FOLDER = "memory"
+MOST_TRAINING_LISTS, _FOLDS = 5000, 5
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,47 @@ class KeptMemory:
         return Memory([Shelf.load(self.folder)])
 
 
+@dataclass(frozen=True)
+class Memories:
+    """The memory that ships with the weights, and one for `valid` that lacks its pairs."""
+
+    shipped: KeptMemory
+    for_valid: KeptMemory
+
+    @classmethod
+    def of(cls, settings: FitSettings, train: Split, valid: Split) -> "Memories":
+        space, title = settings.space, "Keep the training pairs as a translation memory"
+        if not settings.data.has_drawn_validation:
+            return cls(*2 * [KeptMemory(space.models / FOLDER, [train], title)])
+        shipped = KeptMemory(space.models / FOLDER, [train, valid], title)
+        return cls(shipped, KeptMemory(space.work / "memories" / "train", [train]))
+
+    def steps(self) -> list[Step]:
+        kept = {each.folder: each for each in (self.shipped, self.for_valid)}
+        return [each.step() for each in kept.values()]
+
+    def applied_to(self, split: Split) -> Split:
+        return (self.for_valid if split.name == "valid" else self.shipped).applied_to(split)
+
+
+def cross_matching_step(train: Split, made: Split) -> Step:
+    """Give each training list its matches among the other folds, so that none finds itself."""
+
+    def fold_of(source: str | None) -> int:
+        return number_of(outline_of(source or "")) % _FOLDS
+
+    def lines() -> Iterator[str]:
+        pairs, numbers = list(_pairs(train)), count()
+        for fold in range(_FOLDS):
+            memory = Memory([Shelf.of(each for each in pairs if fold_of(each.source) != fold)])
+            own = (nbest for nbest in train.files.lists if fold_of(nbest.source) == fold)
+            for nbest in islice(own, MOST_TRAINING_LISTS // _FOLDS):
+                yield f"{to_json(replace(with_matches(nbest, memory), id=next(numbers)))}\n"
+
+    output, files = made.files.paths[0], train.files
+    return Step("", output, files.paths, files.settings, lambda _: write_lines(output, lines()))
+
+
 def _pairs(split: Split) -> Iterator[Pair]:
     for nbest in split.pairs():
         yield Pair(nbest.source or "", nbest.references[0], str(nbest.extra.get(CONTEXT, "")))
@@ -53,6 +101,10 @@ class _WithMatches:
 
     files: Files
     memory: KeptMemory
+
+    @property
+    def stem(self) -> Path:
+        return self.files.stem
 
     @property
     def paths(self) -> list[Path]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.fitting.data import Split
+from fairseq_ext.fitting.remembering import Memories
 from fairseq_ext.fitting.scoring import ScoredSplit
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step
@@ -45,6 +46,7 @@ class Routes:
     specs: list[FeatureSpec]
     origins: Mapping[str, str]
     stand_ins: Container[str]  # The proposers that are meant to take the decoder's part.
+    memories: Memories | None = None
 
     @property
     def compared(self) -> list[str]:
@@ -73,7 +75,7 @@ class Routes:
     @property
     def stand_in(self) -> Proposer:
         """The proposer that takes the decoder's part where there are no lists."""
-        first = self.lineups[self.for_rerank].own[0]
+        first = next(each for each in self.lineups[self.for_rerank].own if not each.reads_memory)
         return next((each for each in self.own if each.name in self.stand_ins), first)
 
     def proposed(self, split: Split, proposer: Proposer) -> Split:
@@ -89,6 +91,13 @@ class Routes:
 
     def lists_of(self, split: Split, route: str) -> Split:
         """Return a route's lists for a split, before any feature has scored them."""
+        lists = self._without_matches(split, route)
+        return self._with_matches(lists) if self.lineups[route].remembers else lists
+
+    def _with_matches(self, split: Split) -> Split:
+        return self.memories.applied_to(split) if self.memories else split
+
+    def _without_matches(self, split: Split, route: str) -> Split:
         lineup = self.lineups[route]
         parts = [self.proposed(split, each) for each in lineup.proposers]
         if not lineup.merges:
@@ -99,13 +108,13 @@ class Routes:
     def scored(self, split: Split, route: str, unused: Container[str] = ()) -> ScoredSplit:
         """Return the lists of a route that reranks, with the columns of its features."""
         specs = [spec for spec in self.specs if spec.name not in unused]
+        lists = self.lists_of(split, route)
         if not self.lineups[route].own:
             return ScoredSplit(
-                self.settings, split, specs, self.origins, has_writers=bool(self.own)
+                self.settings, lists, specs, self.origins, has_writers=bool(self.own)
             )
         specs = [spec for spec in specs if not spec.feature.needs_given_lists]
         parts = tuple(self.scored(split, part) for part in self.parts_of(route))
-        lists = self.lists_of(split, route)
         return ScoredSplit(
             self.settings, lists, specs, self.origins, route, parts, has_writers=True
         )
@@ -127,12 +136,13 @@ class Routes:
 
     def list_steps(self, split: Split) -> list[Step]:
         """Return the steps that make each proposer's lists, and that merge them for each route."""
-        steps = [
-            proposing_step(self.settings, each, self.origins, split, self.proposed(split, each))
-            for each in self.own
-        ]
+        steps = []
+        for each in self.own:
+            text = self._with_matches(split) if each.reads_memory else split
+            made = self.proposed(split, each)
+            steps.append(proposing_step(self.settings, each, self.origins, text, made))
         for name in self.needed:
             if (lineup := self.lineups[name]).merges:
                 parts = [self.proposed(split, each) for each in lineup.proposers]
-                steps.append(merging_step(lineup, parts, self.lists_of(split, name)))
+                steps.append(merging_step(lineup, parts, self._without_matches(split, name)))
         return steps

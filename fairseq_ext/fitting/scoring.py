@@ -21,7 +21,7 @@ from fairseq_ext.fitting.pretrained import measure_model, model_identity
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step
 from fairseq_ext.lists.formats.json_lines import to_json
-from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.nbest import EXAMPLES, NBestList, without_keys
 from fairseq_ext.lists.reading import Shard
 
 _HYPOTHESES_A_SECOND, _LOADING_SECONDS = 10_000, 10
@@ -112,7 +112,7 @@ class ScoredSplit:
             made_by = makers(self.specs)
             for nbest in self:
                 with_makers(nbest, made_by, ())
-                yield f"{to_json(nbest)}\n"
+                yield f"{to_json(without_keys(nbest, [EXAMPLES]))}\n"
 
         return Step("", self.path, inputs, known_by, lambda _: write_lines(self.path, lines()))
 

@@ -28,6 +28,7 @@ class TrainingSettings:
     model_options: Mapping[str, str] = field(default_factory=dict)
     translator_updates: int | None = None
     trust_pairs: bool = False  # Whether to look only for leaks in the parallel text.
+    no_memory: bool = False  # Whether the pairs must not be kept in OUT as a translation memory.
 
     def __post_init__(self) -> None:
         if self.model_options and self.model is None:

@@ -15,14 +15,15 @@ from fairseq_ext.fitting.data import MadeFile, Split
 from fairseq_ext.fitting.fairseq_train import OutOfGpuMemory, run_fairseq_train
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step
+from fairseq_ext.models import FAMILIES
+from fairseq_ext.training.reranking.split import NBestSplit
 
 logger = logging.getLogger(__name__)
 
 _KL = "--task nbest_reranking --criterion kl_divergence_reranking --target-dist-norm minmax"
-_NGRAM = (
-    "--arch ngram_reranker --temperature 0.25 --optimizer adam --lr 0.001 --batch-size 64 "
-    "--max-epoch 5"
-)
+_NGRAM = "--arch ngram_reranker --temperature 0.25 --optimizer adam --lr 0.001 --batch-size 64"
+_BY_MEMORY = "--arch memory_reranker --temperature 0.25 --optimizer adam --lr 0.01 --batch-size 64"
+BY_MEMORY, _FEWEST_MATCHED, _MEMORY_EPOCHS = "by_memory", 200, 10
 START_SECONDS, LABELS_A_SECOND = 20, 3000
 
 
@@ -41,12 +42,26 @@ class Trainings:
     settings: FitSettings
     train: Split
     valid: Split
+    remembers: bool = False  # Whether the pairs are kept as a translation memory.
+
+    def memory_reranker(self, first: list[Step]) -> list[Trained]:
+        """Return it if there is enough to learn from. The lists must have their matches."""
+        if not (self.remembers and "matches" in FAMILIES and self.train.lists >= _FEWEST_MATCHED):
+            return []
+        title = "Train the reranker that reads the memory"
+        step = self._light_step(title, BY_MEMORY, _BY_MEMORY.split(), epochs=_MEMORY_EPOCHS)
+        return [Trained([*first, step], FeatureSpec("reranker", str(step.output), name=BY_MEMORY))]
 
     def ngram(self, name: str = "ngram") -> Trained:
-        """On the user's lists, their validation lists choose the epoch."""
+        title = "Train the n-gram reranker" + ("" if name == "ngram" else f" {name}")
+        step = self._light_step(title, name, _NGRAM.split(), epochs=5)
+        return Trained([step], FeatureSpec("reranker", str(step.output), name=name))
+
+    def _light_step(self, title: str, name: str, own_flags: list[str], epochs: int) -> Step:
+        """A training on the CPU. On the user's lists, their validation lists choose the epoch."""
         settings, target, train = self.settings, self.settings.target, self.train
         metric = "bleu" if target.name == "bleu+chrf" else target.name  # Its labels are cheaper.
-        flags = [*self.list_flags(metric), *_NGRAM.split()]
+        flags = [*self.list_flags(metric), *own_flags, "--max-epoch", str(epochs)]
         inputs, kept = train.files.paths + settings.target_identity[0], "checkpoint_last.pt"
         if isinstance(train.files, MadeFile):
             flags.append("--disable-validation")
@@ -55,7 +70,7 @@ class Trainings:
             flags += ["--best-checkpoint-metric", metric]
             if target.higher_is_better:
                 flags.append("--maximize-best-checkpoint-metric")
-        output, updates = settings.space.models / name, 5 * math.ceil(train.lists / 64)
+        output, updates = settings.space.models / name, epochs * math.ceil(train.lists / 64)
 
         def make(unfinished: Path) -> None:
             hardware = ["--cpu", "--distributed-world-size", "1"]
@@ -63,9 +78,7 @@ class Trainings:
             export([saved / kept], output)
 
         seconds = START_SECONDS + train.hypotheses / LABELS_A_SECOND
-        title = "Train the n-gram reranker" + ("" if name == "ngram" else f" {name}")
-        step = Step(title, output, inputs, flags, make, lambda: seconds)
-        return Trained([step], FeatureSpec("reranker", str(output), name=name))
+        return Step(title, output, inputs, flags, make, lambda: seconds)
 
     def translator(self, updates: int) -> Trained:
         self.require_sources("a translation model")
@@ -143,9 +156,9 @@ class Trainings:
             flags.append(f"--metric-tokenize={settings.measuring.tokenize}")
         if model := settings.measuring.metric.partition("=")[2]:
             flags.append(f"--metric-model={model}")
-        if isinstance(self.train.files, MadeFile):
-            return [*flags, "--train-subset", self.train.files.stem.name]
-        return flags + self.train.files.flags
+        if isinstance(self.train.files, NBestSplit):
+            return flags + self.train.files.flags
+        return [*flags, "--train-subset", self.train.files.stem.name]
 
 
 def _pairs(split: Split) -> list[tuple[str, str]]:

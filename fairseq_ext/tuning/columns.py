@@ -78,7 +78,10 @@ class ScoredList:
         for each in missing_approved(self.nbest):
             if texts:
                 rows.append(max(range(len(texts)), key=lambda i: closeness(each.text, texts[i])))
-                each.score, each.features = hypotheses[rows[-1]].score, hypotheses[rows[-1]].features
+                each.score, each.features = (
+                    hypotheses[rows[-1]].score,
+                    hypotheses[rows[-1]].features,
+                )
             else:
                 each.score = 0.0
             hypotheses.append(each)

@@ -1,6 +1,5 @@
 """The memory's examples for a segment, as tokens that the search may follow."""
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -10,7 +9,7 @@ import torch
 from fairseq_ext.engine.batching import Ids, packed_batches
 from fairseq_ext.engine.encoder_decoder import PackedTranslator
 from fairseq_ext.engine.search.following import Example
-from fairseq_ext.engine.trees.log_probabilities import PairReader, Text, text_trees
+from fairseq_ext.engine.trees.log_probabilities import PairReader, text_trees
 from fairseq_ext.text.masking.segment import Segment
 from fairseq_ext.text.memory.wording import closeness, words_of
 

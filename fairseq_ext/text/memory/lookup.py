@@ -117,6 +117,8 @@ class Memory:
         pair = self.shelves[age][number]
         for shelf in self.shelves[age + 1 :]:
             later = (shelf[each] for each in shelf.index.alike(pair.source))
-            if any(p.context == pair.context and is_same_source(p.source, pair.source) for p in later):
+            if any(
+                p.context == pair.context and is_same_source(p.source, pair.source) for p in later
+            ):
                 return None
         return pair
