@@ -1,6 +1,15 @@
 """The features by name: lists in, named columns out. A new one is a `Feature` and a row here."""
 
-from fairseq_ext.features import column, guards, learned, mbr, model_scores, normalized, similarity
+from fairseq_ext.features import (
+    column,
+    guards,
+    learned,
+    mbr,
+    memory,
+    model_scores,
+    normalized,
+    similarity,
+)
 from fairseq_ext.features.base import Feature
 
 FEATURES: dict[str, type[Feature]] = {
@@ -14,4 +23,5 @@ FEATURES: dict[str, type[Feature]] = {
     "normalized": normalized.Normalized,
     "column": column.Column,
     "guards": guards.Guards,
+    "memory": memory.MemoryAgreement,
 }

@@ -17,10 +17,20 @@ _VARIABLE = r"<[^<>]{1,200}>|\{[^{}]{0,60}\}|%(?:\d+\$|\(\w{1,60}\))?[-+.\d]{0,8
 _WORD = regex.compile(rf"{_VARIABLE}|{TOKEN.pattern}|\S", regex.V1)
 _VARIABLES = regex.compile(_VARIABLE)
 
+LONGEST_NGRAM = 4
+Ngram = tuple[str, ...]
+
 
 def words_of(text: str) -> list[str]:
     """Return the words in lower case. A tag, a placeholder and a punctuation mark are words too."""
     return _WORD.findall(folded(text))
+
+
+def ngrams_of(translation: str) -> list[Ngram]:
+    """Return its runs of up to four words, which keep their case."""
+    words = _WORD.findall(translation)
+    orders = range(1, LONGEST_NGRAM + 1)
+    return [tuple(words[i : i + n]) for n in orders for i in range(len(words) - n + 1)]
 
 
 def outline_of(text: str) -> str:
