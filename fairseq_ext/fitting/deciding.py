@@ -74,7 +74,7 @@ def deciding_step(routes: Routes, valid: Split) -> Step:
             weights.routes = _compare(routes, valid, weights)
         weights.reading = routes.settings.data.reading.lasting
         weights.languages = routes.settings.data.languages
-        weights.memory = routes.memories and routes.memories.shipped.folder
+        weights.memory = routes.memories.shipped.folder if routes.memories else None
         weights.save(output)
 
     inputs = [tuned_folder(space, route) for route in routes.tuned]

@@ -46,7 +46,7 @@ class Trainings:
 
     def memory_reranker(self, first: list[Step]) -> list[Trained]:
         """Return it if there is enough to learn from. The lists must have their matches."""
-        if not (self.remembers and "matches" in FAMILIES and self.train.lists >= _FEWEST_MATCHED):
+        if not (self.remembers and "ngram" in FAMILIES and self.train.lists >= _FEWEST_MATCHED):
             return []
         title = "Train the reranker that reads the memory"
         step = self._light_step(title, BY_MEMORY, _BY_MEMORY.split(), epochs=_MEMORY_EPOCHS)

@@ -18,7 +18,7 @@ class Family(NamedTuple):
 
 
 FAMILIES = {
-    "ngram": Family(("ngram_reranker",), "network:StoredNgram", ("reranker",)),
+    "ngram": Family(("ngram_reranker", "memory_reranker"), "network:StoredNgram", ("reranker",)),
     "encoder": Family(("hf_reranker",), "stored:StoredEncoder", ("reranker", "encoder", "teacher")),
     # It is built on `encoder`.
     "drnmt": Family(("discriminative_nmt_reranker",), "stored:StoredDrnmt", ("reranker",)),

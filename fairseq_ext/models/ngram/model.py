@@ -1,4 +1,4 @@
-"""The model `ngram_reranker`."""
+"""The models `ngram_reranker` and `memory_reranker`."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,9 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.models import register_model
 
 from fairseq_ext.errors import check_range
-from fairseq_ext.models.ngram.network import NgramReranker, NgramSettings
+from fairseq_ext.models.ngram.network import MemoryLayout, NgramReranker, NgramSettings
+from fairseq_ext.models.ngram.support import FACTS
+from fairseq_ext.text.memory.wording import LONGEST_NGRAM
 from fairseq_ext.training import flag
 from fairseq_ext.training.checkpoint import Description
 from fairseq_ext.training.model import NetworkModel
@@ -25,3 +27,15 @@ class NgramRerankerModel(NetworkModel):
         check_range("--ngram-order", cfg.ngram_order, 1)
         check_range("--ngram-buckets", cfg.ngram_buckets, 1, 2**31)
         return NgramReranker(NgramSettings(cfg.ngram_order, cfg.ngram_buckets))
+
+
+@dataclass
+class MemoryRerankerConfig(FairseqDataclass):
+    pass
+
+
+@register_model("memory_reranker", dataclass=MemoryRerankerConfig)
+class MemoryRerankerModel(NetworkModel):
+    @classmethod
+    def build_network(cls, cfg: MemoryRerankerConfig, stored: Description | None) -> NgramReranker:
+        return NgramReranker(NgramSettings(LONGEST_NGRAM, len(FACTS)), MemoryLayout)

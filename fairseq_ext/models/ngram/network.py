@@ -1,4 +1,4 @@
-"""A linear model over the hashed word n-grams of a hypothesis."""
+"""A linear model over a hypothesis's hashed n-grams, or over what a memory says of them."""
 
 import re
 import zlib
@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 from fairseq_ext.engine.batching import joined
 from fairseq_ext.engine.transfer import TensorBatch
+from fairseq_ext.lists.matches import attached_examples
 from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.models.ngram.support import Support
 from fairseq_ext.models.storage.reranker import StoredReranker
 from fairseq_ext.training.checkpoint import Description
 from fairseq_ext.training.reranking.network import ListLayout, RerankerNetwork, TokenizedList
@@ -68,11 +70,25 @@ class NgramLayout(ListLayout):
         return NgramBatch(torch.from_numpy(joined(hypotheses)), owners, len(hypotheses))
 
 
-class NgramReranker(RerankerNetwork):
+class MemoryLayout(NgramLayout):
+    """It counts the facts of `Support` in the place of n-grams."""
+
     def __init__(self, settings: NgramSettings) -> None:
+        self.settings, self.fingerprint = settings, "memory"
+
+    def tokenize(self, lists: Sequence[NBestList]) -> list[TokenizedList]:
+        items = []
+        for nbest in lists:
+            support = Support(attached_examples(nbest))
+            items.append(TokenizedList((), [support.facts(text) for text in nbest.texts]))
+        return items
+
+
+class NgramReranker(RerankerNetwork):
+    def __init__(self, settings: NgramSettings, layout: type[NgramLayout] = NgramLayout) -> None:
         super().__init__()
         self.settings = settings
-        self.layout = NgramLayout(settings)
+        self.layout = layout(settings)
         self.weight = nn.Parameter(torch.zeros(settings.buckets))
 
     def description(self) -> Description:
@@ -86,4 +102,5 @@ class NgramReranker(RerankerNetwork):
 
 class StoredNgram(StoredReranker):
     def build(self, description: Description) -> NgramReranker:
-        return NgramReranker(NgramSettings(**description["settings"]))
+        layout = MemoryLayout if description["kind"] == "memory_reranker" else NgramLayout
+        return NgramReranker(NgramSettings(**description["settings"]), layout)

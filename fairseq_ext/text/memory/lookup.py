@@ -23,7 +23,7 @@ class _Place(NamedTuple):
 
     closeness: float
     shelf: int
-    count: int
+    times: int
     number: int
 
 
@@ -77,7 +77,7 @@ class Memory:
 
     def _as_matches(self, places: list[_Place]) -> list[Match]:
         found = ((self._pair(p.shelf, p.number), p) for p in places)
-        return [Match(*pair[:2], round(p.closeness, 4), p.count) for pair, p in found if pair]
+        return [Match(*pair[:2], round(p.closeness, 4), p.times) for pair, p in found if pair]
 
     def _near(self, text: str) -> list[_Place]:
         return [
