@@ -23,7 +23,8 @@ _NAMES = ("train", "valid", "test")
 
 def files_by_split(paths: Sequence[Path]) -> dict[str, list[Path]]:
     """A file such as `valid.tmx` is that split. Without one for `train`, all others are."""
-    found, others = defaultdict(list), []
+    found: dict[str, list[Path]] = defaultdict(list)
+    others: list[Path] = []
     for path in find_files(paths):
         name = _split_of(path) if path in paths or path.parent in paths else None
         (found[name] if name else others).append(path)

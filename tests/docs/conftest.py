@@ -7,6 +7,7 @@ from transformers import AutoModelForPreTraining
 
 from tests.docs.shell import fast_bash
 from tests.learned_metrics.models import REFERENCES
+from tests.lists.test_past import tmx, unit
 from tests.lm.models import save_tiny_lm
 from tests.support import (
     ROOT,
@@ -73,6 +74,8 @@ def stand_ins(tmp_path_factory):
     for name in ("TEXT", "A.txt", "B.txt", "C.txt"):
         shutil.copy(root / "train.ref", root / name)
     shutil.copy(root / "train.src", root / "source.txt")
+    pairs = ((f"{n.source}\nw1", f"{n.references[0]}\nw2") for n in random_lists(60, seed=3))
+    tmx(*(unit(en=source, de=text) for source, text in pairs), name=root / "past.tmx")
     (root / "terms.tsv").write_text("w1\tw2\n")
     shutil.copytree(ROOT / "examples", root / "examples")
     shorten(root / "examples/demo/data", 48)

@@ -242,7 +242,7 @@ BROKEN = {
     "past.tmx.gz: the gzip data": lambda: write("past.tmx.gz", "plain"),
     "past.csv:2: this row has 3 cells": lambda: write("past.csv", "a,b\nc, d,e\n"),
     "past.csv:2: this is no row": lambda: write("past.csv", 'a,b\n"c,d\ne,f\n'),
-    "past.tsv: has only one column": lambda: write("past.tsv", "a\nb\n"),
+    "past.tsv: has only one column": lambda: write("past.tsv", "a, b\nc\n"),
     "absent.po: no such file": lambda: "absent.po",
     "holds no past translations": lambda: ".",
 }

@@ -72,7 +72,7 @@ def read_table(path: Path, wanted: LanguagePair) -> Entries:
 def _rows(path: Path) -> Rows:
     head = list(islice(read_lines(path), HEAD_LINES))
     check_is_text(head, str(path))
-    is_tsv = ".tsv" in path.name.lower() and any("\t" in line for line in head)
+    is_tsv = ".tsv" in path.name.lower()
     delimiter = "\t" if is_tsv else find_delimiter(_QUOTED.sub("", "\n".join(head)).split("\n"))
     if delimiter == "\t" and not _quotes_its_cells(path, head):
         return enumerate(map(_between_tabs, read_lines(path)), 1)
@@ -100,7 +100,7 @@ def _find_layout(head: list[list[str]], wanted: LanguagePair) -> tuple[int, _Lay
                 return index + 1, layout
             widest = width
     if head and widest < 2:
-        remedy = "Give a source and its translation in each row, with a tab or a comma between them"
+        remedy = "Give a source and its translation in each row. In a .tsv file, a tab parts them"
         raise InputError("has only one column", remedy)
     return 0, _Layout([], LanguagePair(), [0, 1], [])
 
