@@ -188,9 +188,9 @@ def survey_lists(lists: Lists, progress: Progress) -> Survey:
     return survey
 
 
-def start_survey(max_risk: float | None = None) -> Survey:
+def start_survey(max_risk: float | None = None, *, shows_every_pick: bool = False) -> Survey:
     def mean_chrf(nbest: NBestList) -> np.ndarray:
         is_long = len(nbest.hypotheses) > MAX_EXACT_HYPOTHESES
         return OverlapMbr("chrf", aggregate=is_long).score([nbest])[0]
 
-    return Survey(mean_chrf, max_risk)
+    return Survey(mean_chrf, max_risk, shows_every_pick)

@@ -27,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=OUTPUTS,
         help="text is the pick; jsonl adds its system, score, risk and faults, and keeps "
         "line breaks; lists and moses are the lists in their new order; pairs are the best and the "
-        "worst, for DPO (default: jsonl if the output's name ends so, or else text)",
+        "worst, for DPO (default: jsonl if the output's name ends so, the format of a PO or XLIFF "
+        "input, or else text)",
     )
     add("--top", type=arguments.positive, metavar="K", help="the K best hypotheses of each list")
     add(
@@ -54,9 +55,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_allow_faults(parser)
 
 
-def _kind(args: argparse.Namespace) -> str:
+def asked_kind(args: argparse.Namespace) -> str | None:
     is_json = (args.output or "").endswith((".jsonl", ".jsonl.gz"))
-    return args.to or ("jsonl" if is_json else "text")
+    return args.to or ("jsonl" if is_json else None)
+
+
+def _kind(args: argparse.Namespace) -> str:
+    return asked_kind(args) or "text"
 
 
 def refuses_line_breaks(args: argparse.Namespace) -> bool:
@@ -77,12 +82,7 @@ def write(args: argparse.Namespace, rank: Callable[[], tuple[Iterable[Ranking], 
         raise InputError("--stream reads --nbest or --source, and writes to stdout", remedy)
     written = Output(args.top, Prompt.parse(args.prompt or "", args.chat_template), args.max_risk)
     lines_of = partial(OUTPUTS[kind], written)
-    if args.html:
-        if args.html == "-":
-            raise InputError("--html cannot go to stdout beside the picks", "Give it a file")
-        check_writable(args.html)
-    survey = start_survey(args.max_risk) if args.html else None
-    watch = Watch(args.max_risk, survey, bool(args.glossary))
+    watch = start_watch(args)
     if args.stream:
         for line in as_lines(watch.over(*rank()), lines_of, join_lines=args.join_lines):
             print(line, end="", flush=True)
@@ -94,9 +94,22 @@ def write(args: argparse.Namespace, rank: Callable[[], tuple[Iterable[Ranking], 
             )
     if count := written.lists_without_a_pair:
         logger.warning(f"No pair is written for {counted(count, 'list')} without a worse text.")
-    if survey:
+    write_page(args, watch)
+    watch.report(args.html, has_details=kind == "jsonl")
+
+
+def start_watch(args: argparse.Namespace, *, shows_every_pick: bool = False) -> Watch:
+    if args.html:
+        if args.html == "-":
+            raise InputError("--html cannot go to stdout beside the picks", "Give it a file")
+        check_writable(args.html)
+    survey = start_survey(args.max_risk, shows_every_pick=shows_every_pick) if args.html else None
+    return Watch(args.max_risk, survey, bool(args.glossary))
+
+
+def write_page(args: argparse.Namespace, watch: Watch) -> None:
+    if watch.survey:
         from fairseq_ext.evaluation.report import render
 
         with output(args.html) as file:
-            file.write(render("survey.html", {"survey": survey}))
-    watch.report(args.html, has_details=kind == "jsonl")
+            file.write(render("survey.html", {"survey": watch.survey}))

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable
 
 from fairseq_ext.api import Reranker
-from fairseq_ext.cli import arguments, picks
+from fairseq_ext.cli import arguments, catalogues, picks
 from fairseq_ext.cli.terminal import progress
 from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.explaining import advice_to_translate
@@ -77,4 +77,7 @@ def run(args: argparse.Namespace) -> None:
         lists = arguments.open_shard(args, weights)
         return load().rank(lists, progress=progress), lists.start if isinstance(lists, Shard) else 0
 
-    picks.write(args, rank)
+    if catalogues.are_given(args):
+        catalogues.write(args, weights, lambda lists: load().rank(lists, progress=progress))
+    else:
+        picks.write(args, rank)

@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import IO, Any
+from typing import IO, Any, TextIO
 
 from fairseq_ext.errors import describe_time
 from fairseq_ext.files import atomic_output, check_writable, is_stream, needing_room
@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_LINES, _SECONDS_OF_A_PAUSE = 30, 0.01
 
 
 @contextmanager
-def output(path: str | None) -> Iterator[IO[str]]:
+def output(path: str | None) -> Iterator[TextIO]:
     """A text file for `--output`: stdout for None or `-`, and gzipped if the name ends in .gz.
 
     The text is held back until the block ends, so an error or a kill leaves nothing behind.

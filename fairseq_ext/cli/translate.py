@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from fairseq_ext.api.translating import Inputs, Translator
 from fairseq_ext.api.weighting import check_max_risk
-from fairseq_ext.cli import arguments, picks
+from fairseq_ext.cli import arguments, catalogues, picks
 from fairseq_ext.cli.terminal import slow_progress
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.lines import display_name
@@ -49,6 +49,9 @@ def run(args: argparse.Namespace) -> None:
     )
     # A missing --nbest shows here too, before any input is read.
     check_max_risk(args.max_risk, translator.risk_for(has_lists=has_lists))
+    if catalogues.are_given(args):
+        catalogues.write(args, weights, lambda each: translator.rank(each, progress=slow_progress))
+        return
 
     # Our writers keep a source's line breaks, so the output must be able to.
     as_lines = picks.refuses_line_breaks(args) and translator.writes(has_lists=has_lists)

@@ -8,32 +8,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fairseq_ext.errors import counted
+from fairseq_ext.evaluation.reasons import MEANINGS, describe_faults, is_from_memory
 from fairseq_ext.evaluation.review import Choice, is_damaged
-from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.lists.matches import attached_matches
+from fairseq_ext.lists.nbest import KEY, NBestList
+from fairseq_ext.text.memory.pairs import Match
 from fairseq_ext.tuning.columns import Ranking
 
 MOST_SHOWN, _MOST_DISPUTED, _MOST_OTHERS = 200, 20, 5
-_MEANINGS = {
-    "blocked": "a text that the decoder ruled out",
-    "copy": "an untranslated text",
-    "cut_off": "a text that stops early",
-    "empty": "a missing translation",
-    "forbidden_term": "a term that the glossary forbids",
-    "language": "the wrong language",
-    "length_ratio": "a text much longer or shorter than its source",
-    "loop": "words that repeat over and over",
-    "markup": "a broken placeholder or tag",
-    "note": "a remark after the translation",
-    "numbers": "a changed number",
-    "omission": "a dropped sentence",
-    "preamble": "a remark before the translation",
-    "refusal": "a refusal to translate",
-    "repaired": "a text that had to be mended, as by putting its markup back",
-    "repetition": "more repeated words than the source has",
-    "script": "a word in a foreign script",
-    "thinking": "a model's reasoning",
-    "unknown": "a character that the model could not write",
-}
+_MOST_OF_A_CATALOGUE = 10_000
+_CLOSE_ENOUGH = 0.5  # A match that is further off helps no reviewer.
 
 
 @dataclass
@@ -51,12 +35,17 @@ class Tally:
 
 @dataclass(frozen=True, order=True)
 class Flagged:
+    """A pick as the page shows it. `origin` is its system, or the memory."""
+
     gravity: tuple[float, ...]
     line: int
-    system: str | None
+    key: str
+    origin: str | None
     source: str | None
     text: str
+    risk: float | None
     reasons: str
+    match: Match | None
     others: tuple[tuple[str, str], ...]  # Some other candidates, each after its system.
 
 
@@ -66,6 +55,8 @@ class Survey:
 
     mean_chrf: Callable[[NBestList], np.ndarray]
     max_risk: float | None = None
+    shows_every_pick: bool = False
+    has_risks: bool = False
     lists: int = 0
     to_review: int = 0
     doubtful: int = 0
@@ -75,7 +66,8 @@ class Survey:
     _doubts: list[Flagged] = field(default_factory=list)
     _disputes: list[Flagged] = field(default_factory=list)
 
-    def add(self, ranking: Ranking, line: int) -> None:
+    def add(self, ranking: Ranking, line: int, objection: str | None = None) -> None:
+        """`objection` says why the pick was not written."""
         nbest, demerits, best = ranking.nbest, ranking.demerits, ranking.best
         for index, agreement in enumerate(agreements := _agreement(nbest, self.mean_chrf(nbest))):
             own = self.systems[nbest.hypotheses[index].system or "all hypotheses"]
@@ -89,24 +81,32 @@ class Survey:
                 tally.faulty += bool(faults)
         self.lists += 1
         choice = Choice.of(ranking, best, self.max_risk)
-        others = [
-            (h.system or "Another", h.text) for h in nbest.hypotheses if h.text != choice.text
-        ]
-        system = None if best is None else nbest.hypotheses[best].system
-        texts = (system, nbest.source, choice.text, _reasons(choice), tuple(others[:_MOST_OTHERS]))
-        if choice.review or choice.faults:
-            self.to_review += choice.review
-            self.doubtful += not choice.review
+        self.has_risks |= choice.risk is not None
+        risk, is_missing = choice.risk or 0.0, best is None or bool(objection)
+        gravity: tuple[float, ...]
+        if choice.review or choice.faults or objection:
+            is_urgent = choice.review or bool(objection)
+            self.to_review += is_urgent
+            self.doubtful += not is_urgent
             is_gross = best is None or bool(demerits.gross_faults(best))
-            gravity = (is_gross, is_damaged(choice.faults, choice.missed_terms), choice.risk or 0.0)
-            flagged = Flagged((*gravity, -line), line, *texts)
-            _keep(self._reviews if choice.review else self._doubts, flagged, MOST_SHOWN)
-        elif others and best is not None:
-            _keep(self._disputes, Flagged((-agreements[best], -line), line, *texts), _MOST_DISPUTED)
+            gravity = (is_missing, risk, is_gross, is_damaged(choice.faults, choice.missed_terms))
+            heap, most = self._reviews if is_urgent else self._doubts, MOST_SHOWN
+        elif best is not None and (self.shows_all_others or len(set(nbest.texts)) > 1):
+            gravity, heap, most = (risk, -agreements[best]), self._disputes, _MOST_DISPUTED
+        else:
+            return
+        # The count keeps plural forms, which share a line, in their order.
+        flagged = _flagged((*gravity, -self.lists), line, ranking, choice, objection)
+        _keep(heap, flagged, _MOST_OF_A_CATALOGUE if self.shows_every_pick else most)
+
+    @property
+    def shows_all_others(self) -> bool:
+        """Whether a pick without a fault may be shown although its candidates all agree."""
+        return self.shows_every_pick or self.has_risks
 
     @property
     def reviews(self) -> list[Flagged]:
-        """The gravest first."""
+        """Those without a translation first, and then by their risk and their gravity."""
         return sorted(self._reviews, reverse=True)
 
     @property
@@ -115,7 +115,7 @@ class Survey:
 
     @property
     def disputes(self) -> list[Flagged]:
-        """Of the other picks, those that their lists agree with least."""
+        """Of the other picks, the riskiest, or those that their lists agree with least."""
         return sorted(self._disputes, reverse=True)
 
     def describe(self) -> list[str]:
@@ -127,14 +127,15 @@ class Survey:
                 f"The picks meet {1 - self.picks.missed_terms / terms:.0%} "
                 f"of the {counted(terms, 'term')}."
             )
-        if self.max_risk is None:
-            sentences.append("Only mechanical faults were looked for, and not meaning or grammar.")
+        sentences.append("Only mechanical faults were looked for, and not meaning or grammar.")
+        if self.has_risks:
+            sentences.append("A risk is an estimate, and a pick with a low one may be wrong too.")
         return sentences
 
     def meanings(self) -> list[tuple[str, str]]:
         """Each fault that the table names, with what it means."""
         found = {name for tally in self.systems.values() for name in tally.faults}
-        return [(name, meaning) for name, meaning in _MEANINGS.items() if name in found]
+        return [(name, meaning) for name, meaning in MEANINGS.items() if name in found]
 
     def table(self) -> list[list[str]]:
         has_terms = bool(self.picks.terms)
@@ -200,7 +201,22 @@ def _agreement(nbest: NBestList, means: np.ndarray) -> list[float]:
     return ((size * means - own) / (size - 1)).tolist()
 
 
-def _reasons(choice: Choice) -> str:
-    reasons = [name.replace("_", " ") for name in choice.faults]
-    reasons += [f"misses the term for “{term}”" for term in choice.missed_terms]
-    return ", ".join(reasons + ([] if choice.risk is None else [f"risk {choice.risk:.2f}"]))
+def _flagged(
+    gravity: tuple[float, ...], line: int, ranking: Ranking, choice: Choice, objection: str | None
+) -> Flagged:
+    nbest = ranking.nbest
+    system = None if choice.index is None else nbest.hypotheses[choice.index].system
+    reasons = [f"left empty, since {objection}"] if objection else []
+    others = [(h.system or "Another", h.text) for h in nbest.hypotheses if h.text != choice.text]
+    return Flagged(
+        gravity,
+        line,
+        key=str(nbest.extra.get(KEY, "")),
+        origin="the memory" if is_from_memory(ranking, choice) else system,
+        source=nbest.source,
+        text=choice.text,
+        risk=choice.risk,
+        reasons="; ".join(reasons + describe_faults(ranking, choice)),
+        match=next((m for m in attached_matches(nbest) if m.closeness >= _CLOSE_ENOUGH), None),
+        others=tuple(others[:_MOST_OTHERS]),
+    )

@@ -29,19 +29,23 @@ class Watch:
 
     def over(self, rankings: Iterable[Ranking], start: int) -> Iterator[Ranking]:
         for line, ranking in enumerate(rankings, start + 1):
-            self.picks += 1
-            if not ranking.nbest.hypotheses and ERROR in ranking.nbest.extra:
-                self.errors += 1
-                logger.warning(ranking.nbest.extra[ERROR])
-            elif needs_review(ranking, ranking.best, self.max_risk):
-                self.to_review += 1
-                self.first_lines = [*self.first_lines, line][:_SHOWN_LINES]
-            if terms := ranking.demerits.terms.terms:
-                self.terms += len(terms)
-                self.missed_terms += len(ranking.demerits.terms.missed(ranking.best_text))
-            if self.survey:
-                self.survey.add(ranking, line)
+            self.see(ranking, line)
             yield ranking
+
+    def see(self, ranking: Ranking, line: int, objection: str | None = None) -> None:
+        """`objection` says why the pick was not written."""
+        self.picks += 1
+        if not ranking.nbest.hypotheses and ERROR in ranking.nbest.extra:
+            self.errors += 1
+            logger.warning(ranking.nbest.extra[ERROR])
+        elif objection or needs_review(ranking, ranking.best, self.max_risk):
+            self.to_review += 1
+            self.first_lines = [*self.first_lines, line][:_SHOWN_LINES]
+        if terms := ranking.demerits.terms.terms:
+            self.terms += len(terms)
+            self.missed_terms += len(ranking.demerits.terms.missed(ranking.best_text))
+        if self.survey:
+            self.survey.add(ranking, line, objection)
 
     def report(self, page: str | None, *, has_details: bool) -> None:
         """Log the counts. `page` names the survey's file, if one was written."""
@@ -53,13 +57,8 @@ class Watch:
         elif self.has_glossary:
             logger.warning("No source has a term of the glossary.")
         if self.to_review or page or self.max_risk is not None:
-            lines = ", ".join(map(str, self.first_lines)) + (
-                ", …" if self.to_review > _SHOWN_LINES else ""
-            )
-            where = (
-                f" (line {lines})" if self.to_review == 1 else f" (lines {lines})" if lines else ""
-            )
-            how = "" if has_details or not lines else " `--to jsonl` and --html say why."
+            where = describe_lines(self.first_lines, self.to_review)
+            how = "" if has_details or not where else " `--to jsonl` and --html say why."
             if page:
                 how = f" The page is {page}."
             logger.info(
@@ -67,3 +66,10 @@ class Watch:
             )
         if self.errors:
             raise InputError(f"{counted(self.errors, 'line')} of the stream got no translation")
+
+
+def describe_lines(lines: list[int], total: int) -> str:
+    """Return the first of `total` lines in brackets after a space, or nothing if there are none."""
+    shown = list(dict.fromkeys(map(str, lines[:_SHOWN_LINES])))
+    listed = ", ".join(shown) + (", …" if total > _SHOWN_LINES else "")
+    return f" ({'line' if len(shown) == 1 else 'lines'} {listed})" if shown else ""

@@ -46,8 +46,16 @@ def changed_numbers(text: str, source: str) -> int:
     if not (_DIGIT.search(text) or _DIGIT.search(source)):
         return 0
     own, wanted = _side(text), _side(source)
-    if max(len(own.mentions), len(wanted.mentions)) > _MOST_WITH_CARE:
+    if _is_a_table(own, wanted):
         return max(len(own.values - wanted.values), len(wanted.values - own.values))
+    return max(map(len, differing_numbers(text, source)))
+
+
+def differing_numbers(text: str, source: str) -> tuple[list[Mention], list[Mention]]:
+    """Return the source's numbers that the text lacks, and the text's that are new."""
+    own, wanted = _side(text), _side(source)
+    if _is_a_table(own, wanted):
+        return _without_a_value_of(own, wanted), _without_a_value_of(wanted, own)
     lost = [each for each in wanted.mentions if not _is_kept(each, wanted, own)]
     new = [each for each in own.mentions if not _is_kept(each, own, wanted)]
     if not new:
@@ -55,9 +63,17 @@ def changed_numbers(text: str, source: str) -> int:
     if not lost:
         new = [each for each in new if not (each.is_aside and wanted.mentions)]
     if not (lost and new):
-        other = own if lost else wanted
-        return sum(not _may_be_in_words(each, other) for each in lost or new)
-    return max(len(lost), len(new))
+        lost = [each for each in lost if not _may_be_in_words(each, own)]
+        new = [each for each in new if not _may_be_in_words(each, wanted)]
+    return lost, new
+
+
+def _is_a_table(*sides: _Side) -> bool:
+    return any(len(side.mentions) > _MOST_WITH_CARE for side in sides)
+
+
+def _without_a_value_of(other: _Side, side: _Side) -> list[Mention]:
+    return [each for each in side.mentions if other.values.isdisjoint(each.bare)]
 
 
 @lru_cache(maxsize=8)

@@ -60,6 +60,7 @@ class Mention:
     is_second_price: bool = False  # As in £5 ($6.50).
     is_in_a_name: bool = False  # As in COVID-19.
     bare: list[Decimal] = field(default_factory=list)  # Without its scale word.
+    written: str = ""
 
 
 def find_mentions(text: str, words: NumberWords) -> list[Mention]:
@@ -76,6 +77,7 @@ def find_mentions(text: str, words: NumberWords) -> list[Mention]:
         mention = Mention([(value.scaleb(scale),) for value in values] + parts, bare=values)
         mention.readings += [(value.scaleb(doubtful),) for value in values if doubtful]
         mention.is_negative = bool(_MINUS.search(before))
+        mention.written = f"-{found[0]}" if mention.is_negative else found[0]
         mention.is_aside = before.count("(") > before.count(")")
         mention.is_in_a_name = bool(_ENDS_A_NAME.search(before))
         mention.is_second_price = bool(mentions and _OPENS_A_PRICE.search(before))

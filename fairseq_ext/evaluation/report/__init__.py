@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from difflib import SequenceMatcher
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from rapidfuzz.distance import Indel
 from regex import Match
 
 from fairseq_ext.errors import counted
@@ -76,8 +76,8 @@ def _rank_groups(result: Evaluation) -> Counter[str]:
 def mark_differences(before: str, after: str) -> tuple[Markup, Markup]:
     """Both texts as HTML, with the words that the other lacks in <del> and <ins>."""
     old, new = list(WORD.finditer(before)), list(WORD.finditer(after))
-    matcher = SequenceMatcher(None, [w[0] for w in old], [w[0] for w in new], autojunk=False)
-    edits = [edit for edit in matcher.get_opcodes() if edit[0] != "equal"]
+    steps = Indel.opcodes([word[0] for word in old], [word[0] for word in new]).as_list()
+    edits = [edit for edit in steps if edit[0] != "equal"]
     return (
         _wrap(before, [old[edit[1] : edit[2]] for edit in edits], "del"),
         _wrap(after, [new[edit[3] : edit[4]] for edit in edits], "ins"),

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import ClassVar
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.lists.catalogues.content import UNWRITABLE
 from fairseq_ext.lists.language_pair import LanguagePair
 from fairseq_ext.lists.lines import MAX_SENTENCE_CHARACTERS
 from fairseq_ext.text.memory.pairs import Pair
@@ -47,6 +48,11 @@ class Filling:
     text: str
     note: str
     is_from_memory: bool = False
+
+    @property
+    def comment(self) -> str:
+        """The note on one line. gettext would join the next line to one that ends in `\\`."""
+        return " ".join(UNWRITABLE.sub("?", self.note).split()).rstrip("\\")
 
 
 class Catalogue(ABC):

@@ -13,6 +13,14 @@ def differ(first: str, second: str) -> bool:
     return bool(first and second) and _written_form(first) != _written_form(second)
 
 
+def differ_in_region(first: str, second: str) -> bool:
+    """Whether both name a region, and not the same."""
+    regions = [
+        re.search(r"[-_]([A-Z]{2}|\d{3})(?![A-Z])", code.upper()) for code in (first, second)
+    ]
+    return len({each[1] for each in regions if each}) > 1
+
+
 def base_language(code: str) -> str:
     language = _parts(code)[0].lower()
     return _ALIASES.get(language) or language_code(language) or language

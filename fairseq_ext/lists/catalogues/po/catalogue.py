@@ -109,7 +109,11 @@ class PoCatalogue(Catalogue):
             text = with_edges_of(place.source, filling.text) if is_whole else ""
             forms[place.form] = written_field(keyword, text)
             label = f"Form {place.form}: " if entry.has_plural else ""
-            notes += f"{_OUR_COMMENT}{label}{filling.note}\n"
+            if filling.text and not is_whole:
+                filling = Filling(
+                    "", f'Left empty with the others. The best was: "{filling.text}".'
+                )
+            notes += f"{_OUR_COMMENT}{label}{filling.comment}\n"
         start = min(part.start for part in [*entry.comments, *entry.fields.values()])
         yield Edit(start, start, notes)
         yield from (Edit(part.start, part.end, "") for part in entry.comments_of(_OUR_COMMENT))

@@ -108,7 +108,7 @@ class Version1(Version):
         if unit.get("approved") == "yes":
             yield unit.with_attributes({"approved": "no"})
         last = list(unit.children("source", "seg-source", "target"))[-1]
-        note = f'<{unit.prefix}note from="{AUTHOR}">{escaped(filling.note)}</{unit.prefix}note>'
+        note = f'<{unit.prefix}note from="{AUTHOR}">{escaped(filling.comment)}</{unit.prefix}note>'
         yield Edit(last.end, last.end, indent_of(last, self._document) + note)
         yield from (
             self._removal(old) for old in unit.children("note") if old.get("from") == AUTHOR
@@ -144,7 +144,7 @@ class Version2(Version):
                 {"state": "initial", "subState": f"{AUTHOR}:{state}"}
             )
             labels.add(label := f"Segment {segment.number}")
-            text = escaped(f"{label}: {filling.note}" if segment.number else filling.note)
+            text = escaped(f"{label}: {filling.comment}" if segment.number else filling.comment)
             notes.append(f'<{prefix}note category="{AUTHOR}">{text}</{prefix}note>')
         holder = unit.child("notes")
         if old := list(holder.children("note")) if holder else []:
