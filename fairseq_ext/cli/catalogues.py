@@ -17,8 +17,10 @@ from fairseq_ext.lists.systems import name_systems
 from fairseq_ext.tuning.columns import Ranking
 from fairseq_ext.weights import Weights
 
-_FLAGS_FOR_LISTS = "nbest stream num_shards shard_id errors format remove_bpe unescape".split()
-_FLAGS_FOR_LINES = "top prompt chat_template".split()
+_FLAGS_FOR_LISTS = (
+    "nbest stream num_shards shard_id errors format beam remove_bpe unescape text_key"
+).split()
+_FLAGS_FOR_LINES = "top prompt chat_template join_lines".split()
 
 Rank = Callable[[list[NBestList]], Iterable[Ranking]]
 

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from transformers import AutoModelForPreTraining
 
+from tests.catalogues.support import HEADER
 from tests.docs.shell import fast_bash
 from tests.learned_metrics.models import REFERENCES
 from tests.lm.models import save_tiny_lm
@@ -74,6 +75,8 @@ def stand_ins(tmp_path_factory):
         shutil.copy(root / "train.ref", root / name)
     shutil.copy(root / "train.src", root / "source.txt")
     (root / "terms.tsv").write_text("w1\tw2\n")
+    for name, text in {"next": "", "A": "w2 w1", "B": "w2 w3"}.items():
+        (root / f"{name}.po").write_text(f'{HEADER}msgid "w1 w2"\nmsgstr "{text}"\n')
     shutil.copytree(ROOT / "examples", root / "examples")
     shorten(root / "examples/demo/data", 48)
     (root / ".venv/bin").mkdir(parents=True)

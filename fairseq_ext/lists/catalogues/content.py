@@ -13,7 +13,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.lines import excerpt
 
-MAX_BYTES = 100_000_000
+MAX_BYTES = 50_000_000
 # XML can hold none of these, and gettext only some.
 UNWRITABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _BYTE_ORDERS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}

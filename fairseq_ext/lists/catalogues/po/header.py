@@ -11,9 +11,8 @@ from fairseq_ext.lists.language_pair import LanguagePair
 
 # A template's placeholder is no encoding, and neither it nor ASCII could hold a translation.
 _NO_CHARSET = r"(?i:CHARSET|(?:US-)?ASCII)\b"
-CHARSET = re.compile(
-    rf'"Content-Type:[^"\r\n]{{0,80}}charset=(?!{_NO_CHARSET})([\w.:-]{{1,40}})'.encode(), re.I
-)
+_FIRST_TYPE = r"\A(?>.*?Content-Type:)[^\\]{0,80}"  # A later one is in some string.
+CHARSET = re.compile(rf"(?is){_FIRST_TYPE}charset=(?!{_NO_CHARSET})([\w.:-]{{1,40}})".encode())
 _PLURAL_FORMS = re.compile(r"nplurals\s*=\s*([0-9]{1,2})\s*;\s*plural\s*=([^;]+)")
 
 
@@ -88,7 +87,12 @@ def _rule_of(language: str) -> tuple[int, str] | None:
 
     if language in PLURALS:
         return PLURALS[language]
-    with suppress(ValueError, UnknownLocaleError):
-        if found := _PLURAL_FORMS.search(to_gettext(Locale.parse(language).plural_form)):
-            return int(found[1]), found[2]
-    return None
+    try:
+        rule = Locale.parse(language).plural_form
+    except (ValueError, UnknownLocaleError):
+        return None
+    # Unicode gives Spanish and others a form for millions, which translators do not expect.
+    if rule(1) == "one" and all(rule(n) == "other" for n in range(2, 200)):
+        return 2, "(n > 1)" if rule(0) == "one" else "(n != 1)"
+    found = _PLURAL_FORMS.search(to_gettext(rule))
+    return (int(found[1]), found[2]) if found else None
