@@ -5,6 +5,7 @@ import shutil
 import pytest
 from transformers import AutoModelForPreTraining
 
+from tests.catalogues.support import HEADER
 from tests.docs.shell import fast_bash
 from tests.learned_metrics.models import REFERENCES
 from tests.lists.test_past import tmx, unit
@@ -77,6 +78,8 @@ def stand_ins(tmp_path_factory):
     pairs = ((f"{n.source}\nw1", f"{n.references[0]}\nw2") for n in random_lists(60, seed=3))
     tmx(*(unit(en=source, de=text) for source, text in pairs), name=root / "past.tmx")
     (root / "terms.tsv").write_text("w1\tw2\n")
+    for name, text in {"next": "", "A": "w2 w1", "B": "w2 w3"}.items():
+        (root / f"{name}.po").write_text(f'{HEADER}msgid "w1 w2"\nmsgstr "{text}"\n')
     shutil.copytree(ROOT / "examples", root / "examples")
     shorten(root / "examples/demo/data", 48)
     (root / ".venv/bin").mkdir(parents=True)
