@@ -23,6 +23,7 @@ from fairseq_ext.files import StrPath
 from fairseq_ext.lists.answers import keep_answers
 from fairseq_ext.lists.glossary import Glossary
 from fairseq_ext.lists.json_fields import as_string
+from fairseq_ext.lists.language_pair import LanguagePair
 from fairseq_ext.lists.matches import has_close_match
 from fairseq_ext.lists.nbest import ERROR, Hypothesis, NBestList, decoder_order
 from fairseq_ext.lists.reading import Shard
@@ -74,7 +75,6 @@ class Reranker:
     ) -> None:
         others, self._functions = split_features(features)
         specs = name_features(others, tokenize)
-        self._glossary = None if glossary is None else Glossary.of(glossary)
         self._makers: dict[str, Maker] = {}
         self._risk: RiskModel | None = None
         self._can_do_without_scores = False
@@ -90,6 +90,8 @@ class Reranker:
             self._makers = {n: m for n, m in tuned_on.items() if n not in {s.name for s in specs}}
         else:
             self._weights, hashes = untuned_weights(specs, list(self._functions)), {}
+        languages = weights.languages if weights else LanguagePair()
+        self._glossary = None if glossary is None else Glossary.of(glossary, languages)
         check_max_risk(max_risk, self._risk)
         self._max_risk, self._tuned_risk = max_risk, self._risk
         if reuse_scores:

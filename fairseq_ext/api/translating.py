@@ -70,7 +70,8 @@ class Translator:
         self._memory = memory
         self._asked, self._features = route, features
         self._options, self._allow_faults = options or ScoringOptions(), allow_faults
-        self._glossary = None if glossary is None else Glossary.of(glossary)
+        languages = self._weights.languages
+        self._glossary = None if glossary is None else Glossary.of(glossary, languages)
         self._loaded: dict[str, _LoadedRoute] = {}
 
     def route_for(self, *, has_lists: bool) -> str:

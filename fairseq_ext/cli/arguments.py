@@ -11,6 +11,8 @@ from fairseq_ext.features.options import describe_options, parse_float
 from fairseq_ext.features.spec import USAGES, FeatureSpec, parse_feature
 from fairseq_ext.lists import FORMATS
 from fairseq_ext.lists.cleaning import ReadingOptions
+from fairseq_ext.lists.glossary import Glossary
+from fairseq_ext.lists.language_pair import LanguagePair
 from fairseq_ext.lists.reading import NBestFile, Shard
 from fairseq_ext.lists.score_files import check_order_is_certain, is_table
 from fairseq_ext.lists.scorer import PRECISIONS, Lists, ScoringOptions
@@ -109,12 +111,13 @@ def open_lists(
 ) -> NBestFile:
     files = (args.systems or args.nbest, args.source, args.reference)
     options = reading_options(args, weights)
+    languages = weights.languages if weights else LanguagePair()
     return NBestFile(
         *files,
         options,
         documents=args.documents,
         errors=args.errors,
-        glossary=args.glossary,
+        glossary=Glossary.of(args.glossary, languages) if args.glossary else None,
         allow_gaps=allow_gaps,
     )
 

@@ -20,6 +20,9 @@ def possible_routes(settings: FitSettings, proposers: Sequence[Proposer]) -> dic
     """Return the routes that these proposers allow, or say why there is nothing to fit."""
     lineups = line_up(proposers)
     if not any(each.reranks for each in lineups.values()):
+        if settings.data.has_drawn_validation:
+            cause = "has only translations to learn from, and there is no model to learn them"
+            raise InputError(cause, "Give one with --model", path=settings.data.paths[0])
         raise InputError(
             "no such file, and there is no model that could write the lists",
             "Put the n-best lists there, or give --model or --feature forward=MODEL",

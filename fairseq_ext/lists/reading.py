@@ -19,6 +19,7 @@ from fairseq_ext.lists.formats.llm_responses import LLM_RESPONSES, errors_beside
 from fairseq_ext.lists.glossary import Glossary
 from fairseq_ext.lists.leftovers import Leftovers, check_for_tabs
 from fairseq_ext.lists.nbest import CUSTOM_ID, Hypothesis, NBestList
+from fairseq_ext.lists.scorer import Lists
 from fairseq_ext.lists.sentences import (
     REFERENCE_KEYS,
     SOURCE_KEYS,
@@ -286,7 +287,7 @@ class ListIterator(Iterator[NBestList]):
 class Shard:
     """Consecutive lists, so that `cat` joins the outputs of shards in source order."""
 
-    def __init__(self, whole: NBestFile, start: int, stop: int) -> None:
+    def __init__(self, whole: Lists, start: int, stop: int) -> None:
         self.whole, self.start, self.stop = whole, start, stop
 
     def __iter__(self) -> Iterator[NBestList]:

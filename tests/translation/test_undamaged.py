@@ -12,9 +12,9 @@ from fairseq_ext.models.drafting import Drafting
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.translation.network import TranslationReranker
-from fairseq_ext.text.masking.segment import Request
 from fairseq_ext.models.writer import Writer
 from fairseq_ext.text.markup import breaks_markup
+from fairseq_ext.text.masking.segment import Request
 from tests.families.chat_models import CHAT_MODELS, save_chat_model
 from tests.families.translators import TRANSLATORS
 from tests.text.marked_texts import marked_text
