@@ -120,6 +120,10 @@ class Survey:
 
     def describe(self) -> list[str]:
         sentences = [f"{describe_reviews(self.lists, self.to_review, self.max_risk)}."]
+        if self.shows_every_pick:
+            first = f" Begin with the {self.to_review:,} that a check has flagged."
+            total = f"{counted(self.lists, 'string awaits', 'strings await')} a review."
+            sentences = [total + first if self.to_review else total]
         if self.doubtful:
             sentences.append(f"Another {counted(self.doubtful, 'has', 'have')} an unusual length.")
         if terms := self.picks.terms:

@@ -8,16 +8,16 @@ from fairseq_ext.faults.terms import TermCheck
 from fairseq_ext.lists.nbest import FORBIDDEN_TERMS, attached_terms
 from fairseq_ext.text.markup import Accelerator, find_marks
 
-_MOST_NAMED, _LONGEST = 5, 60
+_MOST_NAMED, _MOST_COMPARED, _LONGEST = 5, 50, 60
 
 
 def wrong_markup(text: str, source: str) -> str:
     """Return what it lacks and adds, for a text whose markup is known to be broken."""
-    own, wanted = _marks(text), _marks(source)
+    lost = _marks_only_in(source, text)
     accelerator = Accelerator.of(source)
     if accelerator and accelerator.removed(text) == text:
-        wanted[accelerator.sign + accelerator.letter] += 1
-    found = _difference(wanted - own, own - wanted)
+        lost.append(accelerator.sign + accelerator.letter)
+    found = _difference(lost, _marks_only_in(text, source))
     return found or "the marks are out of order, or a sign is not escaped"
 
 
@@ -32,6 +32,12 @@ def wrong_terms(text: str, check: TermCheck) -> list[str]:
         *(f'"{term}" should be {_quoted(allowed[term], " or ")}' for term in check.lacking(text)),
         *(f'"{t}" must not be {_quoted(forbidden[t], " or ")}' for t in check.misused(text)),
     ]
+
+
+def _marks_only_in(text: str, other: str) -> list[str]:
+    """A tag that has lost its partner is no mark any more, but it is still there."""
+    surplus = list(_marks(text) - _marks(other))[:_MOST_COMPARED]
+    return [mark for mark in surplus if text.count(mark) > other.count(mark)] or surplus
 
 
 def _marks(text: str) -> Counter[str]:

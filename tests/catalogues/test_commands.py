@@ -104,6 +104,7 @@ def test_translate_fills_a_po_file_and_says_what_to_check(cli):
     assert first.startswith(f'<menu> · Line {messages[2].lineno} "file" should be "Datei"')
     assert second.startswith(f"wait.c:3 · Line {messages[3].lineno} A changed number")
     assert "50% so" in third and "Nobody has read" in page and "<menu>" not in page
+    assert "3 strings await a review. Begin with the 2 that" in page
     assert cli(f"{TRANSLATE} de.po").stdout == data.decode()
 
 
@@ -210,6 +211,7 @@ def test_the_page_is_ordered_by_risk_and_shows_the_memorys_part(cli):
     "source, text, reason",
     [
         ("Press <b>{key}</b>", "Drücke <b>{Taste}</b>", '(lacks "{key}" and adds "{Taste}")'),
+        ("Use <gui>this</gui>", "Nimm <gui>das", '(lacks "</gui>")'),
         ("_Open", "Öffnen", '(lacks "_O")'),
         ("Use <b>this</b>", "Nimm </b>das<b>", "(the marks are out of order"),
         ("It costs 1,250 euros", "Es kostet viele Euro", '(lacks "1,250")'),

@@ -134,8 +134,8 @@ def test_what_the_charset_lacks_is_not_written():
         ("pl", ["One file", "%d files", "%d files"]),
         ("ru", ["%d files"] * 3),  # Its first form also says "21 files".
         ("ja", ["%d files"]),
-        ("pt-BR", ["One file", "%d files"]),
-        ("id", ["%d files"]),  # Only Unicode has its rule.
+        ("de-AT", ["One file", "%d files"]),
+        ("id", ["%d files"]),
     ],
 )
 def test_a_template_gets_a_header_and_the_forms_of_its_language(language, sources):
@@ -252,7 +252,9 @@ def test_a_broken_file_gets_its_line_and_cause(text, message):
         saved("de.po", HEADER + text, encoding="latin-1")
 
 
-def test_an_unknown_charset_and_too_large_a_file_are_refused(monkeypatch):
+def test_an_empty_file_an_unknown_charset_and_too_large_a_file_are_refused(monkeypatch):
+    with pytest.raises(InputError, match="de.po:1: holds no entries"):
+        saved("de.po", "")
     with pytest.raises(InputError, match="de.po:4: the encoding 'rot13' is unknown"):
         saved("de.po", HEADER.replace("UTF-8", "rot13"))
     monkeypatch.setattr(content, "MAX_BYTES", 10)

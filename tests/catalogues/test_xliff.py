@@ -184,6 +184,12 @@ def test_whatever_is_written_the_file_is_xml_with_the_elements_of_its_sources():
         assert own == wanted
 
 
+def test_a_marker_has_no_id_in_a_target_without_segments():
+    data = filled(saved("de.xlf", document('<mrk mid="1" mtype="term">a</mrk>')), shouted)
+    assert b'<mrk mtype="term">A</mrk></target>' in data
+    assert saved("again.xlf", data.decode()).messages[0].translation == "<mrk>A</mrk>"
+
+
 def test_escaped_html_stays_text_and_an_element_may_move():
     catalogue = saved("de.xlf", document('&lt;b>a&lt;/b> <x id="1"/> <g id="2" ts="t">b</g>'))
     assert catalogue.messages[0].source == '<b>a</b> <x id="1"/> <g id="2">b</g>'

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from fairseq_ext.errors import InputError
 from fairseq_ext.lists.catalogues.base import (
     AUTHOR,
     Catalogue,
@@ -33,6 +34,8 @@ class PoCatalogue(Catalogue):
     def _read(self, data: bytes) -> None:
         self._content = Content.of(data, CHARSET)
         entries = list(read_entries(self._content))
+        if not entries:
+            raise InputError("holds no entries", "Check that it is whole", line=1)
         self._entries = [each for each in entries if each.text("msgid").strip()]
         self._header_entry = next((each for each in entries if each.is_header), None)
         self._header = Header(self._header_entry.text("msgstr") if self._header_entry else "")

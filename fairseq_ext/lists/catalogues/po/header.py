@@ -61,13 +61,9 @@ class Header:
         return self._with("Language", language.replace("-", "_"))
 
     def with_plurals(self, language: str) -> "Header":
-        from babel.messages.plurals import PLURALS
-
-        if self.plurals or not language:
+        if self.plurals or not language or not (rule := _rule_of(language)):
             return self
-        if rule := PLURALS.get(language.replace("-", "_")) or _rule_of(base_language(language)):
-            return self._with("Plural-Forms", f"nplurals={rule[0]}; plural={rule[1]};")
-        return self
+        return self._with("Plural-Forms", f"nplurals={rule[0]}; plural={rule[1]};")
 
     def _with(self, name: str, value: str) -> "Header":
         text, count = _field(name).subn(lambda _: f"{name}: {value}", self.text, count=1)
@@ -80,19 +76,16 @@ def _field(name: str) -> re.Pattern[str]:
 
 
 def _rule_of(language: str) -> tuple[int, str] | None:
-    """Return gettext's usual rule for a language, or else Unicode's."""
+    """Return Babel's rule for a language, or else Unicode's. Older releases list only a few."""
     from babel import Locale, UnknownLocaleError
     from babel.messages.plurals import PLURALS
     from babel.plural import to_gettext
 
-    if language in PLURALS:
-        return PLURALS[language]
+    if usual := PLURALS.get(language.replace("-", "_")) or PLURALS.get(base_language(language)):
+        return usual
     try:
-        rule = Locale.parse(language).plural_form
+        rule = Locale.parse(base_language(language)).plural_form
     except (ValueError, UnknownLocaleError):
         return None
-    # Unicode gives Spanish and others a form for millions, which translators do not expect.
-    if rule(1) == "one" and all(rule(n) == "other" for n in range(2, 200)):
-        return 2, "(n > 1)" if rule(0) == "one" else "(n != 1)"
     found = _PLURAL_FORMS.search(to_gettext(rule))
     return (int(found[1]), found[2]) if found else None

@@ -15,6 +15,9 @@ from fairseq_ext.lists.language_pair import LanguagePair
 from fairseq_ext.lists.lines import excerpt
 
 _VERSIONS: dict[str, type[Version]] = {"1": Version1, "2": Version2}
+# The strict schema of 1.2 allows a target this attribute only if a <seg-source> has it too.
+_MARKER_ID = re.compile(r"""(<(?:\w+:)?mrk\b[^<>]{0,500}?)\smid=(?:"[^"<]*"|'[^'<]*')""")
+_LONGEST_NAME = 1000  # Each segment of a unit repeats it.
 _XML_SPACE = "http://www.w3.org/XML/1998/namespace space"
 
 
@@ -54,7 +57,7 @@ class XliffCatalogue(Catalogue):
             translation, state = "", State.UNTRANSLATED
         else:
             state = State.APPROVED if self._version.is_approved(segment) else State.DRAFT
-        name = unit.get("resname") or unit.get("name") or unit.get("id")
+        name = (unit.get("resname") or unit.get("name") or unit.get("id"))[:_LONGEST_NAME]
         key = f"{name} [segment {segment.number}]" if segment.number else name
         return Message(segment.holder.line, key, name, source, translation, state)
 
@@ -86,6 +89,8 @@ class XliffCatalogue(Catalogue):
         if source is None or not (filling.text or old):
             return
         xml = inline.as_xml(with_edges_of(inline.shown, filling.text)) if filling.text else ""
+        if xml and source.name != "seg-source":
+            xml = _MARKER_ID.sub(r"\1", xml)
         attributes = self._version.target_attributes(filling)
         name = f"{(old or segment.holder).prefix}target"
         if old:

@@ -16,7 +16,7 @@ from fairseq_ext.lists.catalogues.xliff.tree import Element
 _PAIRS = ("g", "pc", "mrk")  # Their content is translated.
 _STANDING = ("x", "bx", "ex", "ph", "bpt", "ept", "it", "sc", "ec", "sm", "em", "cp")
 _SHORT_TAG = re.compile(rf'(</?(?:{"|".join(_PAIRS + _STANDING)})(?: id="[\w.-]{{1,60}}")?/?>)')
-_IDS = ("id", "mid", "startRef", "hex")
+_IDS = ("id", "startRef", "hex")
 
 
 class _Piece(NamedTuple):
@@ -85,14 +85,15 @@ def _pieces(parent: Element, document: str) -> Iterator[_Piece]:
             yield _Piece(each)
             continue
         name = each.name if each.name in _PAIRS + _STANDING else "x"
-        label = next(filter(None, map(each.get, _IDS)), "")
+        is_segment = each.get("mtype") == "seg"
+        label = each.get("mid") if is_segment else next(filter(None, map(each.get, _IDS)), "")
         is_protected = each.get("translate") == "no" or each.get("mtype") == "protected"
         if name in _PAIRS and each.content and not is_protected:
             closing = document[each.content_end : each.end]
             yield _Piece(f"<{name}{_id(label)}>", each.tag, closing)
             yield from _pieces(each, document)
             yield _Piece(f"</{name}>", closing)
-        elif each.get("mtype") != "seg":  # An empty segment is only a place for a translation.
+        elif not is_segment:  # An empty segment is only a place for a translation.
             yield _Piece(f"<{name}{_id(label or each.text)}/>", document[each.start : each.end])
 
 
