@@ -34,8 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "data",
         metavar="DATA",
-        help="a folder with valid.src and valid.ref, and perhaps valid.nbest; or a pool in valid/. "
-        "The same for train adds trained models, and for test a verdict",
+        nargs="+",
+        help="past translations in PO, XLIFF, TMX, TSV or CSV files, or a folder of them. Or a "
+        "folder with train.src and train.ref, the same for valid and test, and perhaps their "
+        "lists, as in valid.nbest, or a pool in valid/",
     )
     add("out", metavar="OUT", help="the folder for the weights, the models and the logs")
     add(
@@ -48,6 +50,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"or a folder. Options follow as further words ({describe_options(ModelOptions)})",
     )
     add(
+        "--languages",
+        nargs=2,
+        metavar=("SOURCE", "TARGET"),
+        help="two codes, such as `en de`, for files with more languages or the other direction "
+        "(default: those that the files name)",
+    )
+    add(
         "--translator-updates",
         type=arguments.natural,
         metavar="N",
@@ -58,6 +67,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--trust-pairs",
         action="store_true",
         help="do not look for slipped lines and wrong languages in the parallel text",
+    )
+    add(
+        "--no-memory",
+        action="store_true",
+        help="do not keep the training pairs with the weights, and translate without them",
     )
     add(
         "--routes",
@@ -104,6 +118,7 @@ def run(args: argparse.Namespace) -> None:
         words[0] if words else None,
         arguments.features(args),
         routes=args.routes,
+        languages=args.languages,
         options=ScoringOptions(
             args.device, args.precision, not args.no_fused_encoder, args.cut_long_texts
         ),
@@ -128,6 +143,8 @@ def run(args: argparse.Namespace) -> None:
         print(line)
     if not evaluation and describe_risk(kept):
         print(describe_risk(kept))
+    if weights.memory:
+        print(f"The training pairs are kept in {weights.memory}, as a translation memory.")
     print(_next_command(weights, args))
     if evaluation:
         print(f"The report is {Path(args.out, 'report.html')}.\n")

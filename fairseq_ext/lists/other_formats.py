@@ -2,23 +2,33 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.files import StrPath
+from fairseq_ext.lists.lines import MAX_LINE_CHARACTERS, read_lines
 
 HEAD_LINES = 200
 _EXTRACT = "Extract its texts, one on each line or as JSON lines"
-_TOOLKIT = f"{_EXTRACT}. The Translate Toolkit reads it"
+_CATALOGUE = (
+    "With a name that ends in {}, it can be `fit`'s DATA, `translate --source`, `rerank --systems` "
+    "or --memory. Here, give its texts one on each line or as JSON lines"
+)
 _XML_START = (
     r"\A\s*(?><\?xml[^>]*>\s*|<!--.*?-->\s*"
     r"|<!DOCTYPE[^>\[]*(?:\[.*?\]\s*)?>\s*){0,20}"
 )
 _WMT_XML = re.compile(rf"{_XML_START}<dataset\b", re.DOTALL)
 _SIGNS = {
-    "gettext (PO)": (r'(?m)^msgid ".*\n(?:["#m].*\n){0,100}?msgstr', _TOOLKIT),
-    "XLIFF": (rf"(?s){_XML_START}<(?:\w+:)?xliff\b", _TOOLKIT),
-    "TMX": (rf"(?s){_XML_START}<tmx\b", _TOOLKIT),
-    "WebVTT subtitle": (r"\AWEBVTT\b", _TOOLKIT),
-    "SRT subtitle": (r"(?m)^\d+ *\n\d+:\d\d:\d\d[,.]\d+ *--> *\d", _TOOLKIT),
+    "gettext (PO)": (r'(?m)^msgid ".*\n(?:["#m].*\n){0,100}?msgstr', _CATALOGUE.format(".po")),
+    "XLIFF": (rf"(?s){_XML_START}<(?:\w+:)?xliff\b", _CATALOGUE.format(".xliff")),
+    "TMX": (rf"(?s){_XML_START}<tmx\b", "Give it to `fit` as DATA, or after --memory"),
+    "TBX": (
+        rf"(?s){_XML_START}<(?:martif|tbx)\b",
+        "Give it after --glossary, with a name that ends in .tbx",
+    ),
+    "WebVTT subtitle": (r"\AWEBVTT\b", _EXTRACT),
+    "SRT subtitle": (r"(?m)^\d+ *\n\d+:\d\d:\d\d[,.]\d+ *--> *\d", _EXTRACT),
     "WMT XML": (rf"(?s){_WMT_XML.pattern}", "Give it after --systems, --source or --reference"),
     "WMT SGML": (rf"(?si){_XML_START}<(?:srcset|refset|tstset|mteval)\b", _EXTRACT),
     "XML": (r"\A\s*(?:<\?xml |<resources\b)", _EXTRACT),
@@ -31,11 +41,19 @@ def is_wmt_xml(head: Sequence[str]) -> bool:
 
 def check_is_text(head: Sequence[str], name: str) -> None:
     """`head` has the file's first lines."""
+    if kind := _kind(head):
+        cause = f"this file is in the {kind} format, whose markup would be taken for text"
+        raise InputError(cause, _SIGNS[kind][1], path=name)
+
+
+def format_of(path: StrPath) -> str | None:
+    """Return the name of a file's format, or None if it is plain text."""
+    return _kind(list(islice(read_lines(path, limit=MAX_LINE_CHARACTERS), HEAD_LINES)))
+
+
+def _kind(head: Sequence[str]) -> str | None:
     start = _start(head)
-    for kind, (sign, remedy) in _SIGNS.items():
-        if re.search(sign, start):
-            cause = f"this file is in the {kind} format, whose markup would be taken for text"
-            raise InputError(cause, remedy, path=name)
+    return next((kind for kind, (sign, _) in _SIGNS.items() if re.search(sign, start)), None)
 
 
 def _start(head: Sequence[str]) -> str:
