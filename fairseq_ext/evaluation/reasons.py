@@ -2,6 +2,7 @@
 
 from fairseq_ext.evaluation.review import Choice
 from fairseq_ext.faults.particulars import wrong_markup, wrong_numbers, wrong_terms
+from fairseq_ext.lists.matches import IS_APPROVED
 from fairseq_ext.tuning.columns import Ranking
 
 MEANINGS = {
@@ -45,4 +46,4 @@ def describe_faults(ranking: Ranking, choice: Choice) -> list[str]:
 def is_from_memory(ranking: Ranking, choice: Choice) -> bool:
     """Whether the pick is a translation that a person has approved for this source."""
     extra = {} if choice.index is None else ranking.nbest.hypotheses[choice.index].extra
-    return extra.get("approved") is True
+    return IS_APPROVED.items() <= extra.items()

@@ -222,3 +222,16 @@ def test_the_reason_names_what_is_wrong(source, text, reason):
     reranker, survey = Reranker(glossary={"file": {"forbidden": "Akte"}}), start_survey()
     survey.add(*reranker.rank([NBestList(0, [Hypothesis(text)], source)]), 1)
     assert reason in survey.reviews[0].reasons
+
+
+def test_a_strings_context_chooses_among_the_memorys_translations(cli):
+    write_copy("a.po", "Öffne die Akte\\n")
+    Path("past.po").write_text(
+        f'{HEADER}msgid "Open the file\\n"\nmsgstr "Datei auf\\n"\n\n'
+        'msgctxt "<menu>"\nmsgid "Open the file\\n"\nmsgstr "Datei laden\\n"\n'
+    )
+    result = cli("rerank --systems a.po --source next.po --memory past.po --html review.html")
+    message = babel_messages(result.stdout.encode())[2]
+    assert message.string == "Datei laden\n"
+    assert message.user_comments == ["fairseq-ext: From the memory."]
+    assert "from the memory" in Path("review.html").read_text("utf-8")
