@@ -104,6 +104,7 @@ def test_translate_fills_a_po_file_and_says_what_to_check(cli):
     assert first.startswith(f'<menu> · Line {messages[2].lineno} "file" should be "Datei"')
     assert second.startswith(f"wait.c:3 · Line {messages[3].lineno} A changed number")
     assert "50% so" in third and "Nobody has read" in page and "<menu>" not in page
+    assert "3 strings await a review. Begin with the 2 that" in page
     assert cli(f"{TRANSLATE} de.po").stdout == data.decode()
 
 
@@ -210,6 +211,7 @@ def test_the_page_is_ordered_by_risk_and_shows_the_memorys_part(cli):
     "source, text, reason",
     [
         ("Press <b>{key}</b>", "Drücke <b>{Taste}</b>", '(lacks "{key}" and adds "{Taste}")'),
+        ("Use <gui>this</gui>", "Nimm <gui>das", '(lacks "</gui>")'),
         ("_Open", "Öffnen", '(lacks "_O")'),
         ("Use <b>this</b>", "Nimm </b>das<b>", "(the marks are out of order"),
         ("It costs 1,250 euros", "Es kostet viele Euro", '(lacks "1,250")'),
@@ -220,3 +222,16 @@ def test_the_reason_names_what_is_wrong(source, text, reason):
     reranker, survey = Reranker(glossary={"file": {"forbidden": "Akte"}}), start_survey()
     survey.add(*reranker.rank([NBestList(0, [Hypothesis(text)], source)]), 1)
     assert reason in survey.reviews[0].reasons
+
+
+def test_a_strings_context_chooses_among_the_memorys_translations(cli):
+    write_copy("a.po", "Öffne die Akte\\n")
+    Path("past.po").write_text(
+        f'{HEADER}msgid "Open the file\\n"\nmsgstr "Datei auf\\n"\n\n'
+        'msgctxt "<menu>"\nmsgid "Open the file\\n"\nmsgstr "Datei laden\\n"\n'
+    )
+    result = cli("rerank --systems a.po --source next.po --memory past.po --html review.html")
+    message = babel_messages(result.stdout.encode())[2]
+    assert message.string == "Datei laden\n"
+    assert message.user_comments == ["fairseq-ext: From the memory."]
+    assert "from the memory" in Path("review.html").read_text("utf-8")
