@@ -42,7 +42,10 @@ def test_a_close_match_outweighs_a_narrow_majority_and_a_distant_one_does_not(pa
     formal = "Speichern Sie die Szene, bevor Sie das Spiel starten."
     like_the_past = "Speichere die Szene, bevor du das Spiel startest."
     texts = [formal, formal, like_the_past]
-    close, distant = "Save the scene before you run the game.", "Prior to a launch, store the scene."
+    close, distant = (
+        "Save the scene before you run the game.",
+        "Prior to a launch, store the scene.",
+    )
     assert Reranker().choose(texts, close).text == formal
     assert Reranker(memory=past).choose(texts, close).text == like_the_past
     assert Reranker(memory=past).choose(texts, distant).text == formal
@@ -62,7 +65,9 @@ def test_the_command_takes_corrections_and_shows_the_closest_match(cli, past):
     Path("source.txt").write_text("Delete 5 nodes?\nDelete all nodes?\n")
     Path("A.txt").write_text("5 Knoten löschen?\nAlle Knoten löschen?\n")
     Path("B.txt").write_text("5 Knoten weg?\nAlle Nodes entfernen?\n")
-    command = "rerank --systems A.txt B.txt --source source.txt --to jsonl --memory past.tsv new.tsv"
+    command = (
+        "rerank --systems A.txt B.txt --source source.txt --to jsonl --memory past.tsv new.tsv"
+    )
     first, second = map(json.loads, cli(command).stdout.splitlines())
     assert (first["text"], first["approved"]) == ("5 Nodes entfernen?", True)
     assert (second["system"], "approved" in second) == ("B", False)

@@ -1,11 +1,12 @@
 """A search that follows examples from a translation memory, and leaves them where it must.
 
-Each token of an example adds some probability to that token, and more so the closer its source is
-and the more of the tokens before it the prefix has just written (Zhang et al., 2018). It adds less
-the more the model's probability for it has changed from what it was in the example. So the search
-keeps a translator's choices, however unlikely, but not the words for what the new source lacks.
+Each token of an example adds some probability to that token: more if its source is close, and if
+the prefix has just written the tokens before it (Zhang et al., 2018). It adds less if the model
+finds it less likely here than it did in the example. So the search keeps a translator's choices,
+however unlikely they are, but not the words for what the new source lacks.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,9 +16,9 @@ from fairseq_ext.engine.batching import Ids
 from fairseq_ext.engine.encoder_decoder import PackedTranslator
 from fairseq_ext.engine.search.decoding import Candidates, Decoding, SpecialTokens, Steer
 
-# The logarithm of what a token adds is linear in these. docs/memory.md says how they were fitted.
-_BASE, _FOR_CLOSENESS, _FOR_TIMES, _FOR_A_RUN = -4.31, 3.22, 0.9, 1.5
-_FOR_SURPRISE, _FOR_CHANGE = 0.1, -0.46
+# docs/memory.md has the formula, and how these were chosen.
+_BASE, _FOR_A_RUN, _FOR_LENGTH = -1.5, 1.7, -1.25
+_CLOSE_FOR_LENGTH, _CLOSE_FOR_TIMES = 1.8, 0.75
 _FOR_EACH_RUN = _FOR_A_RUN * np.log1p(np.arange(17, dtype=np.float32))
 
 
@@ -27,7 +28,14 @@ class Example(NamedTuple):
     tokens: Ids
     log_probabilities: np.ndarray
     closeness: float
-    times: int
+    times: int  # How often the memory holds it.
+    words: int  # Of the new source. In a long one, a closeness is less likely to be chance.
+
+    @property
+    def log_weight(self) -> float:
+        length, times = math.log(max(self.words, 1)), math.log(self.times)
+        if_equal = _CLOSE_FOR_LENGTH * length + _CLOSE_FOR_TIMES * times
+        return _BASE + _FOR_LENGTH * length + self.closeness * if_equal
 
 
 class _Table:
@@ -40,12 +48,11 @@ class _Table:
         self.log_weights = np.full(shape, -np.inf, np.float32)
         for row, own in enumerate(examples):
             end = 0
-            for tokens, log_probabilities, closeness, times in own:
-                span = row, slice(end, end := end + len(tokens))
-                self.tokens[span], self.before[span] = tokens, log_probabilities
-                weight = _BASE + _FOR_CLOSENESS * closeness + _FOR_TIMES * np.log(times)
-                self.log_weights[span] = weight - _FOR_SURPRISE * log_probabilities
-                self.starts[row, end - len(tokens)] = True
+            for each in own:
+                self.starts[row, end] = True
+                span = row, slice(end, end := end + len(each.tokens))
+                self.tokens[span], self.before[span] = each.tokens, each.log_probabilities
+                self.log_weights[span] = each.log_weight
         distinct = [np.unique(row, return_inverse=True) for row in self.tokens]
         self.places = np.stack([places for _, places in distinct])  # Of each token among `words`.
         self.words = np.full((len(examples), self.places.max() + 1), -1)
@@ -100,7 +107,7 @@ class FollowingDecoding(Decoding):
         table, sources = self._table, self.prefixes.sources
         rows, width = log_probabilities.shape
         places = table.places[sources] + width * np.arange(rows)[:, None]
-        change = np.abs(log_probabilities.ravel()[places] - table.before[sources])
-        logs = table.log_weights[sources] + _FOR_EACH_RUN[self._runs] + _FOR_CHANGE * change
+        falls = np.minimum(log_probabilities.ravel()[places] - table.before[sources], 0)
+        logs = table.log_weights[sources] + _FOR_EACH_RUN[self._runs] + falls
         sums = np.bincount(places.ravel(), np.exp(logs).ravel(), rows * width)
         return sums.reshape(rows, width).astype(np.float32)

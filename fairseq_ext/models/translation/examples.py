@@ -32,16 +32,17 @@ class ExampleReader:
         scored = self._scored if len(self._scored) < _MOST_KEPT else {}
         scored.update(self._score(sorted({p for own in chosen for p in own if p not in scored})))
         self._scored = scored
-        return [[Example(*scored[pair], *facts) for pair, facts in own.items()] for own in chosen]
+        lists = ([Example(*scored[pair], *facts) for pair, facts in own.items()] for own in chosen)
+        return [[each for each in own if each.tokens] for own in lists]
 
-    def _choose(self, segment: Segment) -> dict[Pair, tuple[float, int]]:
+    def _choose(self, segment: Segment) -> dict[Pair, tuple[float, int, int]]:
         """Return the part of each example that is closest to the segment, and how it counts."""
-        found: dict[Pair, tuple[float, int]] = {}
+        found: dict[Pair, tuple[float, int, int]] = {}
         words = words_of(segment.masked) if segment.examples else []
         for match in segment.examples[:_MOST_EXAMPLES]:
             parts = self._parts(match.source, match.translation)
             value, pair = max((closeness(words, own), pair) for pair, own in parts)
-            found.setdefault(pair, (value, match.count))
+            found.setdefault(pair, (value, match.count, len(words)))
         return found
 
     def _as_the_model_reads(self, source: str, translation: str) -> list[tuple[Pair, list[str]]]:
@@ -57,4 +58,6 @@ class ExampleReader:
         found = [network.of_each_token(network.lay_out([trees[i] for i in b])) for b in batches]
         outputs = [ids[given:] for _, (ids, given) in read]
         rows = np.split(torch.cat(found).cpu().numpy(), np.cumsum(list(map(len, outputs)))[:-1])
-        return dict(zip(pairs, zip(outputs, rows, strict=True), strict=True))
+        # The model alone decides where a text ends, or a shorter example would cut it off.
+        scored = ((ids[:-1], row[:-1]) for ids, row in zip(outputs, rows, strict=True))
+        return dict(zip(pairs, scored, strict=True))
