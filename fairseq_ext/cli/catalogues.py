@@ -74,7 +74,7 @@ def _check_flags(args: argparse.Namespace) -> None:
 def _ranked(job: Job, args: argparse.Namespace, rank: Rank) -> Iterable[Ranking]:
     lists = job.lists
     if args.glossary and args.systems:  # Otherwise the translator has it.
-        glossary = Glossary.of(args.glossary)
+        glossary = Glossary.of(args.glossary, job.catalogue.languages)
         glossary.check_fits(len(lists))
         lists = list(map(glossary.attach, lists, count()))
     return rank(lists) if lists else []

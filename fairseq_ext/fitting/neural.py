@@ -24,7 +24,7 @@ from fairseq_ext.fitting.pretrained import (
     survey_model,
     survey_writer,
 )
-from fairseq_ext.fitting.remembering import FOLDER, KeptMemory
+from fairseq_ext.fitting.remembering import MEMORY_FOLDER, KeptMemory
 from fairseq_ext.fitting.steps import Step
 from fairseq_ext.fitting.trainings import (
     BY_MEMORY,
@@ -81,7 +81,7 @@ class ModelOptions:
             "own_ngram",
             "translator",
             BY_MEMORY,
-            FOLDER,
+            MEMORY_FOLDER,
             WRITER,
             MENDER,
             UNTRAINED,

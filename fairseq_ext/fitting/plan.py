@@ -17,7 +17,7 @@ from fairseq_ext.fitting.data import NAMES, SPLIT, Data, Split
 from fairseq_ext.fitting.deciding import deciding_step, tuned_folder, tuning_step
 from fairseq_ext.fitting.judging import REPORT, Verdict, judge_metric, stored_evaluation
 from fairseq_ext.fitting.neural import neural_models
-from fairseq_ext.fitting.remembering import Memories, cross_matching_step
+from fairseq_ext.fitting.remembering import MEMORY_FOLDER, Memories, cross_matching_step
 from fairseq_ext.fitting.routes import Routes, possible_routes
 from fairseq_ext.fitting.scoring import for_split, scores_each_alone
 from fairseq_ext.fitting.screening.outcome import screen
@@ -72,6 +72,8 @@ def carry_out(settings: FitSettings) -> Fitted:
     ]:
         if path not in current and space.has_made(path):  # It must not outlive its weights.
             space.discard(path)
+    if not routes.memories and space.has_made(space.models / MEMORY_FOLDER):
+        space.discard(space.models / MEMORY_FOLDER)  # Or the pairs would go where models/ goes.
     _run(space, steps)
     if test:
         _run(space, _test_steps(routes, test, is_tuned=True))

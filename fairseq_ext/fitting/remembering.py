@@ -19,7 +19,7 @@ from fairseq_ext.text.memory.pairs import Pair
 from fairseq_ext.text.memory.shelf import Shelf
 from fairseq_ext.text.memory.wording import number_of, outline_of
 
-FOLDER = "memory"
+MEMORY_FOLDER = "memory"
 MOST_TRAINING_LISTS, _FOLDS = 5000, 5
 
 
@@ -60,8 +60,8 @@ class Memories:
     def of(cls, settings: FitSettings, train: Split, valid: Split) -> "Memories":
         space, title = settings.space, "Keep the training pairs as a translation memory"
         if not settings.data.has_drawn_validation:
-            return cls(*2 * [KeptMemory(space.models / FOLDER, [train], title)])
-        shipped = KeptMemory(space.models / FOLDER, [train, valid], title)
+            return cls(*2 * [KeptMemory(space.models / MEMORY_FOLDER, [train], title)])
+        shipped = KeptMemory(space.models / MEMORY_FOLDER, [train, valid], title)
         return cls(shipped, KeptMemory(space.work / "memories" / "train", [train]))
 
     def steps(self) -> list[Step]:

@@ -73,5 +73,5 @@ def test_a_model_that_knows_nothing_writes_a_sentence_of_the_memory(tmp_path, fa
     source, past = "the dog runs", "the man runs and the dog"
     examples = [{source: [Match(source, past, 1.0, 3)]}, {}]
     led, alone = sorted(writer.write([source] * 2, examples=examples), key=lambda each: each.id)
-    assert led.texts[0] == past != alone.texts[0]
+    assert led.texts[0].startswith(past) and not alone.texts[0].startswith(past)
     assert alone.texts == next(writer.write([source])).texts

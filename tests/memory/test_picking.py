@@ -9,7 +9,7 @@ from fairseq_ext import Hypothesis, NBestList, Reranker
 from fairseq_ext.api import memories
 
 PAIRS = {
-    "Save the scene before you run the project.": "Speichere die Szene, bevor du das Projekt startest.",
+    "Save the scene before you run the project.": "Sichere die Szene, bevor du das Werk startest.",
     "Delete 3 nodes?": "3 Nodes löschen?",
     "OK": "OK",
 }
@@ -40,7 +40,7 @@ def test_among_approved_translations_the_weights_decide(past):
 
 def test_a_close_match_outweighs_a_narrow_majority_and_a_distant_one_does_not(past):
     formal = "Speichern Sie die Szene, bevor Sie das Spiel starten."
-    like_the_past = "Speichere die Szene, bevor du das Spiel startest."
+    like_the_past = "Sichere die Szene, bevor du das Spiel startest."
     texts = [formal, formal, like_the_past]
     close, distant = (
         "Save the scene before you run the game.",
