@@ -21,8 +21,6 @@ from fairseq_ext.weights import Weights, model_hash
 
 logger = logging.getLogger(__name__)
 
-_FAULTS_FOR_A_POINT_OF_MEMORY = 0.05  # Beside MBR with chrF, that is a weight of 1.
-
 
 def default_features(
     largest_list: int, *, has_source: bool, has_memory: bool = False
@@ -66,18 +64,15 @@ def scores_add_nothing(weights: Weights) -> bool:
 def untuned_weights(specs: list[FeatureSpec], functions: Sequence[str] = ()) -> dict[str, float]:
     if len(specs) + len(functions) < 2:
         return dict.fromkeys([*functions, *(c for spec in specs for c in spec.columns)], 1.0)
-    guards = [spec for spec in specs if spec.feature.is_penalty]
-    memories = [spec for spec in specs if spec.kind == "memory"]
-    others = [spec for spec in specs if spec not in guards + memories]
+    others = [spec for spec in specs if not spec.feature.faults_for_a_point]
     if functions or len(others) != 1 or (worth := others[0].feature.worth_of_a_fault) is None:
         remedy = (
             "Run `fairseq-ext tune`, and give --weights. Only mbr and guards go together untuned, "
             "with memory if you like"
         )
         raise InputError("several features need weights", remedy)
-    weights = {column: worth for spec in guards for column in spec.columns}
-    weights |= {spec.name: worth * _FAULTS_FOR_A_POINT_OF_MEMORY for spec in memories}
-    return {others[0].name: 1.0} | weights
+    beside = {c: spec.feature.faults_for_a_point for spec in specs for c in spec.columns}
+    return {others[0].name: 1.0} | {c: worth * faults for c, faults in beside.items() if faults}
 
 
 def features_for(

@@ -24,7 +24,7 @@ from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.routes.table import ROUTES
 from fairseq_ext.tuning.metrics import METRICS, format_score, unit
-from fairseq_ext.weights import Weights
+from fairseq_ext.weights import MODELS_FOLDER, Weights
 
 logger = logging.getLogger(__name__)
 
@@ -144,7 +144,8 @@ def run(args: argparse.Namespace) -> None:
     if not evaluation and describe_risk(kept):
         print(describe_risk(kept))
     if weights.memory:
-        print(f"The training pairs are kept in {weights.memory}, as a translation memory.")
+        folder = Path(args.out, MODELS_FOLDER, weights.memory.name)
+        print(f"The training pairs are kept in {folder}, as a translation memory.")
     print(_next_command(weights, args))
     if evaluation:
         print(f"The report is {Path(args.out, 'report.html')}.\n")

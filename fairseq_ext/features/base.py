@@ -28,6 +28,8 @@ class Feature(ABC):
     # Hypotheses at once: enough to sort into even batches, and few enough for a progress bar.
     chunk: ClassVar[int] = 4096
     is_penalty: ClassVar[bool] = False  # Then tuning gives it no negative weight.
+    # Beside MBR without tuning: how many faults a point of it is worth. 0 is for unknown.
+    faults_for_a_point: ClassVar[float] = 0
     is_reranker: ClassVar[bool] = False  # Whether its model was trained to rank lists.
     can_write: ClassVar[bool] = False  # Whether its model can also propose hypotheses.
     # Whether it is a model whose score for a hypothesis is the same in any list.

@@ -17,6 +17,7 @@ from fairseq_ext.text.language import language_identifier
 @dataclass(frozen=True)
 class Guards(ScoringFeature):
     value_name, is_penalty, needs_source = "", True, True
+    faults_for_a_point = 1
     help = "penalties for changed numbers, omissions, an LLM's chatter and other faults"
 
     language: str | None = option("the right one's code (default: the commonest in each list)")

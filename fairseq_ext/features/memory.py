@@ -20,6 +20,7 @@ _POWER, _WEIGHT_OF_NO_MATCH = 3, 0.3
 @dataclass(frozen=True)
 class MemoryAgreement(ScoringFeature):
     value_name, needs_source = "", True
+    faults_for_a_point = 0.05  # As much as a point of MBR with chrF.
     help = "the agreement with the translation memory's matches, weighted by their closeness"
 
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:

@@ -18,7 +18,7 @@ from tests.tuning.test_pools import write_pool
 # Every source has this reference. A model learns it at once, and no list holds it.
 ANSWER = " ".join(WORDS[:6])
 FIT = "fairseq-ext fit data out --model model prompt= lr=0.05"
-ROUTES = {"decoder", "lists", "writer", "own", "all"}
+ROUTES = {"decoder", "lists", "writer", "mended", "own", "all"}
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def ran(result):
 def test_the_model_beats_the_lists_and_the_cheapest_way_to_it_is_kept(first_run):
     folder, result = first_run
     routes = Weights.load(folder / "out").routes
-    assert routes.keys() == ROUTES and next(iter(routes)) == "writer"
+    assert routes.keys() == ROUTES and next(iter(routes)) == "mended"
     assert routes["writer"].score == pytest.approx(100) and routes["lists"].p_value < 0.05
     assert 0 < routes["writer"].seconds <= routes["own"].seconds
     assert lines(folder / "out/test.out") == [ANSWER] * 20
@@ -90,7 +90,7 @@ def test_translate_gives_what_the_verdict_measured(cli, folder, route):
     chrf = sacrebleu.corpus_chrf(texts.splitlines(), [lines(folder / "data/test.ref")]).score
     assert chrf == pytest.approx(verdict["scores"]["chrf"])
     assert cli(f"{command} --nbest data/test.nbest --stream").stdout == texts
-    if route in ("writer", "own"):
+    if route in ("writer", "mended", "own"):
         assert cli(command).stdout == cli(f"{command} --stream").stdout == texts
     else:
         assert "needs your lists" in cli(command, status=1).stderr
@@ -104,7 +104,7 @@ def test_without_lists_it_takes_the_first_route_that_needs_none(folder):
     assert translator.translate(iter([WORDS[3], " "])) == [ANSWER, " "]
     ranking = next(translator.rank(read_lists("data/test.nbest", "data/test.src")))
     proposers = {name for h in ranking.nbest.hypotheses for name in h.extra["proposed_by"]}
-    assert proposers == {"writer", "decoder"}
+    assert proposers == {"mender", "writer", "decoder"}
     for wrong in ("one string", [WORDS[0], ranking.nbest], read_lists("data/test.nbest")):
         with pytest.raises(InputError):
             translator.translate(wrong)
@@ -128,8 +128,9 @@ def test_parallel_text_is_enough_and_trains_nothing_again(bash, cli, folder):
     result = bash(f"rm data/*.nbest; {FIT}", folder)
     assert not [title for title in ran(result) if "Train" in title]
     routes = Weights.load("out").routes
-    assert routes.keys() == {"writer", "own", "untrained"} and routes["untrained"].p_value < 0.05
-    assert [spec.name for spec in routes["own"].own] == ["writer", "untrained"]
+    assert routes.keys() == {"writer", "mended", "own", "untrained"}
+    assert routes["untrained"].p_value < 0.05
+    assert [spec.name for spec in routes["own"].own] == ["mender", "writer", "untrained"]
     verdict = json.loads((folder / "out/work/verdict.json").read_text())
     assert verdict["routes"]["untrained"]["scores"] == verdict["decoder"]
     shutil.rmtree("model")
@@ -142,7 +143,7 @@ def test_parallel_text_is_enough_and_trains_nothing_again(bash, cli, folder):
 
 def test_routes_can_leave_out_the_untrained_model(bash, folder):
     bash(f"rm -f data/*.nbest data/test.*; {FIT} --routes writer own", folder)
-    assert [spec.name for spec in Weights.load("out").routes["own"].own] == ["writer"]
+    assert [spec.name for spec in Weights.load("out").routes["own"].own] == ["mender", "writer"]
 
 
 @pytest.mark.slow
@@ -166,7 +167,7 @@ def test_a_model_that_its_training_harms_is_kept_as_it_came(bash, cli, folder):
         sources = lines(folder / f"data/{split}.src")
         texts = [each.texts[0] for each in generate_lists("model", sources, prompt="", beam=8)]
         (folder / f"data/{split}.ref").write_text("".join(f"{text}\n" for text in texts))
-    bash(f"rm data/*.nbest; {FIT}", folder)
+    bash(f"rm data/*.nbest; {FIT} --no-memory", folder)
     assert next(iter(Weights.load("out").routes)) == "untrained"
     assert cli("translate --weights out --source data/test.src").stdout.splitlines() == texts
 

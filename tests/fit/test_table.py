@@ -105,7 +105,7 @@ def test_fit_compares_and_stores_a_new_route_and_translate_runs_it(add_route, ha
     assert texts == Path("moved/test.out").read_text().splitlines()
     assert texts == [ranking.best_text for ranking in Translator("moved").stream(lists)]
     assert texts[::2] == [nbest.references[0] for nbest in half_known[::2]]
-    shutil.rmtree("moved/models")
+    shutil.rmtree("moved/models/phrasebook")
     with pytest.raises(InputError, match="what phrasebook has learned is missing"):
         Translator("moved").translate(lists)
 

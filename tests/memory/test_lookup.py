@@ -51,6 +51,8 @@ def test_the_closest_match_is_that_of_a_full_search():
         ("2 by 2", "2 mal 2", "3 by 4", None),
         ("Open 3", "3 öffnen", "Close 3", None),
         ("Save", "Speichern", "SAVE", None),
+        ("An MP3 song", "Ein MP3-Lied", "An MP4 song", None),
+        ("第3章", "Kapitel 3", "第12章", "Kapitel 12"),
     ],
 )
 def test_a_translation_takes_new_values_only_where_their_place_is_sure(

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from fairseq_ext.text.markup import breaks_markup, find_marks
 
-_DIGITS = re.compile(r"(\d+)")
+_DIGITS = re.compile(r"(?<![A-Za-z\d])(\d+)")  # Those of "MP3" or "IPv6" make another word.
 
 
 def is_same_source(first: str, second: str) -> bool:
