@@ -77,6 +77,9 @@ def stand_ins(tmp_path_factory):
     shutil.copy(root / "train.src", root / "source.txt")
     pairs = ((f"{n.source}\nw1", f"{n.references[0]}\nw2") for n in random_lists(60, seed=3))
     tmx(*(unit(en=source, de=text) for source, text in pairs), name=root / "past.tmx")
+    entries = (f'msgid "{n.source}"\nmsgstr "{n.references[0]}"\n\n' for n in random_lists(60, 4))
+    (root / "past.po").write_text(HEADER + "".join(entries))
+    (root / "corrections.tsv").write_text("w1 w3\tw3 w1\n")
     (root / "terms.tsv").write_text("w1\tw2\n")
     for name, text in {"next": "", "A": "w2 w1", "B": "w2 w3"}.items():
         (root / f"{name}.po").write_text(f'{HEADER}msgid "w1 w2"\nmsgstr "{text}"\n')
