@@ -3,7 +3,7 @@
 The model first gets the characters that it lacks.
 
 draft ── on most references ─┬─► writer: on all references, for as long as validation gains
-                             └─► neural: on the draft's lists for the sentences that it never saw
+                             └─► its lists for the sentences that it never saw ─► KL rerankers
 """
 
 import math
@@ -68,7 +68,9 @@ class ModelOptions:
     source_lang: str | None = option("a language code, for NLLB, mBART and M2M100")
     target_lang: str | None = option("the same for the hypotheses")
     lora_rank: int | None = option("0 trains every weight (default: 0, or 16 above 500M weights)")
-    epochs: float | None = option("passes over the lists, which may be a fraction")
+    epochs: float | None = option(
+        "passes over the lists, which trains it as a judge beside the writer"
+    )
     lr: float | None = option("the highest learning rate")
     name: str = option("of its column (default: neural)", "neural")
 
@@ -176,15 +178,17 @@ class _Stages:
             writer = replace(writer, epochs=_MOST_EPOCHS, valid=valid)
         feature = FeatureSpec("reranker", str(self._draft), name="draft")
         writing = self._writing(feature, seen, held_out, own)
-        judge = self._on_lists(own, self.options.epochs or 1)
         steps = [*texts, self._extending(), self._step(draft), self._step(writer)]
-        trained = [
-            self._trained(steps)._replace(writes=True),
-            self._trained([*writing, self._step(judge)]),
-        ]
+        on_own, judges = replace(trainings, train=own), []
+        if settings.training.model_options.keys() & {"epochs", "name"}:  # It rarely pays.
+            judges.append(
+                self._trained([self._step(self._on_lists(own, self.options.epochs or 1))])
+            )
         if "ngram" in FAMILIES:
-            trained.append(replace(trainings, train=own).ngram("own_ngram"))
-        trained += replace(trainings, train=own).memory_reranker([])
+            judges += [on_own.ngram("own_ngram"), *on_own.memory_reranker([])]
+        trained = [self._trained(steps)._replace(writes=True), *judges]
+        if judges:
+            trained[1] = judges[0]._replace(steps=[*writing, *judges[0].steps])
         return [*trained, self._untrained()] if self._needs_untrained else trained
 
     def _writing(self, draft: FeatureSpec, seen: Split, held_out: Split, own: Split) -> list[Step]:

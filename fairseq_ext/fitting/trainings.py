@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 _KL = "--task nbest_reranking --criterion kl_divergence_reranking --target-dist-norm minmax"
 _NGRAM = "--arch ngram_reranker --temperature 0.25 --optimizer adam --lr 0.001 --batch-size 64"
-_BY_MEMORY = "--arch memory_reranker --temperature 0.25 --optimizer adam --lr 0.01 --batch-size 64"
+_BY_MEMORY = "--arch memory_reranker --temperature 0.25 --optimizer adam --lr 0.003 --batch-size 64"
 BY_MEMORY, _FEWEST_MATCHED, _MEMORY_EPOCHS = "by_memory", 200, 10
 START_SECONDS, LABELS_A_SECOND = 20, 3000
 
