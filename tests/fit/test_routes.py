@@ -80,6 +80,15 @@ def test_the_judge_learns_from_sentences_that_the_draft_never_saw(first_run):
     assert own and seen | own == train and not seen & own
 
 
+def test_the_model_becomes_a_judge_beside_the_writer_only_when_asked(bash, folder):
+    assert not (folder / "out/models/neural").exists()
+    result = bash(f"{FIT} epochs=0.2 --routes own", folder)
+    assert [step for step in ran(result) if step.startswith("Train")] == [
+        "Train model on the lists"
+    ]
+    assert "neural" in next(iter(read_lists("out/valid.own.jsonl"))).hypotheses[0].features
+
+
 @pytest.mark.parametrize("route", sorted(ROUTES))
 def test_translate_gives_what_the_verdict_measured(cli, folder, route):
     verdict = json.loads((folder / "out/work/verdict.json").read_text())["routes"][route]

@@ -6,9 +6,12 @@ from pathlib import Path
 
 import torch
 
+from fairseq_ext import FeatureSpec, Reranker, Weights, read_lists
 from fairseq_ext.files import remove
+from fairseq_ext.text.memory import shelf
 from fairseq_ext.training.checkpoint import checkpoint_description, read_checkpoint
-from fairseq_ext.weights import VERSION
+from fairseq_ext.weights import VERSION, model_hash
+from tests.memory.test_fit import rewordings
 from tests.runs import LAST, USER_DIR, Runs
 from tests.support import finish, fork, random_lists, write_split
 
@@ -82,3 +85,23 @@ def make_routes(work):
     stored.mkdir(parents=True)
     shutil.copy(sample / "new/weights.json", stored)
     (stored / "translated.json").write_text(json.dumps(texts, indent=2) + "\n")
+
+
+def make_memory(work):
+    """Store a `fit`'s memory and `by_memory`, with the scores that they give."""
+    stored = SAMPLES / "memory" / f"v{shelf.VERSION}"
+
+    for seed, (split, size) in enumerate({"train": 250, "valid": 40}.items()):
+        write_split(work / "data", split, rewordings(size, seed))
+    finish(fork("fairseq-ext", *"fit data out --trust-pairs --routes lists".split(), cwd=work))
+    stored.mkdir(parents=True)
+    write_split(stored, "lists", rewordings(3, seed=0) + rewordings(9, seed=9)[3:])
+    for name in ("memory", "by_memory"):
+        shutil.copytree(work / "out/models" / name, stored / "models" / name)
+    feature = FeatureSpec("reranker", str(stored / "models/by_memory"), name="by_memory")
+    weights = Weights({"by_memory": 1.0}, [feature], {"by_memory": model_hash(feature)})
+    weights.memory = stored / "models/memory"
+    weights.save(stored / "weights.json")
+    lists = read_lists(stored / "lists.nbest", stored / "lists.src")
+    scores = [list(ranking.scores) for ranking in Reranker(stored).rank(lists)]
+    (stored / "scores.json").write_text(json.dumps(scores) + "\n")

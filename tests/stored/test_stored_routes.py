@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from fairseq_ext import ScoringOptions, Translator, Weights, read_lists
+from fairseq_ext import Reranker, ScoringOptions, Translator, Weights, read_lists
 from tests.stored.make import SAMPLES, WRITING_SAMPLE
 
 
@@ -35,3 +35,13 @@ def test_routes_of_version_2_open_whole_and_survive_being_saved_again(tmp_path):
         assert all(getattr(route, key) == old[key] for key in ("score", "p_value", "seconds"))
     weights.save(tmp_path / "again.json")
     assert Weights.load(tmp_path / "again.json") == weights
+
+
+@pytest.mark.parametrize("stored", sorted(SAMPLES.glob("memory/v*")), ids=lambda path: path.name)
+def test_a_memory_and_its_reranker_score_and_pick_as_they_did(stored):
+    lists = list(read_lists(*(stored / f"lists.{end}" for end in ("nbest", "src", "ref"))))
+    reranker, then = Reranker(stored), json.loads((stored / "scores.json").read_text())
+    for ranking, scores in zip(reranker.rank(lists), then, strict=True):
+        assert list(ranking.scores) == pytest.approx(scores, abs=1e-4)
+    assert reranker.rerank(lists) == [nbest.references[0] for nbest in lists]
+    assert reranker.choose(["w1"], lists[0].source).text == lists[0].references[0]
