@@ -27,6 +27,7 @@ def generate_lists(
     chat_template: bool = False,
     source_lang: str | None = None,
     target_lang: str | None = None,
+    tokenizer: str | None = None,
     beam: int = 16,
     sampling: bool = False,
     temperature: float | None = None,
@@ -46,7 +47,7 @@ def generate_lists(
     """
     from fairseq_ext.models.search import Search  # `generate --help` needs no torch.
 
-    spec = ModelSpec.parse(model, prompt, chat_template, source_lang, target_lang)
+    spec = ModelSpec.parse(model, prompt, chat_template, source_lang, target_lang, None, tokenizer)
     search = Search(beam, sampling, temperature, top_p, epsilon, max_length, prune)
     job = Generation(spec, search, seed, batch_size, options or ScoringOptions())
     yield from job.run(sources, journal, progress)

@@ -46,8 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar=("NAME", "OPTION=VALUE"),
-        help="a translation model, a causal LM or an encoder to train: a hub name "
-        f"or a folder. Options follow as further words ({describe_options(ModelOptions)})",
+        help="a translation model, a causal LM or an encoder to train: a hub name, a folder or "
+        f"a checkpoint of fairseq. Options follow as further words ({describe_options(ModelOptions)})",
     )
     add(
         "--languages",
@@ -62,6 +62,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="train a small translation model from scratch (default: 3000 with 10,000 training "
         "pairs and no --model, or else 0)",
+    )
+    add(
+        "--reverse-updates",
+        type=arguments.natural,
+        metavar="N",
+        help="train such a model for the other direction, as the feature `reverse` (default: 0)",
+    )
+    add(
+        "--student",
+        nargs="*",
+        metavar="FILE",
+        help="train the writer further on reranked picks, for the training sources and the "
+        "sources in any FILE, and offer it as the route `student`",
     )
     add(
         "--trust-pairs",

@@ -13,14 +13,20 @@ from fairseq_ext.lists.sentences import SOURCE_KEYS, read_sentences
 
 # The flags that `generate_lists` takes under the same names.
 _SETTINGS = (
-    "prompt chat_template source_lang target_lang beam sampling temperature top_p epsilon "
-    "max_length prune seed"
+    "prompt chat_template source_lang target_lang tokenizer beam sampling temperature top_p "
+    "epsilon max_length prune seed"
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--hf-model", required=True, metavar="NAME", help="a translation model or a causal LM")
+    add(
+        "--model",
+        "--hf-model",
+        required=True,
+        metavar="NAME",
+        help="a translation model or a causal LM: a hub name, a folder, a checkpoint or a.pt:b.pt",
+    )
     add(
         "--source",
         required=True,
@@ -36,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--source-lang", metavar="CODE", help="for NLLB, mBART, M2M100 and TranslateGemma")
     add("--target-lang", metavar="CODE")
+    add("--tokenizer", metavar="moses", help="for a fairseq model that reads its tokens")
     add = parser.add_argument_group("search").add_argument
     add("--beam", type=arguments.positive, default=16, metavar="N", help="list size (default: 16)")
     add(
@@ -73,7 +80,7 @@ def run(args: argparse.Namespace) -> None:
     arguments.set_threads(args)
     with output(args.output) as file:
         lists = generate_lists(
-            args.hf_model,
+            args.model,
             [sources[index] for index in range(sources.filled)],
             **{name: getattr(args, name) for name in _SETTINGS.split()},
             batch_size=args.batch_size,

@@ -28,7 +28,7 @@ def refuse_to_overwrite_inputs(args: argparse.Namespace) -> None:
     outputs = [flags.get("output") or "-", flags.get("html") or "-"]
     if flags.get("html") and flags.get("output") and real_path(args.html) == real_path(args.output):
         raise InputError("is both --output and --html", "Give each its own file", path=args.html)
-    if "hf_model" in flags and flags["output"]:
+    if "model" in flags and flags.get("output"):
         outputs.append(f"{args.output}.partial")
     written = {_identity(name, _STDOUT): name for name in outputs}
     if not written.keys() - {None}:
@@ -64,7 +64,8 @@ def _inputs(args: argparse.Namespace) -> Iterator[str]:
         yield str(Path(weights, FILE_NAME))
         if Path(weights).is_file() or Path(weights).is_dir():  # A pipe can be read only once.
             specs += Weights.load(weights).models
-    models = [ModelSpec(name) for name in map(flags.get, ("hf_model", "metric_model")) if name]
+    names = map(flags.get, ("model", "metric_model"))  # `fit` has a list there, and its own check.
+    models = [ModelSpec(name) for name in names if isinstance(name, str)]
     for spec in specs:
         yield from spec.feature.list_files
         if spec.model:

@@ -100,10 +100,15 @@ class Half:
 class PackedTranslator:
     """A `TreeModel`. On the kernels it is only tensors, and needs nothing of transformers."""
 
-    encoder: Half
+    encoder: Half | None  # A language model has none, and ignores its sources.
     decoder: Half
     output_scale: float
     output: OutputLayer | KernelOutputLayer
+
+    @property
+    def members(self) -> list["PackedTranslator"]:
+        """As an `Ensemble` has them."""
+        return [self]
 
     @property
     def is_on_kernels(self) -> bool:
@@ -131,15 +136,18 @@ class PackedTranslator:
         """[scored tokens], their log-probabilities, text after text."""
         batch = batch.to(self.device)
         source, target, predictions = batch.source, batch.target, batch.predictions
-        encoded = self.encoder(source.tokens, source.positions, source.packing)
-        to_source = Source(encoded, batch.to_source)
+        to_source = None
+        if self.encoder:
+            encoded = self.encoder(source.tokens, source.positions, source.packing)
+            to_source = Source(encoded, batch.to_source)
         states = self.decoder(target.tokens, target.positions, target.packing, to_source)
         return self.output(states * self.output_scale, predictions.targets, predictions.nodes)
 
     def scoring_slots(self) -> list[Slot]:
         if isinstance(self.output, KernelOutputLayer):
             return []
-        return [*self.encoder.stack.slots(), *self.decoder.stack.slots(), *self.output.slots()]
+        halves = filter(None, (self.encoder, self.decoder))
+        return [*(slot for half in halves for slot in half.stack.slots()), *self.output.slots()]
 
     def on_kernels(self, *, even_in_fp32: bool = False) -> "PackedTranslator | None":
         """The same model in the precision that its slots have now, if the kernels can run it."""
@@ -147,9 +155,10 @@ class PackedTranslator:
             return self
         if not self.output.tiles:
             return None
-        encoder = self.encoder.on_kernels(even_in_fp32=even_in_fp32)
-        decoder = encoder and self.decoder.on_kernels(even_in_fp32=even_in_fp32)
-        if not (encoder and decoder):
+        if not (decoder := self.decoder.on_kernels(even_in_fp32=even_in_fp32)):
+            return None
+        encoder = self.encoder and self.encoder.on_kernels(even_in_fp32=even_in_fp32)
+        if self.encoder and not encoder:
             return None
         return PackedTranslator(encoder, decoder, self.output_scale, self.output.on_kernels())
 

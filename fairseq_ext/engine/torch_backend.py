@@ -32,7 +32,9 @@ class FusedLinear:
 
     @property
     def is_relu(self) -> bool:
-        return isinstance(self.activation, nn.ReLU) and not self.is_gated
+        activation = self.activation
+        is_relu = isinstance(activation, nn.ReLU) or activation is nn.functional.relu
+        return is_relu and not self.is_gated
 
     @property
     def dtype(self) -> torch.dtype:

@@ -31,18 +31,34 @@ def view_of_stack(stock: nn.Module, table: Architecture) -> Stack:
 
 def view_of_translator(model: Any, shortlist: Tensor | None = None) -> PackedTranslator:
     """`shortlist` has the ids that its softmax runs over."""
-    table = ARCHITECTURES[model.config.model_type]
+    table, halves = (
+        ARCHITECTURES[model.config.model_type],
+        (model.get_encoder(), model.get_decoder()),
+    )
     head, bias = model.get_output_embeddings(), find(model, "final_logits_bias.0")
+    return view_of_halves(table, *halves, head, shortlist, bias, model.config)
+
+
+def view_of_halves(
+    table: Architecture,
+    encoder: nn.Module | None,
+    decoder: nn.Module,
+    head: Any,
+    shortlist: Tensor | None = None,
+    bias: Tensor | None = None,
+    config: Any = None,
+) -> PackedTranslator:
     return PackedTranslator(
-        _half(model.get_encoder(), table, model.config),
-        _half(model.get_decoder(), table, model.config),
-        table.output_scale(model.config),
+        None if encoder is None else _half(encoder, table, config),
+        _half(decoder, table, config),
+        table.output_scale(config),
         OutputLayer(head, len(head.weight), bias, shortlist),
     )
 
 
 def _half(stock: Any, table: Architecture, config: Any) -> Half:
-    if (positions := find(stock, table.positions)) is not None:
+    tables = (find(stock, path) for path in table.positions)
+    if (positions := next((each for each in tables if each is not None), None)) is not None:
         positions = positions if table.positions_learn else positions.detach()
     attention = find(stock, table.distance_bias)
     return Half(
@@ -51,7 +67,7 @@ def _half(stock: Any, table: Architecture, config: Any) -> Half:
         positions=positions,
         first_position=table.first_position(config),
         first_norm=view_of_norm(find(stock, table.embedding_norm)),
-        dropout=dropout_rate(stock, "dropout"),
+        dropout=dropout_rate(stock, table.embedding_dropout),
         distance_bias=None if attention is None else _bias_by_distance(attention),
         stack=view_of_stack(stock, table),
         last_norm=view_of_norm(find(stock, table.final_norm)),
@@ -68,6 +84,8 @@ def _bias_by_distance(attention: Any) -> Tensor:
 
 def _layer(stock: Any, table: Architecture) -> Layer:
     to_source, first = table.source_attention, table.normalizes_first
+    if isinstance(first, str):
+        first = bool(find(stock, first))
     if to_source and not find(stock, to_source.output):
         to_source = None
     recomputes = stock.training and getattr(stock, "gradient_checkpointing", False)
@@ -121,6 +139,6 @@ def _norms(
 def dropout_rate(module: nn.Module, path: str | None) -> float:
     """The rate of the dropout at `path`, which is 0 outside training."""
     dropout = find(module, path)
-    if isinstance(dropout, nn.Dropout):
-        return dropout.p if dropout.training else 0.0
+    if isinstance(dropout, nn.Module):
+        return find(dropout, "p") if dropout.training else 0.0
     return dropout if dropout and module.training else 0.0

@@ -6,6 +6,7 @@ from fairseq_ext.features.base import Feature
 from fairseq_ext.features.options import option
 from fairseq_ext.lists.scorer import Scorer, ScoringOptions
 from fairseq_ext.models import family_part
+from fairseq_ext.models.identity import LANGUAGE_MODELING, fairseq_task
 from fairseq_ext.models.spec import ModelSpec
 
 
@@ -41,8 +42,8 @@ class Forward(Feature):
 
     @property
     def model_spec(self) -> ModelSpec:
-        spec = ModelSpec.parse(self.value, self.prompt, False, self.source_lang, self.target_lang)
-        return replace(spec, tokenizer=self.tokenizer)
+        words = (self.prompt, False, self.source_lang, self.target_lang)
+        return ModelSpec.parse(self.value, *words, tokenizer=self.tokenizer)
 
     def load(self, scoring: ScoringOptions, *, reverse: bool = False) -> Scorer:
         load_scorer = family_part("translation", "loading:load_scorer")
@@ -70,13 +71,17 @@ class LanguageModel(Feature):
     prompt: str | None = option("goes before each hypothesis, and may hold {source}")
     chat_template: bool = option("yes makes the prompt a user's message to a chat model", False)
     source_lang: str | None = option("a code, for TranslateGemma")
-    target_lang: str | None = option("the same for the hypotheses")
+    target_lang: str | None = option("the same for the hypotheses, and for Moses")
+    tokenizer: str | None = option("moses, for a fairseq checkpoint that was trained on its tokens")
 
     @property
     def model_spec(self) -> ModelSpec:
-        return ModelSpec.parse(
-            self.value, self.prompt, self.chat_template, self.source_lang, self.target_lang
-        )
+        words = (self.prompt, self.chat_template, self.source_lang, self.target_lang)
+        return ModelSpec.parse(self.value, *words, tokenizer=self.tokenizer)
 
     def load(self, scoring: ScoringOptions) -> Scorer:
-        return family_part("lm", "stored:open_lm")(self.model_spec).scorer(scoring)
+        if fairseq_task(model := self.model_spec):  # It is a translation model's decoder.
+            load_scorer = family_part("translation", "loading:load_scorer")
+            return load_scorer(model, scoring, task=LANGUAGE_MODELING)
+        model.refuse_a_tokenizer()
+        return family_part("lm", "stored:open_lm")(model).scorer(scoring)

@@ -33,7 +33,7 @@ from fairseq_ext.training.split_files import find_file, require_file
 from fairseq_ext.tuning.metrics.base import Metric
 
 SPLIT = "{split}"
-_BYTES_OF_A_TOKEN = 4
+BYTES_OF_A_TOKEN = 4
 _NEW_SHARE_OF_A_HYPOTHESIS = 0.5  # The rest is a prefix that it shares with another.
 NAMES = ("valid", "test", "train")
 AS_IT_IS = ReadingOptions(remove_bpe="none")  # For our copies, whose texts need no cleaning.
@@ -317,7 +317,7 @@ def _count(files: NBestSplit) -> dict[str, int]:
         "hypotheses": sum(sizes),
         "largest_list": max(sizes),
         "has_sources": has_sources,
-        "source_tokens": sources // _BYTES_OF_A_TOKEN,
-        "reference_tokens": references // _BYTES_OF_A_TOKEN,
-        "hypothesis_tokens": hypotheses // _BYTES_OF_A_TOKEN,
+        "source_tokens": sources // BYTES_OF_A_TOKEN,
+        "reference_tokens": references // BYTES_OF_A_TOKEN,
+        "hypothesis_tokens": hypotheses // BYTES_OF_A_TOKEN,
     }

@@ -49,8 +49,10 @@ def fit(
     The report shows `command`. The `flags` are those of `fairseq-ext fit`:
 
     - `model_options` maps the words after --model to their values, and `translator_updates` trains
-      a small translation model from scratch. `trust_pairs` skips the checks for slipped lines and
-      wrong languages. `no_memory` keeps no translation memory in `out`.
+      a small translation model from scratch, as `reverse_updates` does for the other direction.
+      `student` is a list of files with further sources, perhaps empty, and adds that route.
+    - `trust_pairs` skips the checks for slipped lines and wrong languages. `no_memory` keeps no
+      translation memory in `out`.
     - `metric` is the one to train and tune for: by default the target scores, if there are any, or
       else `bleu+chrf`. The verdict also shows `metrics`, and `tokenize` is sacrebleu's tokenizer.
     - `keep_length`, `baseline`, `seed`, `allow_faults` and `bad_at` are as for `tune`.

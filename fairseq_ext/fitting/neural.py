@@ -29,6 +29,7 @@ from fairseq_ext.fitting.steps import Step
 from fairseq_ext.fitting.trainings import (
     BY_MEMORY,
     LABELS_A_SECOND,
+    REVERSE,
     START_SECONDS,
     Trained,
     Trainings,
@@ -39,10 +40,12 @@ from fairseq_ext.fitting.writing import proposing_step, text_step
 from fairseq_ext.lists.merging import MENDER, WRITER
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.models import FAMILIES
+from fairseq_ext.models.identity import fairseq_task
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.routes.mender import Mender
 from fairseq_ext.routes.model import ModelProposer
 from fairseq_ext.routes.proposer import BEAM
+from fairseq_ext.routes.student import STUDENT
 
 _COMMON = "--optimizer fused_adam --freeze-embeddings --clip-norm 1"
 _ENCODER = "--arch hf_reranker --temperature 0.5"
@@ -67,6 +70,7 @@ class ModelOptions:
     chat_template: bool = option("yes makes the prompt a user's message to a chat model", False)
     source_lang: str | None = option("a language code, for NLLB, mBART and M2M100")
     target_lang: str | None = option("the same for the hypotheses")
+    tokenizer: str | None = option("moses, for a fairseq checkpoint that was trained on its tokens")
     lora_rank: int | None = option("0 trains every weight (default: 0, or 16 above 500M weights)")
     epochs: float | None = option(
         "passes over the lists, which trains it as a judge beside the writer"
@@ -86,6 +90,8 @@ class ModelOptions:
             MEMORY_FOLDER,
             WRITER,
             MENDER,
+            REVERSE,
+            STUDENT,
             UNTRAINED,
             "draft",
         ):
@@ -99,10 +105,10 @@ def neural_models(trainings: Trainings, name: str, *, writes: bool) -> list[Trai
         **typed_options(ModelOptions, settings.training.model_options, "--model")
     )
     words = (options.prompt, options.chat_template, options.source_lang, options.target_lang)
-    model = ModelSpec.parse(name, *words)
+    model = ModelSpec.parse(name, *words, tokenizer=options.tokenizer)
     trainings.require_sources("--model")
     files, revision = model_identity(model)
-    facts = space.remember(f"model.{options.name}", files, revision, lambda: survey_model(name))
+    facts = space.remember(f"model.{options.name}", files, revision, lambda: survey_model(model))
     stages = _Stages(trainings, model, options, files, revision, facts)
     if facts["is_encoder"]:
         return [stages.encoder()]
@@ -186,10 +192,16 @@ class _Stages:
             )
         if "ngram" in FAMILIES:
             judges += [on_own.ngram("own_ngram"), *on_own.memory_reranker([])]
-        trained = [self._trained(steps)._replace(writes=True), *judges]
+        trained = [self._trained(steps)._replace(writes=True, train_further=self._student), *judges]
         if judges:
             trained[1] = judges[0]._replace(steps=[*writing, *judges[0].steps])
         return [*trained, self._untrained()] if self._needs_untrained else trained
+
+    def _student(self, picks: Split, output: Path) -> Step:
+        """Its loss on references may rise as it gains, so no validation ends its training."""
+        writer = self.trainings.settings.space.models / WRITER
+        step = self._step(_Stage(picks, output, self._flags(_ON_REFERENCES, 1 / 4), 1, writer))
+        return replace(step, title=f"Train the {WRITER} further on those picks, as the {STUDENT}")
 
     def _writing(self, draft: FeatureSpec, seen: Split, held_out: Split, own: Split) -> list[Step]:
         """The draft's lists. Its memory is what it has seen, so no sentence finds its own pair."""
@@ -211,7 +223,8 @@ class _Stages:
         is_given = any(
             s.feature.can_write and s.value == settings.training.model for s in settings.features
         )
-        is_checkpoint = Path(self.model.name).is_file()  # Only a folder can generate.
+        # A checkpoint of ours has no folder to copy.
+        is_checkpoint = Path(self.model.name).is_file() and not fairseq_task(self.model)
         return settings.data.is_text and not (is_given or is_checkpoint)
 
     def _untrained(self) -> Trained:
@@ -222,10 +235,12 @@ class _Stages:
         )
         output, is_lm = settings.space.models / UNTRAINED, facts["is_lm"]
         words = ["prompt", "source-lang", "target-lang", *(["chat-template"] if is_lm else [])]
+        if fairseq_task(model):  # Its copy has them.
+            words = []
         options = {
             word: text for word, text in settings.training.model_options.items() if word in words
         }
-        if not facts["is_export"]:  # An export brings its prompt.
+        if words and not facts["is_export"]:  # An export brings its prompt.
             options.setdefault("prompt", "")
         feature = FeatureSpec(
             "lm" if is_lm else "forward", str(output), name=UNTRAINED, options=options

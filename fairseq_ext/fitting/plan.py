@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -23,11 +24,13 @@ from fairseq_ext.fitting.scoring import for_split, scores_each_alone
 from fairseq_ext.fitting.screening.outcome import screen
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step, Workspace
+from fairseq_ext.fitting.teaching import Teaching, student_feature
 from fairseq_ext.fitting.trainings import BY_MEMORY, Trained, Trainings
 from fairseq_ext.fitting.writing import learning_step
 from fairseq_ext.models import FAMILIES
 from fairseq_ext.routes.model import ModelProposer
 from fairseq_ext.routes.proposer import Learner, Materials
+from fairseq_ext.routes.student import STUDENT
 from fairseq_ext.routes.table import may_take, proposer_kinds
 from fairseq_ext.tuning.checks import find_faults
 from fairseq_ext.tuning.metrics.scripts import tokenizer_for
@@ -56,14 +59,21 @@ def carry_out(settings: FitSettings) -> Fitted:
     paths = [path for split in (train, valid, test) if split for path in split.files.paths]
     valid, test, train = screen(settings, valid, test, train)
     judged = [valid, test] if test else [valid]
-    routes, training = _routes(settings, train, judged)
-    steps = _validation_steps(routes, training, valid)
+    routes, training, teaching = _routes(settings, train, judged)
+    tuning = _tuning_steps(routes, training, valid)
 
-    plan = steps + (_test_steps(routes, test, is_tuned=not space.outdated(steps)) if test else [])
+    def later_steps(*, is_tuned: bool) -> list[Step]:
+        """Once the weights are known, the features that they leave out are not run."""
+        unused = _unused_features(routes, is_tuned=is_tuned)
+        steps = teaching.steps(unused[teaching.teacher]) if teaching else []
+        steps += routes.list_steps(valid, [STUDENT]) if teaching else []
+        steps.append(deciding_step(routes, valid))
+        return steps + (_test_steps(routes, test, unused) if test else [])
+
+    plan = tuning + later_steps(is_tuned=not space.outdated(tuning))
     given = [for_split(s, name).value for s in settings.features for name in ("valid", "test")]
-    space.protect(
-        [*paths, *(Path(value) for value in (settings.training.model, *given) if value)], plan
-    )
+    given += [settings.training.model or "", *map(str, settings.training.student or ())]
+    space.protect([*paths, *(Path(value) for value in given if value)], plan)
     to_do = space.outdated(plan)
     _announce(plan, to_do)
     current = [step.output for step in plan if step not in to_do]
@@ -74,16 +84,15 @@ def carry_out(settings: FitSettings) -> Fitted:
             space.discard(path)
     if not routes.memories and space.has_made(space.models / MEMORY_FOLDER):
         space.discard(space.models / MEMORY_FOLDER)  # Or the pairs would go where models/ goes.
-    _run(space, steps)
-    if test:
-        _run(space, _test_steps(routes, test, is_tuned=True))
+    _run(space, tuning)
+    _run(space, later_steps(is_tuned=True))
     return Fitted(Weights.load(space.folder), stored_evaluation(space) if test else None)
 
 
 def _routes(
     settings: FitSettings, train: Split | None, judged: list[Split]
-) -> tuple[Routes, list[Step]]:
-    """Return the routes, and the steps that train their models and their other proposers."""
+) -> tuple[Routes, list[Step], Teaching | None]:
+    """Return the routes, the steps that train their models and other proposers, and a student's."""
     valid = judged[0]
     # People's scores say nothing of a new hypothesis.
     can_propose = not settings.target.is_given and all(split.has_sources for split in judged)
@@ -99,20 +108,52 @@ def _routes(
     trained = [t for t in trained if not t.stands_in or settings.compares(t.feature.name)]
     writers = [each.feature for each in trained if each.writes]
     writers += [spec for spec in features if spec.feature.can_write]
-    materials = Materials(valid.has_lists, has_pairs, writers, settings.space.models, remembers)
+    models, further = settings.space.models, _student_training(settings, trained)
+    student = student_feature(models) if further else None
+    materials = Materials(valid.has_lists, has_pairs, writers, models, remembers, student)
     kinds = [kind for kind in proposer_kinds().values() if can_propose or kind.is_given]
     specs = name_features([*(each.feature for each in trained), *features])
     lineups = possible_routes(settings, [p for kind in kinds for p in kind.offered(materials)])
     origins = {each.feature.name: each.origin for each in trained}
+    if student:
+        origins[STUDENT] = str(settings.training.model)
     stand_ins = [each.feature.name for each in trained if each.stands_in]
     routes = Routes(settings, lineups, specs, origins, stand_ins, memories)
     steps = [step for each in trained for step in each.steps]
     if train:
         steps += [learning_step(each, train) for each in routes.own if isinstance(each, Learner)]
-    return routes, steps
+        _tell_of_unused_text(settings, train, trained, remembers=remembers)
+    return routes, steps, Teaching(routes, train, judged, further) if train and further else None
 
 
-def _validation_steps(routes: Routes, training: list[Step], valid: Split) -> list[Step]:
+def _student_training(
+    settings: FitSettings, trained: list[Trained]
+) -> Callable[[Split, Path], Step] | None:
+    if settings.training.student is None and STUDENT not in (settings.routes or ()):
+        return None
+    further = next((each.train_further for each in trained if each.train_further), None)
+    if not (further and settings.compares(STUDENT)):
+        remedy = f"Give a translation model as --model, and {STUDENT} among any --routes"
+        raise InputError("a student needs a writer that `fit` trains", remedy)
+    return further
+
+
+def _tell_of_unused_text(
+    settings: FitSettings, train: Split, trained: list[Trained], *, remembers: bool
+) -> None:
+    """An n-gram reranker learns which hypotheses are better, but nothing learns to translate."""
+    if not train.reference_tokens or any(each.origin or each.writes for each in trained):
+        return
+    uses = ["train a light reranker"] if trained else []
+    uses += ["fill the translation memory"] if remembers else []
+    use = f"only {' and '.join(uses)}" if uses else "are not used"
+    writers = [spec.value for spec in settings.features if spec.feature.can_write]
+    remedy = f"give {writers[0]} as --model" if writers else "give one as --model"
+    message = f"The {train.lists:,} training pairs {use}. To train a translation model on them,"
+    logger.log(logging.INFO if trained else logging.WARNING, f"{message} {remedy}.")
+
+
+def _tuning_steps(routes: Routes, training: list[Step], valid: Split) -> list[Step]:
     """The user's own features come first, so that a mistake in one shows before any training."""
     scored = {route: routes.scored(valid, route) for route in routes.tuned}
     early = []
@@ -120,16 +161,17 @@ def _validation_steps(routes: Routes, training: list[Step], valid: Split) -> lis
         given = scored[routes.for_rerank]
         early = [given.feature_step(s) for s in routes.specs if s.name not in routes.origins]
     remembering = routes.memories.steps() if routes.memories else []
-    steps = [*remembering, *early, *training, *routes.list_steps(valid)]
+    lists = routes.list_steps(valid, [name for name in routes.needed if name != STUDENT])
+    steps = [*remembering, *early, *training, *lists]
     done = {step.output for step in early}
     for route, each in scored.items():
         steps += [step for step in each.steps() if step.output not in done]
         steps.append(tuning_step(route, each))
-    return [*steps, deciding_step(routes, valid)]
+    return steps
 
 
-def _test_steps(routes: Routes, test: Split, *, is_tuned: bool) -> list[Step]:
-    """Once the weights are known, the features that they leave out are not run."""
+def _unused_features(routes: Routes, *, is_tuned: bool) -> dict[str, set[str]]:
+    """Return for each tuned route the features that it, and those built on it, do without."""
     unused: dict[str, set[str]] = {route: set() for route in routes.tuned}
     for route in routes.tuned if is_tuned else ():
         unused[route] = set(
@@ -139,6 +181,10 @@ def _test_steps(routes: Routes, test: Split, *, is_tuned: bool) -> list[Step]:
     for route in reversed(routes.tuned):
         for part in routes.parts_of(route):  # The route takes its models' scores from there.
             unused[part] -= shared - unused[route]
+    return unused
+
+
+def _test_steps(routes: Routes, test: Split, unused: dict[str, set[str]]) -> list[Step]:
     scored = {route: routes.scored(test, route, names) for route, names in unused.items()}
     scoring = [step for each in scored.values() for step in each.steps()]
     return [*routes.list_steps(test), *scoring, *Verdict(routes, test, scored).steps()]
@@ -175,7 +221,7 @@ def _trained(
 ) -> list[Trained]:
     model, updates = settings.training.model, settings.training.translator_updates
     if train is None:
-        if model is not None or updates:
+        if model is not None or updates or settings.training.reverse_updates:
             remedy = "Put train.src and train.ref there, or give it as --feature"
             raise InputError("has no split to train a model on", remedy, path=settings.data.folder)
         return []
@@ -187,6 +233,8 @@ def _trained(
         trained.append(trainings.ngram())
     if updates:
         trained.append(trainings.translator(updates))
+    if settings.training.reverse_updates:
+        trained.append(trainings.translator(settings.training.reverse_updates, reverse=True))
     if model is not None:
         trained = neural_models(trainings, model, writes=writes) + trained
     if train.has_lists and not any(each.feature.name == BY_MEMORY for each in trained):

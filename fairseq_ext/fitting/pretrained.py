@@ -1,17 +1,22 @@
 """What `fit` has to know of a model before it runs it."""
 
+import re
 import shutil
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fairseq_ext.engine.architectures import is_encoder
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import drafted
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.models import family_part
-from fairseq_ext.models.identity import identify
+from fairseq_ext.models.identity import FAIRSEQ_EXPORT_FILE, fairseq_task, identify
 from fairseq_ext.models.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _LARGEST_FULLY_TRAINED = 500_000_000
 _SHARE_OF_WORK_WITH_SPARSE_RELU = 0.7
@@ -27,6 +32,8 @@ class Size(NamedTuple):
 
 def measure_model(name: str) -> Size:
     """Count a model's weights without loading them."""
+    if fairseq_task(ModelSpec(name)):
+        return _measure_weights(_fairseq_weights(name))
     if Path(name).is_file():
         return Size(total := Path(name).stat().st_size // 4, total / 3)  # The rest is Adam's state.
     import torch
@@ -45,6 +52,22 @@ def measure_model(name: str) -> Size:
     if getattr(config, "feed_forward_proj", None) == "relu":
         layers *= _SHARE_OF_WORK_WITH_SPARSE_RELU
     return Size(total, layers, 0 if is_encoder(config.model_type) else words)
+
+
+def _fairseq_weights(name: str) -> dict[str, "Tensor"]:
+    from fairseq_ext.training.checkpoint import read_checkpoint
+
+    path = Path(ModelSpec(name).members[0])
+    weights = read_checkpoint(path / FAIRSEQ_EXPORT_FILE if path.is_dir() else path)["model"]
+    return {key: each for key, each in weights.items() if each.ndim > 1}
+
+
+def _measure_weights(weights: dict[str, "Tensor"]) -> Size:
+    sizes = {name: each.numel() for name, each in weights.items()}
+    layers = sum(n for name, n in sizes.items() if not re.search("embed|output_projection", name))
+    head = sizes.get("decoder.embed_tokens.weight", 0)
+    halves = len({name.partition(".")[0] for name in sizes}) or 1  # A token is in one of them.
+    return Size(layers + head, layers / halves, head)
 
 
 def model_identity(model: ModelSpec) -> tuple[list[Path], str | None]:
@@ -68,16 +91,22 @@ def copy_model(model: ModelSpec, output: Path) -> None:
 
 
 def extend_model(model: ModelSpec, pairs: Sequence[NBestList], output: Path) -> None:
-    """The model with the characters that it lacks. The folder stays empty if it needs nothing."""
+    """The model with the characters that it lacks. The folder stays empty if it needs nothing.
+
+    A fairseq model keeps its dictionaries, so that it still fits its binarized data.
+    """
     extend = family_part("translation", "vocabulary.extending:extend_for_training")
-    if not extend(model, [pair.source or "" for pair in pairs], _references(pairs), output):
+    sources = [pair.source or "" for pair in pairs]
+    if fairseq_task(model) or not extend(model, sources, _references(pairs), output):
         output.mkdir()
 
 
 def copy_with_letters(model: ModelSpec, pairs: Sequence[NBestList], output: Path) -> None:
     """The model as it came, but for the letters of the target language that it lacks."""
     extend = family_part("translation", "vocabulary.extending:extend_with_letters")
-    if not extend(model, _references(pairs), output):
+    if fairseq_task(model):
+        family_part("translation", "stored:open_translator")(model).export(output)
+    elif not extend(model, _references(pairs), output):
         copy_model(model, output)
 
 
@@ -94,19 +123,25 @@ def survey_writer(model: ModelSpec) -> dict[str, bool]:
     return {"is_lm": model_family(model) == "lm", "is_export": is_export}
 
 
-def survey_model(name: str) -> dict[str, Any]:
+def survey_model(model: ModelSpec) -> dict[str, Any]:
     """Facts about a model to train. Unless it is large, `weight_size` is a weight's usual size."""
-    import torch
     from transformers import AutoModel
 
     from fairseq_ext.models.storage import pretrained
     from fairseq_ext.models.storage.opening import StoredModel, open_model
 
-    with open_model(name, stock=StoredModel).as_pretrained() as folder:
+    if fairseq_task(model):  # Loading it shows now what would stop its training.
+        network = family_part("translation", "stored:open_translator")(model).load()
+        size = measure_model(model.name)._asdict()
+        return {"is_encoder": False, "weight_size": _usual_size(network.parameters()), **size}
+    with open_model(str(model), stock=StoredModel).as_pretrained() as folder:
         encodes = is_encoder(pretrained.load_config(folder).model_type)
-        size, weight_size = measure_model(folder), None
-        if not encodes and size.total <= _LARGEST_FULLY_TRAINED:
-            weights = pretrained.load_model(AutoModel, folder).parameters()
-            sizes = [each.detach().square().mean().sqrt() for each in weights if each.ndim == 2]
-            weight_size = torch.stack(sizes).median().item()
-    return {"is_encoder": encodes, "weight_size": weight_size, **size._asdict()}
+        size, weight_size = measure_model(folder)._asdict(), None
+        if not encodes and size["total"] <= _LARGEST_FULLY_TRAINED:
+            weight_size = _usual_size(pretrained.load_model(AutoModel, folder).parameters())
+    return {"is_encoder": encodes, "weight_size": weight_size, **size}
+
+
+def _usual_size(weights: Iterable["Tensor"]) -> float:
+    matrices = (each.detach() for each in weights if each.ndim == 2)
+    return statistics.median_low(each.square().mean().sqrt().item() for each in matrices)

@@ -6,11 +6,11 @@ from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
 
-from fairseq_ext.files import drafted, write_lines
+from fairseq_ext.files import drafted
 from fairseq_ext.fitting.data import Files, Split
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step
-from fairseq_ext.lists.formats.json_lines import to_json
+from fairseq_ext.fitting.writing import write_lists
 from fairseq_ext.lists.matches import with_matches
 from fairseq_ext.lists.nbest import CONTEXT, NBestList
 from fairseq_ext.lists.scorer import Lists
@@ -72,22 +72,29 @@ class Memories:
         return (self.for_valid if split.name == "valid" else self.shipped).applied_to(split)
 
 
-def cross_matching_step(train: Split, made: Split) -> Step:
-    """Give each training list its matches among the other folds, so that none finds itself."""
+def cross_matched(
+    train: Split, lists: Iterable[NBestList], most: int | None = None
+) -> Iterator[NBestList]:
+    """Give each list its matches among the other folds of `train`, so that none finds itself."""
 
     def fold_of(source: str | None) -> int:
         return number_of(outline_of(source or "")) % _FOLDS
 
-    def lines() -> Iterator[str]:
-        pairs, numbers = list(_pairs(train)), count()
-        for fold in range(_FOLDS):
-            memory = Memory([Shelf.of(each for each in pairs if fold_of(each.source) != fold)])
-            own = (nbest for nbest in train.files.lists if fold_of(nbest.source) == fold)
-            for nbest in islice(own, MOST_TRAINING_LISTS // _FOLDS):
-                yield f"{to_json(replace(with_matches(nbest, memory), id=next(numbers)))}\n"
+    pairs, numbers = list(_pairs(train)), count()
+    for fold in range(_FOLDS):
+        memory = Memory([Shelf.of(each for each in pairs if fold_of(each.source) != fold)])
+        own = (nbest for nbest in lists if fold_of(nbest.source) == fold)
+        for nbest in islice(own, most and most // _FOLDS):
+            yield replace(with_matches(nbest, memory), id=next(numbers))
 
+
+def cross_matching_step(train: Split, made: Split) -> Step:
     output, files = made.files.paths[0], train.files
-    return Step("", output, files.paths, files.settings, lambda _: write_lines(output, lines()))
+
+    def make(unfinished: Path) -> None:
+        write_lists(output, cross_matched(train, files.lists, MOST_TRAINING_LISTS))
+
+    return Step("", output, files.paths, files.settings, make)
 
 
 def _pairs(split: Split) -> Iterator[Pair]:

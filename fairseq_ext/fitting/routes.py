@@ -13,6 +13,7 @@ from fairseq_ext.fitting.steps import Step
 from fairseq_ext.fitting.writing import merging_step, proposing_step
 from fairseq_ext.routes.lineup import Lineup
 from fairseq_ext.routes.proposer import Proposer
+from fairseq_ext.routes.student import STUDENT
 from fairseq_ext.routes.table import line_up
 
 
@@ -63,7 +64,12 @@ class Routes:
 
     @property
     def needed(self) -> list[str]:
-        return [name for name in self.lineups if name in (self.for_rerank, *self.compared)]
+        wanted = {self.for_rerank, *self.compared}
+        if STUDENT in wanted:  # Its teacher.
+            wanted |= {
+                n for n, each in self.lineups.items() if each.reranks and not each.needs_lists
+            }
+        return [name for name in self.lineups if name in wanted]
 
     @property
     def tuned(self) -> list[str]:
@@ -72,7 +78,10 @@ class Routes:
     @property
     def own(self) -> list[Proposer]:
         """The proposers that some route needs, beside the user's lists."""
-        by_name = {each.name: each for name in self.needed for each in self.lineups[name].own}
+        return self._proposers_of(self.needed)
+
+    def _proposers_of(self, names: Sequence[str]) -> list[Proposer]:
+        by_name = {each.name: each for name in names for each in self.lineups[name].own}
         return list(by_name.values())
 
     @property
@@ -137,14 +146,14 @@ class Routes:
             rest = rest[len(earlier[parts[-1]]) :]
         return parts
 
-    def list_steps(self, split: Split) -> list[Step]:
+    def list_steps(self, split: Split, names: Sequence[str] | None = None) -> list[Step]:
         """Return the steps that make each proposer's lists, and that merge them for each route."""
-        steps = []
-        for each in self.own:
+        steps, names = [], self.needed if names is None else names
+        for each in self._proposers_of(names):
             text = self._with_matches(split) if each.reads_memory else split
             made = self.proposed(split, each)
             steps.append(proposing_step(self.settings, each, self.origins, text, made))
-        for name in self.needed:
+        for name in names:
             if (lineup := self.lineups[name]).merges:
                 parts = [self.proposed(split, each) for each in lineup.proposers]
                 steps.append(merging_step(lineup, parts, self._without_matches(split, name)))

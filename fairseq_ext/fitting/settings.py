@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.features.cutting import CutWarning
 from fairseq_ext.features.spec import FeatureSpec
+from fairseq_ext.files import StrPath
 from fairseq_ext.fitting.data import Data
 from fairseq_ext.fitting.hardware import Hardware
 from fairseq_ext.fitting.pretrained import model_identity
@@ -27,6 +29,8 @@ class TrainingSettings:
     model: str | None = None
     model_options: Mapping[str, str] = field(default_factory=dict)
     translator_updates: int | None = None
+    reverse_updates: int | None = None
+    student: Sequence[StrPath] | None = None  # Its files of further sources, which may be none.
     trust_pairs: bool = False  # Whether to look only for leaks in the parallel text.
     no_memory: bool = False  # Whether the pairs must not be kept in OUT as a translation memory.
 
@@ -34,6 +38,9 @@ class TrainingSettings:
         if self.model_options and self.model is None:
             raise InputError("there are options for a model, but no model", "Give one")
         check_range("--translator-updates", self.translator_updates or 0, 0)
+        check_range("--reverse-updates", self.reverse_updates or 0, 0)
+        if isinstance(self.student, str | PathLike | bool):
+            raise InputError("`student` must be a list of files", "Give one, which may be empty")
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,15 @@
 import logging
 import math
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec
-from fairseq_ext.files import drafted
+from fairseq_ext.files import drafted, remove
 from fairseq_ext.fitting import scratch_translator
 from fairseq_ext.fitting.data import MadeFile, Split
 from fairseq_ext.fitting.fairseq_train import OutOfGpuMemory, run_fairseq_train
@@ -24,6 +26,7 @@ _KL = "--task nbest_reranking --criterion kl_divergence_reranking --target-dist-
 _NGRAM = "--arch ngram_reranker --temperature 0.25 --optimizer adam --lr 0.001 --batch-size 64"
 _BY_MEMORY = "--arch memory_reranker --temperature 0.25 --optimizer adam --lr 0.003 --batch-size 64"
 BY_MEMORY, _FEWEST_MATCHED, _MEMORY_EPOCHS = "by_memory", 200, 10
+REVERSE = "reverse"
 START_SECONDS, LABELS_A_SECOND = 20, 3000
 
 
@@ -35,6 +38,8 @@ class Trained(NamedTuple):
     origin: str = ""
     writes: bool = False  # Whether its own translations are a route.
     stands_in: bool = False  # Whether it is only there to take the decoder's part.
+    # For a writer: the step that trains it further on a split's pairs, into a folder.
+    train_further: Callable[[Split, Path], Step] | None = None
 
 
 @dataclass(frozen=True)
@@ -80,9 +85,11 @@ class Trainings:
         seconds = START_SECONDS + train.hypotheses / LABELS_A_SECOND
         return Step(title, output, inputs, flags, make, lambda: seconds)
 
-    def translator(self, updates: int) -> Trained:
+    def translator(self, updates: int, *, reverse: bool = False) -> Trained:
+        """A small model from scratch. With `reverse`, it translates targets into sources."""
         self.require_sources("a translation model")
-        settings, output = self.settings, self.settings.space.models / "translator"
+        name, settings = REVERSE if reverse else "translator", self.settings
+        output = settings.space.models / name
         flags = [
             *scratch_translator.FLAGS,
             *schedule(updates, 10),
@@ -92,7 +99,8 @@ class Trainings:
 
         def make(unfinished: Path) -> None:
             text = unfinished / "text"
-            scratch_translator.write_subwords(_pairs(self.train), _pairs(self.valid), text)
+            train, valid = (_pairs(split, reverse) for split in (self.train, self.valid))
+            scratch_translator.write_subwords(train, valid, text)
             hardware = settings.hardware.flags(ranks=1)
             saved = self.run(output, [str(text), *flags], hardware, updates, unfinished)
             with drafted(output) as draft:
@@ -108,9 +116,11 @@ class Trainings:
 
         inputs = self.train.files.paths + self.valid.files.paths
         known_by = [flags, settings.hardware.forbids_bf16, settings.data.reading.flags]
-        step = Step("Train a small translation model", output, inputs, known_by, make, seconds)
-        feature = FeatureSpec("forward", str(output / "model.pt"), name="translator")
-        return Trained([step], feature, writes=True)
+        title = f"Train a small {'reverse' if reverse else 'translation'} model"
+        step = Step(title, output, inputs, known_by, make, seconds)
+        kind = "channel" if reverse else "forward"
+        feature = FeatureSpec(kind, str(output / "model.pt"), name=name)
+        return Trained([step], feature, writes=not reverse)
 
     def require_sources(self, model: str) -> None:
         if not (self.train.has_sources and self.valid.has_sources):
@@ -126,6 +136,11 @@ class Trainings:
         flags = [*flags, *hardware, "--no-epoch-checkpoints", "--num-workers", "0"]
         flags += ["--save-dir", str(saved)]
         log = settings.space.folder / "logs" / f"{output.name}.log"
+        if find_spec("tensorboard"):
+            curves = log.parent / "tensorboard" / output.name
+            if not saved.exists():  # Those of an earlier training would run through the new ones.
+                remove(curves)
+            flags += ["--tensorboard-logdir", str(curves)]
         run_fairseq_train(flags, log, updates, settings.progress, settings.hardware.hand_over())
         return saved
 
@@ -161,8 +176,9 @@ class Trainings:
         return [*flags, "--train-subset", self.train.files.stem.name]
 
 
-def _pairs(split: Split) -> list[tuple[str, str]]:
-    return [(nbest.source or "", nbest.references[0]) for nbest in split.pairs()]
+def _pairs(split: Split, reverse: bool) -> list[tuple[str, str]]:
+    pairs = [(nbest.source or "", nbest.references[0]) for nbest in split.pairs()]
+    return [(target, source) for source, target in pairs] if reverse else pairs
 
 
 def schedule(updates: int, parts: int = 20) -> list[str]:

@@ -67,7 +67,7 @@ def proposing_step(
             if len(journal):
                 logger.info(f"Resuming: {len(journal):,} of {len(lists):,} lists are done.")
             loaded = LoadedProposer(proposer, settings.options, lists)
-            _write(output, loaded.run(lists, timed, journal))
+            write_lists(output, loaded.run(lists, timed, journal))
 
     def seconds() -> float:
         if not (proposer.feature and (model := proposer.feature.model)):
@@ -89,7 +89,7 @@ def merging_step(lineup: Lineup, parts: list[Split], made: Split) -> Step:
     output, inputs = made.files.paths[0], [path for part in parts for path in part.files.paths]
 
     def make(unfinished: Path) -> None:
-        _write(output, map(lineup.combine, zip(*(p.files.lists for p in parts), strict=True)))
+        write_lists(output, map(lineup.combine, zip(*(p.files.lists for p in parts), strict=True)))
 
     known_by = [[each.name for each in lineup.proposers], [part.files.settings for part in parts]]
     return Step("", output, inputs, known_by, make)
@@ -106,10 +106,10 @@ def text_step(
 
     def make(unfinished: Path) -> None:
         chosen = enumerate(choose(split.pairs()))
-        _write(output, (replace(pair, id=index) for index, pair in chosen))
+        write_lists(output, (replace(pair, id=index) for index, pair in chosen))
 
     return Step("", output, split.files.paths, [split.files.settings, known_by], make)
 
 
-def _write(path: Path, lists: Iterable[NBestList]) -> None:
+def write_lists(path: Path, lists: Iterable[NBestList]) -> None:
     write_lines(path, (f"{to_json(nbest)}\n" for nbest in lists))

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import content_hash, joint_hash
@@ -21,13 +22,15 @@ WEIGHTS_FORMAT = "fairseq-ext weights"
 COMET_SETTINGS, COMET_WEIGHTS = "hparams.yaml", "checkpoints/model.ckpt"
 # The names under which fairseq's own hub interface looks for a checkpoint's subword model.
 _SUBWORD_FILES = ("sentencepiece.bpe.model", "bpecodes", "code")
+TRANSLATION, LANGUAGE_MODELING = "translation", "language_modeling"  # Stock fairseq's tasks.
+FAIRSEQ_EXPORT_FILE = "model.pt"  # The stock checkpoint in the export of a fairseq model.
 _WEIGHTS = ("*.safetensors", "*.bin")
 _OWN_FILES = (
     *_WEIGHTS,
     *"*.json *.yaml *.jinja additional_chat_templates/*".split(),
     *"*.model *.model.v[0-9] *.spm *.codes *.tiktoken *.tokenizer".split(),
     *"vocab*.txt merges.txt dict*.txt".split(),
-    COMET_WEIGHTS,
+    *(COMET_WEIGHTS, FAIRSEQ_EXPORT_FILE, "bpecodes"),
     "[0-9]_*/*",  # The modules of sentence-transformers, such as 1_Pooling.
 )
 
@@ -118,38 +121,68 @@ def _comets_encoder(folder: Path) -> list[Path]:
 
 
 def _vocabulary(checkpoint: Path, given: tuple[str | None, str | None]) -> list[Path]:
-    """The dictionaries and the subword model of one of fairseq's translation models."""
-    status = checkpoint.stat()
-    task = _translation_task(checkpoint.absolute(), (status.st_ctime_ns, status.st_size))
-    if task is None:
+    """The dictionaries and the subword model of a checkpoint of stock fairseq."""
+    if not (task := _stock_task(checkpoint)):
         return []
-    data, trained = task
-    folders = vocabulary_folders(checkpoint, data)
-    if pair := next(filter(all, (given, trained)), None):
-        names = {f"dict.{language}.txt" for language in pair}
+    folders = vocabulary_folders(checkpoint, task.data)
+    if task.name == LANGUAGE_MODELING:
+        names = {dictionary_name("")}
+    elif pair := next(filter(all, (given, task.languages)), None):
+        names = set(map(dictionary_name, pair))
     else:  # Loading infers the languages, so any dictionary may count.
         names = {file.name for folder in folders for file in folder.glob("dict.*.txt")}
     dictionaries = [find_vocabulary(folders, [name]) for name in sorted(names)]
     return list(filter(None, [*dictionaries, find_vocabulary(folders)]))
 
 
+class _StockTask(NamedTuple):
+    name: str
+    data: str | None
+    languages: tuple[str | None, str | None]
+
+
+def fairseq_task(model: ModelSpec) -> str | None:
+    """The task of a model that stock fairseq can load, or None for any other model."""
+    path = Path(model.members[0])
+    if (path / FAIRSEQ_EXPORT_FILE).is_file() and not (path / "config.json").exists():
+        path /= FAIRSEQ_EXPORT_FILE
+    task = _stock_task(path) if path.is_file() else None
+    return task.name if task else None
+
+
+def _stock_task(checkpoint: Path) -> _StockTask | None:
+    status = checkpoint.stat()
+    return _read_task(checkpoint.absolute(), (status.st_ctime_ns, status.st_size))
+
+
 @lru_cache(maxsize=16)
-def _translation_task(path: Path, _state: object) -> tuple[str, tuple[str, str]] | None:
-    """A checkpoint's data and languages. It is read once while its `_state` stays the same."""
-    from fairseq_ext.training.checkpoint import read_checkpoint, stored_flags  # It imports torch.
+def _read_task(path: Path, _state: object) -> _StockTask | None:
+    """A checkpoint is read once while its `_state` stays the same."""
+    from fairseq_ext.training import checkpoint  # It imports torch.
 
     try:
-        flags = stored_flags(read_checkpoint(path), "task")
+        state = checkpoint.read_checkpoint(path)
     except InputError:  # Loading the model reports it.
         return None
-    if (flags.get("_name") or flags.get("task")) != "translation":
+    name, flags = checkpoint.task_name(state), checkpoint.stored_flags(state, "task")
+    if name not in (TRANSLATION, LANGUAGE_MODELING):
         return None
-    return flags.get("data") or "", (flags.get("source_lang", ""), flags.get("target_lang", ""))
+    return _StockTask(name, flags.get("data"), (flags.get("source_lang"), flags.get("target_lang")))
+
+
+def dictionary_name(language: str | None) -> str:
+    return f"dict.{language}.txt" if language else "dict.txt"
 
 
 def vocabulary_folders(checkpoint: Path, data: str | None) -> list[Path]:
-    """Where a fairseq checkpoint's vocabulary is looked for: beside it, and then in its data."""
-    return [checkpoint.parent, *map(Path, (data or "").split(os.pathsep))]
+    """Where a fairseq checkpoint's vocabulary is looked for: beside it, and then in its data.
+
+    A relative path started where the training ran, which may be here or above the checkpoint.
+    """
+    named = list(map(Path, (data or "").split(os.pathsep)))
+    above = [folder / each for folder in checkpoint.absolute().parents for each in named if data]
+    found = next(filter(os.path.isdir, [*named, *above]), None)
+    return [checkpoint.parent, *named, *([found] if found and found not in named else [])]
 
 
 def find_vocabulary(folders: list[Path], names: Sequence[str] = _SUBWORD_FILES) -> Path | None:

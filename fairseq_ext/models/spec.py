@@ -42,6 +42,7 @@ class ModelSpec:
         source_lang: str | None = None,
         target_lang: str | None = None,
         files: Mapping[str, str | None] | None = None,
+        tokenizer: str | None = None,
     ) -> "ModelSpec":
         """From what users write. A hub model's name may end in `@REVISION`."""
         name, revision = str(name), None
@@ -50,7 +51,7 @@ class ModelSpec:
         has_prompt = prompt is not None or chat_template
         parsed = Prompt.parse(prompt or "", chat_template) if has_prompt else None
         given = {option: path for option, path in (files or {}).items() if path}
-        return cls(name, revision, parsed, source_lang, target_lang, given)
+        return cls(name, revision, parsed, source_lang, target_lang, given, tokenizer)
 
     def __str__(self) -> str:
         """The name and the revision, as `parse` reads them."""
@@ -70,11 +71,9 @@ class ModelSpec:
         """How the model is spoken to, as checkpoints and exports store it."""
         prompt = self.prompt and str(self.prompt)
         end = {"prompt_end": self.prompt.end} if self.prompt and self.prompt.end else {}
-        return {
-            "prompt": prompt,
-            "source_lang": self.source_lang,
-            "target_lang": self.target_lang,
-        } | end
+        tokenizer = {"text_tokenizer": self.tokenizer} if self.tokenizer else {}
+        languages = {"source_lang": self.source_lang, "target_lang": self.target_lang}
+        return {"prompt": prompt, **languages, **end, **tokenizer}
 
     @property
     def flags(self) -> list[str]:
@@ -93,7 +92,15 @@ class ModelSpec:
             prompt=self.prompt or (stored and replace(stored, end=settings.get("prompt_end"))),
             source_lang=self.source_lang or settings.get("source_lang"),
             target_lang=self.target_lang or settings.get("target_lang"),
+            tokenizer=self.tokenizer or settings.get("text_tokenizer"),
         )
+
+    def refuse_a_tokenizer(self) -> None:
+        """Call this for a model that brings its own."""
+        if self.tokenizer is not None:
+            raise InputError(
+                "only a fairseq model takes a tokenizer", "Leave it out", path=self.name
+            )
 
     def for_causal_lm(self, tokenizer: "PreTrainedTokenizerBase") -> "ModelSpec":
         """The same with a plain prompt. Only a chat template can take language codes."""

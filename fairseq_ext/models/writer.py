@@ -17,11 +17,12 @@ from fairseq_ext.lists.nbest import SAMPLED, Hypothesis, NBestList, is_unfinishe
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models import family_part
 from fairseq_ext.models.drafting import Drafting, Generator
+from fairseq_ext.models.identity import fairseq_task
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.text.masking.segment import Request, Terms
 from fairseq_ext.text.memory.pairs import Examples
-from fairseq_ext.training.checkpoint import read_checkpoint, stored_flags
+from fairseq_ext.training.checkpoint import checkpoint_description, read_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -110,9 +111,13 @@ class Writer:
 
 def model_family(spec: ModelSpec) -> str:
     first = Path(spec.members[0])
+    if fairseq_task(spec):
+        return "translation"
     if first.is_file():
-        task = stored_flags(read_checkpoint(first), "task")
-        return "translation" if "translation" in (task.get("_name"), task.get("task")) else "lm"
+        description = checkpoint_description(read_checkpoint(first), first)
+        config = description.get("raw_files", {}).get("config.json", "{}")
+        translates = "fairseq_config" in description or json.loads(config).get("is_encoder_decoder")
+        return "translation" if translates else "lm"
     if (first / "adapter_config.json").exists():
         return "lm"
     # Most configurations say it in their file, which spares a prepared model the slow import.

@@ -25,6 +25,7 @@ class Materials:
     writers: Sequence[FeatureSpec]  # The models that can translate.
     folder: Path  # What lies here goes wherever the weights go.
     has_memory: bool = False  # Whether the training pairs are kept as a translation memory.
+    student: FeatureSpec | None = None  # The model that learns from a reranked route's picks.
 
 
 @dataclass(frozen=True)

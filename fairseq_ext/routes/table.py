@@ -9,6 +9,7 @@ from fairseq_ext.routes.lineup import Lineup
 from fairseq_ext.routes.mender import Mender
 from fairseq_ext.routes.model import ModelProposer
 from fairseq_ext.routes.proposer import Proposer
+from fairseq_ext.routes.student import STUDENT, Student
 
 
 class Route(NamedTuple):
@@ -27,6 +28,7 @@ ROUTES = {
     "mended": Route((Mender,), False, "the writer's best when the memory leads it"),
     "own": Route((Mender, ModelProposer), True, "the models' hypotheses, reranked"),
     "all": Route((Mender, ModelProposer, GivenLists), True, "the models' and yours, reranked"),
+    STUDENT: Route((Student,), False, "the writer alone, after it has learned from reranked picks"),
 }
 PLAIN_RERANKING = "lists"  # The only route of weights that hold none, as those from `tune`.
 

@@ -36,6 +36,7 @@ class Description(TypedDict, total=False):
     has_own_head: bool  # Whether the output layer is not the input embedding.
     has_learning_rows: bool  # Whether the embeddings of added characters are weights of their own.
     base_model: dict[str, Any]  # A `BaseModel`, if its weights are left out.
+    fairseq_config: dict[str, Any]  # The flags of a model that stock fairseq first trained.
     frozen_segments: bool  # Only DrNMT's model has this.
 
 
@@ -155,3 +156,8 @@ def stored_flags(state: Checkpoint, group: str) -> Mapping[str, Any]:
     """The flags of a checkpoint's `model` or `task`. Old checkpoints have one group for all."""
     flags = (state.get("cfg") or {}).get(group) or state.get("args") or {}
     return vars(flags) if isinstance(flags, argparse.Namespace) else flags
+
+
+def task_name(state: Checkpoint) -> str:
+    flags = stored_flags(state, "task")
+    return flags.get("_name") or flags.get("task", "unknown")

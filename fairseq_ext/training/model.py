@@ -5,6 +5,7 @@ from typing import Any
 from fairseq.criterions import FairseqCriterion
 from fairseq.dataclass import FairseqDataclass
 from fairseq.models import BaseFairseqModel
+from fairseq.modules import FairseqDropout
 from fairseq.tasks import FairseqTask
 from torch import nn
 
@@ -52,7 +53,7 @@ def set_dropout(network: nn.Module, rate: float | None) -> None:
         return
     check_range("--dropout", rate, 0, 1)
     for module in network.modules():
-        if isinstance(module, nn.Dropout):
+        if isinstance(module, nn.Dropout | FairseqDropout):
             module.p = rate
         for name, value in vars(module).items():
             if name.endswith("dropout") and isinstance(value, float):

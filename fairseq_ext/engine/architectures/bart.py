@@ -28,7 +28,7 @@ BART = Architecture(
         output_dropout="dropout",
         norm="final_layer_norm",
     ),
-    positions="embed_positions.weight",
+    positions=("embed_positions.weight",),
     first_position=lambda config: 2,
     embedding_norm="layernorm_embedding",
 )
@@ -37,7 +37,7 @@ MBART = replace(BART, normalizes_first=True, final_norm="layer_norm")
 MARIAN = replace(BART, first_position=lambda config: 0, positions_learn=False, embedding_norm=None)
 M2M100 = replace(
     MBART,
-    positions="embed_positions.weights",
+    positions=("embed_positions.weights",),
     first_position=lambda config: config.pad_token_id + 1,
     padding_takes_a_position=False,
     embedding_norm=None,

@@ -1,4 +1,4 @@
-"""An architecture as a table of paths to the parts of transformers' own model."""
+"""An architecture as a table of paths to the parts of the stock model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,16 +37,18 @@ class Architecture:
     layers: str
     attention: AttentionTable
     feed_forward: FeedForwardTable
-    normalizes_first: bool = False  # Whether a norm comes before its sublayer, or after the sum.
+    # Whether a norm comes before its sublayer or after the sum, or the path where a layer says so.
+    normalizes_first: bool | str = False
     first_position: Callable[[Any], int] = lambda config: 0
 
     # Only an encoder-decoder has the rest. An encoder runs its stock module `embeddings`.
     source_attention: AttentionTable | None = None
-    positions: str | None = None  # A tensor with a row for each position.
+    positions: tuple[str, ...] = ()  # Where a tensor with a row for each position may be.
     positions_learn: bool = True
     padding_takes_a_position: bool = True  # That is, a padding token within a text.
     distance_bias: str | None = None  # A module with T5's `compute_bias`.
     embedding_norm: str | None = None
+    embedding_dropout: str = "dropout"
     final_norm: str | None = None
     final_dropout: str | None = None
     output_scale: Callable[[Any], float] = lambda config: 1.0

@@ -21,6 +21,9 @@ class _Finished:
             means[place:] = [mean, *means[place:-1]]
             own[place:] = [found, *own[place : len(means) - 1]]
 
+    def is_full(self, sources: np.ndarray) -> np.ndarray:
+        return self._means[sources, -1] > -np.inf
+
     def count_ahead(self, sources: np.ndarray, means: np.ndarray) -> np.ndarray:
         """For each mean, how many of its source's hypotheses are at least as good."""
         return (self._means[sources] >= means[:, None]).sum(1)
@@ -38,17 +41,22 @@ def beam_search(
 
     A prefix is pruned if `beam` others, finished or not, have a higher mean. Without that, the
     search is transformers': a source keeps its whole beam until all of it is behind a full list.
+    For fairseq's models it is fairseq's: the beam stays whole until the list is full.
     With a `guide`, a source has no hypothesis if none meets its constraint.
     """
     finished, longest = _Finished(len(limits), beam), np.array(limits)
     totals = np.zeros(len(limits))
+    takes_the_first = np.full(len(limits), decoding.special.ends_as_in_fairseq)
+    if guide:
+        takes_the_first &= ~guide.is_constrained
     while len(prefixes := decoding.prefixes):
         length = prefixes.length + 1
         # One of a prefix's candidates may be its end, so one more is needed to fill the beam.
+        are_last = length >= longest[prefixes.sources]
         if guide:
-            candidates = guide.candidates(decoding, beam + 1, length >= longest[prefixes.sources])
+            candidates = guide.candidates(decoding, beam + 1, are_last)
         else:
-            candidates = decoding.best(beam + 1)
+            candidates = decoding.best(beam + 1, are_last=are_last)
         scores = (totals[:, None] + candidates.scores).ravel()
         parents = np.arange(len(prefixes)).repeat(candidates.tokens.shape[1])
         sources = prefixes.sources[parents]
@@ -64,8 +72,9 @@ def beam_search(
         if guide:  # A prefix from beside the beam may end too.
             is_in_beam |= guide.is_constrained[sources]
         for i in np.flatnonzero(ends & is_in_beam & is_possible):
-            found = decoding.found(parents[i], tokens[i], log_probabilities[i])
-            finished.add(sources[i], scores[i] / length, found)
+            if not (takes_the_first[sources[i]] and finished.is_full(sources[i])):
+                found = decoding.found(parents[i], tokens[i], log_probabilities[i])
+                finished.add(sources[i], scores[i] / length, found)
 
         goes_on = ~ends & is_possible
         before = np.cumsum(goes_on) - goes_on
@@ -73,9 +82,12 @@ def beam_search(
         kept = np.flatnonzero(goes_on & (ranks < beam))
         ahead = finished.count_ahead(sources[kept], scores[kept] / length)
         if prune:
-            kept = kept[ranks[kept] + ahead < beam]
+            stays = ranks[kept] + ahead < beam
         else:
-            kept = kept[np.isin(sources[kept], sources[kept][ahead < beam])]
+            stays = np.isin(sources[kept], sources[kept][ahead < beam])
+        kept = kept[
+            np.where(takes_the_first[sources[kept]], ~finished.is_full(sources[kept]), stays)
+        ]
         if guide:
             going = np.flatnonzero(goes_on)
             has_a_chance = finished.count_ahead(sources[going], scores[going] / length) < beam

@@ -11,6 +11,7 @@ from torch import Tensor
 from fairseq_ext.engine.batching import Ids, joined
 from fairseq_ext.engine.device_scorer import finite
 from fairseq_ext.engine.encoder_decoder import PackedTranslator
+from fairseq_ext.engine.ensemble import EngineModel, log_of_mean
 from fairseq_ext.engine.key_cache import KeyCache
 from fairseq_ext.engine.layers import Source
 from fairseq_ext.engine.packing import Packing, Paths, ToSources
@@ -46,6 +47,9 @@ class SpecialTokens:
     end: int
     forced: int | None = None  # Every output begins with it, and it is not scored.
     banned: Sequence[int] = ()
+    # fairseq's rules for the end token: it never comes first, a beam search writes it at the
+    # limit, and a list is complete with the first hypotheses that have it.
+    ends_as_in_fairseq: bool = False
 
 
 class Found(NamedTuple):
@@ -72,25 +76,47 @@ class Candidates(NamedTuple):
         return self._replace(scores=scores)
 
 
+class _Member:
+    """One model's part in a search: its encoded sources, its keys, and the prefixes' states."""
+
+    def __init__(self, model: PackedTranslator, sources: Sequence[Ids], packing: Packing) -> None:
+        assert model.encoder is not None
+        self._model, self.output, stack = model, model.output, model.decoder.stack
+        inputs = (on_device(each, model.device) for each in (joined(sources), packing.offsets))
+        self._encoded = model.encoder(next(inputs), next(inputs), packing)
+        self._cache = KeyCache([each.keys(self._encoded, stack.backend) for each in stack.layers])
+        self._paths = np.zeros((len(sources), 0), np.int64)  # The slots of each prefix's tokens.
+
+    def run(self, prefixes: Prefixes, parents: np.ndarray, to_sources: ToSources) -> None:
+        """Run the decoder on each prefix's last token."""
+        model, self._paths = self._model, self._cache.extend(self._paths[parents])
+        states = model.decoder(
+            on_device(prefixes.tokens[:, -1], model.device),
+            torch.full([len(prefixes)], prefixes.length, device=model.device),
+            Paths(to_sources.lengths, self._paths),
+            Source(self._encoded, to_sources),
+            self._cache,
+        )
+        self.states = states * model.output_scale
+
+
 class Decoding:
     """The sources are encoded once, and each step runs the decoder on the new nodes alone."""
 
     def __init__(
         self,
-        model: PackedTranslator,
+        model: EngineModel,
         sources: Sequence[Ids],
         special: SpecialTokens,
         steer: Steer | None = None,
     ) -> None:
-        self._model, self.special, self._steer = model, special, steer
-        self._packing = packing = Packing.of_sequences([len(source) for source in sources])
-        inputs = (on_device(each, model.device) for each in (joined(sources), packing.offsets))
-        self._encoded = model.encoder(next(inputs), next(inputs), packing)
-        stack, count = model.decoder.stack, len(sources)
-        self._cache = KeyCache([each.keys(self._encoded, stack.backend) for each in stack.layers])
+        self._device, self.special, self._steer = model.device, special, steer
+        self._packing = Packing.of_sequences([len(source) for source in sources])
+        self._members = [_Member(each, sources, self._packing) for each in model.members]
+        count = len(sources)
         starts = np.full((count, 1), special.start)
         self.prefixes = Prefixes(np.arange(count), starts, np.zeros(count))
-        self._run(np.zeros((count, 0), np.int64))
+        self._run(np.arange(count))
         if special.forced is not None:
             self.grow(np.arange(count), np.full(count, special.forced), np.zeros(count))
 
@@ -103,7 +129,7 @@ class Decoding:
             old.log_probabilities[parents] + log_probabilities,
         )
         if len(parents):
-            self._run(self._paths[parents])
+            self._run(parents)
 
     def found(self, parent: int, token: int, log_probability: float) -> Found:
         """The hypothesis that a prefix becomes with this last token."""
@@ -112,50 +138,59 @@ class Decoding:
 
     def scores(self) -> tuple[Tensor, Tensor]:
         """[rows, words] each: the next tokens' scores, and their log-probabilities."""
-        scores = log_probabilities = self._model.output.log_probabilities(self._states)
+        found = [each.output.log_probabilities(each.states) for each in self._members]
+        scores = log_probabilities = log_of_mean(found)
         finite(log_probabilities.amax(1).cpu().numpy())
-        if self.special.banned:
-            banned = on_device(np.array(self.special.banned), scores.device)
-            scores = scores.index_fill(1, banned, -torch.inf)
+        if banned := self._banned:
+            scores = scores.index_fill(1, on_device(np.array(banned), self._device), -torch.inf)
         return self._steer(self.prefixes, scores) if self._steer else scores, log_probabilities
 
-    def best(self, count: int, also: np.ndarray | None = None) -> Candidates:
+    def best(
+        self, count: int, also: np.ndarray | None = None, are_last: np.ndarray | None = None
+    ) -> Candidates:
         """At least the `count` best tokens for each prefix, if the model has as many.
 
-        They are followed by those in `also`, which is [rows, any] and padded with -1.
+        They are followed by those in `also`, which is [rows, any] and padded with -1. The rows
+        that `are_last` reach their limit with this token.
         """
         also = np.zeros((len(self.prefixes), 0), np.int64) if also is None else also
-        return self._candidates(count, also).without_repeats(also)
+        if not (self.special.ends_as_in_fairseq and are_last is not None and are_last.any()):
+            return self._candidates(count, also).without_repeats(also)
+        ends = np.full((len(also), 1), self.special.end)
+        with_ends = self._candidates(count, np.hstack([also, ends]))
+        found = Candidates(*(part[:, :-1].copy() for part in with_ends)).without_repeats(also)
+        found.scores[are_last] = -np.inf
+        for part, whole in zip(found, with_ends, strict=True):
+            part[are_last, 0] = whole[are_last, -1]
+        return found
+
+    @property
+    def _banned(self) -> list[int]:
+        special = self.special
+        if special.ends_as_in_fairseq and not self.prefixes.length:
+            return [*special.banned, special.end]
+        return list(special.banned)
 
     def _candidates(self, count: int, also: np.ndarray) -> Candidates:
         """As `best`, but a token may stand twice."""
-        output, banned = self._model.output, self.special.banned
-        asked = on_device(also.clip(min=0), self._states.device)
-        if self._steer:
+        (first, *others), banned = self._members, self._banned
+        output, asked = first.output, on_device(also.clip(min=0), self._device)
+        if self._steer or others:
             scores, log_probabilities = self.scores()
             tokens = torch.cat([scores.topk(min(count, output.words)).indices, asked], 1)
             parts = (tokens, scores.gather(1, tokens), log_probabilities.gather(1, tokens))
             words, allowed, found = (part.cpu().numpy() for part in parts)
         else:  # So the kernels never write out all the scores.
-            best = output.likeliest(self._states, min(count + len(banned), output.words), asked)
+            best = output.likeliest(first.states, min(count + len(banned), output.words), asked)
             found, words = (part.cpu().numpy() for part in best)
             finite(found[:, 0])
             allowed = np.where(np.isin(words, banned), -np.inf, found) if banned else found
         return Candidates(words, allowed, found)
 
-    def _run(self, paths: np.ndarray) -> None:
-        """Run the decoder on each prefix's last token. `paths` has the slots of those before it."""
+    def _run(self, parents: np.ndarray) -> None:
         stop_if_abandoned()
-        model, prefixes, packing = self._model, self.prefixes, self._packing
-        self._paths = self._cache.extend(paths)
-        counts = np.bincount(prefixes.sources)
+        counts, packing = np.bincount(self.prefixes.sources), self._packing
         alive = np.flatnonzero(counts)
         to_sources = ToSources(counts[alive], packing.starts[alive], packing.lengths[alive])
-        states = model.decoder(
-            on_device(prefixes.tokens[:, -1], model.device),
-            torch.full([len(prefixes)], prefixes.length, device=model.device),
-            Paths(counts[alive], self._paths),
-            Source(self._encoded, to_sources),
-            self._cache,
-        )
-        self._states = states * model.output_scale
+        for member in self._members:
+            member.run(self.prefixes, parents, to_sources)

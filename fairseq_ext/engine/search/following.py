@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairseq_ext.engine.batching import Ids
-from fairseq_ext.engine.encoder_decoder import PackedTranslator
+from fairseq_ext.engine.ensemble import EngineModel
 from fairseq_ext.engine.search.decoding import Candidates, Decoding, SpecialTokens, Steer
 
 # docs/memory.md has the formula, and how these were chosen.
@@ -65,7 +65,7 @@ class FollowingDecoding(Decoding):
 
     def __init__(
         self,
-        model: PackedTranslator,
+        model: EngineModel,
         sources: Sequence[Ids],
         special: SpecialTokens,
         steer: Steer | None,

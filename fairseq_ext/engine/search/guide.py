@@ -58,7 +58,7 @@ class Guide:
         also = np.full((len(sources), max(map(len, wanted.values()), default=0)), -1)
         for row, tokens in wanted.items():
             also[row, : len(tokens)] = tokens
-        found = decoding.best(count, also)
+        found = decoding.best(count, also, are_last)
         self._next, self._progress = np.zeros((2, *found.tokens.shape), int)
         for row, constraint in rows.items():
             following = self._follow(constraint, decoding, row, found, bool(are_last[row]))

@@ -1,21 +1,24 @@
-"""Finding out what a model from transformers allows, by trying it on a few tokens."""
+"""Finding out what a stock model allows, by trying it on a few tokens."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor
-from transformers import PreTrainedModel
+from torch import Tensor, nn
 
 from fairseq_ext.engine.trees.prefix_tree import build_trees
 from fairseq_ext.engine.trees.rows import Rows
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 # A long branch stands between the last one and its root, so that a wrong position shows.
 _BRANCHES = ([3, *[4, 5] * 20], [3, 6, 7, 4])
 _MOST_WEIGHTS_TO_COPY = 1_000_000_000
 
 
-def takes_trees(model: PreTrainedModel, run: Callable[[Rows], Tensor]) -> bool:
+def takes_trees(model: "PreTrainedModel", run: Callable[[Rows], Tensor]) -> bool:
     """Whether a branch of a tree comes out as it does alone."""
     (tree,) = build_trees(_BRANCHES, max_nodes=100)
 
@@ -29,7 +32,7 @@ def takes_trees(model: PreTrainedModel, run: Callable[[Rows], Tensor]) -> bool:
     return passes(model, test)
 
 
-def passes(model: PreTrainedModel, test: Callable[[], bool]) -> bool:
+def passes(model: nn.Module, test: Callable[[], bool]) -> bool:
     """Whether a test of the model holds, in its own precision or else in float32.
 
     On tokens that make no sense, rounding to 16 bits alone can move a score by a tenth.
@@ -49,7 +52,7 @@ def passes(model: PreTrainedModel, test: Callable[[], bool]) -> bool:
                 parameter.data = data
 
 
-def probe_tokens(model: PreTrainedModel) -> Tensor:
+def probe_tokens(model: "PreTrainedModel") -> Tensor:
     return torch.tensor(_BRANCHES[-1:], device=model.device)
 
 
@@ -63,11 +66,11 @@ def agree(found: Tensor, expected: Tensor) -> bool:
 
 
 @contextmanager
-def probing(model: PreTrainedModel) -> Iterator[None]:
-    was_training = model.training
+def probing(model: nn.Module) -> Iterator[None]:
+    was_training, device = model.training, next(model.parameters()).device
     model.eval()
     try:
-        with torch.no_grad(), torch.autocast(model.device.type, enabled=False):
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
             yield
     finally:
         model.train(was_training)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from fairseq_ext.engine.batching import Ids, packed_batches
-from fairseq_ext.engine.encoder_decoder import PackedTranslator
+from fairseq_ext.engine.ensemble import EngineModel
 from fairseq_ext.engine.search.following import Example
 from fairseq_ext.engine.trees.log_probabilities import PairReader, text_trees
 from fairseq_ext.text.masking.segment import Segment
@@ -22,7 +22,7 @@ Pair = tuple[str, str]
 class ExampleReader:
     """It scores each example once under its own source, and keeps that for later segments."""
 
-    def __init__(self, network: PackedTranslator, reader: PairReader) -> None:
+    def __init__(self, network: EngineModel, reader: PairReader) -> None:
         self._network, self._reader = network, reader
         self._parts = lru_cache(maxsize=_MOST_KEPT)(self._as_the_model_reads)
         self._scored: dict[Pair, tuple[Ids, np.ndarray]] = {}

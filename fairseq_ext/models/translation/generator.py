@@ -1,14 +1,14 @@
 """N-best lists from a translation model, by our search if the engine runs it."""
 
 import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import torch
 
-from fairseq_ext.engine.batching import Ids, padded_with_mask
-from fairseq_ext.engine.encoder_decoder import PackedTranslator
+from fairseq_ext.engine.batching import Ids
+from fairseq_ext.engine.ensemble import EngineModel
 from fairseq_ext.engine.precision import scoring_device
 from fairseq_ext.engine.search.beam import beam_search
 from fairseq_ext.engine.search.decoding import Decoding, Found, SpecialTokens
@@ -21,23 +21,17 @@ from fairseq_ext.lists.nbest import CUT_OFF, LOG_PROBABILITY, REPAIRED, Hypothes
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.search import Search, best_first
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.models.translation.base import TranslationNetwork
 from fairseq_ext.models.translation.constraints import (
     SegmentConstraint,
     Spellings,
     efforts_for,
 )
 from fairseq_ext.models.translation.examples import ExampleReader
-from fairseq_ext.models.translation.loading import (
-    is_fairseq_checkpoint,
-    load_fairseq_model,
-    load_for_scoring,
-)
+from fairseq_ext.models.translation.loading import load_for_scoring
 from fairseq_ext.models.translation.rules import WritingRules
-from fairseq_ext.models.translation.tokenizer import HfReader, PlainReader, TranslationReader
+from fairseq_ext.models.translation.tokenizer import TranslationReader
 from fairseq_ext.text.masking.segment import Segment
-
-if TYPE_CHECKING:
-    from fairseq_ext.models.translation.huggingface import EncoderDecoder
 
 logger = logging.getLogger(__name__)
 
@@ -70,15 +64,12 @@ class Generator:
 def _load(
     spec: ModelSpec, options: ScoringOptions, search: Search
 ) -> tuple[TranslationReader, Decode]:
-    if is_fairseq_checkpoint(spec):
-        model = load_fairseq_model(spec, options)
-        return model, lambda ids, _, limits, seeds: model.decode(search, ids, max(limits), seeds[0])
     loaded = load_for_scoring(spec, options)
     network, reader = loaded.network, loaded.reader
-    if not isinstance(network, PackedTranslator):
-        assert isinstance(reader, HfReader)
+    if isinstance(network, TranslationNetwork):
         if network.engine is None:
-            return reader, partial(_decode_with_transformers, network, reader, search)
+            decode = partial(network.decode_stock, reader, search)
+            return reader, lambda inputs, _, limits, seeds: decode(inputs, max(limits), seeds[0])
         network = network.engine
     network = network.on_kernels(even_in_fp32=True) or network
     return reader, EngineDecoder(network, reader, loaded.rules, search)
@@ -89,15 +80,18 @@ class EngineDecoder:
 
     def __init__(
         self,
-        network: PackedTranslator,
-        reader: HfReader | PlainReader,
+        network: EngineModel,
+        reader: TranslationReader,
         rules: WritingRules,
         search: Search,
     ) -> None:
         self.network, self.reader, self.search, self.steer = network, reader, search, rules.steer()
         forced = rules.forced_token if reader.forced_id is None else reader.forced_id
-        banned = [token for token in rules.banned_tokens if 0 <= token < network.output.words]
-        self.special = SpecialTokens(reader.start_id, reader.end_id, forced, banned)
+        words = network.members[0].output.words
+        banned = [token for token in rules.banned_tokens if 0 <= token < words]
+        self.special = SpecialTokens(
+            reader.start_id, reader.end_id, forced, banned, rules.ends_as_in_fairseq
+        )
         self._examples = ExampleReader(network, reader)
 
     @torch.inference_mode()
@@ -112,7 +106,7 @@ class EngineDecoder:
         if search.sampling:
             decoding = Decoding(self.network, inputs, self.special, self.steer)
             samples = sample(decoding, limits, search.beam, search.distribution, seeds)
-            lists = [self._hypotheses(found, {}) for found in samples]
+            lists = [self._hypotheses(found, {}, math.inf) for found in samples]
         else:
             lists = self._beam_search(inputs, segments, limits)
         if not all(lists):
@@ -124,7 +118,8 @@ class EngineDecoder:
         self, inputs: list[Ids], segments: Sequence[Segment], limits: list[int]
     ) -> list[list[Hypothesis]]:
         lists: list[list[Hypothesis]] = [[] for _ in inputs]
-        efforts, waiting = list(map(efforts_for, segments)), list(range(len(inputs)))
+        efforts = [efforts_for(each) if self.reader.has_spellings else [None] for each in segments]
+        waiting = list(range(len(inputs)))
         examples = self._examples.read(segments)
         while waiting:
             now = {index: efforts[index].pop(0) for index in waiting}
@@ -140,7 +135,9 @@ class EngineDecoder:
                 guide=Guide(constraints) if any(constraints) else None,
             )
             for (index, effort), own in zip(now.items(), found, strict=True):
-                lists[index] = self._hypotheses(own, REPAIRED if effort and effort.forces else {})
+                marks = REPAIRED if effort and effort.forces else {}
+                forced_end = limits[index] if self.special.ends_as_in_fairseq else math.inf
+                lists[index] = self._hypotheses(own, marks, forced_end)
             waiting = [index for index in waiting if efforts[index] and not lists[index]]
         return lists
 
@@ -157,38 +154,14 @@ class EngineDecoder:
         edge, *texts = self.reader.to_texts([tuple(word), *outputs])
         return Spellings([text.removeprefix(edge).removesuffix(f" {edge}") for text in texts])
 
-    def _hypotheses(self, found: list[Found], marks: Mapping[str, object]) -> list[Hypothesis]:
+    def _hypotheses(
+        self, found: list[Found], marks: Mapping[str, object], forced_end: float
+    ) -> list[Hypothesis]:
+        """At the length `forced_end`, the end token was not the model's choice."""
         texts, hypotheses = self.reader.to_texts([each.tokens for each in found]), []
         for text, (tokens, total) in zip(texts, found, strict=True):
             mean = total / (len(tokens) - (self.special.forced is not None))
-            extra = {**marks} if tokens[-1] == self.special.end else {**marks, **CUT_OFF}
+            is_whole = tokens[-1] == self.special.end and len(tokens) < forced_end
+            extra = {**marks} if is_whole else {**marks, **CUT_OFF}
             hypotheses.append(Hypothesis(text.strip(), mean, {LOG_PROBABILITY: total}, extra=extra))
         return hypotheses
-
-
-def _decode_with_transformers(
-    network: "EncoderDecoder",
-    reader: HfReader,
-    search: Search,
-    inputs: list[Ids],
-    _: Sequence[Segment],
-    limits: list[int],
-    seeds: Sequence[int],
-) -> list[list[Hypothesis]]:
-    end = reader.end_id
-    ids, is_token = padded_with_mask(inputs, reader.tokenizer.pad_token_id, network.device)
-    settings = {"max_new_tokens": max(limits), "decoder_start_token_id": reader.start_id}
-    if reader.forced_id is not None:
-        settings["forced_bos_token_id"] = reader.forced_id
-    # A forced end would hide that a hypothesis was cut off.
-    network.model.generation_config.forced_eos_token_id = None
-    rows = search.run(network.model, ids, is_token, seeds[0], **settings)
-    outputs = [
-        tuple(row[: row.index(end) + 1] if end in row else row) for row in rows[:, 1:].tolist()
-    ]
-    texts = [(inputs[i // search.beam], reader.as_text(row)) for i, row in enumerate(outputs)]
-    hypotheses = [
-        Hypothesis(text.strip(), extra={} if row[-1] == end else dict(CUT_OFF))
-        for text, row in zip(reader.to_texts(outputs), outputs, strict=True)
-    ]
-    return search.ranked(network, hypotheses, texts)

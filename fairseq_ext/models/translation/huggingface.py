@@ -1,10 +1,8 @@
 """A Hugging Face encoder-decoder: on the engine if its architecture has a table, or else stock."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -13,59 +11,48 @@ from transformers import AutoModelForSeq2SeqLM, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
 from fairseq_ext.engine.architectures import ARCHITECTURES
-from fairseq_ext.engine.batching import padded_with_mask
+from fairseq_ext.engine.batching import Ids, padded_with_mask
 from fairseq_ext.engine.encoder_decoder import (
-    PACKED_TREE_NODES,
     PackedTranslator,
-    packed_batch_tokens,
 )
 from fairseq_ext.engine.linear import Slot, linear_slots, use_onednn
-from fairseq_ext.engine.transfer import on_device
-from fairseq_ext.engine.trees.log_probabilities import Text, TextTree, text_trees
+from fairseq_ext.engine.trees.log_probabilities import TextTree
 from fairseq_ext.engine.trees.packed import PackedTrees
-from fairseq_ext.engine.trees.padded import PaddedPass, PaddedTrees, padded_batch_tokens
-from fairseq_ext.engine.trees.probing import agree, passes
+from fairseq_ext.engine.trees.padded import PaddedPass, PaddedTrees
 from fairseq_ext.engine.views import view_of_translator
 from fairseq_ext.errors import InputError
+from fairseq_ext.lists.nbest import CUT_OFF, Hypothesis
+from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage.export import DESCRIPTION_FILE
 from fairseq_ext.models.storage.opening import StoredModel, open_model
 from fairseq_ext.models.storage.pretrained import load_config, load_model, load_tokenizer
-from fairseq_ext.models.translation.tokenizer import HfReader
+from fairseq_ext.models.translation.base import TranslationNetwork
+from fairseq_ext.models.translation.rules import WritingRules
+from fairseq_ext.models.translation.tokenizer import HfReader, TranslationReader
 from fairseq_ext.models.translation.vocabulary.learning_rows import LearningRows
 
-logger = logging.getLogger(__name__)
 
-
-class EncoderDecoder(nn.Module):
-    """A `TreeModel`. In training, its softmax runs over the ids in `shortlist`, if it has one."""
+class EncoderDecoder(TranslationNetwork):
+    model: PreTrainedModel
 
     def __init__(self, model: PreTrainedModel) -> None:
-        super().__init__()
-        self.model, self.config = model, model.config.get_text_config(decoder=True)
-        self.shortlist: Tensor | None = None
+        config = model.config.get_text_config(decoder=True)
+        super().__init__(model, config.vocab_size)
+        self.config = config
         self.learning_rows: LearningRows | None = None
-        # Only for scoring and the search: the view that has the slots, and the model that runs.
-        self._view: PackedTranslator | None = None
-        self.engine: PackedTranslator | None = None
 
     @property
-    def device(self) -> torch.device:
-        return self.model.device
+    def has_table(self) -> bool:
+        head = self.model.get_output_embeddings()
+        return self.model.config.model_type in ARCHITECTURES and isinstance(head, nn.Linear)
 
-    @property
-    def batch_tokens(self) -> int:
-        if self.is_packed:
-            return packed_batch_tokens(self.device)
-        return padded_batch_tokens(self.device, self.config.vocab_size)
+    def view(self, shortlist: Tensor | None = None) -> PackedTranslator:
+        view, rows = view_of_translator(self.model, shortlist), self.learning_rows
+        return replace(view, output=rows.around(view.output)) if rows else view
 
-    def tree_nodes(self, texts: Sequence[Text]) -> int:
-        return PACKED_TREE_NODES if self.is_packed else 0
-
-    def lay_out(self, trees: Sequence[TextTree]) -> PackedTrees | PaddedTrees:
-        if not self.can_pack(trees):
-            return self._padded(trees)
-        return self.engine.lay_out(trees) if self.engine else PackedTrees.of(trees)
+    def stock_slots(self) -> list[Slot]:
+        return linear_slots(self.model)
 
     @property
     def packs_any_text(self) -> bool:
@@ -83,55 +70,9 @@ class EncoderDecoder(nn.Module):
     def log_probabilities(self, batch: PackedTrees | PaddedTrees) -> Tensor:
         if self.learning_rows:
             self.learning_rows.write()
-        if isinstance(batch, PaddedTrees):
-            return batch.log_probabilities(self._run_stock, self.device)
-        if self.engine:
-            return self.engine.log_probabilities(batch)
-        if self.shortlist is not None:
-            self.shortlist = on_device(self.shortlist, self.device)
-        shortlist = self.shortlist if self.model.training else None
-        view = view_of_translator(self.model, shortlist)
-        if self.learning_rows:
-            view = replace(view, output=self.learning_rows.around(view.output))
-        return view.log_probabilities(batch)
+        return super().log_probabilities(batch)
 
-    def scoring_slots(self) -> list[Slot]:
-        if not self.is_packed:
-            return linear_slots(self.model)
-        self.engine = self._view = view_of_translator(self.model)
-        return self._view.scoring_slots()
-
-    def choose_backend(self) -> None:
-        """Take our kernels, if they can run it in the precision that its slots have now."""
-        self.engine = self._view and (self._view.on_kernels() or self._view)
-
-    @cached_property
-    def is_packed(self) -> bool:
-        """Whether the engine runs it, which it does only after giving the stock model's numbers."""
-        head = self.model.get_output_embeddings()
-        if self.model.config.model_type not in ARCHITECTURES or not isinstance(head, nn.Linear):
-            return False
-        texts = [((4, *[5, 6] * 8, 7), 1), ((4, 7, 5, 6), 1)]
-        trees = [
-            *text_trees(texts, PACKED_TREE_NODES, (5, 6, 7, 4)),
-            *text_trees(texts[1:], 0, (6, 4)),
-        ]
-
-        def test() -> bool:
-            found = self.log_probabilities(PackedTrees.of(trees))
-            expected = self.log_probabilities(self._padded(trees))
-            return agree(found, expected.to(head.weight.dtype))  # Its precision sets the tolerance.
-
-        if passes(self.model, test):
-            return True
-        logger.warning("This model differs from its family's usual layers, so it runs more slowly.")
-        return False
-
-    def _padded(self, trees: Sequence[TextTree]) -> PaddedTrees:
-        max_tokens = padded_batch_tokens(self.device, self.config.vocab_size)
-        return PaddedTrees.of(trees, max_tokens, as_trees=False)
-
-    def _run_stock(self, each: PaddedPass) -> Tensor:
+    def run_stock(self, each: PaddedPass) -> Tensor:
         """Each source of the pass is encoded once."""
         ids, is_source = padded_with_mask(each.sources, self.config.pad_token_id or 0, self.device)
         encoded = self.model.get_encoder()(input_ids=ids, attention_mask=is_source.long())
@@ -145,6 +86,32 @@ class EncoderDecoder(nn.Module):
                 use_cache=False,
             )
         return each.sum_paths(output.logits)
+
+    def rules(self, reader: TranslationReader) -> WritingRules:
+        # The engine would give a padding token a position, which some models do not.
+        banned = [] if self.packs_any_text else [self.config.pad_token_id]
+        return WritingRules.of(self.model.generation_config, reader.end_id, banned)
+
+    def decode_stock(
+        self, reader: HfReader, search: Search, inputs: list[Ids], length: int, seed: int
+    ) -> list[list[Hypothesis]]:
+        end = reader.end_id
+        ids, is_token = padded_with_mask(inputs, reader.tokenizer.pad_token_id, self.device)
+        settings = {"max_new_tokens": length, "decoder_start_token_id": reader.start_id}
+        if reader.forced_id is not None:
+            settings["forced_bos_token_id"] = reader.forced_id
+        # A forced end would hide that a hypothesis was cut off.
+        self.model.generation_config.forced_eos_token_id = None
+        rows = search.run(self.model, ids, is_token, seed, **settings)
+        outputs = [
+            tuple(row[: row.index(end) + 1] if end in row else row) for row in rows[:, 1:].tolist()
+        ]
+        texts = [(inputs[i // search.beam], reader.as_text(row)) for i, row in enumerate(outputs)]
+        hypotheses = [
+            Hypothesis(text.strip(), extra={} if row[-1] == end else dict(CUT_OFF))
+            for text, row in zip(reader.to_texts(outputs), outputs, strict=True)
+        ]
+        return search.ranked(self, hypotheses, texts)
 
 
 def load_translator(

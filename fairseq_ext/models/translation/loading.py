@@ -4,46 +4,43 @@ import logging
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from fairseq_ext.engine.lower_precision import lower_precision
 from fairseq_ext.engine.precision import device_and_dtype
 from fairseq_ext.engine.trees.log_probabilities import TreeScorer
-from fairseq_ext.errors import InputError
 from fairseq_ext.lists.scorer import ScoringOptions
+from fairseq_ext.models.identity import TRANSLATION, fairseq_task
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.models.storage.opening import StoredModel, open_model
+from fairseq_ext.models.translation.base import TranslationNetwork
 from fairseq_ext.models.translation.prepared import (
     LoadedTranslator,
     prepared_entry,
     recording_warnings,
 )
-from fairseq_ext.models.translation.rules import WritingRules
-from fairseq_ext.models.translation.tokenizer import PlainReader
+from fairseq_ext.models.translation.tokenizer import TranslationReader
 from fairseq_ext.training import import_fairseq
-
-if TYPE_CHECKING:
-    from fairseq_ext.models.translation.fairseq_checkpoint import FairseqTranslationModel
+from fairseq_ext.training.checkpoint import DESCRIPTION_KEY, read_checkpoint
 
 logger = logging.getLogger(__name__)
 
 
-def load_scorer(spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool) -> TreeScorer:
-    if is_fairseq_checkpoint(spec):
-        model = load_fairseq_model(spec, scoring)
-        return TreeScorer(model, model, reverse=reverse, cuts=scoring.cut_long_texts)
-    loaded = load_for_scoring(spec, scoring, reverse=reverse)
+def load_scorer(
+    spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool = False, task: str = TRANSLATION
+) -> TreeScorer:
+    """`task` is the one that a checkpoint of stock fairseq must have."""
+    loaded = load_for_scoring(spec, scoring, reverse=reverse, task=task)
     return TreeScorer(loaded.network, loaded.reader, reverse=reverse, cuts=scoring.cut_long_texts)
 
 
 def load_for_scoring(
-    spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool = False
+    spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool = False, task: str = TRANSLATION
 ) -> LoadedTranslator:
-    """A Hugging Face model, as an earlier start prepared it if one has."""
-    if spec.tokenizer is not None:
-        raise InputError("a Hugging Face model takes no tokenizer=", "Leave it out", path=spec.name)
-    entry = prepared_entry(spec, scoring, reverse=reverse)
+    """Return the model, as an earlier start prepared it if one has."""
+    entry = prepared_entry(spec, scoring, (reverse, task))
     if not (loaded := entry and entry.load()):
-        loaded, storable = _load_from_files(spec, scoring, reverse=reverse)
+        loaded, storable = _load_from_files(spec, scoring, task, reverse=reverse)
         # A start with warnings turned off would hide them from all later ones.
         if entry and storable and logger.isEnabledFor(logging.WARNING):
             entry.save(storable)
@@ -55,40 +52,41 @@ def load_for_scoring(
 
 
 def _load_from_files(
-    spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool
+    spec: ModelSpec, scoring: ScoringOptions, task: str, *, reverse: bool
 ) -> tuple[LoadedTranslator, LoadedTranslator | None]:
     """The model, and the same in a form for the store if it has one."""
-    # These import transformers, which takes seconds.
-    from fairseq_ext.models.storage.pretrained import stored_dtype
-    from fairseq_ext.models.translation.huggingface import load_translator
-
     with recording_warnings() as warnings:
-        device, dtype = device_and_dtype(scoring, partial(stored_dtype, str(spec)))
-        network, reader = load_translator(spec, device, dtype)
+        network, reader = _open(spec, scoring, task)
         score = TreeScorer(network, reader, reverse=reverse).score
         slots, choose_backend = network.scoring_slots(), network.choose_backend
         precision = lower_precision(
             str(spec), slots, scoring.precision, score, choose_backend=choose_backend
         )
-    # The engine would give a padding token a position, which such a model does not.
-    banned = [] if network.packs_any_text else [network.config.pad_token_id]
-    rules = WritingRules.of(network.model.generation_config, reader.end_id, banned)
-    loaded, engine = LoadedTranslator(network, reader, rules, precision, warnings), network.engine
-    is_storable = engine and engine.is_on_kernels and network.packs_any_text
-    if engine and is_storable and (plain := PlainReader.of(reader)):
+    loaded = LoadedTranslator(network, reader, network.rules(reader), precision, warnings)
+    engine = network.engine
+    if engine and engine.is_on_kernels and network.packs_any_text and (plain := reader.storable()):
         return loaded, replace(loaded, network=engine, reader=plain)
     return loaded, None
 
 
-def is_fairseq_checkpoint(spec: ModelSpec) -> bool:
+def _open(
+    spec: ModelSpec, scoring: ScoringOptions, task: str
+) -> tuple[TranslationNetwork, TranslationReader]:
+    """Each branch imports only what it needs, since fairseq and transformers take seconds."""
     first = Path(spec.members[0])
-    return first.is_file() or first.suffix == ".pt"
+    if not (fairseq_task(spec) or first.is_file() or first.suffix == ".pt"):
+        from fairseq_ext.models.storage.pretrained import stored_dtype
+        from fairseq_ext.models.translation.huggingface import load_translator
 
-
-def load_fairseq_model(spec: ModelSpec, scoring: ScoringOptions) -> "FairseqTranslationModel":
-    if spec.prompt and str(spec.prompt):
-        raise InputError("a fairseq model takes no prompt=", "Leave it out", path=spec.name)
+        return load_translator(spec, *device_and_dtype(scoring, partial(stored_dtype, str(spec))))
+    device, dtype = device_and_dtype(scoring)
+    if first.is_dir():
+        spec = open_model(spec, stock=StoredModel).spec
+    elif DESCRIPTION_KEY in (read_checkpoint(first).get("task_state") or {}):
+        stored: Any = open_model(spec, "translator")
+        return stored.as_translation_model(device, dtype)
     import_fairseq()
-    from fairseq_ext.models.translation.fairseq_checkpoint import FairseqTranslationModel
+    from fairseq_ext.models.translation.from_fairseq.network import FairseqNetwork
 
-    return FairseqTranslationModel(spec, scoring)
+    network = FairseqNetwork.read(spec, task).to(device, dtype).eval()
+    return network, network.reader

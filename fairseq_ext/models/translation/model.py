@@ -1,7 +1,7 @@
 """The model `translation_reranker`."""
 
 from dataclasses import dataclass
-from typing import Optional, cast
+from typing import Optional
 
 from fairseq.models import register_model
 from torch import nn
@@ -14,7 +14,6 @@ from fairseq_ext.models.adapters.model import (
     prepare_for_tuning,
 )
 from fairseq_ext.models.spec import ModelSpec
-from fairseq_ext.models.storage.opening import open_model
 from fairseq_ext.training import flag
 from fairseq_ext.training.checkpoint import Description
 
@@ -24,12 +23,13 @@ class TranslationRerankerConfig(FineTuningConfig):
     """A prompt or a language that is left out is as in the reranker that training starts from."""
 
     hf_model: Optional[str] = flag(
-        None, "an encoder-decoder or a causal LM: a hub name, a folder or a checkpoint"
+        None, "a translation model or a causal LM: a hub name, a folder, or a checkpoint of fairseq"
     )
     prompt: Optional[str] = flag(None, "goes before the source, or around it at {source}")
     chat_template: bool = flag(False, "make the prompt a user's message in the model's template")
     source_lang: Optional[str] = flag(None, "a language code, for NLLB, mBART and M2M100")
     target_lang: Optional[str] = flag(None, "the same for the hypotheses")
+    text_tokenizer: Optional[str] = flag(None, "moses, for a fairseq model that reads its tokens")
     max_positions: Optional[int] = flag(None, "the most tokens of a text (default: 512)")
     freeze_embeddings: bool = flag(
         False, "keep the embeddings and the output layer as they are, but for added characters"
@@ -41,8 +41,7 @@ class TranslationRerankerModel(FineTunedModel):
     @classmethod
     def build_network(cls, cfg: TranslationRerankerConfig, stored: Description | None) -> nn.Module:
         from fairseq_ext.models.adapters.base_model import BaseModel
-        from fairseq_ext.models.translation.network import TranslationReranker
-        from fairseq_ext.models.translation.stored import StoredTranslator
+        from fairseq_ext.models.translation.stored import network_class, open_translator
 
         limit, dtype = cfg.max_positions, loading_dtype(cfg)
         check_range("--max-positions", 4 if limit is None else limit, 4)
@@ -53,12 +52,10 @@ class TranslationRerankerModel(FineTunedModel):
             spec = ModelSpec.parse("the checkpoint", *words, {"pretrained-model": cfg.hf_model})
             spec = spec.completed(stored["settings"])
             limit = limit or stored["settings"]["max_positions"]
-            network = TranslationReranker.from_description(spec, stored, limit, dtype)
+            network = network_class(spec, stored).from_description(spec, stored, limit, dtype)
         elif cfg.hf_model:
-            start = open_model(
-                ModelSpec.parse(cfg.hf_model, *words), "translator", stock=StoredTranslator
-            )
-            network = cast(StoredTranslator, start).load(dtype, limit)
+            spec = ModelSpec.parse(cfg.hf_model, *words, tokenizer=cfg.text_tokenizer)
+            network = open_translator(spec).load(dtype, limit)
             network.base_model = BaseModel.of(cfg.hf_model) if cfg.lora_rank else None
             if cfg.freeze_embeddings or cfg.lora_rank:
                 network.let_new_rows_learn()
@@ -67,7 +64,7 @@ class TranslationRerankerModel(FineTunedModel):
 
         if cfg.freeze_embeddings:
             embeddings = [each for each in network.modules() if isinstance(each, nn.Embedding)]
-            for module in (*embeddings, network.stock_model.get_output_embeddings()):
+            for module in (*embeddings, *network.heads):
                 module.requires_grad_(False)
         prepare_for_tuning(network, cfg)
         return network.train()

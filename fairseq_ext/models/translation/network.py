@@ -3,7 +3,10 @@
 import hashlib
 import json
 import logging
+from abc import abstractmethod
 from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +25,7 @@ from fairseq_ext.models.adapters.base_model import BaseModel
 from fairseq_ext.models.adapters.lora import Adaptable, described_model
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage import pretrained
+from fairseq_ext.models.translation.base import TranslationNetwork
 from fairseq_ext.models.translation.huggingface import EncoderDecoder
 from fairseq_ext.models.translation.layout import TreeBatch, TreeLayout
 from fairseq_ext.models.translation.tokenizer import HfReader
@@ -37,10 +41,50 @@ logger = logging.getLogger(__name__)
 MAX_POSITIONS = 512
 
 
-class TranslationReranker(Adaptable, RerankerNetwork):
+class TreeReranker(Adaptable, RerankerNetwork):
     """`translator` is an encoder-decoder, or a causal LM that reads the source in its prompt."""
 
     layout: TreeLayout
+    translator: Any
+
+    @property
+    @abstractmethod
+    def heads(self) -> list[nn.Module]:
+        """The output layer, if it has a plain one."""
+
+    @abstractmethod
+    def save_stock_model(self, folder: Path) -> None:
+        """Write the weights as the model's own library reads them."""
+
+    def let_new_rows_learn(self) -> None:
+        """Train the embeddings of the characters that were added, though the others are frozen."""
+
+    def merge_new_rows(self) -> None:
+        """Fold the rows that learn apart into the embeddings."""
+
+    def use_shortlist(self, ids: Tensor) -> None:
+        if isinstance(self.translator, TranslationNetwork) and self.translator.is_packed:
+            self.translator.shortlist = ids
+            logger.info("in training, the softmax runs over %d tokens", len(ids))
+        else:
+            logger.info("this model takes no shortlist, so its softmax runs over every token")
+
+    def forward(self, batch: TreeBatch) -> Tensor:
+        model = self.translator
+        batch, sizes = batch.to(model.device), [tree.size for tree in batch.trees]
+        # Training keeps every pass's activations anyway, and is faster in one.
+        max_tokens = None if torch.is_grad_enabled() else 2 * model.batch_tokens
+        groups = packed_batches(range(len(sizes)), sizes, max_tokens)
+        can_pack = isinstance(model, TranslationNetwork) and model.can_pack(batch.trees)
+        if batch.packed and can_pack and len(groups) == 1:
+            return batch.means(model.log_probabilities(batch.packed))
+        passes = (model.lay_out([batch.trees[i] for i in group]) for group in groups)
+        return batch.means(torch.cat([model.log_probabilities(each) for each in passes]))
+
+
+class TranslationReranker(TreeReranker):
+    """A model of transformers."""
+
     trained_parts = (*Adaptable.trained_parts, ".learning_rows.")
 
     def __init__(
@@ -129,31 +173,17 @@ class TranslationReranker(Adaptable, RerankerNetwork):
         return self.translator.learning_rows if is_encoder_decoder else None
 
     def let_new_rows_learn(self) -> None:
-        """Train the embeddings of the characters that were added, though the others are frozen."""
         if self._new_ids and isinstance(self.translator, EncoderDecoder):
             self.translator.learning_rows = LearningRows(self.stock_model, self._new_ids)
 
     def merge_new_rows(self) -> None:
-        """Fold the rows that learn apart into the embeddings."""
         if self._learning_rows:
             self._learning_rows.merge()
             self.translator.learning_rows = None
 
-    def use_shortlist(self, ids: Tensor) -> None:
-        if isinstance(self.translator, EncoderDecoder) and self.translator.is_packed:
-            self.translator.shortlist = ids
-            logger.info("in training, the softmax runs over %d tokens", len(ids))
-        else:
-            logger.info("this model takes no shortlist, so its softmax runs over every token")
+    @property
+    def heads(self) -> list[nn.Module]:
+        return [self.stock_model.get_output_embeddings()]
 
-    def forward(self, batch: TreeBatch) -> Tensor:
-        model = self.translator
-        batch, sizes = batch.to(model.device), [tree.size for tree in batch.trees]
-        # Training keeps every pass's activations anyway, and is faster in one.
-        max_tokens = None if torch.is_grad_enabled() else 2 * model.batch_tokens
-        groups = packed_batches(range(len(sizes)), sizes, max_tokens)
-        can_pack = isinstance(model, EncoderDecoder) and model.can_pack(batch.trees)
-        if batch.packed and can_pack and len(groups) == 1:
-            return batch.means(model.log_probabilities(batch.packed))
-        passes = (model.lay_out([batch.trees[i] for i in group]) for group in groups)
-        return batch.means(torch.cat([model.log_probabilities(each) for each in passes]))
+    def save_stock_model(self, folder: Path) -> None:
+        self.stock_model.save_pretrained(folder)

@@ -1,13 +1,13 @@
-"""A translation model as its first start left it, so that the next needs no transformers."""
+"""A model as its first start left it, so that the next needs neither transformers nor fairseq."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from logging.handlers import BufferingHandler
-from typing import TYPE_CHECKING
 
-from fairseq_ext.engine.encoder_decoder import STORED_KINDS, PackedTranslator
+from fairseq_ext.engine.encoder_decoder import STORED_KINDS
+from fairseq_ext.engine.ensemble import EngineModel, Ensemble
 from fairseq_ext.engine.kernels.library import load_kernels
 from fairseq_ext.engine.precision import scoring_device
 from fairseq_ext.engine.prepared import Prepared
@@ -16,35 +16,42 @@ from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.identity import identify
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.models.translation.base import TranslationNetwork
+from fairseq_ext.models.translation.from_fairseq.reader import FairseqReader
 from fairseq_ext.models.translation.rules import WritingRules
-from fairseq_ext.models.translation.tokenizer import HfReader, PlainReader
-
-if TYPE_CHECKING:
-    from fairseq_ext.models.translation.huggingface import EncoderDecoder
+from fairseq_ext.models.translation.tokenizer import PlainReader, TranslationReader
 
 
 @dataclass(frozen=True)
 class LoadedTranslator:
-    """Only one with a `PackedTranslator` and a `PlainReader` can be stored."""
+    """Only one on the kernels, with a `PlainReader` or a `FairseqReader`, can be stored."""
 
-    network: "PackedTranslator | EncoderDecoder"
-    reader: PlainReader | HfReader
+    network: EngineModel | TranslationNetwork
+    reader: TranslationReader
     rules: WritingRules
     precision: str
     warnings: list[str]  # They still hold, so each start repeats them.
 
 
-_KINDS = (LoadedTranslator, PlainReader, Prompt, WritingRules, *STORED_KINDS)
+_KINDS = (
+    LoadedTranslator,
+    PlainReader,
+    FairseqReader,
+    Ensemble,
+    Prompt,
+    WritingRules,
+    *STORED_KINDS,
+)
 
 
-def prepared_entry(spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool) -> Prepared | None:
+def prepared_entry(spec: ModelSpec, scoring: ScoringOptions, use: object) -> Prepared | None:
     """None unless the model can run on our kernels, and its files can be told from any others."""
     is_lower = scoring.precision not in ("fp32", "fp16")
     if not (is_lower and scoring_device(scoring).type == "cpu" and load_kernels()):
         return None
     try:
         model = identify(spec)
-        known_by = (model.digest(), replace(spec, revision=None), scoring.precision, reverse)
+        known_by = (model.digest(), replace(spec, revision=None), scoring.precision, use)
     except InputError:  # Loading reports a file that cannot be read, if it needs that file.
         return None
     return Prepared(known_by, _KINDS) if model.is_pinned else None

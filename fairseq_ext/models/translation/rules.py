@@ -1,6 +1,6 @@
 """What a model's generation config asks of every search."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from torch import Tensor
@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 class WritingRules:
     forced_token: int | None
     banned_tokens: list[int]
-    banned_phrases: list[list[int]]
-    no_repeat_ngram_size: int
-    repetition_penalty: float
+    banned_phrases: list[list[int]] = field(default_factory=list)
+    no_repeat_ngram_size: int = 0
+    repetition_penalty: float = 1.0
+    ends_as_in_fairseq: bool = False  # See `SpecialTokens`.
 
     @classmethod
     def of(cls, config: "GenerationConfig", end: int, also_banned: list[int]) -> "WritingRules":

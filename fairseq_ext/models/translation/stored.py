@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,37 +12,51 @@ from fairseq_ext.engine.linear import use_onednn
 from fairseq_ext.engine.lower_precision import lower_precision
 from fairseq_ext.engine.precision import device_and_dtype
 from fairseq_ext.engine.tokens import LONGEST_INPUT
+from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.adapters.lora import LoraSettings
+from fairseq_ext.models.identity import fairseq_task
 from fairseq_ext.models.scorer import RerankerScorer
+from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage import pretrained
 from fairseq_ext.models.storage.export import writing_export
-from fairseq_ext.models.storage.opening import StoredModel
-from fairseq_ext.models.translation.huggingface import EncoderDecoder
-from fairseq_ext.models.translation.network import MAX_POSITIONS, TranslationReranker
-from fairseq_ext.training.checkpoint import describe, load_weights, network_weights
+from fairseq_ext.models.storage.opening import StoredModel, open_model
+from fairseq_ext.models.translation.base import TranslationNetwork
+from fairseq_ext.models.translation.network import MAX_POSITIONS, TranslationReranker, TreeReranker
+from fairseq_ext.models.translation.tokenizer import TranslationReader
+from fairseq_ext.training import import_fairseq
+from fairseq_ext.training.checkpoint import Description, describe, load_weights, network_weights
 
 
 class StoredTranslator(StoredModel):
-    def load(
-        self, dtype: torch.dtype = torch.float32, limit: int | None = None
-    ) -> TranslationReranker:
+    def load(self, dtype: torch.dtype = torch.float32, limit: int | None = None) -> TreeReranker:
         """On the CPU, with any adapter merged. `limit` replaces the stored --max-positions."""
         limit = limit or self.description.get("settings", {}).get("max_positions", MAX_POSITIONS)
+        kind = network_class(self.spec, self.description)
         if self.checkpoint is None:
-            return TranslationReranker.from_pretrained(self.spec, limit, dtype).eval()
+            return kind.from_pretrained(self.spec, limit, dtype).eval()
         # Adapters that are merged in 16 bits would be rounded twice.
-        network = TranslationReranker.from_description(
-            self.spec, self.description, limit, torch.float32
-        )
+        network = kind.from_description(self.spec, self.description, limit, torch.float32)
         if lora := self.description["settings"]["lora"]:
             network.add_lora(LoraSettings(**lora))
         load_weights(network, network_weights(self.checkpoint), self.name)
         network.merge_lora()
         network.merge_new_rows()
         return network.to(dtype).eval()
+
+    def stored_dtype(self) -> torch.dtype:
+        return torch.float32 if fairseq_task(self.spec) else super().stored_dtype()
+
+    def as_translation_model(
+        self, device: torch.device, dtype: torch.dtype
+    ) -> tuple[TranslationNetwork, TranslationReader]:
+        """Return what `forward=` and the search need of a checkpoint."""
+        network = self.load(dtype, LONGEST_INPUT).to(device)
+        if not isinstance(reader := network.layout.reader, TranslationReader):
+            raise InputError("holds a causal LM", "Give it as reranker=", path=self.name)
+        return network.translator, reader
 
     def scorer(self, scoring: ScoringOptions) -> RerankerScorer:
         device, dtype = device_and_dtype(scoring, self.stored_dtype)
@@ -56,7 +72,7 @@ class StoredTranslator(StoredModel):
             return [network(batch).cpu().numpy() * batch.lengths.numpy() for batch in batches]
 
         lower = partial(lower_precision, self.name, translator.scoring_slots(), scoring.precision)
-        if not isinstance(translator, EncoderDecoder):
+        if not isinstance(translator, TranslationNetwork):
             lower(sums)
             return scorer
         lower(sums, choose_backend=translator.choose_backend)
@@ -68,6 +84,24 @@ class StoredTranslator(StoredModel):
         network = self.load()
         description = describe("translation_reranker", network.description())
         raw_files = description.pop("raw_files")
+        description.pop("fairseq_config", None)  # The stock checkpoint has it.
         with writing_export(folder, description) as draft, pretrained.quietly():
             pretrained.write_files(raw_files, draft, raw=True)
-            network.stock_model.save_pretrained(draft)
+            network.save_stock_model(draft)
+
+
+def open_translator(spec: ModelSpec) -> StoredTranslator:
+    """Open any model that `translation_reranker` can start from."""
+    if fairseq_task(spec) and not Path(spec.name).is_dir():
+        return StoredTranslator(spec, {})
+    return cast(StoredTranslator, open_model(spec, "translator", stock=StoredTranslator))
+
+
+def network_class(spec: ModelSpec, description: Description) -> Any:
+    """Return the kind of `TreeReranker` for a model of transformers, or of fairseq."""
+    if not (fairseq_task(spec) or "fairseq_config" in description):
+        return TranslationReranker
+    import_fairseq()
+    from fairseq_ext.models.translation.from_fairseq.reranker import FairseqReranker
+
+    return FairseqReranker

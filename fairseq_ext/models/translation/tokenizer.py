@@ -31,7 +31,21 @@ class TranslationReader(PairReader):
 
     max_length: int  # In tokens, of an input and of an output.
     start_id: int  # The decoder's first input.
+    end_id: int
     forced_id: int | None = None  # A token that every output begins with, and that is not scored.
+
+    @property
+    @abstractmethod
+    def count_words(self) -> int:
+        """The size of the output's vocabulary."""
+
+    @property
+    def has_spellings(self) -> bool:
+        """Whether a token adds the same text wherever it stands, which constraints need."""
+        return True
+
+    @abstractmethod
+    def to_texts(self, outputs: Sequence[Ids]) -> list[str]: ...
 
     @abstractmethod
     def encode(self, texts: list[str], *, as_output: bool) -> tuple[list[Ids], int]:
@@ -52,6 +66,10 @@ class TranslationReader(PairReader):
             cut += count
         return [(sides[0][a], self.as_text(sides[1][b])) for a, b in pairs], cut
 
+    def storable(self) -> "TranslationReader | None":
+        """Return the same reader as plain data, if it has such a form."""
+        return None
+
     def as_text(self, output: Ids) -> Text:
         return (self.start_id, *output), 1 if self.forced_id is None else 2
 
@@ -62,6 +80,7 @@ class HfReader(TranslationReader):
     def __init__(
         self, spec: ModelSpec, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase"
     ) -> None:
+        spec.refuse_a_tokenizer()
         self.name = name = str(spec)
         self.tokenizer, self.unknown_id = tokenizer, tokenizer.unk_token_id
         self._for_targets, self.end_id = _for_targets(tokenizer), tokenizer.eos_token_id
@@ -118,6 +137,9 @@ class HfReader(TranslationReader):
         with _tokenizing:
             decode = partial(self.tokenizer.decode, clean_up_tokenization_spaces=False)
             return _decoded(outputs, decode, self._special_ids, self.unknown_id)
+
+    def storable(self) -> "PlainReader | None":
+        return PlainReader.of(self)
 
     @property
     def needs_more_than_ids(self) -> bool:

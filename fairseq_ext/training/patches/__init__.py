@@ -1,6 +1,13 @@
 """Every change to fairseq itself. Each says why, and has a test that fails without it."""
 
-from fairseq_ext.training.patches import checkpoints, messages, precision, processes, stopping
+from fairseq_ext.training.patches import (
+    checkpoints,
+    messages,
+    numpy_names,
+    precision,
+    processes,
+    stopping,
+)
 
 PATCHES = [
     checkpoints.load_checkpoints_safely,
@@ -10,6 +17,7 @@ PATCHES = [
     checkpoints.check_the_save_dir_without_a_race,
     messages.report_bad_input_without_a_traceback,
     messages.hide_warnings_meant_for_fairseq,
+    numpy_names.restore_numpy_compat,
     precision.allow_bf16_without_a_tpu,
     precision.allow_fp16_on_a_cpu,
     precision.allow_amp_on_a_cpu,

@@ -1,0 +1,1 @@
+"""The translation models and language models that stock fairseq trained."""
