@@ -18,7 +18,7 @@ from fairseq_ext.lists.scorer import Lists, Progress, ScoringOptions, no_progres
 from fairseq_ext.models.learned_metrics import load_metric
 from fairseq_ext.tuning import side_effects
 from fairseq_ext.tuning.checks import fingerprint, warn_of_faults
-from fairseq_ext.tuning.columns import LENGTH, ScoredList
+from fairseq_ext.tuning.columns import LENGTH, ScoredList, WithApproved
 from fairseq_ext.tuning.metrics import get_metric
 from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.metrics.scripts import tokenizer_for
@@ -87,7 +87,8 @@ def tune_for(
 ) -> tuple[Weights, dict[int, int]]:
     """`tune`, for lists that have been checked. It also gives the cross-validated picks."""
     specs = features.specs
-    first = first_list(lists)
+    first, known_by = first_list(lists), fingerprint(lists)
+    lists = lists if target.is_given else WithApproved(lists)
     systems = pool_systems(lists, settings.baseline)
     names = choose_columns(lists, [c for s in specs for c in s.columns], settings.exclude, systems)
     if settings.keep_length and LENGTH not in names:
@@ -112,7 +113,7 @@ def tune_for(
         "lists": len(data.sizes),
         "seed": settings.seed,
         "tokenize": target.tokenize,
-        "fingerprint": fingerprint(lists),
+        "fingerprint": known_by,
         "keep_length": fit.keeps_length,
         "baseline": fit.baseline,
         "decoder": fit.decoder,

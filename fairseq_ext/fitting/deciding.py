@@ -17,7 +17,7 @@ from fairseq_ext.fitting.work import route_work
 from fairseq_ext.fitting.writing import proposer_identity
 from fairseq_ext.lists.merging import BY, MARGIN, RANK
 from fairseq_ext.routes.proposer import Proposer
-from fairseq_ext.tuning.columns import SYSTEM
+from fairseq_ext.tuning.columns import SYSTEM, WithApproved
 from fairseq_ext.tuning.risk import RiskModel
 from fairseq_ext.tuning.tuner import TuningSettings
 from fairseq_ext.weights import FILE_NAME, FittedRoute, Weights, model_hash
@@ -40,7 +40,7 @@ def tuning_step(route: str, valid: ScoredSplit) -> Step:
         weights, picks = _tune(valid, tuning)
         texts = [
             (nbest.texts or [""])[picks.get(line, nbest.decoder_pick)]
-            for line, nbest in enumerate(valid)
+            for line, nbest in enumerate(WithApproved(valid))
         ]
         output.mkdir()
         weights.save(output / FILE_NAME)

@@ -1,6 +1,6 @@
 """The numbers that weights apply to: built in, stored in the lists, or computed by features."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.faults.demerits import Demerits
 from fairseq_ext.lists.matches import IS_APPROVED, approved_texts, missing_approved
 from fairseq_ext.lists.nbest import MINUS_INFINITY, NBestList, tie_order
+from fairseq_ext.lists.scorer import Lists
 from fairseq_ext.text.memory.wording import closeness
 from fairseq_ext.text.words import split_words
 from fairseq_ext.tuning.risk import RiskModel
@@ -121,6 +122,19 @@ class ScoredList:
         return (
             self.column(name) if is_stored or name in self.computed or is_built_in(name) else None
         )
+
+
+@dataclass(frozen=True)
+class WithApproved:
+    """`Lists` as a reranker picks from them: with the approved translations that they lack."""
+
+    lists: Lists
+
+    def __len__(self) -> int:
+        return len(self.lists)
+
+    def __iter__(self) -> Iterator[NBestList]:
+        return (ScoredList(nbest, {}).with_approved().nbest for nbest in self.lists)
 
 
 @dataclass(frozen=True)

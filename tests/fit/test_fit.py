@@ -30,7 +30,8 @@ def write_lists(folder, split, size, seed):
     """Without the digits and copied words from which the guards alone would know the best one."""
     lists, letters = random_lists(size, seed), str.maketrans(string.digits, "klmnopqrst")
     for nbest in lists:
-        nbest.source, nbest.references = "a text", [nbest.references[0].translate(letters)]
+        nbest.source = f"a text {seed}x{nbest.id}".translate(letters)  # The memory has no other's.
+        nbest.references = [nbest.references[0].translate(letters)]
         for hypothesis in nbest.hypotheses:
             hypothesis.text = hypothesis.text.translate(letters)
     write_split(folder / "data", split, lists)

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import sacrebleu
 
 from fairseq_ext import (
     FeatureSpec,
@@ -17,8 +18,10 @@ from fairseq_ext import (
     Weights,
     fit,
     read_lists,
+    tune,
 )
 from fairseq_ext.lists.matches import attached_examples, attached_matches
+from fairseq_ext.lists.nbest import APPROVED
 from tests.docs.shell import fast_bash
 from tests.support import WORDS, write_split
 from tests.translation.models import save_word_translator
@@ -75,6 +78,20 @@ def test_a_moved_folder_gives_approved_translations_and_a_lost_memory_is_named(f
     shutil.rmtree(moved / "models/memory")
     with pytest.raises(InputError, match="translation memory is missing"):
         Reranker(moved)
+
+
+@pytest.mark.parametrize("is_pool", [False, True])
+def test_tuning_counts_the_approved_translation_that_a_list_lacks(is_pool):
+    lists = rewordings(30, seed=3)
+    for nbest in lists:
+        nbest.extra[APPROVED] = [f"{nbest.references[0]} w1"] if nbest.id % 2 else ["w2 w3"]
+        for number, hypothesis in enumerate(nbest.hypotheses if is_pool else ()):
+            hypothesis.system = f"system{number}"
+    weights = tune(lists, metric="chrf")
+    picks = Reranker(weights).rerank(lists)
+    assert picks == [nbest.extra[APPROVED][0] for nbest in lists]
+    shipped = sacrebleu.corpus_chrf(picks, [[nbest.references[0] for nbest in lists]]).score
+    assert weights.tuning["cross_validated"] == pytest.approx(shipped)
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ class ExampleReader:
         scored = self._scored if len(self._scored) < _MOST_KEPT else {}
         scored.update(self._score(sorted({p for own in chosen for p in own if p not in scored})))
         self._scored = scored
-        lists = ([Example(*scored[pair], *facts) for pair, facts in own.items()] for own in chosen)
+        lists = ([Example._make(scored[p] + facts) for p, facts in own.items()] for own in chosen)
         return [[each for each in own if each.tokens] for own in lists]
 
     def _choose(self, segment: Segment) -> dict[Pair, tuple[float, int, int]]:
