@@ -20,6 +20,7 @@ from tests.support import (
     write_documents,
     write_split,
 )
+from tests.translation.fairseq_models import save_fairseq_model
 from tests.translation.models import save_word_translator
 
 
@@ -69,6 +70,12 @@ def lists_and_translator(folder):
     write_split(folder / "data", "train", random_lists(23, seed=1))
     write_split(folder / "data", "valid", random_lists(19, seed=2))
     save_word_translator(folder / "model")
+
+
+def lists_and_fairseq_model(folder):
+    write_split(folder / "data", "train", random_lists(23, seed=1))
+    write_split(folder / "data", "valid", random_lists(19, seed=2))
+    save_fairseq_model(folder / "model")
 
 
 def lists_and_teacher(folder):
@@ -171,6 +178,16 @@ RECIPES = [
         lr=0.15,
         config="translation_reranker",
         overrides="model.hf_model=model",
+        feature="reranker",
+    ),
+    Recipe(
+        "fairseq",
+        lists_and_fairseq_model,
+        "nbest_reranking",
+        "--arch translation_reranker --hf-model model/model.pt --dropout 0 "
+        f"--criterion kl_divergence_reranking {KL} --score-scale 2 --reference-weight 0.5",
+        batch_size=8,
+        lr=0.05,
         feature="reranker",
     ),
 ]

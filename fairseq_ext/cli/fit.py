@@ -47,7 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar=("NAME", "OPTION=VALUE"),
         help="a translation model, a causal LM or an encoder to train: a hub name, a folder or "
-        f"a checkpoint of fairseq. Options follow as further words ({describe_options(ModelOptions)})",
+        "a checkpoint of fairseq. Options follow as further words "
+        f"({describe_options(ModelOptions)})",
     )
     add(
         "--languages",

@@ -1,4 +1,4 @@
-"""The steps that train the writer further on the picks of the reranked route that needs no lists."""
+"""The steps that train the writer further on the picks of a reranked route."""
 
 import logging
 from collections.abc import Callable, Container, Iterator
@@ -9,15 +9,17 @@ from pathlib import Path
 from fairseq_ext.api import Reranker
 from fairseq_ext.errors import InputError, counted
 from fairseq_ext.features.spec import FeatureSpec
-from fairseq_ext.fitting.data import BYTES_OF_A_TOKEN, Split
+from fairseq_ext.fitting.data import BYTES_OF_A_TOKEN, MadeFile, Split
 from fairseq_ext.fitting.deciding import tuned_folder
 from fairseq_ext.fitting.remembering import cross_matched
 from fairseq_ext.fitting.routes import Routes
+from fairseq_ext.fitting.screening.leaks import sentence_key
 from fairseq_ext.fitting.steps import Step
 from fairseq_ext.fitting.writing import write_lists
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
 from fairseq_ext.lists.sentences import SOURCE_KEYS, read_sentences
 from fairseq_ext.routes.student import STUDENT
+from fairseq_ext.tuning.columns import Ranking
 from fairseq_ext.weights import Weights
 
 logger = logging.getLogger(__name__)
@@ -53,7 +55,7 @@ class Teaching:
 
         def pick(unfinished: Path) -> None:
             reranker = Reranker(Weights.load(weights), reuse_scores=True)
-            sound = (each for each in reranker.rank(scored) if not each.best_faults)
+            sound = (each for each in reranker.rank(scored) if _has_a_sound_pick(each))
             pairs = ((each.nbest.source, each.best_text) for each in sound)
             lists = (NBestList(i, [Hypothesis(b)], a, [b]) for i, (a, b) in enumerate(pairs))
             write_lists(picks.files.paths[0], lists)
@@ -76,9 +78,11 @@ class Teaching:
             sentences = read_sentences(path, SOURCE_KEYS)
             if not sentences.filled:
                 raise InputError("holds no sentences", "Give one on each line", path=path)
-            judged = {_folded(n.source or "") for split in self.judged for n in split.files.lists}
+            judged = {
+                sentence_key(n.source or "") for split in self.judged for n in split.files.lists
+            }
             own = [sentences[index] for index in range(sentences.filled)]
-            kept = [source for source in own if _folded(source) not in judged]
+            kept = [source for source in own if sentence_key(source) not in judged]
             if len(kept) < len(own):
                 lines = counted(len(own) - len(kept), "line")
                 logger.warning(f"{path}: left out {lines} for being in valid or test too.")
@@ -93,8 +97,8 @@ class Teaching:
     def _text(self) -> Split:
         path = self.routes.settings.space.work / "text/unlabelled.jsonl"
         tokens = sum(len(source.encode()) for source in self._sources) // BYTES_OF_A_TOKEN
-        sizes = {"lists": len(self._sources), "source_tokens": tokens, "reference_tokens": tokens}
-        return replace(self.train.made(path), name="unlabelled", **sizes)
+        count, files = len(self._sources), MadeFile(path, reads_hypotheses=False)
+        return Split("unlabelled", files, count, 0, 0, True, tokens, tokens, 0)
 
     def _text_step(self) -> Step:
         """A training source must not find its own pair, or its pick would be its reference."""
@@ -109,5 +113,5 @@ class Teaching:
         return Step("", output, inputs, known_by, lambda _: write_lists(output, lists()))
 
 
-def _folded(source: str) -> str:
-    return " ".join(source.casefold().split())
+def _has_a_sound_pick(ranking: Ranking) -> bool:
+    return ranking.best is not None and not ranking.demerits.gross_faults(ranking.best)

@@ -42,6 +42,7 @@ TESTS = {
         programs.test_a_run_shows_no_warning_that_is_meant_for_fairseq,
         "Warning",
     ),
+    "restore_numpy_compat": (programs.test_stock_language_modeling_trains, "compat"),
     "allow_bf16_without_a_tpu": (
         partial(precision.test_16_bits_follow_float32, precision="bf16"),
         "xla|xm",

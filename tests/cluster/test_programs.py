@@ -5,7 +5,8 @@ import torch
 
 from tests.recipes import RECIPES, REMOVED
 from tests.runs import LAST, USER_DIR, under_torchrun
-from tests.support import ROOT, fork, logged, random_lists, write_split
+from tests.support import ROOT, finish, fork, logged, random_lists, write_split
+from tests.translation.fairseq_models import LANGUAGE_MODEL
 
 CONFIGS = ROOT / "examples" / "configs"
 
@@ -45,6 +46,18 @@ def test_the_hydra_config_trains_in_bf16(runs):
 
 def test_a_run_shows_no_warning_that_is_meant_for_fairseq(ngram):
     assert "Warning" not in ngram.train("quiet", "--amp --max-update 1").result.stderr
+
+
+def test_stock_language_modeling_trains(ngram):
+    folder = ngram.folder / "stock-lm"
+    folder.mkdir(exist_ok=True)
+    for name, text in {"dict.txt": "w1 1\n", "train": "w1 w1\n", "valid": "w1\n"}.items():
+        (folder / name).write_text(text)
+    flags = f"{LANGUAGE_MODEL} --dataset-impl raw --optimizer sgd --batch-size 8 --max-update 1"
+    result = finish(
+        fork("fairseq-train", folder, *flags.split(), "--no-save", "--user-dir", USER_DIR)
+    )
+    assert logged(result, "train")[-1]["num_updates"] == 1
 
 
 def test_every_hydra_config_has_a_recipe():

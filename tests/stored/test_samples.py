@@ -19,7 +19,7 @@ pytestmark = pytest.mark.parametrize(
     [
         pytest.param(version, *row.values, id=f"{version}-{row.id}", marks=row.marks)
         for row in ROWS
-        for version in sorted({"v1", *(p.parent.name for p in SAMPLES.glob(f"v*/{row.id}"))})
+        for version in sorted(p.parent.name for p in SAMPLES.glob(f"v*/{row.id}")) or ["missing"]
     ],
 )
 
@@ -55,6 +55,7 @@ def test_the_checkpoint_exports_the_same_weights(runs):
     run(export_command(runs.recipe, "again"))
     then, now = (
         {path.name: load_file(path) for path in Path(folder).glob("*.safetensors")}
+        | {path.name: torch.load(path)["model"] for path in Path(folder).glob("*.pt")}
         for folder in ("export", "again")
     )
     assert then
