@@ -5,7 +5,7 @@ import torch
 
 from tests.recipes import RECIPES, REMOVED
 from tests.runs import LAST, USER_DIR, under_torchrun
-from tests.support import ROOT, finish, fork, logged, random_lists, write_split
+from tests.support import ROOT, TRAINING, finish, fork, logged, random_lists, write_split
 from tests.translation.fairseq_models import LANGUAGE_MODEL
 
 CONFIGS = ROOT / "examples" / "configs"
@@ -54,9 +54,7 @@ def test_stock_language_modeling_trains(ngram):
     for name, text in {"dict.txt": "w1 1\n", "train": "w1 w1\n", "valid": "w1\n"}.items():
         (folder / name).write_text(text)
     flags = f"{LANGUAGE_MODEL} --dataset-impl raw --optimizer sgd --batch-size 8 --max-update 1"
-    result = finish(
-        fork("fairseq-train", folder, *flags.split(), "--no-save", "--user-dir", USER_DIR)
-    )
+    result = finish(fork("fairseq-train", folder, *flags.split(), "--no-save", *TRAINING))
     assert logged(result, "train")[-1]["num_updates"] == 1
 
 

@@ -12,7 +12,10 @@ def sizes(*halves, width=16):
 
 
 TRANSFORMER = f"--arch transformer {sizes('encoder', 'decoder')}"
-LANGUAGE_MODEL = f"--task language_modeling --arch transformer_lm {sizes('decoder')}"
+LANGUAGE_MODEL = (
+    f"--task language_modeling --arch transformer_lm {sizes('decoder')} "
+    "--decoder-input-dim 16 --decoder-output-dim 16"
+)
 
 
 def save_fairseq_model(folder, flags=TRANSFORMER, seed=0, name="model.pt"):

@@ -18,6 +18,7 @@ from fairseq_ext import (
     generate_lists,
     read_lists,
 )
+from fairseq_ext.engine.kernels.library import load_kernels
 from fairseq_ext.features.spec import load_feature
 from fairseq_ext.models.translation.base import TranslationNetwork
 from tests.docs.shell import fast_bash
@@ -153,8 +154,9 @@ def test_epsilon_sampling_draws_only_likely_tokens(tmp_path):
     assert distinct(0.9) == 1 < distinct(0.001)
 
 
+@pytest.mark.skipif(not load_kernels(), reason="the kernels are not built")
 @pytest.mark.parametrize(("kind", "flags"), [("forward", TRANSFORMER), ("lm", LANGUAGE_MODEL)])
-def test_int8_is_close_and_its_second_start_needs_no_fairseq(tmp_path, kind, flags, kernels):
+def test_int8_is_close_and_its_second_start_needs_no_fairseq(tmp_path, kind, flags):
     save_fairseq_model(tmp_path, flags)
     spec, lists = FeatureSpec(kind, str(tmp_path / "model.pt")), random_lists(3)
     first, second = (load_feature(spec, ScoringOptions("cpu", "int8")) for _ in range(2))
