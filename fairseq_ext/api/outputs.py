@@ -1,8 +1,10 @@
 """What `rerank` can write of each ranked list."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 
+from fairseq_ext.api.provenance import stored_features
+from fairseq_ext.api.shortening import shortened
 from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.review import Choice
 from fairseq_ext.lists.formats.json_lines import hypothesis_record, list_record, to_json
@@ -33,6 +35,7 @@ class Output:
     prompt: Prompt = Prompt()
     max_risk: float | None = None
     lists_without_a_pair: int = 0
+    lost_features: set[str] = field(default_factory=set)
 
     def text(self, ranking: Ranking, position: int) -> list[str]:
         """A short list is filled up with blank lines, so that the lines stay aligned."""
@@ -56,10 +59,20 @@ class Output:
         return lines
 
     def lists(self, ranking: Ranking, position: int) -> list[str]:
-        return [to_json(_ranked(ranking, self.top))]
+        return [to_json(self._kept(ranking))]
 
     def moses(self, ranking: Ranking, position: int) -> list[str]:
-        return WRITERS["moses"](_ranked(ranking, self.top), position)
+        return WRITERS["moses"](self._kept(ranking), position)
+
+    def _kept(self, ranking: Ranking) -> NBestList:
+        """The list as it is written for a later command, which may take its stored columns."""
+        ranked = _ranked(ranking, self.top)
+        if self.top is None:
+            return ranked
+        whole = replace(ranked, hypotheses=ranking.nbest.hypotheses)
+        short, lost = shortened(whole, ranked.hypotheses, stored_features(whole))
+        self.lost_features.update(lost)
+        return short
 
     def pairs(self, ranking: Ranking, position: int) -> list[str]:
         """The best and the worst text, as TRL's DPO trainer reads them."""

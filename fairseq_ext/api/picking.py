@@ -6,7 +6,14 @@ from dataclasses import replace
 from fairseq_ext.api.arguments import Features, GivenGlossary, collect
 from fairseq_ext.api.functions import Function, split_features, with_functions
 from fairseq_ext.api.memories import GivenMemory, open_memory
-from fairseq_ext.api.provenance import Maker, check_makers, makers, stored_makers, with_makers
+from fairseq_ext.api.provenance import (
+    WHOLE_LIST,
+    Maker,
+    check_makers,
+    makers,
+    stored_makers,
+    with_makers,
+)
 from fairseq_ext.api.weighting import (
     check_max_risk,
     default_features,
@@ -227,6 +234,9 @@ def score_lists(
     loaded = LoadedFeatures(specs := name_features(features, tokenize), options)
     scored_lists = loaded.run(collect(lists), progress)
     made_by = makers(specs)  # A hub model's revision is known once it has loaded.
+    for spec, scorer in zip(specs, loaded.scorers, strict=True):
+        if scorer.reads_whole_list:
+            made_by[spec.name][WHOLE_LIST] = "yes"
     for scored in scored_lists:
         with_makers(scored.nbest, made_by, [spec.name for spec in specs])
         for name, column in scored.computed.items():

@@ -1,17 +1,23 @@
 """What made a stored column, so that one from another model or setting is not taken for it."""
 
 from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
-from fairseq_ext.errors import InputError
-from fairseq_ext.features.spec import FeatureSpec
+from fairseq_ext.errors import InputError, check_known
+from fairseq_ext.features import FEATURES
+from fairseq_ext.features.options import option_help
+from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.lists.nbest import SCORED_BY, NBestList
 from fairseq_ext.weights import model_hash
 
 Maker = dict[str, Any]
 _BORROWED = "vocabulary or base"  # The hash of what a model reads from outside its own path.
+WHOLE_LIST = "reads the whole list"  # Said of a reranker with joint layers.
 # What only one side knows, such as the hash of a model that is not on this machine, is no mismatch.
-_MAY_BE_UNKNOWN = ("model", "revision", _BORROWED)
+_MAY_BE_UNKNOWN = ("model", "revision", _BORROWED, WHOLE_LIST)
+# Moses's format names no makers, so there these are known by the usual names of their columns.
+_KNOWN_BY_NAME = name_features(["mbr=chrf", "mbr=bleu", "mbr=comet", "mbr=metricx", "guards"])
 
 
 def makers(
@@ -41,6 +47,22 @@ def stored_makers(record: Mapping[str, Any]) -> dict[str, Maker]:
     stored = record.get(SCORED_BY)
     items = stored.items() if isinstance(stored, dict) else ()
     return {name: maker for name, maker in items if isinstance(maker, dict)}
+
+
+def stored_features(nbest: NBestList) -> list[FeatureSpec]:
+    """Return the features whose columns a list holds. A local model has its hash for a name."""
+    specs = {spec.name: spec for spec in _KNOWN_BY_NAME}
+    for name, maker in stored_makers(nbest.extra).items():
+        with suppress(InputError):  # A kind that this release lacks is a column like any other.
+            specs[name] = _spec_of(name, {key: str(text) for key, text in maker.items()})
+    held = [hypothesis.features.keys() for hypothesis in nbest.hypotheses]
+    return [s for s in specs.values() if held and all(own >= set(s.columns) for own in held)]
+
+
+def _spec_of(name: str, maker: Mapping[str, str]) -> FeatureSpec:
+    check_known("feature", kind := maker.get("kind", ""), FEATURES)
+    options = {key: maker[key] for key in option_help(FEATURES[kind]) if key in maker}
+    return FeatureSpec(kind, maker.get("value", maker.get("model", "")), name=name, options=options)
 
 
 def with_makers(nbest: NBestList, new: Mapping[str, Maker], names: Iterable[str]) -> None:

@@ -102,6 +102,8 @@ def write(args: argparse.Namespace, rank: Callable[[], tuple[Iterable[Ranking], 
             )
     if count := written.lists_without_a_pair:
         logger.warning(f"No pair is written for {counted(count, 'list')} without a worse text.")
+    if lost := ", ".join(sorted(written.lost_features)):
+        logger.info(f"The shorter lists are written without {lost}, which needs scoring again.")
     write_page(args, watch)
     watch.report(args.html, has_details=kind == "jsonl")
 

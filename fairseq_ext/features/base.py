@@ -43,6 +43,23 @@ class Feature(ABC):
         """The scorer for --reuse-scores, which takes the columns from the lists."""
         return _StoredColumns(self.columns(name))
 
+    def update_shortened(self, name: str, whole: NBestList, short: NBestList) -> bool:
+        """Put right the stored columns of `short`, which has some of the hypotheses of `whole`.
+
+        Return whether that could be done without a model. Most do not depend on the list at all.
+        """
+        return True
+
+    def _store_anew(self, name: str, nbest: NBestList) -> bool:
+        """Score a list into its hypotheses' columns, unless it lacks the source for that."""
+        scorer, names = self.load(ScoringOptions()), self.columns(name)
+        if scorer.needs_source and nbest.source is None:
+            return False
+        rows = scorer.score([nbest])[0].reshape(-1, len(names)).tolist()
+        for hypothesis, row in zip(nbest.hypotheses, rows, strict=True):
+            hypothesis.features.update(zip(names, row, strict=True))
+        return True
+
     def default_name(self, kind: str) -> str:
         return kind
 

@@ -25,6 +25,10 @@ class Guards(ScoringFeature):
     def columns(self, name: str) -> list[str]:
         return [f"{name}_{part}" for part in GUARDS]
 
+    def update_shortened(self, name: str, whole: NBestList, short: NBestList) -> bool:
+        """The guards for copies, languages, scripts and omissions look at the rest of the list."""
+        return self._store_anew(name, short)
+
     def load(self, scoring: ScoringOptions) -> Scorer:
         if self.language:
             check_known("language", self.language, sorted(language_identifier().labels))

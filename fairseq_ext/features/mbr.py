@@ -173,6 +173,9 @@ class Mbr(Feature):
     def worth_of_a_fault(self) -> float:
         return _WORTH_OF_A_FAULT[self.value]
 
+    def update_shortened(self, name: str, whole: NBestList, short: NBestList) -> bool:
+        return self.model_spec is None and self._store_anew(name, short)
+
     def load(self, scoring: ScoringOptions) -> Scorer:
         if spec := self.model_spec:
             return LearnedMbr(open_metric_model(str(spec), scoring, self.value), self.aggregate)

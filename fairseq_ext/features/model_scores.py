@@ -26,7 +26,10 @@ class TrainedReranker(Feature):
     def load(self, scoring: ScoringOptions) -> Scorer:
         from fairseq_ext.models.storage.opening import open_model
 
-        return open_model(self.model_spec, "reranker").scorer(scoring)
+        stored = open_model(self.model_spec, "reranker")
+        scorer = stored.scorer(scoring)
+        scorer.reads_whole_list = bool(stored.description.get("settings", {}).get("joint_layers"))
+        return scorer
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,7 @@ class _Dealer(Scorer):
 
     def __post_init__(self) -> None:
         self.needs_source = self.own.needs_source
+        self.reads_whole_list = self.own.reads_whole_list
 
     def begin(self, lists: Lists) -> Scorer:
         started = self.own.begin(lists)  # One that keeps track of a pass has to see all of it.

@@ -1,6 +1,7 @@
 """The feature `similarity`."""
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -23,6 +24,15 @@ class Similarity(Feature):
     @property
     def model_spec(self) -> ModelSpec:
         return ModelSpec.parse(self.value, self.prompt)
+
+    def update_shortened(self, name: str, whole: NBestList, short: NBestList) -> bool:
+        """Only a copy's value depends on the list. Its own cosine is lost, and is taken as 1."""
+        were_copies = set(compress(whole.texts, likely_copies(whole.texts, whole.source or "")))
+        cosines = [1.0 if h.text in were_copies else h.features[name] for h in short.hypotheses]
+        values = demote_copies(short, np.array(cosines)).tolist()
+        for hypothesis, value in zip(short.hypotheses, values, strict=True):
+            hypothesis.features[name] = value
+        return True
 
     def load(self, scoring: ScoringOptions) -> Scorer:
         from fairseq_ext.models.embeddings import EmbeddingScorer

@@ -31,6 +31,7 @@ class Scorer(ABC):
     """A loaded feature. It never sees a reference."""
 
     needs_source = False
+    reads_whole_list = False  # Whether its model lets a list's hypotheses see each other.
     workers = 1  # How many processes prepare its chunks.
 
     @abstractmethod
