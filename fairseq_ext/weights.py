@@ -54,6 +54,7 @@ class _StoredColumns:
     features: list[_StoredFeature] = field(default_factory=list)
     tuning: dict[str, Any] = field(default_factory=dict)
     risk: RiskModel | None = None
+    unused_features: list[_StoredFeature] = field(default_factory=list)
 
 
 @dataclass
@@ -112,6 +113,8 @@ class Weights:
     `reading` has the arguments of `read_lists` with which the tuning lists were cleaned.
     `risk` gives each pick's, if the tuning lists were enough to learn it.
     `languages` are those of the text that `fit` learned from, and `memory` the folder of its pairs.
+    `tried` has features that tuning saw, each with its model's hash. Those that `fit` left out of
+    `features` are stored apart, so that `table` can find their models.
     """
 
     columns: dict[str, float]
@@ -123,6 +126,7 @@ class Weights:
     risk: RiskModel | None = None
     languages: LanguagePair = LanguagePair()
     memory: Path | None = None
+    tried: list[tuple[FeatureSpec, str]] = field(default_factory=list, compare=False, repr=False)
 
     def uses(self, spec: FeatureSpec) -> bool:
         """Whether picks or their risks depend on a feature."""
@@ -165,8 +169,11 @@ class Weights:
         return json.dumps(record, indent=2, ensure_ascii=False) + "\n"
 
     def _record(self, folder: Path) -> dict[str, Any]:
-        features = [self._feature_record(spec, folder) for spec in self.features]
+        features = [_feature_record(s, self.hashes.get(s.name), folder) for s in self.features]
+        used = {spec.name for spec in self.features}
         record = {"weights": self.columns, "features": features, "tuning": self.tuning}
+        if unused := [(spec, digest) for spec, digest in self.tried if spec.name not in used]:
+            record["unused_features"] = [_unused_record(*each, folder) for each in unused]
         return record | ({"risk": asdict(self.risk)} if self.risk else {})
 
     def _proposer_record(self, proposer: Proposer, folder: Path) -> dict[str, Any]:
@@ -176,29 +183,11 @@ class Weights:
             "size": proposer.size,
         }
         if proposer.feature:
-            record["feature"] = self._feature_record(proposer.feature, folder)
+            digest = self.hashes.get(proposer.feature.name)
+            record["feature"] = _feature_record(proposer.feature, digest, folder)
         if isinstance(proposer, Learner):
             record["folder"] = _relative(proposer.folder, folder)
         return record
-
-    def _feature_record(self, spec: FeatureSpec, folder: Path) -> dict[str, Any]:
-        about: dict[str, Any] = {}
-        if spec.model and spec.name in self.hashes:
-            model = spec.model.moved(
-                lambda path: str(real_path(Path(path).parent) / Path(path).name)
-            )
-            if not Path(model.name).is_relative_to(folder / MODELS_FOLDER):  # Those move with it.
-                about = {"absolute_path": model.name, "absolute_options": model.files}
-            about["sha256"] = self.hashes[spec.name]
-            spec = spec.with_model(
-                model.moved(lambda p: Path(os.path.relpath(p, folder)).as_posix())
-            )
-        if spec.feature.list_files:  # No later run reads them.
-            spec = replace(spec, value=Path(spec.value).name)
-        record = asdict(
-            _StoredFeature(spec.name, spec.kind, spec.value, dict(spec.options), **about)
-        )
-        return {key: value for key, value in record.items() if value or key == "value"}
 
     @classmethod
     def load(cls, path: StrPath) -> "Weights":
@@ -226,6 +215,26 @@ class Weights:
             return replace(weights, routes=routes, reading=reading, languages=stored.languages)
 
 
+def _feature_record(spec: FeatureSpec, digest: str | None, folder: Path) -> dict[str, Any]:
+    about: dict[str, Any] = {}
+    if spec.model and digest:
+        model = spec.model.moved(lambda path: str(real_path(Path(path).parent) / Path(path).name))
+        if not Path(model.name).is_relative_to(folder / MODELS_FOLDER):  # Those move with it.
+            about = {"absolute_path": model.name, "absolute_options": model.files}
+        about["sha256"] = digest
+        spec = spec.with_model(model.moved(lambda p: Path(os.path.relpath(p, folder)).as_posix()))
+    if spec.feature.list_files:  # No later run reads them.
+        spec = replace(spec, value=Path(spec.value).name)
+    record = asdict(_StoredFeature(spec.name, spec.kind, spec.value, dict(spec.options), **about))
+    return {key: value for key, value in record.items() if value or key == "value"}
+
+
+def _unused_record(spec: FeatureSpec, digest: str, folder: Path) -> dict[str, Any]:
+    """A column's file keeps its whole path here, from which `table` finds the test split's."""
+    files = {"value": str(Path(spec.value).absolute())} if spec.feature.list_files else {}
+    return _feature_record(spec, digest, folder) | files
+
+
 def _relative(path: Path, folder: Path) -> str:
     return Path(os.path.relpath(real_path(path.parent) / path.name, folder)).as_posix()
 
@@ -237,7 +246,8 @@ def _weights(
     specs = [_feature(entry, folder) for entry in stored.features]
     if stored.risk:
         check_known("metric", stored.risk.metric, METRICS)
-    return Weights(stored.weights, specs, hashes, stored.tuning, risk=stored.risk)
+    tried = [(_feature(entry, folder), entry.sha256) for entry in stored.unused_features]
+    return Weights(stored.weights, specs, hashes, stored.tuning, risk=stored.risk, tried=tried)
 
 
 def _route(stored: _StoredRoute, folder: Path) -> FittedRoute:

@@ -30,6 +30,9 @@ from fairseq_ext.tuning.tuner import NEGLIGIBLE_GAIN, Fit, Tuner, TuningSettings
 from fairseq_ext.tuning.tuning_set import TuningSet, tuning_set
 from fairseq_ext.weights import Weights, model_hash
 
+# The settings that weights record if they are not the default, so that `table` can tune alike.
+ASKED = ("keep_length", "allow_faults", "baseline")
+
 
 def tune(
     lists: Iterable[NBestList],
@@ -91,18 +94,15 @@ def tune_for(
     lists = lists if target.is_given else WithApproved(lists)
     systems = pool_systems(lists, settings.baseline)
     names = choose_columns(lists, [c for s in specs for c in s.columns], settings.exclude, systems)
-    if settings.keep_length and LENGTH not in names:
-        raise InputError("--keep-length works through the column length", "Do not exclude it")
+    check_can_keep_length(settings, names)
     target.prepare(lists, progress)  # Without references, this fails before any feature loads.
     hashes = {spec.name: digest for spec in specs if (digest := model_hash(spec))}
     scored = features.run(lists, progress)
     data = tuning_set(
         scored, names, target, is_pool=bool(systems), allow_faults=settings.allow_faults
     )
-    # Stored lists may hold the guards' usual columns without the feature.
-    guards = [s for s in (*specs, FeatureSpec("guards", name="guards")) if s.feature.is_penalty]
-    tuner = Tuner(names, target, settings, [c for s in guards for c in s.columns], systems)
-    fit = _without_needless_sum(tuner, data)
+    tuner = Tuner(names, target, settings, penalty_columns(specs), systems)
+    fit = fit_weights(tuner, data)
 
     checks = [name for name in ("bleu", "chrf") if name != target.name and first.references]
     others = [get_metric(name, target.tokenize) for name in checks]
@@ -122,7 +122,11 @@ def tune_for(
         "side_effects": effects,
         "warnings": side_effects.warnings(target, fit, effects),
     }
+    usual = TuningSettings()
+    if asked := {k: v for k in ASKED if (v := getattr(settings, k)) != getattr(usual, k)}:
+        record["asked"] = asked
     weights = Weights(fit.weights, list(map(fixed_in_place, specs)), hashes, record)
+    weights.tried = [(spec, hashes.get(spec.name, "")) for spec in weights.features]
     picks = tuner.held_out_picks(data, fit)
     weights.risk = _learn_risk(weights, tuner, lists, data, picks)
     if weights.risk is None and settings.bad_at is not None:
@@ -134,8 +138,19 @@ def tune_for(
     return weights, picks
 
 
-def _without_needless_sum(tuner: Tuner, data: TuningSet) -> Fit:
-    """Only `generate`'s lists have its sum of log-probabilities, so that has to earn its weight."""
+def check_can_keep_length(settings: TuningSettings, columns: Sequence[str]) -> None:
+    if settings.keep_length and LENGTH not in columns:
+        raise InputError("--keep-length works through the column length", "Do not exclude it")
+
+
+def penalty_columns(specs: Sequence[FeatureSpec]) -> list[str]:
+    """Return the columns that get no negative weight. The guards' may be stored without them."""
+    guards = [s for s in (*specs, FeatureSpec("guards", name="guards")) if s.feature.is_penalty]
+    return [column for spec in guards for column in spec.columns]
+
+
+def fit_weights(tuner: Tuner, data: TuningSet) -> Fit:
+    """Tune. The sum of log-probabilities must earn its weight, since most lists lack it."""
     fit = tuner.fit(data)
     if (
         fit.weights.get(LOG_PROBABILITY)

@@ -136,7 +136,7 @@ class Tuner:
 
     def fit(self, data: TuningSet) -> Fit:
         """Where the weights gain nothing, on `data` or held out, they follow the baseline."""
-        baseline, metric = self._choose_baseline(data), self.metric
+        baseline, metric = self.choose_baseline(data), self.metric
         marked = _with_baseline(data, baseline)
         optimizer, decoder = self._optimizer(marked), np.eye(len(self.names))[0]
         weights = optimizer.fit(optimizer.informative(self._always))
@@ -231,7 +231,7 @@ class Tuner:
             penalties=np.array([name in self.penalties for name in self.names]),
         )
 
-    def _choose_baseline(self, data: TuningSet) -> str | None:
+    def choose_baseline(self, data: TuningSet) -> str | None:
         if self.settings.baseline or not self.systems:
             return self.settings.baseline
         systems, statistics = (
@@ -291,7 +291,7 @@ class Tuner:
     def _hold_out(self, data: TuningSet, lists: np.ndarray) -> tuple[np.ndarray, TuningSet]:
         """These lists, and the rows that weights from the other lists pick in them."""
         training = data.select(~lists)
-        baseline = self._choose_baseline(training)
+        baseline = self.choose_baseline(training)
         optimizer = self._optimizer(_with_baseline(training, baseline))
         used = optimizer.informative(self._always)
         full, columns = optimizer.fit(used), np.eye(len(used), dtype=bool)
