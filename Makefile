@@ -74,4 +74,5 @@ wheels:
 		fairseq-fixed omegaconf hydra-core antlr4-python3-runtime==4.9.3 bitarray cffi pycparser \
 		cython scikit-learn cloudpickle joblib narwhals threadpoolctl py3langid tabulate webencodings \
 		pydantic pydantic-core annotated-types typing-inspection sentencex \
-		babel unicode-rbnf protobuf sacremoses click pystemmer rapidfuzz
+		babel unicode-rbnf protobuf sacremoses click pystemmer rapidfuzz \
+		matplotlib contourpy cycler fonttools kiwisolver pillow pyparsing python-dateutil six

@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from fairseq_ext.api import score_lists as score_lists
     from fairseq_ext.api import tune as tune
     from fairseq_ext.api.generating import generate_lists as generate_lists
+    from fairseq_ext.api.tables.making import make_table as make_table
     from fairseq_ext.api.translating import Translator as Translator
     from fairseq_ext.engine.fusing import fuse_encoder as fuse_encoder
     from fairseq_ext.engine.fusing import unfuse_encoder as unfuse_encoder
     from fairseq_ext.errors import InputError as InputError
     from fairseq_ext.evaluation.result import Evaluation as Evaluation
     from fairseq_ext.evaluation.review import Choice as Choice
+    from fairseq_ext.evaluation.tables.saving import save_table as save_table
     from fairseq_ext.features.spec import FeatureSpec as FeatureSpec
     from fairseq_ext.fitting.entry import fit as fit
     from fairseq_ext.lists import Hypothesis as Hypothesis
@@ -42,6 +44,8 @@ _MODULES = {
     "evaluation.review": "Choice",
     "api.generating": "generate_lists",
     "api.translating": "Translator",
+    "api.tables.making": "make_table",
+    "evaluation.tables.saving": "save_table",
     "weights": "Weights",
 }
 _PUBLIC = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -236,12 +236,16 @@ def add_examples(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--examples", type=natural, default=0, metavar="N", help=purpose)
 
 
-def add_tuning(parser: argparse.ArgumentParser) -> None:
+def add_keep_length(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--keep-length",
         action=argparse.BooleanOptionalAction,
         help="keep the output as long as the decoder's (default: if length gains much)",
     )
+
+
+def add_tuning(parser: argparse.ArgumentParser) -> None:
+    add_keep_length(parser)
     add_allow_faults(parser)
     purpose = "a pick's risk is that of this score or worse (default: of being in the worst fifth)"
     parser.add_argument("--bad-at", type=finite, metavar="SCORE", help=purpose)

@@ -10,6 +10,8 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.explaining import explain
 from fairseq_ext.evaluation.result import Explanation
 from fairseq_ext.evaluation.summaries.results import as_json, describe, describe_several
+from fairseq_ext.evaluation.tables.saving import check_folder, save_table
+from fairseq_ext.evaluation.tables.table import table_of
 from fairseq_ext.files import check_writable
 from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.nbest import NBestList
@@ -49,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--json", action="store_true", help="print the result as JSON")
     add("--html", metavar="REPORT", help="also write a self-contained page")
+    add("--table", metavar="FOLDER", help="also write the scores in Markdown, LaTeX and CSV")
     arguments.add_examples(parser)
     add("--seed", type=arguments.natural, default=1, help="for the test (default: 1)")
     arguments.add_scoring_options(parser.add_argument_group("for a learned metric"))
@@ -58,6 +61,8 @@ def run(args: argparse.Namespace) -> None:
     metric = arguments.metric_name(args)
     if args.html and args.html != "-":
         check_writable(args.html)
+    if args.table:
+        check_folder(args.table)
     weights = None if args.weights is None else Weights.load(args.weights)
     lists = arguments.open_lists(args, weights) if args.nbest or args.systems else None
     baseline, reading = args.baseline, ReadingOptions.of(args)
@@ -83,6 +88,8 @@ def run(args: argparse.Namespace) -> None:
         with output(args.html) as file:
             name = lists.name if lists and args.nbest else "the pool"
             file.write(render_reports(results, name, _explanation(weights, args.command)))
+    if args.table:
+        save_table(table_of(results), args.table)
     if args.json:
         print(as_json(results, args.examples))
     elif len(results) == 1:

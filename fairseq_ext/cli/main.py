@@ -22,6 +22,7 @@ COMMANDS = {
     "tune": "find weights for the decoder's score and other features",
     "rerank": "write the best hypothesis of each list",
     "evaluate": "compare translations with the decoder's and the oracle's picks",
+    "table": "write a paper's table: what each feature gives, and what longer lists do",
     "score": "store feature columns with the lists, so that slow features run once",
     "convert": "write n-best lists in another format",
     "generate": "make n-best lists or samples with a translation model or an LLM",
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str]) -> int:
     try:
         args = _parser(argv).parse_args(argv)
-        if vars(args).keys() & {"output", "html"}:
+        if vars(args).keys() & {"output", "html", "table"}:
             from fairseq_ext.cli.overwriting import refuse_to_overwrite_inputs
 
             refuse_to_overwrite_inputs(args)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.evaluation.tables.saving import FILE_NAMES
 from fairseq_ext.features.spec import FeatureSpec, parse_feature
 from fairseq_ext.files import real_path
 from fairseq_ext.lists.systems import name_systems
@@ -16,7 +17,7 @@ from fairseq_ext.weights import FILE_NAME, Weights
 
 _INPUT_FLAGS = (
     "nbest errors systems source reference documents target_scores translations baseline "
-    "weights glossary memory"
+    "weights glossary memory valid test"
 ).split()
 _CHECKPOINTS = ("*.pt", "*.ckpt", "*/*.ckpt")
 _STDIN, _STDOUT = 0, 1
@@ -30,6 +31,8 @@ def refuse_to_overwrite_inputs(args: argparse.Namespace) -> None:
         raise InputError("is both --output and --html", "Give each its own file", path=args.html)
     if "hf_model" in flags and flags["output"]:
         outputs.append(f"{args.output}.partial")
+    if flags.get("table"):
+        outputs += [str(Path(args.table, name)) for name in FILE_NAMES]
     written = {_identity(name, _STDOUT): name for name in outputs}
     if not written.keys() - {None}:
         return

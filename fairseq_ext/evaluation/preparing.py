@@ -41,12 +41,17 @@ def prepare_metrics(
     metrics: Sequence[Metric], lists: Lists, outputs: Sequence[Sequence[str]], progress: Progress
 ) -> None:
     """Run the first on all hypotheses, and the learned ones on the baseline and the outputs."""
-    if any(each.is_given for each in metrics[1:]):
-        raise InputError("target scores can only give the verdict", "Leave `file` out of --metrics")
+    check_stand_beside(metrics[1:])
     metrics[0].prepare(lists, progress)
     for learned in (each for each in metrics if each.is_learned):
         rows = zip(lists, *outputs, strict=True)
         learned.prepare([_with_picks(nbest, texts) for nbest, *texts in rows], progress)
+
+
+def check_stand_beside(metrics: Sequence[Metric]) -> None:
+    """Refuse a metric that cannot stand beside the one that judges."""
+    if any(each.is_given for each in metrics):
+        raise InputError("target scores can only give the verdict", "Leave `file` out of --metrics")
 
 
 def in_form_of_lists(translations: Sequence[str], lists: Lists) -> Sequence[str]:

@@ -1,5 +1,6 @@
 """Whether a difference between two sets of translations is more than chance."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,6 +61,17 @@ def _randomization(
         by_chance = metric.scores(second.sum(0) - swapped) - metric.scores(first.sum(0) + swapped)
         as_large += int((np.abs(by_chance) >= observed * (1 - 1e-9) - 1e-13).sum())
     return (1 + as_large) / (1 + trials)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Correct p-values by the method of Holm (1979), which holds however the tests are related.
+
+    The chance that any true null hypothesis gets a corrected value under a level is under it too.
+    """
+    order = np.argsort(p_values)
+    corrected = np.empty(len(order))
+    corrected[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
+    return corrected.clip(max=1).tolist()
 
 
 def describe_p(p_value: float) -> str:

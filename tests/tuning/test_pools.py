@@ -207,12 +207,10 @@ def test_several_translations_are_each_compared(cli, data):
         n: pytest.approx(mean_score(n)) for n in files
     }
     page = Path("report.html").read_text()
-    assert (
-        page.count("<h2>Systems")
-        == page.count("<h2>Domains")
-        == cli(command).stdout.count("difference  ")
-        == 3
-    )
+    assert page.count("<h2>Systems") == page.count("<h2>Domains") == 3
+    printed = cli(command).stdout
+    assert all(f"\n{name}  " in printed and f"\n{name}:" in printed for name in files)
+    assert "3 comparisons by Holm's method" in printed
 
 
 def test_systems_as_json_lines_keep_their_line_breaks_and_keys(cli):

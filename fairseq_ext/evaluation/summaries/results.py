@@ -8,6 +8,9 @@ from fairseq_ext.errors import counted
 from fairseq_ext.evaluation.result import Change, Evaluation, describe_test, opponent
 from fairseq_ext.evaluation.significance import describe_p
 from fairseq_ext.evaluation.summaries.layout import printable, table
+from fairseq_ext.evaluation.tables.grid import main_grid
+from fairseq_ext.evaluation.tables.table import table_of
+from fairseq_ext.evaluation.tables.text import as_plain_text
 from fairseq_ext.tuning.metrics import METRICS, format_score
 from fairseq_ext.tuning.pools import SystemScore
 
@@ -28,10 +31,8 @@ def describe(result: Evaluation, examples: int) -> str:
 
 
 def describe_several(results: Mapping[str, Evaluation], examples: int) -> str:
-    first = next(iter(results.values()))
-    rows, sections = [_header(first), _scores(first, _baseline(first), "decoder")], []
+    first, sections = next(iter(results.values())), []
     for name, result in results.items():
-        rows += [_scores(result, printable(name), "translations"), *_differences(result)]
         parts = [
             *_examples(result, examples),
             _domain_table(result),
@@ -39,14 +40,10 @@ def describe_several(results: Mapping[str, Evaluation], examples: int) -> str:
             _conclusion(result),
         ]
         sections.append(f"{printable(name)}:\n" + "\n\n".join(filter(None, parts)))
-    rows.append(_scores(first, "oracle", "oracle"))
-    caution = (
-        f"Of {len(results)} comparisons, one is likelier to pass by chance than its p-value says."
-    )
+    caution = "Each verdict below takes its file alone, so its p-values are not corrected."
     systems = system_table(first.systems, first.metric, "picked by the first")
-    return "\n\n".join(
-        filter(None, [systems, table(rows), f"{_method(first)}\n{caution}", *sections])
-    )
+    scores = as_plain_text(main_grid(table_of(results)))
+    return "\n\n".join(filter(None, [systems, scores, caution, *sections]))
 
 
 def as_json(results: Mapping[str, Evaluation], examples: int) -> str:

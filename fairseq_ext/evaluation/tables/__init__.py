@@ -1,0 +1,1 @@
+"""The table for a paper: its figures, and how they are written."""
