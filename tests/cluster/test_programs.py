@@ -53,7 +53,8 @@ def test_stock_language_modeling_trains(ngram):
     folder.mkdir(exist_ok=True)
     for name, text in {"dict.txt": "w1 1\n", "train": "w1 w1\n", "valid": "w1\n"}.items():
         (folder / name).write_text(text)
-    flags = f"{LANGUAGE_MODEL} --dataset-impl raw --optimizer sgd --batch-size 8 --max-update 1"
+    flags = f"{LANGUAGE_MODEL} --dataset-impl raw --optimizer sgd --batch-size 1 --max-update 1"
+    flags += " --required-batch-size-multiple 1"
     result = finish(fork("fairseq-train", folder, *flags.split(), "--no-save", *TRAINING))
     assert logged(result, "train")[-1]["num_updates"] == 1
 

@@ -43,12 +43,17 @@ TRANSLATORS = {
         True,
     ),
     "narrower output": (f"{TRANSFORMER} --decoder-output-dim 8", False),
+    "other attention": (f"{TRANSFORMER} --cross-self-attention", False),
     "lstm": (LSTM, False),
 }
 LANGUAGE_MODELS = {
     "plain": (f"{LANGUAGE_MODEL} --share-decoder-input-output-embed", True),
     "with a beginning": (f"{LANGUAGE_MODEL} --add-bos-token --decoder-learned-pos", True),
-    "further norms": (f"{LANGUAGE_MODEL} --scale-attn --scale-fc", False),
+    "wider embeddings": (
+        f"{LANGUAGE_MODEL} --decoder-input-dim 24 --decoder-output-dim 24 "
+        "--share-decoder-input-output-embed",
+        True,
+    ),
     "adaptive": (f"{LANGUAGE_MODEL} --adaptive-softmax-cutoff 10,20", False),
 }
 
@@ -174,7 +179,7 @@ def test_a_relative_data_folder_is_found_above_the_checkpoint(tmp_path):
 
 
 def test_stock_language_modeling_trains_and_evaluates_as_we_score(tmp_path):
-    lists = random_lists(6)
+    lists = random_lists(8)
     (tmp_path / "dict.txt").write_text("".join(f"{word} 1\n" for word in WORDS))
     for split in ("train", "valid", "test"):
         (tmp_path / split).write_text("".join(f"{n.references[0]}\n" for n in lists))
@@ -189,10 +194,10 @@ def test_stock_language_modeling_trains_and_evaluates_as_we_score(tmp_path):
     for nbest in lists:
         nbest.hypotheses[0].text = nbest.references[0]
     ours = [row[0] for row in load_feature(FeatureSpec("lm", str(path)), EXACT).score(lists)]
-    assert ours == pytest.approx([theirs[i] for i in range(6)], abs=1e-4)
+    assert ours == pytest.approx([theirs[i] for i in range(8)], abs=1e-4)
 
 
-ANSWER = " ".join(WORDS[:5])  # Every source's reference, which a model learns at once.
+ANSWER = " ".join(WORDS[:2])  # Every source's reference, which a model learns at once.
 
 
 @pytest.fixture(scope="module")

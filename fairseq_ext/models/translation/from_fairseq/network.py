@@ -1,6 +1,7 @@
 """A fairseq model or an ensemble: on the engine if it is a transformer, or else stock."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from fairseq.models import BaseFairseqModel, transformer
@@ -15,6 +16,7 @@ from fairseq_ext.engine.trees.padded import PaddedPass
 from fairseq_ext.engine.views import view_of_halves
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.nbest import CUT_OFF, Hypothesis
+from fairseq_ext.models.identity import LANGUAGE_MODELING
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.translation.base import TranslationNetwork
@@ -46,7 +48,10 @@ class FairseqNetwork(TranslationNetwork):
     def read(cls, spec: ModelSpec, task: str) -> "FairseqNetwork":
         if spec.prompt and str(spec.prompt):
             raise InputError("a fairseq model takes no prompt", "Leave it out", path=spec.name)
-        return cls(spec, *read_models(spec, task))
+        blueprint, members = read_models(spec, task)
+        for model in members if task == LANGUAGE_MODELING else ():  # It is never trained here.
+            _fold_projections(model.decoder)
+        return cls(spec, blueprint, members)
 
     @property
     def has_table(self) -> bool:
@@ -119,3 +124,17 @@ class FairseqNetwork(TranslationNetwork):
 
     def _padded_sources(self, sources: list[Ids]) -> tuple[Tensor, Tensor]:
         return padded_with_mask(sources, PADDING_ID, self.device, left=self._pads_left)
+
+
+@torch.no_grad()
+def _fold_projections(decoder: Any) -> None:
+    """Merge them into the embeddings and the head, which `transformer_lm` keeps 512 wide."""
+    if type(decoder) not in _DECODERS or decoder.adaptive_softmax is not None:
+        return
+    if decoder.project_out_dim is not None:
+        weight = decoder.output_projection.weight @ decoder.project_out_dim.weight
+        decoder.output_projection = nn.Linear(weight.shape[1], len(weight), bias=False)
+        decoder.output_projection.weight, decoder.project_out_dim = nn.Parameter(weight), None
+    if decoder.project_in_dim is not None and type(decoder.embed_tokens) is nn.Embedding:
+        weight = decoder.project_in_dim(decoder.embed_tokens.weight)
+        decoder.embed_tokens, decoder.project_in_dim = nn.Embedding.from_pretrained(weight), None
