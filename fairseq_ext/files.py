@@ -44,6 +44,14 @@ def _descriptor(path: Path) -> int | None:
     return int(path.name)
 
 
+def is_open_as(path: Path, descriptor: int) -> bool:
+    """Whether the path still names an open file, which may have been deleted or replaced."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
+
+
 def check_writable(path: StrPath) -> None:
     """Fail before the work that a file is to hold, not after it."""
     if is_stream(path):

@@ -20,7 +20,7 @@ from importlib import metadata
 from pathlib import Path
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.files import StrPath, cache_folder, drafted, joint_hash, remove
+from fairseq_ext.files import StrPath, cache_folder, drafted, is_open_as, joint_hash, remove
 from fairseq_ext.migrations import former_cache_entries
 
 logger = logging.getLogger(__name__)
@@ -102,7 +102,7 @@ class Entry:
         path = self.folder / _USERS
         with _holding:
             # It may be pruned just before the lock is taken, or deleted by hand at any time.
-            while not (path in _held and _is_open_as(path, _held[path])):
+            while not (path in _held and is_open_as(path, _held[path])):
                 if path in _held:
                     os.close(_held.pop(path))
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -113,13 +113,6 @@ class Entry:
         with suppress(PermissionError):  # Another user may own it.
             os.utime(self.folder)
         return self.folder
-
-
-def _is_open_as(path: Path, descriptor: int) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    except FileNotFoundError:
-        return False
 
 
 def _turn_to_write(path: Path) -> AbstractContextManager[object]:
@@ -186,7 +179,7 @@ def _delete(path: Path, lock: Path) -> None:
     doomed = path.with_name(f"fairseq_ext-deleted-{secrets.token_hex(16)}")
     with lock.open("ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if not _is_open_as(lock, file.fileno()):
+        if not is_open_as(lock, file.fileno()):
             raise FileNotFoundError(lock)
         if lock.parent == path:
             path.rename(doomed)

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
+from fairseq_ext.api.arguments import check_source, several
 from fairseq_ext.files import StrPath
-from fairseq_ext.lists.journal import open_journal
+from fairseq_ext.lists.journal import Journal, open_journal
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
 from fairseq_ext.models.identity import identify
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.turns import taking_turn
 
 if TYPE_CHECKING:
     from fairseq_ext.models.search import Search
@@ -36,7 +38,7 @@ def generate_lists(
     prune: bool = True,
     seed: int = 1,
     batch_size: int | None = None,
-    journal: StrPath | None = None,
+    journal: Journal | StrPath | None = None,
     options: ScoringOptions | None = None,
     progress: Progress = no_progress,
 ) -> Iterator[NBestList]:
@@ -46,6 +48,7 @@ def generate_lists(
     """
     from fairseq_ext.models.search import Search  # `generate --help` needs no torch.
 
+    sources = [check_source(index, text) for index, text in enumerate(several(sources))]
     spec = ModelSpec.parse(model, prompt, chat_template, source_lang, target_lang)
     search = Search(beam, sampling, temperature, top_p, epsilon, max_length, prune)
     job = Generation(spec, search, seed, batch_size, options or ScoringOptions())
@@ -63,7 +66,7 @@ class Generation:
     options: ScoringOptions
 
     def run(
-        self, sources: Sequence[str], journal: StrPath | None, progress: Progress
+        self, sources: Sequence[str], journal: Journal | StrPath | None, progress: Progress
     ) -> Iterator[NBestList]:
         from fairseq_ext.models.writer import Writer
 
@@ -75,10 +78,11 @@ class Generation:
             "search": {**asdict(self.search), **model.settings, "chat": is_chat, "seed": self.seed},
         }
         with open_journal(journal, settings) as done:
-            if len(done):
-                logger.info(f"Resuming: {len(done):,} of {len(sources):,} lists are done.")
-            writer = Writer(model, self.search, sources, self.options, self.batch_size)
-            lists = writer.write(sources, self.seed, done)
-            for nbest in progress(lists, "generate", len(sources) - len(done)):
-                done.add(nbest)
+            if count := done.count_lists:
+                logger.info(f"Resuming: {count:,} of {len(sources):,} lists are done.")
+            with taking_turn():
+                writer = Writer(model, self.search, sources, self.options, self.batch_size)
+                lists = writer.write(sources, self.seed, done)
+                for nbest in progress(lists, "generate", len(sources) - count):
+                    done.add(nbest)
             yield from map(done.read, range(len(sources)))

@@ -5,12 +5,19 @@ from dataclasses import asdict, dataclass, replace
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.review import Choice
-from fairseq_ext.lists.formats.json_lines import hypothesis_record, list_record, to_json
+from fairseq_ext.lists.formats.json_lines import (
+    hypothesis_record,
+    list_record,
+    to_json,
+    with_users_keys,
+)
 from fairseq_ext.lists.json_fields import json_line
 from fairseq_ext.lists.matches import attached_matches
 from fairseq_ext.lists.nbest import (
     FORBIDDEN_TERMS,
+    LIST_ID,
     MEMORY_KEYS,
+    OWN_ID,
     REQUIRED_TERMS,
     SCORED_BY,
     Hypothesis,
@@ -41,8 +48,10 @@ class Output:
         return texts + [""] * (count - len(texts))
 
     def jsonl(self, ranking: Ranking, position: int) -> list[str]:
-        hidden = (SCORED_BY, REQUIRED_TERMS, FORBIDDEN_TERMS, *MEMORY_KEYS)
+        hidden = (OWN_ID, SCORED_BY, REQUIRED_TERMS, FORBIDDEN_TERMS, *MEMORY_KEYS)
         about = list_record(without_keys(ranking.nbest, hidden))
+        if (own_id := ranking.nbest.extra.get(OWN_ID)) not in (None, about["id"]):
+            about |= {"id": own_id, LIST_ID: about["id"]}
         if (matches := attached_matches(ranking.nbest)) and matches[0].closeness >= CLOSE:
             about["closest_match"] = asdict(matches[0])
         hypotheses = _ranked(ranking, self.top or 1).hypotheses or [Hypothesis("")]
@@ -51,8 +60,9 @@ class Output:
         for rank, (hypothesis, index) in enumerate(zip(hypotheses, indices, strict=True), 1):
             choice = asdict(Choice.of(ranking, index, self.max_risk))
             del choice["index"]
-            record = about | {"rank": rank} | hypothesis_record(hypothesis) | choice
-            lines.append(json_line(record | {"id": about["id"]}))
+            pick = {"rank": rank} | hypothesis_record(hypothesis) | choice | {"id": about["id"]}
+            # `about` comes first too, for the order of the keys.
+            lines.append(json_line(about | with_users_keys(pick, about)))
         return lines
 
     def lists(self, ranking: Ranking, position: int) -> list[str]:

@@ -22,6 +22,7 @@ from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.answers import keep_answers
 from fairseq_ext.lists.glossary import Glossary
+from fairseq_ext.lists.journal import Journal
 from fairseq_ext.lists.json_fields import as_string
 from fairseq_ext.lists.language_pair import LanguagePair
 from fairseq_ext.lists.matches import has_close_match
@@ -92,14 +93,14 @@ class Reranker:
             self._weights, hashes = untuned_weights(specs, list(self._functions)), {}
         languages = weights.languages if weights else LanguagePair()
         self._glossary = None if glossary is None else Glossary.of(glossary, languages)
-        check_max_risk(max_risk, self._risk)
-        self._max_risk, self._tuned_risk = max_risk, self._risk
+        check_max_risk(max_risk, self._risk, weights)
+        self._max_risk = max_risk
         if reuse_scores:
             self._makers |= makers(specs, hashes)
         self._allow_faults = allow_faults
         self._has_no_settings = weights is None and not self._weights
         self._features = LoadedFeatures(specs, options, reuse_scores, open_memory(memory, weights))
-        _ = self._features.scorers  # A mistake in a model shows now, and not at the first list.
+        self._features.load()  # A mistake in a model shows now, and not at the first list.
 
     def choose(
         self, hypotheses: Sequence[str] | Mapping[str, str], source: str | None = None
@@ -132,7 +133,11 @@ class Reranker:
         return [ranking.best_text for ranking in self.rank(lists)]
 
     def rank(
-        self, lists: Iterable[NBestList], *, progress: Progress = no_progress
+        self,
+        lists: Iterable[NBestList],
+        *,
+        progress: Progress = no_progress,
+        journal: Journal | None = None,
     ) -> Iterator[Ranking]:
         """Each list's new order, with the combined scores and each column's share of them."""
         collected = collect(lists)
@@ -140,11 +145,11 @@ class Reranker:
         whole, start = (
             (collected.whole, collected.start) if isinstance(collected, Shard) else (collected, 0)
         )
-        weights = self._weights_for(whole)
+        weights, risk = self._weights_for(whole)
         if self._glossary:
             self._glossary.check_fits(len(whole))
-        scored = enumerate(self._features.run(collected, progress), start)
-        return (self._rank(each, position, weights) for position, each in scored)
+        scored = enumerate(self._features.run(collected, progress, journal), start)
+        return (self._rank(each, position, weights, risk) for position, each in scored)
 
     def stream(self, lists: Iterable[NBestList]) -> Iterator[Ranking]:
         """As `rank`, but each list is ranked before the next is read. The first must show all the
@@ -152,19 +157,21 @@ class Reranker:
         if files := [path for spec in self._features.specs for path in spec.feature.list_files]:
             raise InputError("cannot follow a stream", "Store it with `score`", path=files[0])
         weights: dict[str, float] | None = None
+        risk = None
         for position, nbest in enumerate(lists):
             try:
                 if weights is None and nbest.hypotheses:
-                    weights = self._weights_for(collect([nbest]))
+                    weights, risk = self._weights_for(collect([nbest]))
                 [scored] = self._features.run(collect([nbest]))
-                yield self._rank(scored, position, weights or {})
+                yield self._rank(scored, position, weights or {}, risk)
             except InputError as error:
                 if weights is None:  # Then the fault is not in this one list.
                     raise
-                failed = NBestList(nbest.id, [], nbest.source, extra={ERROR: str(error)})
-                yield ScoredList(failed, {}).rank({})
+                yield failed_ranking(nbest, error)
 
-    def _rank(self, scored: ScoredList, position: int, weights: dict[str, float]) -> Ranking:
+    def _rank(
+        self, scored: ScoredList, position: int, weights: dict[str, float], risk: RiskModel | None
+    ) -> Ranking:
         nbest = self._glossary.attach(scored.nbest, position) if self._glossary else scored.nbest
         nbest = with_functions(nbest, self._functions) if self._functions else nbest
         scored = replace(scored, nbest=nbest).with_approved()
@@ -179,13 +186,13 @@ class Reranker:
         elif self._has_no_settings:
             weights = {DECODER_SCORE: 1.0}
         elif not self._weights:
-            return _in_decoder_order(scored, self._allow_faults, self._risk)
+            return _in_decoder_order(scored, self._allow_faults, risk)
         elif lacks_scores and self._can_do_without_scores:
             weights = {name: weight for name, weight in weights.items() if name != DECODER_SCORE}
-        return scored.rank(weights, allow_faults=self._allow_faults, risk=self._risk)
+        return scored.rank(weights, allow_faults=self._allow_faults, risk=risk)
 
-    def _weights_for(self, lists: Lists) -> dict[str, float]:
-        """The weights that are not 0, under the names that these lists use."""
+    def _weights_for(self, lists: Lists) -> tuple[dict[str, float], RiskModel | None]:
+        """The weights that are not 0, and the risk, under the names that these lists use."""
         computed = [column for spec in self._features.specs for column in spec.columns]
         computed += self._functions
         weights = {name: weight for name, weight in self._weights.items() if weight}
@@ -200,7 +207,7 @@ class Reranker:
             if needed <= stored and not systems:
                 break
         if not has_hypotheses:
-            return weights
+            return weights, self._risk
         names = renamed_systems(self._weights, systems)
         missing = needed - stored
         names |= {n: SYNONYMS[n] for n in missing if SYNONYMS.get(n) in stored - weights.keys()}
@@ -211,8 +218,8 @@ class Reranker:
                 f"Give it as `--feature column=FILE name={name}` or as the feature that made it, "
                 f"or tune with `--exclude {name}`",
             )
-        self._risk = self._tuned_risk and self._tuned_risk.renamed(names)
-        return {names.get(name, name): weight for name, weight in weights.items()}
+        renamed = {names.get(name, name): weight for name, weight in weights.items()}
+        return renamed, self._risk and self._risk.renamed(names)
 
 
 def score_lists(
@@ -233,6 +240,12 @@ def score_lists(
             for hypothesis, value in zip(scored.nbest.hypotheses, column.tolist(), strict=True):
                 hypothesis.features[name] = value
         yield scored.nbest
+
+
+def failed_ranking(nbest: NBestList, error: InputError) -> Ranking:
+    """Return a stream's answer to an input that it cannot take, with that input's own keys."""
+    failed = NBestList(nbest.id, [], nbest.source, extra=nbest.extra | {ERROR: str(error)})
+    return ScoredList(failed, {}).rank({})
 
 
 def _in_decoder_order(scored: ScoredList, allow_faults: bool, risk: RiskModel | None) -> Ranking:

@@ -1,40 +1,42 @@
 """`Translator`"""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sized
 from dataclasses import replace
 from itertools import chain, count, islice
 from typing import Any
 
-from fairseq_ext.api.arguments import Features, GivenGlossary, collect
+from fairseq_ext.api.arguments import (
+    Features,
+    GivenGlossary,
+    check_list,
+    check_source,
+    collect,
+    several,
+)
+from fairseq_ext.api.loaded_route import LoadedRoute
 from fairseq_ext.api.memories import GivenMemory, open_memory
-from fairseq_ext.api.picking import Reranker
-from fairseq_ext.api.weighting import check_model
+from fairseq_ext.api.picking import failed_ranking
 from fairseq_ext.errors import InputError, check_known
-from fairseq_ext.features.cutting import CutWarning, cutting
-from fairseq_ext.features.spec import name_features
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.glossary import Glossary
-from fairseq_ext.lists.matches import with_matches
-from fairseq_ext.lists.merging import BY
+from fairseq_ext.lists.journal import Journal
 from fairseq_ext.lists.nbest import ERROR, NBestList
 from fairseq_ext.lists.reading import ListIterator
 from fairseq_ext.lists.scorer import Progress, ScoringOptions, no_progress
 from fairseq_ext.lists.sources import Source
 from fairseq_ext.routes.mender import Mender
 from fairseq_ext.routes.model import ModelProposer
-from fairseq_ext.routes.proposer import Learner, Proposer
-from fairseq_ext.routes.running import LoadedProposer
 from fairseq_ext.routes.table import PLAIN_RERANKING
-from fairseq_ext.text.memory.lookup import Memory
-from fairseq_ext.tuning.columns import SYSTEM, Ranking, ScoredList
-from fairseq_ext.tuning.pools import pool_systems, renamed_systems
+from fairseq_ext.tuning.columns import Ranking, ScoredList
 from fairseq_ext.tuning.risk import RiskModel
+from fairseq_ext.turns import taking_turn
 from fairseq_ext.weights import FittedRoute, Weights
 
 logger = logging.getLogger(__name__)
 
 _SOURCES_AT_ONCE = 2048  # Enough to sort into even batches.
+_SAMPLE_LENGTH = 200  # In characters, of a stream's first source.
 
 Inputs = Iterable[str] | Iterable[NBestList]
 
@@ -45,7 +47,7 @@ class Translator:
     Its input is sources, or lists that hold their sources. With sources alone, it takes the best
     route that needs no lists. A feature in `features` replaces the one of its name. Models load at
     the first call and stay loaded. `memory` names files of approved translations, which count
-    beside those that `fit` kept.
+    beside those that `fit` kept. Threads may share it, and then take turns.
     """
 
     def __init__(
@@ -72,7 +74,7 @@ class Translator:
         self._options, self._allow_faults = options or ScoringOptions(), allow_faults
         languages = self._weights.languages
         self._glossary = None if glossary is None else Glossary.of(glossary, languages)
-        self._loaded: dict[str, _LoadedRoute] = {}
+        self._loaded: dict[str, LoadedRoute] = {}
 
     def route_for(self, *, has_lists: bool) -> str:
         """The name of the route that it takes."""
@@ -95,43 +97,68 @@ class Translator:
         """A translation for each source or list."""
         return [ranking.best_text for ranking in self.rank(inputs)]
 
-    def rank(self, inputs: Inputs, *, progress: Progress = no_progress) -> Iterator[Ranking]:
-        """For each input, all of the route's hypotheses in their order, as `Reranker.rank`."""
-        inputs = collect(inputs) if isinstance(inputs, ListIterator) else inputs
+    def rank(
+        self, inputs: Inputs, *, progress: Progress = no_progress, journal: Journal | None = None
+    ) -> Iterator[Ranking]:
+        """For each input, all of the route's hypotheses in their order, as `Reranker.rank`.
+
+        Every input is checked before the first is translated. A `journal` keeps the finished work.
+        """
+        inputs = collect(inputs) if isinstance(inputs, ListIterator) else several(inputs)
         whole: Any = inputs if isinstance(inputs, Sized) else list(inputs)
-        route, lists = self._begin(whole)
-        if route is None:
+        if not len(whole):
             return iter(())
         if self._glossary:
             self._glossary.check_fits(len(whole))
+        has_lists = _is_a_list(next(iter(whole)))
+        checked = collect(whole) if has_lists else list(_as_lists(whole, has_lists=False))
+        route = self._route(has_lists=has_lists)
+        if journal:
+            journal.begin({"translate": route.makers()})
+            if journal.contents:
+                logger.info(f"Resuming: {journal.path} has {journal.contents}.")
         if not route.route.own:  # A feature may read a file that belongs to all the lists.
-            return route.reranker(glossary=self._glossary).rank(whole, progress=progress)
+            reranker = route.reranker(glossary=self._glossary)
+            return reranker.rank(checked, progress=progress, journal=journal)
+        route.load(checked)
+        lists = map(self._with_terms, checked, count())
         chunks = iter(lambda: list(islice(lists, _SOURCES_AT_ONCE)), [])
         if len(whole) <= _SOURCES_AT_ONCE:
-            return route.rank(next(chunks), progress)
-        rankings = chain.from_iterable(route.rank(chunk, no_progress) for chunk in chunks)
+            return route.rank(next(chunks), progress, journal)
+        rankings = chain.from_iterable(route.rank(each, no_progress, journal) for each in chunks)
         return iter(progress(rankings, "translate", len(whole)))
 
     def stream(self, inputs: Inputs) -> Iterator[Ranking]:
-        """As `rank`, but each input is answered before the next is read."""
-        route, lists = self._begin(inputs)
-        if route is not None and not route.route.own:
-            yield from route.reranker(glossary=self._glossary).stream(lists)
-        elif route is not None:
-            for nbest in lists:
-                if _has_failed(nbest):
-                    yield ScoredList(nbest, {}).rank({})
-                else:
-                    yield from route.rank([nbest], no_progress)
+        """As `rank`, but each input is answered before the next is read.
 
-    def _begin(self, inputs: Inputs) -> tuple["_LoadedRoute | None", Iterator[NBestList]]:
-        """The route that suits the first input, and every input as a list."""
-        if isinstance(inputs, str):
-            raise InputError("expected several sources, found one string", "Give a list of them")
-        items = iter(inputs)
-        if (first := next(items, None)) is None:
-            return None, iter(())
-        has_lists = not isinstance(first, str | Source)
+        One that cannot be translated gets an empty list, with an `error` in its `extra`.
+        """
+        items = iter(several(inputs))
+        if not (first := list(islice(items, 1))):
+            return
+        has_lists = _is_a_list(first[0])
+        route = self._route(has_lists=has_lists)
+        lists = _as_lists(chain(first, items), has_lists=has_lists)
+        if not route.route.own:
+            yield from route.reranker(glossary=self._glossary).stream(lists)
+            return
+        for index, nbest in enumerate(lists):
+            if _has_failed(nbest):
+                yield ScoredList(nbest, {}).rank({})
+                continue
+            if not route.is_loaded:  # What fails here is no fault of one input, however long.
+                route.load([replace(nbest, source=nbest.source and nbest.source[:_SAMPLE_LENGTH])])
+            try:
+                [ranking] = route.rank([self._with_terms(nbest, index)], no_progress)
+            except InputError as error:
+                ranking = failed_ranking(nbest, error)
+            yield ranking
+
+    def _with_terms(self, nbest: NBestList, position: int) -> NBestList:
+        return self._glossary.attach(nbest, position) if self._glossary else nbest
+
+    @taking_turn()
+    def _route(self, *, has_lists: bool) -> LoadedRoute:
         name = self.route_for(has_lists=has_lists)
         if name not in self._loaded:
             route = self._routes[name]
@@ -141,26 +168,10 @@ class Translator:
             logger.info(f"Translating by the route {name}{unused}.")
             remembers = route.remembers or self._memory
             memory = open_memory(self._memory, self._weights) if remembers else None
-            self._loaded[name] = _LoadedRoute(
+            self._loaded[name] = LoadedRoute(
                 route, self._weights, self._features, self._options, self._allow_faults, memory
             )
-        lists = (_as_list(*pair, has_lists) for pair in enumerate(chain([first], items)))
-        if self._glossary and self._routes[name].own:  # Otherwise its reranker does this.
-            return self._loaded[name], map(self._glossary.attach, lists, count())
-        return self._loaded[name], lists
-
-
-def weights_for_systems(route: FittedRoute, whole: Weights, systems: Collection[str]) -> Weights:
-    """A route's weights, which have no column if it takes the first hypothesis.
-
-    `systems` are those of the user's pool, which may have had other names in tuning.
-    """
-    columns = route.weights.columns
-    if systems and route.needs_lists and route.own:
-        renamed = renamed_systems(whole.columns, systems).items()
-        names = {old.replace(SYSTEM, BY, 1): new.replace(SYSTEM, BY, 1) for old, new in renamed}
-        columns = {names.get(name, name): weight for name, weight in columns.items()}
-    return replace(route.weights, columns=columns)
+        return self._loaded[name]
 
 
 def _with_a_mender(route: FittedRoute) -> FittedRoute:
@@ -177,73 +188,17 @@ def _has_failed(nbest: NBestList) -> bool:
     return ERROR in nbest.extra and not nbest.hypotheses
 
 
-def _as_list(index: int, item: object, has_lists: bool) -> NBestList:
-    if not isinstance(item, NBestList if has_lists else str | Source):
-        cause = f"input {index} is a {type(item).__name__}"
-        raise InputError(cause, "Give only strings, or only NBestLists")
-    return item if isinstance(item, NBestList) else NBestList(index, [], str(item))
+def _is_a_list(item: object) -> bool:
+    return isinstance(item, NBestList) and not isinstance(item, Source)
 
 
-class _LoadedRoute:
-    def __init__(
-        self,
-        route: FittedRoute,
-        whole: Weights,
-        features: Features,
-        options: ScoringOptions,
-        allow_faults: bool,
-        memory: Memory | None,
-    ) -> None:
-        self.route, self._whole, self._options, self._memory = route, whole, options, memory
-        given, self._allow_faults = name_features(features), allow_faults
-        known = sorted({each.name for each in whole.models} | route.weights.columns.keys())
-        for spec in given:
-            check_known("feature", spec.name, known)
-        self._given = {spec.name: spec for spec in given}
-        self._reranker: Reranker | None = None
-        self._proposers: list[LoadedProposer] = []
-        self._cut_warning = CutWarning()
-
-    def reranker(self, systems: Collection[str] = (), glossary: Glossary | None = None) -> Reranker:
-        if self._reranker is None:
-            weights = weights_for_systems(self.route, self._whole, systems)
-            names = [*weights.columns, *(spec.name for spec in weights.features)]
-            given = [spec for name, spec in self._given.items() if name in names]
-            self._reranker = Reranker(
-                weights,
-                given,
-                glossary=glossary,
-                memory=None if self.route.own else self._memory,
-                allow_faults=self._allow_faults,
-                options=cutting(self._options) if self.route.own else self._options,
-            )
-        return self._reranker
-
-    def rank(self, lists: list[NBestList], progress: Progress) -> Iterator[Ranking]:
-        if any(nbest.source is None for nbest in collect(lists)):
-            cause = f"{self.route.own[0].name} needs the sources to translate them"
-            raise InputError(cause, "Give --source")
-        reranker = self.reranker(pool_systems(lists))
-        if self._memory:
-            lists = [with_matches(nbest, self._memory) for nbest in lists]
-        if not self._proposers:
-            proposers = list(map(self._checked, self.route.proposers))
-            self._proposers = [LoadedProposer(each, self._options, lists) for each in proposers]
-        proposed = zip(*(each.run(lists, progress) for each in self._proposers), strict=True)
-        combined = list(map(self.route.combine, proposed))
-        with self._cut_warning.at_most_once():
-            return iter(list(reranker.rank(combined, progress=progress)))
-
-    def _checked(self, proposer: Proposer) -> Proposer:
-        """Return the proposer with the user's model for it, or check that its own is intact."""
-        if isinstance(proposer, Learner) and not proposer.folder.is_dir():
-            cause = f"what {proposer.name} has learned is missing"
-            remedy = "Copy the folder models/ along with the weights"
-            raise InputError(cause, remedy, path=proposer.folder)
-        if (spec := proposer.feature) is None:
-            return proposer
-        if given := self._given.get(spec.name):
-            options = {**spec.options, **given.options}
-            return replace(proposer, feature=replace(given, options=options))
-        check_model(spec, self.route.weights.hashes.get(spec.name))
-        return proposer
+def _as_lists(inputs: Iterable[object], *, has_lists: bool) -> Iterator[NBestList]:
+    for index, item in enumerate(inputs):
+        if not (has_lists or isinstance(item, NBestList)):
+            yield NBestList(index, [], check_source(index, item))
+        elif isinstance(item, NBestList if has_lists else Source):
+            check_list(index, item)
+            yield item
+        else:
+            cause = f"input {index} is a {type(item).__name__}"
+            raise InputError(cause, "Give only strings, or only NBestLists")

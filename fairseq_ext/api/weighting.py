@@ -16,6 +16,7 @@ from fairseq_ext.tuning.columns import (
 )
 from fairseq_ext.tuning.metrics import METRICS
 from fairseq_ext.tuning.risk import RiskModel
+from fairseq_ext.tuning.risk_fitting import FEWEST_OF_EACH_KIND
 from fairseq_ext.tuning.tuner import NEGLIGIBLE_GAIN
 from fairseq_ext.weights import Weights, model_hash
 
@@ -32,12 +33,23 @@ def default_features(
     return name_features([FeatureSpec("mbr", "chrf", options=options), *guards, *memory])
 
 
-def check_max_risk(max_risk: float | None, risk: RiskModel | None) -> None:
-    if max_risk is not None:
-        check_range("--max-risk", max_risk, 0, 1)
-        if risk is None:
-            remedy = "Give weights from this release's `tune` or `fit`, on 50 lists or more"
-            raise InputError("--max-risk needs weights that have learned a risk", remedy)
+def check_max_risk(max_risk: float | None, risk: RiskModel | None, weights: Weights | None) -> None:
+    """`risk` is that of the route which is taken, of those that the `weights` have."""
+    if max_risk is None:
+        return
+    check_range("--max-risk", max_risk, 0, 1)
+    if risk is not None:
+        return
+    if weights is None or not (weights.tuning or weights.routes):
+        remedy = "Give --weights from `tune` or `fit`"
+    elif others := [name for name, route in weights.routes.items() if route.weights.risk]:
+        remedy = f"Take a route that has one, with `translate --route {' or '.join(others)}`"
+    else:
+        remedy = (
+            f"Run `tune` or `fit` again. That takes {FEWEST_OF_EACH_KIND} bad picks and as many "
+            "good ones, so give more validation lists or another --bad-at"
+        )
+    raise InputError("--max-risk needs weights that have learned a risk", remedy)
 
 
 def weights_from_mapping(given: Mapping[str, float], specs: list[FeatureSpec]) -> Weights:

@@ -107,7 +107,11 @@ def reading_options(args: argparse.Namespace, weights: Weights | None) -> Readin
 
 
 def open_lists(
-    args: argparse.Namespace, weights: Weights | None = None, *, allow_gaps: bool = False
+    args: argparse.Namespace,
+    weights: Weights | None = None,
+    *,
+    allow_gaps: bool = False,
+    keeps_keys: bool = False,
 ) -> NBestFile:
     files = (args.systems or args.nbest, args.source, args.reference)
     options = reading_options(args, weights)
@@ -119,6 +123,7 @@ def open_lists(
         errors=args.errors,
         glossary=Glossary.of(args.glossary, languages) if args.glossary else None,
         allow_gaps=allow_gaps,
+        keeps_keys=keeps_keys,
     )
 
 
@@ -141,14 +146,19 @@ def add_shards(parser: argparse.ArgumentParser) -> None:
 
 
 def open_shard(
-    args: argparse.Namespace, weights: Weights | None = None, *, allow_gaps: bool = False
+    args: argparse.Namespace,
+    weights: Weights | None = None,
+    *,
+    allow_gaps: bool = False,
+    keeps_keys: bool = False,
 ) -> Lists:
     if (args.num_shards is None) != (args.shard_id is None):
         raise InputError("--num-shards and --shard-id have no effect alone", "Give both")
+    if args.num_shards is not None:
+        check_range("--shard-id", args.shard_id, 0, args.num_shards - 1)
+    lists = open_lists(args, weights, allow_gaps=allow_gaps, keeps_keys=keeps_keys)
     if args.num_shards is None:
-        return open_lists(args, weights, allow_gaps=allow_gaps)
-    check_range("--shard-id", args.shard_id, 0, args.num_shards - 1)
-    lists = open_lists(args, weights, allow_gaps=allow_gaps)
+        return lists
     start, stop = (len(lists) * (args.shard_id + end) // args.num_shards for end in (0, 1))
     return Shard(lists, start, stop)
 

@@ -14,6 +14,7 @@ from fairseq_ext.lists.glossary import Glossary
 from fairseq_ext.lists.language_pair import LanguagePair
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.systems import name_systems
+from fairseq_ext.lists.writing import has_line_break, source_with_line_break
 from fairseq_ext.tuning.columns import Ranking
 from fairseq_ext.weights import Weights
 
@@ -40,6 +41,8 @@ def write(args: argparse.Namespace, weights: Weights | None, rank: Rank) -> None
         args.source, args.systems or [], weights.languages if weights else LanguagePair()
     )
     if picks.asked_kind(args):
+        if picks.refuses_line_breaks(args):
+            _refuse_line_breaks(job)
         picks.write(args, lambda: (_ranked(job, args, rank), 0))
         return
     watch = picks.start_watch(args, shows_every_pick=True)
@@ -69,6 +72,12 @@ def _check_flags(args: argparse.Namespace) -> None:
     if is_catalogue(args.output or "") and not is_filled:
         cause = f"--to {args.to} writes no catalogue"
         raise InputError(cause, "Leave it out, or give the output another name", path=args.output)
+
+
+def _refuse_line_breaks(job: Job) -> None:
+    for message in (job.catalogue.messages[index] for index in job.indices):
+        if has_line_break(message.source):
+            raise source_with_line_break(str(job.catalogue.path), message.line)
 
 
 def _ranked(job: Job, args: argparse.Namespace, rank: Rank) -> Iterable[Ranking]:

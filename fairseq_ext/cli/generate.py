@@ -1,11 +1,10 @@
 """`fairseq-ext generate`"""
 
 import argparse
-from pathlib import Path
 
 from fairseq_ext.api.generating import generate_lists
 from fairseq_ext.cli import arguments
-from fairseq_ext.cli.terminal import is_file, output, slow_progress
+from fairseq_ext.cli.terminal import output, resumable, slow_progress
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.formats.json_lines import to_json
 from fairseq_ext.lists.scorer import ScoringOptions
@@ -63,15 +62,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="sources at once (default: as many as suit the device)",
     )
     arguments.add_model_options(group)
+    parser.set_defaults(resumes=True)
 
 
 def run(args: argparse.Namespace) -> None:
     sources = read_sentences(args.source, SOURCE_KEYS)
     if not sources.filled:
         raise InputError("holds no sentences", "Give one on each line", path=sources.name)
-    journal = Path(f"{args.output}.partial") if is_file(args.output) else None
     arguments.set_threads(args)
-    with output(args.output) as file:
+    with resumable(args.output) as journal, output(args.output) as file:
         lists = generate_lists(
             args.hf_model,
             [sources[index] for index in range(sources.filled)],
@@ -82,5 +81,3 @@ def run(args: argparse.Namespace) -> None:
             progress=slow_progress,
         )
         file.writelines(f"{to_json(nbest)}\n" for nbest in lists)
-    if journal:
-        journal.unlink()

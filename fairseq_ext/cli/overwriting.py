@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from fairseq_ext.cli.terminal import journal_path
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec, parse_feature
 from fairseq_ext.files import real_path
@@ -28,8 +29,8 @@ def refuse_to_overwrite_inputs(args: argparse.Namespace) -> None:
     outputs = [flags.get("output") or "-", flags.get("html") or "-"]
     if flags.get("html") and flags.get("output") and real_path(args.html) == real_path(args.output):
         raise InputError("is both --output and --html", "Give each its own file", path=args.html)
-    if "hf_model" in flags and flags["output"]:
-        outputs.append(f"{args.output}.partial")
+    if flags.get("resumes") and (journal := journal_path(args.output)):
+        outputs.append(journal)
     written = {_identity(name, _STDOUT): name for name in outputs}
     if not written.keys() - {None}:
         return

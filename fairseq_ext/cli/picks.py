@@ -11,7 +11,7 @@ from fairseq_ext.cli import arguments
 from fairseq_ext.cli.terminal import output
 from fairseq_ext.errors import InputError, counted
 from fairseq_ext.evaluation.watching import Watch
-from fairseq_ext.files import check_writable
+from fairseq_ext.files import check_writable, needing_room
 from fairseq_ext.lists.writing import as_lines
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.tuning.columns import Ranking
@@ -93,7 +93,8 @@ def write(args: argparse.Namespace, rank: Callable[[], tuple[Iterable[Ranking], 
     watch = start_watch(args)
     if args.stream:
         for line in as_lines(watch.over(*rank()), lines_of, join_lines=args.join_lines):
-            print(line, end="", flush=True)
+            with needing_room("stdout"):
+                print(line, end="", flush=True)
     else:
         with output(args.output) as file:
             rankings, start = rank()

@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> None:
         if args.stream:
             reading = arguments.reading_options(args, weights)
             return load().stream(stream_lists(args.nbest, args.source, reading)), 0
-        lists = arguments.open_shard(args, weights)
+        lists = arguments.open_shard(args, weights, keeps_keys=True)
         return load().rank(lists, progress=progress), lists.start if isinstance(lists, Shard) else 0
 
     if catalogues.are_given(args):

@@ -11,6 +11,7 @@ from typing import IO, Any, TextIO
 
 from fairseq_ext.errors import describe_time
 from fairseq_ext.files import atomic_output, check_writable, is_stream, needing_room
+from fairseq_ext.lists.journal import Journal, hold_journal
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +52,23 @@ def _destination(path: str) -> Iterator[IO[bytes] | gzip.GzipFile]:
 def is_file(path: str | None) -> bool:
     """Whether an output goes to a regular file, beside which others may lie."""
     return path not in (None, "-") and not is_stream(str(path))
+
+
+def journal_path(path: str | None) -> str | None:
+    """Where an output's unfinished work is kept."""
+    return f"{path}.partial" if is_file(path) else None
+
+
+@contextmanager
+def resumable(path: str | None) -> Iterator[Journal | None]:
+    """The journal for the output that the block writes. It is deleted once that has succeeded."""
+    if not (path and (beside := journal_path(path))):
+        yield None
+        return
+    check_writable(path)
+    with hold_journal(beside) as journal:
+        yield journal
+        journal.delete()
 
 
 def progress(

@@ -1,19 +1,18 @@
 """`fairseq-ext translate`"""
 
 import argparse
-from collections.abc import Iterable
+from functools import partial
 
 from fairseq_ext.api.translating import Inputs, Translator
 from fairseq_ext.api.weighting import check_max_risk
 from fairseq_ext.cli import arguments, catalogues, picks
-from fairseq_ext.cli.terminal import slow_progress
+from fairseq_ext.cli.terminal import resumable, slow_progress
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.lines import display_name
 from fairseq_ext.lists.scorer import Lists
 from fairseq_ext.lists.sources import read_sources, stream_sources
 from fairseq_ext.lists.streaming import stream_lists
 from fairseq_ext.lists.writing import has_line_break, source_with_line_break
-from fairseq_ext.tuning.columns import Ranking
 from fairseq_ext.weights import Weights
 
 
@@ -29,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_input(parser, references=False, needs_lists=False)
     arguments.add_features(parser, "a new file or model for a feature of the weights")
     picks.add_arguments(parser)
+    parser.set_defaults(resumes=True)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -49,20 +49,18 @@ def run(args: argparse.Namespace) -> None:
         options=options,
     )
     # A missing --nbest shows here too, before any input is read.
-    check_max_risk(args.max_risk, translator.risk_for(has_lists=has_lists))
-    if catalogues.are_given(args):
-        catalogues.write(args, weights, lambda each: translator.rank(each, progress=slow_progress))
-        return
-
+    check_max_risk(args.max_risk, translator.risk_for(has_lists=has_lists), weights)
     # Our writers keep a source's line breaks, so the output must be able to.
     as_lines = picks.refuses_line_breaks(args) and translator.writes(has_lists=has_lists)
-
-    def rank() -> tuple[Iterable[Ranking], int]:
-        if args.stream:
-            return translator.stream(_stream(args, weights, as_lines)), 0
-        return translator.rank(_read(args, weights, as_lines), progress=slow_progress), 0
-
-    picks.write(args, rank)
+    if args.stream and not catalogues.are_given(args):
+        picks.write(args, lambda: (translator.stream(_stream(args, weights, as_lines)), 0))
+        return
+    with resumable(args.output) as journal:
+        rank = partial(translator.rank, progress=slow_progress, journal=journal)
+        if catalogues.are_given(args):
+            catalogues.write(args, weights, rank)
+        else:
+            picks.write(args, lambda: (rank(_read(args, weights, as_lines)), 0))
 
 
 def _stream(args: argparse.Namespace, weights: Weights, as_lines: bool) -> Inputs:
@@ -74,7 +72,7 @@ def _stream(args: argparse.Namespace, weights: Weights, as_lines: bool) -> Input
 def _read(args: argparse.Namespace, weights: Weights, as_lines: bool) -> Inputs:
     if not (args.nbest or args.systems):
         return read_sources(args.source, args.text_key, as_lines=as_lines)
-    lists = arguments.open_lists(args, weights)
+    lists = arguments.open_lists(args, weights, keeps_keys=True)
     if as_lines:
         _refuse_line_breaks(lists, display_name(args.source or args.nbest or args.systems[0]))
     return lists

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from fairseq_ext.api import Reranker
 from fairseq_ext.api.judging import Judging, evaluate_several
+from fairseq_ext.api.loaded_route import weights_for_systems
 from fairseq_ext.api.outputs import Output
-from fairseq_ext.api.translating import weights_for_systems
 from fairseq_ext.evaluation.choosing import Outputs
 from fairseq_ext.evaluation.explaining import explain
 from fairseq_ext.evaluation.result import Evaluation, RouteScore

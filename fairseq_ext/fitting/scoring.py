@@ -142,7 +142,7 @@ class ScoredSplit:
         release_models()
         options = self.settings.options
         features = LoadedFeatures([spec], cutting(options) if self.has_writers else options)
-        _ = features.scorers  # Loading is not timed.
+        features.load()  # Loading is not timed.
 
         def scored_lists() -> Iterator[object]:
             for chunk in features.chunks(rest):

@@ -64,8 +64,8 @@ def proposing_step(
         lists = list(text.files.lists)
         # It needs no settings, since a step with other inputs gets another folder.
         with open_journal(unfinished / "journal", {}) as journal:
-            if len(journal):
-                logger.info(f"Resuming: {len(journal):,} of {len(lists):,} lists are done.")
+            if done := journal.count_lists:
+                logger.info(f"Resuming: {done:,} of {len(lists):,} lists are done.")
             loaded = LoadedProposer(proposer, settings.options, lists)
             _write(output, loaded.run(lists, timed, journal))
 

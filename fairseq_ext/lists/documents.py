@@ -1,5 +1,7 @@
 """The file that names each source's document, and perhaps its domain."""
 
+from unicodedata import normalize
+
 from fairseq_ext.errors import InputError, located
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.lines import excerpt
@@ -7,6 +9,16 @@ from fairseq_ext.lists.sentences import SentenceFile, read_sentences
 from fairseq_ext.lists.tables import DELIMITERS, find_delimiter, find_header, read_rows
 
 _DOCUMENT = {"document": ("doc", "doc_id", "docid", "document_id")}
+
+
+class Domains:
+    """Names of domains. Those that differ only in letter case or Unicode form are one."""
+
+    def __init__(self) -> None:
+        self._spellings: dict[str, str] = {}
+
+    def first_spelling(self, name: str) -> str:
+        return self._spellings.setdefault(normalize("NFKC", name.casefold()), name)
 
 
 def read_documents(path: StrPath) -> SentenceFile:
@@ -22,7 +34,7 @@ def read_documents(path: StrPath) -> SentenceFile:
             shown = excerpt(lines[number - 1])
             cause = f"expected `domain<tab>document` or a document's name, found {shown}"
             raise InputError(cause, "Fix the line", path=file.name, line=number)
-        found.add("\t".join(["", *row][-2:]), number)
+        found.add(normalize("NFC", "\t".join(["", *row][-2:])), number)
     return found
 
 

@@ -26,6 +26,7 @@ LARGEST_NUMBER = 1e300
 _CHUNK_BYTES = 1 << 18
 Item = TypeVar("Item")
 _BOM = "\ufeff"
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def display_name(path: StrPath) -> str:
@@ -94,19 +95,22 @@ def _is_too_deep(text: str) -> bool:
     return False
 
 
-def read_lines(path: StrPath, *, limit: int = MAX_SENTENCE_CHARACTERS) -> Iterator[str]:
+def read_lines(
+    path: StrPath, *, limit: int = MAX_SENTENCE_CHARACTERS, checks: bool = True
+) -> Iterator[str]:
     """The lines of a file (`-` is stdin), plain or gzipped, in UTF-8 or in UTF-16 with a BOM.
 
     Only `\\n` and `\\r\\n` end a line; `str.splitlines` would also split inside sentences.
+    Without `checks`, a line that is no text is handed on, and the caller must `check_line` each.
     """
     name = display_name(path)
     count, blank_run, rest = 0, 0, ""
     try:
-        for chunk in _decoded_chunks(path):
+        for chunk in _decoded_chunks(path, "strict" if checks else "surrogateescape"):
             *lines, rest = (rest + chunk).split("\n")
             for line in lines:
                 count += 1
-                if len(line) > limit or "\0" in line:
+                if checks and (len(line) > limit or "\0" in line):
                     raise _unreadable(line, limit, name, count)
                 # `cat` leaves the BOMs of the files that it joins at the starts of lines.
                 line = line.removesuffix("\r").removeprefix(_BOM)
@@ -115,16 +119,12 @@ def read_lines(path: StrPath, *, limit: int = MAX_SENTENCE_CHARACTERS) -> Iterat
                     cause = f"a run of blank lines passes the limit of {MAX_BLANK_RUN:,} characters"
                     raise InputError(cause, "Remove them", path=name, line=count)
                 yield line
-            if len(rest) > limit or "\0" in rest:
+            if checks and (len(rest) > limit or "\0" in rest):
                 raise _unreadable(rest, limit, name, count + 1)
+            rest = rest[: limit + 3]  # Still too long without a BOM and a \r.
     except UnicodeDecodeError as error:
         readable = error.object[: error.start].decode(error.encoding, "replace")
-        raise InputError(
-            f"this is not valid {error.encoding.upper()} text",
-            "Save the file as UTF-8 (with iconv, say), and check that it is not cut off",
-            path=name,
-            line=count + readable.count("\n") + 1,
-        ) from None
+        raise _undecodable(error.encoding, name, count + readable.count("\n") + 1) from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(
             "the gzip data is cut off or damaged", "Copy or compress the file again", path=name
@@ -135,6 +135,19 @@ def read_lines(path: StrPath, *, limit: int = MAX_SENTENCE_CHARACTERS) -> Iterat
         raise InputError("its lines end in \\r alone", "Convert it with tr '\\r' '\\n'", path=name)
     if rest := rest.removeprefix(_BOM):
         yield rest.removesuffix("\r")
+
+
+def check_line(line: str, limit: int, name: str, number: int) -> None:
+    """Refuse a line that `read_lines` would, had it been asked to check."""
+    if len(line) > limit or "\0" in line:
+        raise _unreadable(line, limit, name, number)
+    if _ESCAPED_BYTE.search(line):
+        raise _undecodable("utf-8", name, number)
+
+
+def _undecodable(encoding: str, name: str, number: int) -> InputError:
+    remedy = "Save the file as UTF-8 (with iconv, say), and check that it is not cut off"
+    return InputError(f"this is not valid {encoding.upper()} text", remedy, path=name, line=number)
 
 
 def _unreadable(line: str, limit: int, name: str, number: int) -> InputError:
@@ -149,8 +162,8 @@ def too_long(limit: int, name: str, number: int) -> InputError:
     return InputError(cause, "Check that lines end in \\n or \\r\\n", path=name, line=number)
 
 
-def _decoded_chunks(path: StrPath) -> Iterator[str]:
-    decoder = webencodings.IncrementalDecoder("utf-8", errors="strict")  # It heeds a BOM.
+def _decoded_chunks(path: StrPath, errors: str) -> Iterator[str]:
+    decoder = webencodings.IncrementalDecoder("utf-8", errors)  # It heeds a BOM.
     with ExitStack() as stack:
         source = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
         raw: Any = getattr(source, "raw", source)

@@ -12,13 +12,13 @@ from fairseq_ext.files import StrPath, needing_room
 from fairseq_ext.lists.alignment import NO_LIST, Ids
 from fairseq_ext.lists.answers import keep_answers
 from fairseq_ext.lists.cleaning import Cleaner, ReadingOptions
-from fairseq_ext.lists.documents import read_documents
+from fairseq_ext.lists.documents import Domains, read_documents
 from fairseq_ext.lists.formats import READERS, detect
 from fairseq_ext.lists.formats.base import Lines, Located
 from fairseq_ext.lists.formats.llm_responses import LLM_RESPONSES, errors_beside
 from fairseq_ext.lists.glossary import Glossary
 from fairseq_ext.lists.leftovers import Leftovers, check_for_tabs
-from fairseq_ext.lists.nbest import CUSTOM_ID, Hypothesis, NBestList
+from fairseq_ext.lists.nbest import CUSTOM_ID, OWN_ID, Hypothesis, NBestList
 from fairseq_ext.lists.scorer import Lists
 from fairseq_ext.lists.sentences import (
     REFERENCE_KEYS,
@@ -86,6 +86,7 @@ class NBestFile:
 
     With `allow_gaps`, skipped ids need no source file: the lists that exist are all there is.
     Without `warns`, nothing is said of doubtful hypotheses, as in a file that we wrote ourselves.
+    With `keeps_keys`, a list's `extra` gets the id and other keys of its source's JSON line.
     """
 
     @needing_room()
@@ -101,7 +102,9 @@ class NBestFile:
         glossary: Glossary | StrPath | None = None,
         allow_gaps: bool = False,
         warns: bool = True,
+        keeps_keys: bool = False,
     ) -> None:
+        self._keeps_keys = keeps_keys
         options, self._warns = options or ReadingOptions(), warns
         paths = [] if isinstance(nbest, SentenceFile) else _paths(nbest)
         options.check([*paths, source, *_paths(references), documents])
@@ -172,6 +175,7 @@ class NBestFile:
     def __iter__(self) -> Iterator[NBestList]:
         # Ids become line numbers from 0, except in our own format, where they are the user's.
         shift = 0 if self.format == "jsonl" else self._first_id
+        domains = Domains()
         for index, position in enumerate(self._positions):
             if position == NO_LIST:
                 nbest = NBestList(index + self._first_id - shift, [])
@@ -186,9 +190,19 @@ class NBestFile:
             if self._documents is not None:
                 domain, _, nbest.document = self._documents[index].partition("\t")
                 nbest.domain = domain or None
+            nbest.domain = nbest.domain and domains.first_spelling(nbest.domain)
+            if self._keeps_keys:
+                nbest.extra = self._own_keys(nbest, index) | nbest.extra
             if self.options.cleans:
                 self._clean(nbest)
             yield self._glossary.attach(nbest, index) if self._glossary else nbest
+
+    def _own_keys(self, nbest: NBestList, index: int) -> dict[str, object]:
+        """The keys of the source's JSON line. If it has no id, the systems' lines may have one."""
+        keys = self._source.records[index] if self._source and self._source.records else {}
+        lines = [each.extra for each in nbest.hypotheses] if self.format == "systems" else []
+        own_id = next((each[OWN_ID] for each in (keys, *lines) if OWN_ID in each), None)
+        return keys if own_id is None else keys | {OWN_ID: own_id}
 
     def _clean(self, nbest: NBestList) -> None:
         """The steps that need all files together."""

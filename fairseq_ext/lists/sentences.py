@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from fairseq_ext.errors import InputError, located
-from fairseq_ext.files import StrPath
+from fairseq_ext.files import StrPath, needing_room
 from fairseq_ext.lists.json_fields import JSON_START, as_string, parse_object
 from fairseq_ext.lists.lines import (
     MAX_LINE_CHARACTERS,
@@ -19,6 +19,7 @@ from fairseq_ext.lists.lines import (
     read_lines,
     too_long,
 )
+from fairseq_ext.lists.nbest import LIST_ID
 from fairseq_ext.lists.other_formats import HEAD_LINES, check_is_text, is_wmt_xml
 from fairseq_ext.lists.spool import Spool
 from fairseq_ext.lists.wmt_xml import Segment, read_segments
@@ -63,9 +64,9 @@ class SentenceFile(Spool):
 
     @property
     def ids(self) -> list[object]:
-        """Each JSON line's, or None where it has none."""
-        records = self.records
-        return [records[index].get("id") for index in range(len(self))] if records else []
+        """Each JSON line's, or None where it has none. A pick's is that of its list."""
+        records = [self.records[index] for index in range(len(self))] if self.records else []
+        return [record.get(LIST_ID, record.get("id")) for record in records]
 
     def fits(self, count: int) -> bool:
         return self.filled <= count <= len(self)
@@ -84,6 +85,7 @@ def read_sentences(path: StrPath, keys: Sequence[str], text_key: str | None = No
     return first
 
 
+@needing_room()
 def read_versions(path: StrPath, keys: Sequence[str], text_key: str | None) -> list[SentenceFile]:
     """As `read_sentences`, but WMT's XML may hold several references or systems."""
     name = display_name(path)

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.formats.base import failed_list
 from fairseq_ext.lists.json_fields import as_string, parse_object
-from fairseq_ext.lists.lines import display_name, read_lines
+from fairseq_ext.lists.lines import MAX_SENTENCE_CHARACTERS, check_line, display_name, read_lines
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.other_formats import check_is_text
 from fairseq_ext.lists.sentences import SOURCE_KEYS, find_key, is_record, read_sentences
@@ -32,15 +31,15 @@ def read_sources(path: StrPath, text_key: str | None, *, as_lines: bool) -> list
     if as_lines and file.first_with_line_break:
         raise source_with_line_break(file.name, file.first_with_line_break)
     records = file.records
-    return [_source(i, file[i], records[i] if records else {}) for i in range(len(file))]
+    return [Source(i, [], file[i], extra=records[i] if records else {}) for i in range(len(file))]
 
 
 def stream_sources(
     path: StrPath, text_key: str | None, *, as_lines: bool = False
 ) -> Iterator[Source]:
-    """Yield each source as soon as its line comes. A bad JSON line does not end the stream."""
+    """Yield each source as soon as its line comes. A bad line does not end the stream."""
     name, key, has_records, position = display_name(path), None, None, 0
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(read_lines(path, checks=False), 1):
         if has_records is None:
             check_is_text([line], name)
             has_records = is_record(line) or bool(_STARTS_A_RECORD.match(line))
@@ -48,6 +47,7 @@ def stream_sources(
             continue
         text, record = line, {}
         try:
+            check_line(line, MAX_SENTENCE_CHARACTERS, name, number)
             if has_records:
                 record = parse_object(line)
                 key = key or find_key(record, SOURCE_KEYS, text_key)
@@ -55,13 +55,8 @@ def stream_sources(
             if as_lines and has_line_break(text):
                 raise source_with_line_break(name, number)
         except InputError as error:
-            yield _source(position, None, record | failed_list(position, error, name, number).extra)
+            failure = failed_list(position, error, name, number).extra
+            yield Source(position, [], extra=record | failure)
         else:
-            yield _source(position, text, record)
+            yield Source(position, [], text, extra=record)
         position += 1
-
-
-def _source(position: int, text: str | None, record: dict[str, Any]) -> Source:
-    extra = dict(record)
-    own_id = extra.pop("id", None)
-    return Source(position if own_id is None else own_id, [], text, extra=extra)

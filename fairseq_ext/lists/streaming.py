@@ -49,7 +49,7 @@ def stream_lists(
             if source is not None:
                 if (own := next(sources, None)) is None:
                     raise _unequal(source, "fewer")
-                nbest.source = own.source
+                nbest.source, nbest.extra = own.source, own.extra | nbest.extra
                 if own.source is None:
                     nbest.hypotheses, nbest.extra[ERROR] = [], own.extra[ERROR]
             if options.cleans:

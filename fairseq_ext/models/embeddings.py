@@ -31,6 +31,7 @@ from fairseq_ext.models.storage.pretrained import (
     load_config,
     load_model,
     load_tokenizer,
+    loading,
     stored_dtype,
 )
 
@@ -154,6 +155,11 @@ def _find(name: str, file: str) -> str | None:
     if Path(name).is_dir():
         return str(Path(name, file)) if Path(name, file).is_file() else None
     spec = ModelSpec.parse(name)
+    with loading(spec.name, "model"):
+        return _fetch(spec, file)
+
+
+def _fetch(spec: ModelSpec, file: str) -> str | None:
     try:
         return hf_hub_download(spec.name, file, revision=spec.revision)
     except LocalEntryNotFoundError:
@@ -162,7 +168,7 @@ def _find(name: str, file: str) -> str | None:
         raise InputError(
             f"the hub is out of reach, and the cache lacks {file}, which may say how it pools",
             "Use this feature once with a network, or give a folder that holds the whole model",
-            path=name,
+            path=str(spec),
         ) from None
     except EntryNotFoundError:
         return None

@@ -7,6 +7,7 @@ from fairseq_ext.lists.journal import Journal
 from fairseq_ext.lists.nbest import MEMORY_KEYS, NBestList, without_keys
 from fairseq_ext.lists.scorer import Progress, ScoringOptions
 from fairseq_ext.routes.proposer import Proposer
+from fairseq_ext.store import key_of
 
 
 class LoadedProposer:
@@ -21,18 +22,22 @@ class LoadedProposer:
     def run(
         self, lists: Sequence[NBestList], progress: Progress, journal: Journal | None = None
     ) -> list[NBestList]:
-        """Return the lists with this proposer's hypotheses. A `journal` keeps finished ones."""
-        found = {}
-        if journal is not None:
-            found = {i: journal.read(i).hypotheses for i in range(len(lists)) if i in journal}
+        """Return the lists with this proposer's hypotheses.
+
+        A `journal` keeps them by all that the proposer saw, so a changed source is done again.
+        """
+        seen, found, keys = list(map(self._as_seen, lists)), {}, []
+        if journal and not self._proposer.is_given:
+            keys = [key_of((self._proposer.name, nbest)) for nbest in seen]
+            found = {i: journal.read(k).hypotheses for i, k in enumerate(keys) if k in journal}
         waiting = [index for index in range(len(lists)) if index not in found]
-        proposed = self._propose([self._as_seen(lists[index]) for index in waiting])
+        proposed = self._propose([seen[index] for index in waiting])
         if not self._proposer.is_given:
             proposed = progress(proposed, self._proposer.name, len(waiting))
         for place, hypotheses in proposed:
             found[waiting[place]] = hypotheses
-            if journal is not None:
-                journal.add(NBestList(waiting[place], hypotheses))
+            if journal and keys:
+                journal.add(NBestList(keys[waiting[place]], hypotheses))
         return [replace(nbest, hypotheses=found.get(i, [])) for i, nbest in enumerate(lists)]
 
     def _as_seen(self, nbest: NBestList) -> NBestList:

@@ -24,7 +24,7 @@ from fairseq_ext.tuning.signs import DECODER, PROPOSER
 from fairseq_ext.tuning.tuning_set import TuningSet
 
 WORST_SHARE = 0.2
-_FOLDS, _FEWEST_OF_EACH_KIND = 5, 10
+_FOLDS, FEWEST_OF_EACH_KIND = 5, 10
 _PENALTIES = (1.0, 10.0)
 _LEAST_GAIN = 0.01  # Of the log loss, for the signs, and for a feature that only the risk needs.
 _MOST_ROWS = 20_000
@@ -63,7 +63,7 @@ class RiskLearner:
             bad_at = metric.sign * float(worst)
         is_bad = scores <= metric.sign * bad_at
         bad = is_bad[self.picks]
-        if min(bad.sum(), (~bad).sum()) < _FEWEST_OF_EACH_KIND:
+        if min(bad.sum(), (~bad).sum()) < FEWEST_OF_EACH_KIND:
             return None
         problem = _Problem(self, is_bad)
         of_picks = _PickProblem(self.signs, bad, problem.folds[self.picks])

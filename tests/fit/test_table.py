@@ -190,11 +190,14 @@ def test_weights_with_an_unknown_proposer_are_refused(shouting, monkeypatch):
 def test_a_proposer_goes_on_from_its_journal(tmp_path):
     lists = [NBestList(name, [], name) for name in "abc"]
     with open_journal(tmp_path / "journal", {}) as journal:
-        journal.add(NBestList(1, [Hypothesis("done")]))
         loaded = LoadedProposer(Capitals("capitals"), ScoringOptions(), lists)
+        loaded.run(lists[1:2], no_progress, journal)
+    path = tmp_path / "journal"
+    path.write_text(path.read_text().replace('"B"', '"done"'))
+    with open_journal(path, {}) as journal:
         found = loaded.run(lists, no_progress, journal)
         assert [(each.id, *each.texts) for each in found] == [("a", "A"), ("b", "done"), ("c", "C")]
-        assert journal.read(2).texts == ["C"]
+        assert journal.count_lists == 3
 
 
 def comparisons(*owners):

@@ -7,7 +7,13 @@ from itertools import chain, islice
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
-from fairseq_ext.lists.lines import MAX_LINE_CHARACTERS, display_name, in_chunks, read_lines
+from fairseq_ext.lists.lines import (
+    MAX_LINE_CHARACTERS,
+    check_line,
+    display_name,
+    in_chunks,
+    read_lines,
+)
 from fairseq_ext.lists.nbest import ERROR, NBestList
 from fairseq_ext.lists.other_formats import check_is_text
 
@@ -40,21 +46,29 @@ class Lines:
         self.errors: StrPath | None = None  # The file with the failed requests of a batch.
         self.is_stream = sample_lines == 1  # Then a reader must not wait for a further line.
         self.list_characters = 0  # Whoever takes a list from a reader sets this back to 0.
-        lines = read_lines(path, limit=MAX_LINE_CHARACTERS)
+        lines = read_lines(path, limit=MAX_LINE_CHARACTERS, checks=not self.is_stream)
         head = next(in_chunks(islice(lines, sample_lines), len, _SAMPLE_CHARACTERS), [])
         check_is_text(head, self.name)
         self.sample = [line for line in head if line.strip()]
         self._lines = chain(head, lines)
 
     def __iter__(self) -> Iterator[str]:
+        return map(self._checked, self._unchecked())
+
+    def _unchecked(self) -> Iterator[str]:
         for self.number, line in enumerate(self._lines, 1):  # noqa: B020
-            self.list_characters += len(line)
-            if self.list_characters > MAX_LIST_CHARACTERS:
-                raise InputError(
-                    f"a list is longer than the limit of {MAX_LIST_CHARACTERS:,} characters",
-                    "Check that each source has its own id",
-                )
             yield line
+
+    def _checked(self, line: str) -> str:
+        if self.is_stream:
+            check_line(line, MAX_LINE_CHARACTERS, self.name, self.number)
+        self.list_characters += len(line)
+        if self.list_characters > MAX_LIST_CHARACTERS:
+            raise InputError(
+                f"a list is longer than the limit of {MAX_LIST_CHARACTERS:,} characters",
+                "Check that each source has its own id",
+            )
+        return line
 
     def filled(self) -> Iterator[str]:
         """The lines that are not blank."""
@@ -65,9 +79,9 @@ class Lines:
 
         In a stream, a line that does not parse gives an empty list that holds the error.
         """
-        for position, line in enumerate(self.filled()):
+        for position, line in enumerate(filter(str.strip, self._unchecked())):
             try:
-                yield self.number, parse(line, position)
+                yield self.number, parse(self._checked(line), position)
             except InputError as error:
                 if not self.is_stream:
                     raise

@@ -25,8 +25,9 @@ _HYPOTHESIS_KEYS = {"text", "score", "features"}
 
 
 def to_json(nbest: NBestList) -> str:
-    record = {"version": VERSION, **list_record(nbest)}
-    record["hypotheses"] = [hypothesis_record(hypothesis) for hypothesis in nbest.hypotheses]
+    hypotheses = [hypothesis_record(hypothesis) for hypothesis in nbest.hypotheses]
+    record = with_users_keys({"version": VERSION, "hypotheses": hypotheses}, list_record(nbest))
+    record["hypotheses"] = record.pop("hypotheses")  # They go last.
     return json_line(record)
 
 
@@ -43,8 +44,18 @@ def hypothesis_record(hypothesis: Hypothesis) -> dict[str, Any]:
 
 
 def _with_extra(own: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
-    record = {key: value for key, value in own.items() if value is not None}
-    return record | {key: value for key, value in extra.items() if key not in record}
+    return with_users_keys({key: value for key, value in own.items() if value is not None}, extra)
+
+
+def with_users_keys(ours: dict[str, Any], users: dict[str, Any]) -> dict[str, Any]:
+    """Return one record with both. A user's key that says otherwise than ours gets `own_`."""
+    record = dict(ours)
+    for key, value in users.items():
+        if key not in ours:
+            record[key] = value
+        elif value != ours[key] and str(value) != str(ours[key]):
+            record[f"own_{key}"] = value
+    return record
 
 
 def _name(extra: dict[str, Any], key: str) -> str | None:

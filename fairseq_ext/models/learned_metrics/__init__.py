@@ -8,6 +8,7 @@ from fairseq_ext.models import family_part
 from fairseq_ext.tuning.metrics import METRICS, get_metric
 from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.metrics.learned import LearnedMetric
+from fairseq_ext.turns import taking_turn
 
 if TYPE_CHECKING:
     from fairseq_ext.models.learned_metrics.base import MetricModel
@@ -36,6 +37,7 @@ def load_metric(
     return metric
 
 
+@taking_turn()
 def open_metric_model(
     name: str, options: ScoringOptions | None, family: str | None = None
 ) -> "MetricModel":

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -20,6 +19,7 @@ from fairseq_ext.lists.nbest import NBestList, distinct_texts
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.learned_metrics.published import Published
 from fairseq_ext.tuning.metrics.learned import Triple
+from fairseq_ext.turns import taking_turn
 
 
 class MetricModel(ABC):
@@ -33,6 +33,7 @@ class MetricModel(ABC):
         self.published, self.name, self.options = published, published.name, options
         self.device = scoring_device(options)
         self.limit = BatchLimit(size_for(self.device, on_cpu=1024, for_each_gib=1024))
+        self._precision: str | None = None
 
     @property
     @abstractmethod
@@ -46,11 +47,12 @@ class MetricModel(ABC):
     def _score(self, triples: Sequence[Triple]) -> Tensor:
         """[triples], all of them distinct."""
 
-    @cached_property
+    @property
     def precision(self) -> str:
         """Asking for it loads the model."""
-        with torch.no_grad(), needing_memory(self.name):
-            return self._load()
+        with taking_turn(), torch.no_grad(), needing_memory(self.name):
+            self._precision = self._precision or self._load()
+            return self._precision
 
     @property
     def signature(self) -> str:
@@ -73,7 +75,7 @@ class MetricModel(ABC):
 
     def compute(self, run: Callable[[], Tensor]) -> np.ndarray:
         _ = self.precision  # This loads the model.
-        with torch.inference_mode(), without_cudnn_attention():
+        with taking_turn(), torch.inference_mode(), without_cudnn_attention():
             return finite(run().cpu().double().numpy())
 
     def in_batches(self, rows: Sequence[Ids], run: Callable[[list[Ids]], Tensor]) -> Tensor:

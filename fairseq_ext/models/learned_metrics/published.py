@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
-from huggingface_hub.errors import GatedRepoError
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.models.identity import COMET_SETTINGS, COMET_WEIGHTS, identify
@@ -62,14 +61,7 @@ def find_model(name: str) -> Published:
 
 
 def _download(spec: ModelSpec) -> Published:
-    try:
-        with loading(name := spec.name, "model"):
-            folder = Path(snapshot_download(name, revision=spec.revision, allow_patterns=_FILES))
-    except InputError as error:
-        cause, remedy = error.cause, "Give a hub name that you can reach, or the model's folder"
-        if isinstance(error.__cause__, GatedRepoError):
-            cause = "this model is gated"
-            remedy = f"Accept its licence at https://huggingface.co/{name}"
-            remedy += ", and then log in with `hf auth login` or set HF_TOKEN"
-        raise InputError(cause, remedy, path=name) from None
+    remedy = "Give a hub name that you can reach, or the model's folder"
+    with loading(name := spec.name, "model", remedy):
+        folder = Path(snapshot_download(name, revision=spec.revision, allow_patterns=_FILES))
     return Published(name, folder, folder.name)

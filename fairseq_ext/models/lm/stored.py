@@ -26,6 +26,7 @@ from fairseq_ext.models.storage import pretrained
 from fairseq_ext.models.storage.export import read_description, reading_export, writing_export
 from fairseq_ext.models.storage.opening import StoredModel, open_model
 from fairseq_ext.training.checkpoint import Description, describe, load_weights, network_weights
+from fairseq_ext.turns import taking_turn
 
 # Not a name that transformers looks for: it would run these weights with softmax attention.
 LINEARIZED_FILE = "linearized.safetensors"
@@ -64,8 +65,7 @@ class StoredLm(StoredModel):
             if network.linear:
                 save_model(network.model, str(draft / LINEARIZED_FILE))
             else:
-                with pretrained.quietly():
-                    network.model.save_pretrained(draft)
+                pretrained.save_model(network.model, draft)
 
     def export_adapter(self, folder: StrPath) -> None:
         network = self._as_trained() if self.checkpoint else None
@@ -111,6 +111,7 @@ def open_lm(model: ModelSpec | StrPath) -> StoredLm:
     return cast(StoredLm, open_model(model, "lm", stock=StoredLm))
 
 
+@taking_turn()
 def load_causal_lm(path: StrPath) -> PreTrainedModel:
     """An export, a checkpoint or a hub name as a transformers model, in float32 on the CPU."""
     return open_lm(path).load().model

@@ -5,6 +5,7 @@ A name is a folder or a hub name, which may end in `@REVISION`.
 
 import json
 import logging
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub.errors import GatedRepoError
 from packaging.version import Version
 from tokenizers import Tokenizer
 from transformers import (
@@ -28,6 +30,7 @@ from transformers.utils import logging as hf_logging
 
 from fairseq_ext.errors import InputError, needing_memory
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.turns import taking_turn
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +38,8 @@ _T5_TYPES = ("t5", "mt5", "umt5")
 # Older releases let umT5's decoder see later tokens. This is the first that we know to be right.
 _OLDEST_RIGHT = {"umt5": "5.27.1"}
 GENERATION_FILE = "generation_config.json"
+_NAME_OR_FOLDER = "Give a Hugging Face model's name or a folder that save_pretrained wrote"
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
 
 def load_config(name: str) -> PreTrainedConfig:
@@ -96,10 +101,38 @@ def _mend_t5_embeddings(model: PreTrainedModel) -> None:
 
 def _from_pretrained(auto_class: Any, name: str, part: str, **options: object) -> Any:
     spec = ModelSpec.parse(name)
-    with loading(spec.name, part):
+    with taking_turn(), loading(spec.name, part), _without_conversion():
         return auto_class.from_pretrained(
             spec.name, revision=spec.revision, trust_remote_code=False, **options
         )
+
+
+@contextmanager
+def _without_conversion() -> Iterator[None]:
+    """For `.bin` weights, transformers would start a thread that downloads a second copy."""
+    if _NO_CONVERSION in os.environ:
+        yield
+        return
+    os.environ[_NO_CONVERSION] = "1"
+    try:
+        yield
+    finally:
+        del os.environ[_NO_CONVERSION]
+
+
+def save_model(model: PreTrainedModel, folder: Path) -> None:
+    """`save_pretrained`, with the model's generation config as it is.
+
+    transformers loads many that it refuses to save, such as a temperature without sampling.
+    """
+    own = model.generation_config
+    model.generation_config = transformers.GenerationConfig()
+    try:
+        with quietly():
+            model.save_pretrained(folder)
+    finally:
+        model.generation_config = own
+    own.to_json_file(folder / GENERATION_FILE, keys_to_pop=["compile_config"])
 
 
 def model_files(
@@ -152,9 +185,8 @@ def empty_model(
 
 
 @contextmanager
-def loading(name: str, part: str) -> Iterator[None]:
+def loading(name: str, part: str, remedy: str = _NAME_OR_FOLDER) -> Iterator[None]:
     """Whatever goes wrong inside becomes an `InputError`."""
-    remedy = "Give a Hugging Face model's name or a folder that save_pretrained wrote"
     path = Path(name)
     if path.is_file():
         raise InputError("this is a file, not a model's folder", remedy, path=name)
@@ -169,8 +201,19 @@ def loading(name: str, part: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # The hub client, safetensors and tokenizers each have their own.
+        if _is_gated(error):
+            remedy = f"Accept its licence at https://huggingface.co/{name}"
+            remedy += ", and then log in with `hf auth login` or set HF_TOKEN"
+            raise InputError("this model is gated", remedy, path=name) from error
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise InputError(f"cannot load the {part}: {cause}", remedy, path=name) from error
+
+
+def _is_gated(error: BaseException | None) -> bool:
+    """transformers and PEFT wrap the hub's error in their own."""
+    while error is not None and not isinstance(error, GatedRepoError):
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 @contextmanager

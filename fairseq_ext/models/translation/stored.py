@@ -68,6 +68,6 @@ class StoredTranslator(StoredModel):
         network = self.load()
         description = describe("translation_reranker", network.description())
         raw_files = description.pop("raw_files")
-        with writing_export(folder, description) as draft, pretrained.quietly():
+        with writing_export(folder, description) as draft:
             pretrained.write_files(raw_files, draft, raw=True)
-            network.stock_model.save_pretrained(draft)
+            pretrained.save_model(network.stock_model, draft)

@@ -136,7 +136,7 @@ def _extend(
             model = pretrained.load_model(AutoModelForSeq2SeqLM, name, dtype=dtype)
             if characters:
                 _add_rows(model, tokenizer, extended, additions)
-            model.save_pretrained(draft)
+            pretrained.save_model(model, draft)
             if Path(name, DESCRIPTION_FILE).exists():  # An export's prompt is in there.
                 shutil.copyfile(Path(name, DESCRIPTION_FILE), draft / DESCRIPTION_FILE)
     except pieces.CannotExtend as error:
