@@ -73,5 +73,5 @@ wheels:
 	$(PYTHON) -m pip wheel --no-deps --wheel-dir wheels --constraint constraints.txt . \
 		fairseq-fixed omegaconf hydra-core antlr4-python3-runtime==4.9.3 bitarray cffi pycparser \
 		cython scikit-learn cloudpickle joblib narwhals threadpoolctl py3langid tabulate webencodings \
-		pydantic pydantic-core annotated-types typing-inspection sentencex \
+		pydantic pydantic-core annotated-types typing-extensions typing-inspection sentencex \
 		babel unicode-rbnf protobuf sacremoses click pystemmer rapidfuzz

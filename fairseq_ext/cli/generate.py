@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-length",
         type=arguments.positive,
         metavar="N",
-        help="tokens in a hypothesis (default: twice the source's, and 20)",
+        help="tokens in a hypothesis (default: twice the source's and 20, or more at need)",
     )
     group = parser.add_argument_group("hardware")
     group.add_argument(

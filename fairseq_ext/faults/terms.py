@@ -6,10 +6,10 @@ from itertools import chain
 
 from fairseq_ext.lists.nbest import FORBIDDEN_TERMS, REQUIRED_TERMS, NBestList, attached_terms
 from fairseq_ext.text.language import likely_languages
-from fairseq_ext.text.markup import without_markup
-from fairseq_ext.text.terms import term_words, translation_places
+from fairseq_ext.text.terms import Words, term_words, translation_places, words_outside_markup
 
 Translations = dict[str, list[list[str]]]  # For each source term, the words of each translation.
+ByPlace = dict[int, list[list[str]]]  # For a word of a text, the translations that it is part of.
 
 
 @dataclass
@@ -40,38 +40,45 @@ class TermCheck:
     def lacking(self, text: str) -> list[str]:
         """The source terms for which the text has no allowed translation."""
         if text not in self._lacking:
-            words = term_words(without_markup(text)) if self.allowed else []
             self._lacking[text] = [
                 term
                 for term, own in self.allowed.items()
-                if not any(self._places(words, each) for each in own)
+                if not any(self._places(words_outside_markup(text), each) for each in own)
             ]
         return self._lacking[text]
 
     def misused(self, text: str) -> list[str]:
         """The source terms for which the text has a forbidden translation."""
+        if not self.forbidden:
+            return []
         if text not in self._misused:
-            words = term_words(without_markup(text)) if self.forbidden else []
+            words = words_outside_markup(text)
+            allowed_at = self._allowed_by_place(words)
             self._misused[text] = [
                 term
                 for term, own in self.forbidden.items()
-                if any(self._stands_alone(words, each) for each in own)
+                if any(self._stands_alone(words, each, allowed_at) for each in own)
             ]
         return self._misused[text]
 
-    def _stands_alone(self, words: list[str], forbidden: list[str]) -> bool:
-        """Whether the words hold it other than as a part of any term's allowed translation."""
-        if not (places := self._places(words, forbidden)):
-            return False
-        wholes = (
-            allowed
-            for allowed in chain.from_iterable(self.allowed.values())
-            if "".join(forbidden) in "".join(allowed) or self._places(allowed, forbidden)
-        )
-        covered = {at for whole in wholes for place in self._places(words, whole) for at in place}
-        return not all(map(covered.issuperset, places))
+    def _allowed_by_place(self, words: Words) -> ByPlace:
+        found: ByPlace = {}
+        for allowed in chain.from_iterable(self.allowed.values()):
+            for at in chain.from_iterable(self._places(words, allowed)):
+                found.setdefault(at, []).append(allowed)
+        return found
 
-    def _places(self, words: list[str], translation: list[str]) -> list[range]:
+    def _stands_alone(self, words: Words, forbidden: list[str], allowed_at: ByPlace) -> bool:
+        """Whether the words hold it other than as a part of any term's allowed translation."""
+
+        def is_in(allowed: list[str]) -> bool:
+            is_spelled = "".join(forbidden) in "".join(allowed)
+            return is_spelled or bool(self._places(Words(allowed), forbidden))
+
+        places = chain.from_iterable(self._places(words, forbidden))
+        return any(not any(map(is_in, allowed_at.get(at, ()))) for at in places)
+
+    def _places(self, words: Words, translation: list[str]) -> list[range]:
         return translation_places(words, translation, self._language)
 
     def _translations(self, key: str) -> Translations:

@@ -6,13 +6,18 @@ from itertools import chain, islice
 from typing import Protocol
 
 from fairseq_ext.engine.trees.log_probabilities import PairReader
-from fairseq_ext.lists.nbest import Hypothesis
+from fairseq_ext.faults.loops import is_loop
+from fairseq_ext.lists.nbest import Hypothesis, is_unfinished
 from fairseq_ext.models.assembling import assemble, unmasked
+from fairseq_ext.models.search import Search
 from fairseq_ext.text.masking.segment import Request, Segment
 from fairseq_ext.text.masking.source import ModelSource
 from fairseq_ext.text.sentences import possible_ends
 
 _LEAST_LOSS = 0.08  # Of a translation's length. Two wordings of the same text differ by less.
+# A vocabulary may spend several times as many tokens on the target's script as on the source's.
+_STRETCHES = (4, 16)
+_LONGEST_SOUND = 1.5  # A translation's characters, for a byte of its source.
 
 
 class Generator(Protocol):
@@ -24,15 +29,20 @@ class Generator(Protocol):
     @property
     def reader(self) -> PairReader: ...
 
-    def __call__(self, segments: Sequence[Segment], seeds: Sequence[int]) -> list[list[Hypothesis]]:
-        """Return a list for each segment, with the texts as the model wrote them."""
+    def __call__(
+        self, segments: Sequence[Segment], seeds: Sequence[int], stretch: int
+    ) -> list[list[Hypothesis]]:
+        """Return a list for each segment, with the texts as the model wrote them.
+
+        `stretch` multiplies the usual limit on their tokens.
+        """
 
 
 @dataclass(frozen=True)
 class Drafting:
     generate: Generator
     segments_at_once: int
-    are_samples: bool
+    search: Search
 
     def translate(self, requests: list[Request], seeds: list[int]) -> list[list[Hypothesis]]:
         """A text that seems to have lost a sentence is translated again, cut at every stop."""
@@ -62,7 +72,7 @@ class Drafting:
         found = iter(self._of_segments([s for each in sources for s in each.segments], own_seeds))
         return [
             assemble(
-                source, list(islice(found, len(source.segments))), are_samples=self.are_samples
+                source, list(islice(found, len(source.segments))), are_samples=self.search.sampling
             )
             for source in sources
         ]
@@ -84,7 +94,7 @@ class Drafting:
         """The hypotheses that meet the most terms come first."""
         size = self.segments_at_once
         batches = (slice(first, first + size) for first in range(0, len(segments), size))
-        lists = chain.from_iterable(self.generate(segments[b], seeds[b]) for b in batches)
+        lists = chain.from_iterable(self._with_room(segments[b], seeds[b]) for b in batches)
         return [
             sorted(
                 (unmasked(segment, each) for each in own),
@@ -92,3 +102,21 @@ class Drafting:
             )
             for segment, own in zip(segments, lists, strict=True)
         ]
+
+    def _with_room(self, segments: list[Segment], seeds: list[int]) -> list[list[Hypothesis]]:
+        """Search again with a higher limit where the usual one has cut a sound text short."""
+        lists = self.generate(segments, seeds, 1)
+        for stretch in () if self.search.max_length else _STRETCHES:
+            cut = [i for i, own in enumerate(lists) if _lacked_room(own, segments[i].masked)]
+            if cut:
+                again = self.generate([segments[i] for i in cut], [seeds[i] for i in cut], stretch)
+                for index, own in zip(cut, again, strict=True):
+                    lists[index] = own
+        return lists
+
+
+def _lacked_room(hypotheses: list[Hypothesis], source: str) -> bool:
+    """Whether one was cut off that had not run on: it is neither too long, nor empty or a loop."""
+    longest = _LONGEST_SOUND * len(source.encode())
+    texts = (each.text for each in hypotheses if is_unfinished(each))
+    return any(0 < len(text) < longest and not is_loop(text, source) for text in texts)

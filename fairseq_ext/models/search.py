@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Search:
-    """`max_length` is in tokens; None allows twice the source's and 20 more."""
+    """`max_length` is in tokens. With None, it follows from each source."""
 
     beam: int
     sampling: bool = False
@@ -42,6 +42,10 @@ class Search:
         if not (0 < temperature < math.inf and 0 < top_p <= 1 and 0 <= epsilon < 1):
             remedy = "--temperature must be above 0, and --top-p and --epsilon between 0 and 1"
             raise InputError("a sampling setting is out of range", remedy)
+
+    def limit(self, source_tokens: int, stretch: int) -> int:
+        """Return the most tokens of a hypothesis. `stretch` multiplies the usual number."""
+        return self.max_length or stretch * (2 * source_tokens + 20)
 
     @property
     def distribution(self) -> Distribution:

@@ -29,13 +29,13 @@ _HYPOTHESES_FOR_EACH_GIB = 32
 
 
 class Writer:
-    """`sample` shows what the sources are like. `batch_size` counts sources."""
+    """`sample` shows what the sources are like, and is checked. `batch_size` counts sources."""
 
     def __init__(
         self,
         spec: ModelSpec,
         search: Search,
-        sample: Iterable[str],
+        sample: Sequence[str],
         options: ScoringOptions,
         batch_size: int | None = None,
     ) -> None:
@@ -45,11 +45,12 @@ class Writer:
             self._generate: Generator = generator(
                 spec, options, search, list(filter(str.strip, sample))
             )
+        self._generate.reader.check_room(sample)
         on_cpu = self._generate.hypotheses_on_a_cpu
         at_once = size_for(device, on_cpu=on_cpu, for_each_gib=_HYPOTHESES_FOR_EACH_GIB)
         self._size = batch_size or max(1, at_once // search.beam)
         self._limit = BatchLimit(self._size, "sources", smallest=1)
-        self._samples, self._extra = search.sampling, SAMPLED if search.sampling else {}
+        self._search, self._extra = search, SAMPLED if search.sampling else {}
 
     def write(
         self,
@@ -73,7 +74,7 @@ class Writer:
                 Request(sources[i], terms[i] if terms else {}, examples[i] if examples else {})
                 for i in waiting[:count]
             ]
-            return Drafting(self._generate, count, self._samples).translate(own, seeds)
+            return Drafting(self._generate, count, self._search).translate(own, seeds)
 
         def search(batch: list[int]) -> Iterable[tuple[int, list[Hypothesis]]]:
             lists: list[list[Hypothesis]] = []

@@ -1,12 +1,15 @@
 """The words that go with numbers in a language, from Unicode's CLDR."""
 
 import re
+import unicodedata
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache, lru_cache
 from typing import Any
 
+from fairseq_ext.text.stems import unaccented
 from fairseq_ext.text.words import UNSPACED
 
 # CLDR lacks these. Those that are also units, such as m, may or may not multiply.
@@ -20,11 +23,13 @@ _SCALES |= {
     "千亿": 11,
     "万亿": 12,
     "兆": 12,
+    "천": 3,
     "만": 4,
     "억": 8,
 }
 DOUBTFUL_SCALES = {"k": 3, "m": 6, "b": 9, "mil": 6, "t": 12, "g": 9}
 _ABBREVIATION = 2
+_COMPACT = re.compile(r"([^0]*)(0+)([^0]*)")
 _SHORTEST_INFLECTED, _LONGEST_ENDING = 5, 3
 # How the forms begin that CLDR lacks: oblique cases, ordinals and collective numerals.
 _SLAVIC_STEMS = {
@@ -48,6 +53,7 @@ class NumberWords:
     """In lower case. A scale is a power of ten, and a period says whether it is after noon."""
 
     scales: dict[str, int] = field(default_factory=lambda: dict(_SCALES))
+    leading_scales: dict[str, int] = field(default_factory=dict)  # Swahili's "bilioni 3".
     months: dict[str, int] = field(default_factory=lambda: {"sept": 9})
     periods: dict[str, bool] = field(default_factory=dict)
 
@@ -69,20 +75,51 @@ def number_words(languages: tuple[str, ...]) -> NumberWords:
     from babel import Locale, UnknownLocaleError
 
     words = NumberWords()
-    for language in reversed((*languages, "en")):
+    for language in map(_in_cldr, reversed((*languages, "en"))):
         with suppress(UnknownLocaleError, ValueError):
             _add(words, Locale(language))
     return words
 
 
-def _add(words: NumberWords, locale: Any) -> None:
-    for by_plural in locale.compact_decimal_formats.values():
-        for patterns in by_plural.values():
+@cache
+def _in_cldr(language: str) -> str:
+    """CLDR has other codes for some languages than the identifier, such as `fil` for `tl`."""
+    from babel.core import get_global
+    from babel.localedata import exists
+
+    aliases = get_global("language_aliases")
+    return language if exists(language) else aliases.get(language, language)
+
+
+@cache
+def _regional_scales(language: str) -> dict[str, int]:
+    """Portugal says "mil milhões". Only whole words count, since its "mM" is also a unit."""
+    from babel import Locale
+    from babel.localedata import locale_identifiers
+
+    regions = [name for name in locale_identifiers() if name.startswith(f"{language}_")]
+    locales = map(Locale.parse, sorted(regions) if language != "en" else [])
+    return {word: power for each in locales for word, power, _ in _scales_in(each, ["long"])}
+
+
+def _scales_in(locale: Any, widths: Iterable[str]) -> Iterator[tuple[str, int, bool]]:
+    """Yield each word with its power of ten, and whether it stands before the digits."""
+    for width in widths:
+        for patterns in locale.compact_decimal_formats[width].values():
             for size, pattern in patterns.items():
-                found = re.fullmatch(r"(0+)\s*([^0;]+)", pattern.pattern)
-                word = found[2].replace("'", "").strip(". ").casefold() if found else ""
-                if found and (len(word) >= _ABBREVIATION or UNSPACED.search(word)):
-                    words.scales[word] = len(size) - len(found[1])
+                positive = pattern.pattern.partition(";")[0].replace("'", "")
+                plain = unicodedata.normalize("NFKC", positive).casefold()
+                if found := _COMPACT.fullmatch(plain.replace("\u200f", "")):
+                    before, zeros, after = (part.strip(". ") for part in found.groups())
+                    word = after or before
+                    if len(word) >= _ABBREVIATION or UNSPACED.search(word):
+                        yield word, len(size) - len(zeros), not after
+
+
+def _add(words: NumberWords, locale: Any) -> None:
+    words.scales |= _regional_scales(locale.language)
+    for word, power, leads in _scales_in(locale, locale.compact_decimal_formats):
+        (words.leading_scales if leads else words.scales)[word] = power
     for context in ("format", "stand-alone"):
         for width in ("wide", "abbreviated"):
             names = locale.months[context][width].items()
@@ -104,6 +141,8 @@ def spellings(value: Decimal, language: str) -> frozenset[str]:
             with suppress(RbnfError, ValueError, ArithmeticError, RecursionError):
                 number = int(value) if value == int(value) else value
                 found.update(engine.format_number(number, purpose).text_by_ruleset.values())
+    if language == "tl":  # CLDR marks the stress, which is not written.
+        found |= set(map(unaccented, found))
     found |= {text.replace("二", "两") for text in found}
     for number_and_stems in _SLAVIC_STEMS.get(language, "0").split(", "):
         digits, *stems = number_and_stems.split()
@@ -119,5 +158,5 @@ def can_spell(language: str) -> bool:
 def _engine(language: str) -> Any:
     from unicode_rbnf import RbnfEngine
 
-    is_known = language in RbnfEngine.get_supported_languages()
-    return RbnfEngine.for_language(language) if is_known else None
+    is_known = _in_cldr(language) in RbnfEngine.get_supported_languages()
+    return RbnfEngine.for_language(_in_cldr(language)) if is_known else None

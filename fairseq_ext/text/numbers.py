@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache
 
+import regex
+
 from fairseq_ext.text.number_words import DOUBTFUL_SCALES, NumberWords, spellings
 from fairseq_ext.text.words import UNSPACED
 
@@ -16,7 +18,8 @@ _NUMBER = re.compile(
 _SEPARATOR = re.compile(r"(\D)")
 _MINUS = re.compile(r"(?:^|[^\w\s.,%°)-]|[^\d\s]\s|[\u3400-\u9fff])[-−]$")
 _ENDS_A_NAME = re.compile(r"[a-z]{3}-$")
-_NEXT_WORD = re.compile(r"[\s-]*[多余餘]?([^\W\d]+)(?: ([^\W\d]+))?")
+# `re` would cut an Indic word at its first vowel sign.
+_NEXT_WORDS = regex.compile(r"[\s-]*[多余餘]?(?P<word>[^\W\d]+)(?: (?P<word>[^\W\d]+)){0,2}")
 _MERIDIEM = re.compile(r"\s?(?:([ap])\.?\s?m\b)")
 _AN_HOUR = re.compile(r"\s*(?:uhr|h\b|heure|o['’]clock|[点點时時시]|час|hod|godz|uur)")
 # What one of each is in metric units.
@@ -74,6 +77,7 @@ def find_mentions(text: str, words: NumberWords) -> list[Mention]:
         )
         values, parts = _values(found[0])
         scale, doubtful, length = _scale(after, words)
+        scale = scale or words.leading_scales.get(before.rstrip().rpartition(" ")[2], 0)
         mention = Mention([(value.scaleb(scale),) for value in values] + parts, bare=values)
         mention.readings += [(value.scaleb(doubtful),) for value in values if doubtful]
         mention.is_negative = bool(_MINUS.search(before))
@@ -126,17 +130,19 @@ def _values(number: str) -> tuple[list[Decimal], list[Reading]]:
 
 def _scale(after: str, words: NumberWords) -> tuple[int, int, int]:
     """The power of ten of the next word, the one that it may have, and the word's length."""
-    if not (found := _NEXT_WORD.match(after)):
+    if not (found := _NEXT_WORDS.match(after)):
         return 0, 0, 0
-    word = found[1]
+    following, first = found.captures("word"), found.starts("word")[0]
+    word = following[0]
+    phrases = [" ".join(following[:count]) for count in range(len(following), 0, -1)]
     starts = [word[:2], word[:1]] if UNSPACED.match(word) or "가" <= word[0] <= "힣" else []
-    for key in (f"{word} {found[2]}", word, *starts):
+    for key in (*phrases, *starts):
         if key in words.scales:
-            if after[found.start(1) + len(key) :][:1] in tuple("米克瓦"):  # 千米 is a kilometre.
+            if after[first + len(key) :][:1] in tuple("米克瓦"):  # 千米 is a kilometre.
                 return 0, words.scales[key], 0
-            return words.scales[key], 0, found.start(1) + len(key)
+            return words.scales[key], 0, first + len(key)
     if scale := words.scale_of(word):
-        return scale, 0, found.end(1)
+        return scale, 0, first + len(word)
     return 0, DOUBTFUL_SCALES.get(word, 0), 0
 
 

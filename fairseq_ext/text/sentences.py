@@ -5,6 +5,8 @@ from collections.abc import Callable
 import regex
 import sentencex
 
+from fairseq_ext.text.language import likely_languages
+
 _CLOSING = r"""["'“”‘’»«)\]」』）]*+"""
 # A stop and the space after it. Chinese and Japanese have no such space.
 _END = regex.compile(
@@ -37,9 +39,12 @@ def sure_ends(
     ]
     if not ends:
         return []
-    bounds = sentencex.get_sentence_boundaries(language() or "en", text)
-    by_rules = {bound["start_index"] + len(bound["text"].rstrip()) for bound in bounds}
-    return [end for end in ends if end - _spaces_before(text, end) in by_rules]
+    # A text that is too short to tell is cut only where all of its likely languages agree.
+    for each in [known] if (known := language()) else likely_languages(text):
+        bounds = sentencex.get_sentence_boundaries(each, text)
+        by_rules = {bound["start_index"] + len(bound["text"].rstrip()) for bound in bounds}
+        ends = [end for end in ends if end - _spaces_before(text, end) in by_rules]
+    return ends
 
 
 def _may_abbreviate(text: str, stop: regex.Match[str], is_word: Callable[[str], bool]) -> bool:

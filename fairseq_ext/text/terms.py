@@ -4,16 +4,20 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import regex
 
 from fairseq_ext.text.compounds import is_compound_of
 from fairseq_ext.text.markup import without_markup
 from fairseq_ext.text.stems import is_form_of, start, starts_of_forms
-from fairseq_ext.text.words import TOKEN
+from fairseq_ext.text.words import TOKEN, UNSPACED
 
 _WORD = regex.compile(rf"(?:{TOKEN.pattern})(?:(?<=[a-zA-Z])[+#]+)?", regex.V1)
 _LONGEST_ACRONYM = 3
+_TEXTS_KEPT = 16  # Each is searched for one term after the other.
+
+Matches = Callable[[str, str, str | None], bool]  # A text's word, a term's, and their language.
 
 
 def term_words(text: str) -> list[str]:
@@ -29,20 +33,67 @@ def is_acronym(term: str) -> bool:
     return term.isupper() and len(term) <= _LONGEST_ACRONYM
 
 
+class Words:
+    """A text's words with the places of each, so that a term is not sought in all of the text."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self._words = words
+        self._places: dict[str, list[int]] = {}
+        for place, word in enumerate(words):
+            self._places.setdefault(word, []).append(place)
+        self._spaced = [word for word in self._places if not UNSPACED.match(word)]
+
+    def places_of(self, term: Sequence[str], language: str | None, matches: Matches) -> list[range]:
+        """Return where the words match those of the term, in order."""
+        if not term:
+            return []
+        offset, anchors = self._anchors(term, language, matches)
+        spans = (range(place - offset, place - offset + len(term)) for place in anchors)
+        return [
+            span
+            for span in spans
+            if span.start >= 0
+            and span.stop <= len(self._words)
+            and all(matches(self._words[at], term[at - span.start], language) for at in span)
+        ]
+
+    def _anchors(
+        self, term: Sequence[str], language: str | None, matches: Matches
+    ) -> tuple[int, list[int]]:
+        """Choose a word of the term, and return its index and where the text has it."""
+        # A character of Chinese has no other forms, so the rarest can be looked up.
+        exact = [
+            (i, self._places.get(own, [])) for i, own in enumerate(term) if UNSPACED.match(own)
+        ]
+        if exact:
+            return min(exact, key=lambda anchor: len(anchor[1]))
+        forms = (word for word in self._spaced if matches(word, term[0], language))
+        return 0, sorted(place for word in forms for place in self._places[word])
+
+
+@lru_cache(maxsize=_TEXTS_KEPT)
+def words_outside_markup(text: str) -> Words:
+    return Words(term_words(without_markup(text)))
+
+
+@lru_cache(maxsize=_TEXTS_KEPT)
+def _words_and_spans(text: str) -> tuple[Words, list[tuple[int, int]]]:
+    tokens = [(word, own.span()) for own in _WORD.finditer(text) for word in term_words(own[0])]
+    return Words([word for word, _ in tokens]), [span for _, span in tokens]
+
+
 def term_spans(text: str, term: str, language: str | None) -> list[tuple[int, int]]:
     """Return the characters where a source holds a term as whole words, in any case and form.
 
     The spans are in order and do not overlap. Markup is searched like any other text.
     """
-    tokens = [(word, own.span()) for own in _WORD.finditer(text) for word in term_words(own[0])]
-    words, wanted = [word for word, _ in tokens], term_words(term)
+    (words, bounds), wanted = _words_and_spans(text), term_words(term)
     # "set" stands for the term "setting" only in a text that has no form of "setting".
-    places = _places(words, wanted, language, is_form_of) or _places(
-        words, wanted, language, _are_forms
-    )
+    places = words.places_of(wanted, language, is_form_of)
+    places = places or words.places_of(wanted, language, _are_forms)
     spans: list[tuple[int, int]] = []
     for place in places:
-        first, end = tokens[place[0]][1][0], tokens[place[-1]][1][1]
+        first, end = bounds[place[0]][0], bounds[place[-1]][1]
         if not spans or first >= spans[-1][1]:
             spans.append((first, end))
     exact = [span for span in spans if is_acronym(term) and text.startswith(term, span[0])]
@@ -69,28 +120,14 @@ def with_translated_terms(text: str, translations: Mapping[str, str], language: 
 
 def meets(text: str, translation: str, language: str | None) -> bool:
     """Whether a text, outside its markup, uses a term's translation."""
-    words = term_words(without_markup(text))
-    return bool(translation_places(words, term_words(translation), language))
+    return bool(translation_places(words_outside_markup(text), term_words(translation), language))
 
 
 def translation_places(
-    words: Sequence[str], translation: Sequence[str], language: str | None
+    words: Words, translation: Sequence[str], language: str | None
 ) -> list[range]:
     """Return where the words hold a term's translation, which may inflect and join compounds."""
-    return _places(words, translation, language, _stands_for)
-
-
-def _places(
-    words: Sequence[str],
-    term: Sequence[str],
-    language: str | None,
-    matches: Callable[[str, str, str | None], bool],
-) -> list[range]:
-    return [
-        range(first, first + len(term))
-        for first in range(len(words) - len(term) + 1)
-        if term and all(matches(words[at], own, language) for at, own in enumerate(term, first))
-    ]
+    return words.places_of(translation, language, _stands_for)
 
 
 def _are_forms(word: str, own: str, language: str | None) -> bool:

@@ -95,6 +95,9 @@ class PairReader(ABC):
     def _reversed_alphabet(self) -> Alphabet:
         return Alphabet(self._output_ids, self._input_ids, self.unknown_id)
 
+    def check_room(self, sources: Sequence[str]) -> None:  # noqa: B027
+        """Refuse a source that leaves the model no room to write. Most readers split such a one."""
+
     def source(self, text: str, *, at_any_stop: bool = False) -> ModelSource:
         return ModelSource(text, self.alphabet, self.longest_segment, at_any_stop=at_any_stop)
 

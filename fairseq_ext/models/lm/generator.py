@@ -12,7 +12,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.lists.nbest import CUT_OFF, Hypothesis
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.lm.stored import open_lm
-from fairseq_ext.models.lm.tokenizer import PromptedReader
+from fairseq_ext.models.lm.tokenizer import PromptedReader, no_room
 from fairseq_ext.models.prompt import Prompt
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
@@ -46,7 +46,9 @@ class Generator:
         # The space before the first word is the model's to write, as part of that word.
         self.prompt = Prompt((*parts, last.rstrip(" ")))
         self.is_chat = bool(prompt.end or (spec.prompt and spec.prompt.is_chat))
-        self.reader = PromptedReader(self.name, self.network.tokenizer, prompt, None)
+        self.reader = PromptedReader(
+            self.name, self.network.tokenizer, prompt, self.network.max_positions
+        )
         own = self.network.model.generation_config.eos_token_id
         self._ends = {
             self.network.tokenizer.end,
@@ -59,18 +61,23 @@ class Generator:
         pieces = self.tokenizer.batch_decode([[index] for index in range(len(self.tokenizer))])
         return {index for index, piece in enumerate(pieces) if "\n" in piece}
 
-    def __call__(self, segments: Sequence[Segment], seeds: Sequence[int]) -> list[list[Hypothesis]]:
+    def __call__(
+        self, segments: Sequence[Segment], seeds: Sequence[int], stretch: int = 1
+    ) -> list[list[Hypothesis]]:
         sources = [segment.masked for segment in segments]
         groups: dict[bool, list[int]] = {}
         for index, source in enumerate(sources):
             groups.setdefault(not (self.is_chat or "\n" in source), []).append(index)
         lists: dict[int, list[Hypothesis]] = {}
         for is_one_line, indices in groups.items():
-            found = self._generate([sources[index] for index in indices], seeds[0], is_one_line)
+            own = [sources[index] for index in indices]
+            found = self._generate(own, seeds[0], stretch, is_one_line)
             lists.update(zip(indices, found, strict=True))
         return [lists[index] for index in range(len(sources))]
 
-    def _generate(self, sources: list[str], seed: int, is_one_line: bool) -> list[list[Hypothesis]]:
+    def _generate(
+        self, sources: list[str], seed: int, stretch: int, is_one_line: bool
+    ) -> list[list[Hypothesis]]:
         """A hypothesis that ran into the length limit is marked."""
         ends = self._ends | self._line_breaks if is_one_line else self._ends
         tokenizer, search = self.network.tokenizer, self.search
@@ -78,13 +85,10 @@ class Generator:
         prompts = [ids for ids, _ in tokenizer.encode(filled)]
         ids, is_token = padded_with_mask(prompts, tokenizer.end, self.device, left=True)
         longest = max(len(ids) for ids, _ in tokenizer.encode([("", text) for text in sources]))
-        new_tokens = search.max_length or 2 * longest + 20
+        new_tokens = search.limit(longest, stretch)
         room = (self.network.max_positions or ids.shape[1] + new_tokens) - ids.shape[1]
         if room < 1:
-            cause = f"a prompt has {ids.shape[1]:,} tokens, which leaves no room for a translation"
-            raise InputError(
-                cause, "Split the text, or use a model with a longer context", path=self.name
-            )
+            raise no_room("a prompt", ids.shape[1], self.name)
         rows = search.run(
             self.network.model,
             ids,

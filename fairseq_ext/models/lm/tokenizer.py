@@ -88,6 +88,11 @@ class LmTokenizer:
         return encoded
 
 
+def no_room(what: str, tokens: int, model: str) -> InputError:
+    cause = f"{what} has {tokens:,} tokens, which leaves no room for a translation"
+    return InputError(cause, "Split the text, or use a model with a longer context", path=model)
+
+
 @dataclass
 class PromptedReader(PairReader):
     """A causal model reads its input in a prompt, and scores the output and the end of the text.
@@ -113,6 +118,15 @@ class PromptedReader(PairReader):
                 ids, given = (ids[0], *ids[1 + cut : cut + limit]), given - cut
             texts.append(((), ((*ids, self._end), given)))
         return texts, count
+
+    def check_room(self, sources: Sequence[str]) -> None:
+        for number, source in enumerate(sources, 1):
+            # A token holds at least a byte, which spares most sources the tokenizer.
+            if self.limit and len(self.prompt.fill(source).encode()) >= self.limit // 2:
+                for segment in self.source(source).segments:
+                    [(ids, _)] = self.tokenizer.encode([(self.prompt.fill(segment.masked), "")])
+                    if len(ids) >= self.limit:
+                        raise no_room(f"source {number:,} with its prompt", len(ids), self.name)
 
     def plain_ids(self, texts: list[str], *, as_output: bool) -> list[Ids]:
         return [ids[1:] for ids, _ in self.tokenizer.encode([("", text) for text in texts])]

@@ -59,10 +59,12 @@ class Generator:
         for fault in self.reader.faults([(text, "") for text in sources[:200] or [""]]):
             logger.warning(f"{spec}: {fault}")
 
-    def __call__(self, segments: Sequence[Segment], seeds: Sequence[int]) -> list[list[Hypothesis]]:
+    def __call__(
+        self, segments: Sequence[Segment], seeds: Sequence[int], stretch: int = 1
+    ) -> list[list[Hypothesis]]:
         """Return a list for each segment, with the texts as the model wrote them."""
         inputs, _ = self.reader.encode([each.masked for each in segments], as_output=False)
-        limits = [self.search.max_length or 2 * len(row) + 20 for row in inputs]
+        limits = [self.search.limit(len(row), stretch) for row in inputs]
         limits = [min(limit, self.reader.max_length - 1) for limit in limits]
         return self.decode(inputs, segments, limits, seeds)
 

@@ -105,8 +105,11 @@ class Segment:
 
     def holds(self, term: str) -> bool:
         """Whether a source term stands in it."""
-        text = self._plain(without_markup(self.text), 0, is_target=False)
-        return bool(term_spans(text, term, self._reading.language()))
+        return bool(term_spans(self._prose, term, self._reading.language()))
+
+    @cached_property
+    def _prose(self) -> str:
+        return self._plain(without_markup(self.text), 0, is_target=False)
 
     def count_missed_terms(self, text: str) -> int:
         if not self.terms:

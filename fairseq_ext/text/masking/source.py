@@ -51,8 +51,10 @@ class ModelSource:
     def demand(self, terms: Terms) -> None:
         """Give each term to the segments that hold it. A glossary may spell one otherwise."""
         longest = sorted(self.segments, key=lambda each: len(each.text))[-1:]
+        held = [{term for term in terms if each.holds(term)} for each in self.segments]
         for term, allowed in terms.items():
-            for segment in [each for each in self.segments if each.holds(term)] or longest:
+            holders = [each for each, own in zip(self.segments, held, strict=True) if term in own]
+            for segment in holders or longest:
                 segment.terms[term] = allowed
 
     def show(self, examples: Examples) -> None:
