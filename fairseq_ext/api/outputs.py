@@ -50,8 +50,8 @@ class Output:
     def jsonl(self, ranking: Ranking, position: int) -> list[str]:
         hidden = (OWN_ID, SCORED_BY, REQUIRED_TERMS, FORBIDDEN_TERMS, *MEMORY_KEYS)
         about = list_record(without_keys(ranking.nbest, hidden))
-        if (own_id := ranking.nbest.extra.get(OWN_ID)) not in (None, about["id"]):
-            about |= {"id": own_id, LIST_ID: about["id"]}
+        ids = _ids(ranking.nbest)
+        about |= {"id": ids["id"]}
         if (matches := attached_matches(ranking.nbest)) and matches[0].closeness >= CLOSE:
             about["closest_match"] = asdict(matches[0])
         hypotheses = _ranked(ranking, self.top or 1).hypotheses or [Hypothesis("")]
@@ -60,8 +60,9 @@ class Output:
         for rank, (hypothesis, index) in enumerate(zip(hypotheses, indices, strict=True), 1):
             choice = asdict(Choice.of(ranking, index, self.max_risk))
             del choice["index"]
-            pick = {"rank": rank} | hypothesis_record(hypothesis) | choice | {"id": about["id"]}
-            # `about` comes first too, for the order of the keys.
+            own, ours = hypothesis_record(hypothesis), ids | {"rank": rank}
+            # The user's keys stand on the left too, for their order.
+            pick = ours | own | with_users_keys(ours | choice, own)
             lines.append(json_line(about | with_users_keys(pick, about)))
         return lines
 
@@ -104,6 +105,15 @@ OUTPUTS: dict[str, Callable[[Output, Ranking, int], list[str]]] = {
     "moses": Output.moses,
     "pairs": Output.pairs,
 }
+
+
+def _ids(nbest: NBestList) -> dict[str, object]:
+    """A pick has the id of its source's JSON line, and then that of its list beside it."""
+    if (own := nbest.extra.get(OWN_ID)) is None:
+        own = nbest.id
+    if own == nbest.id and LIST_ID not in nbest.extra:
+        return {"id": own}
+    return {"id": own, LIST_ID: nbest.id}
 
 
 def _ranked(ranking: Ranking, top: int | None) -> NBestList:

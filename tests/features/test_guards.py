@@ -197,3 +197,21 @@ def test_the_wrong_language_is_the_sources_or_the_minoritys_unless_one_is_given(
         0,
         0,
     ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A empresa gastou {} mil milhões de dólares na nova fábrica no ano passado.",
+        "أنفقت الشركة {} مليارات دولار على المصنع الجديد العام الماضي.",
+        "Gumastos ang kumpanya ng {} bilyong dolyar sa bagong pabrika noong nakaraang taon.",
+        "L'empresa va gastar {} milers de milions de dòlars en la nova fàbrica l'any passat.",
+        "החברה הוציאה {} מיליארד דולר על המפעל החדש בשנה שעברה.",
+        "कंपनी ने पिछले साल नए कारखाने पर {}00 करोड़ डॉलर खर्च किए।",
+        "Kampuni hiyo ilitumia dola bilioni {} kwa kiwanda kipya mwaka jana.",
+    ],
+    ids="pt ar tl ca he hi sw".split(),
+)
+def test_a_billion_is_read_as_each_language_writes_it(text):
+    source = "The company spent 3 billion dollars on the new factory last year."
+    assert [changed_numbers(text.format(count), source) for count in (3, 4)] == [0, 1]

@@ -52,3 +52,9 @@ def test_a_stray_quote_in_a_glossary_is_refused_at_its_line():
     path = write("terms", 'file,"Datei', 'Akte"', 'bin,"Tonne', "disk,Platte")
     with pytest.raises(InputError, match="terms:3: this is no row of a table"):
         Glossary.of(path)
+
+
+def test_letter_case_and_unicode_form_split_no_domain_and_form_no_document():
+    table = "Santé\tcafé\nSANTE\u0301\tcafe\u0301\nsanté\tCafé"
+    lists = read_lists([write("a", "x", "y", "z")], documents=write("d", table))
+    assert [(n.domain, n.document) for n in lists] == [("Santé", "café")] * 2 + [("Santé", "Café")]

@@ -236,3 +236,19 @@ def test_a_term_is_progress_in_a_compound_but_a_short_one_only_at_a_words_start(
     assert 0 == progress["Karte"] < progress["Arten"] < progress["Datenspeicher"]
     assert "icher" in demands.wanted(demands.after(0, "im Spe"))
     assert re.fullmatch(" Art Speicher", "".join(sorted(demands.wanted(demands.after(0, "im")))))
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["Wir treffen uns am 3. Mai in Berlin bzw. Potsdam.", "Danach fahren wir nach Hause."],
+        ["Пушкин родился в Москве.", "Он жил на ул. Мойки до самой смерти."],
+        ["Äpfel bzw. Birnen.", "Gut."],  # Too short to tell its language.
+    ],
+)
+def test_a_source_is_cut_by_the_rules_of_its_own_language(sentences):
+    def words(text):  # Each is one token, so that none passes for an abbreviation.
+        return list(map(hash, text.split()))
+
+    source = ModelSource(" ".join(sentences), Alphabet(words, words, 0), 200)
+    assert [segment.text for segment in source.segments] == sentences

@@ -1,8 +1,11 @@
 """Terms are found in any case and inflection. The texts are model-written."""
 
+import cProfile
+
 import pytest
 
-from fairseq_ext import Reranker
+from fairseq_ext import NBestList, Reranker
+from fairseq_ext.faults.terms import TermCheck
 from fairseq_ext.text.stems import is_form_of
 from fairseq_ext.text.terms import TermIndex, meets, term_spans, term_words
 
@@ -122,3 +125,17 @@ def test_a_translation_may_join_a_compound(language, term, compounds, others):
 )
 def test_a_source_terms_spans_are_its_whole_words(text, term, language, found):
     assert [text[first:end] for first, end in term_spans(text, term, language)] == found
+
+
+def test_the_work_on_chinese_terms_grows_with_the_text_and_not_with_its_square():
+    def count_calls(size):
+        terms = [f"的{chr(0x4E00 + 2 * n)}{chr(0x4E01 + 2 * n)}" for n in range(size)]
+        asked = {f"term{n}": [term] for n, term in enumerate(terms)}
+        banned = {f"term{n}": [term[1:]] for n, term in enumerate(terms)}
+        nbest = NBestList(0, [], extra={"required_terms": asked, "forbidden_terms": banned})
+        profile = cProfile.Profile()
+        assert profile.runcall(TermCheck(nbest).missed, "".join(terms[1:])) == ["term0"]
+        return sum(entry.callcount for entry in profile.getstats())
+
+    count_calls(2)  # This loads what any call needs.
+    assert count_calls(200) < 2.5 * count_calls(100)

@@ -5,6 +5,9 @@ import string
 import torch
 import transformers
 
+from fairseq_ext import FeatureSpec, Weights
+from fairseq_ext.routes.model import ModelProposer
+from fairseq_ext.weights import FittedRoute
 from tests.support import BAD_WORD, WORDS
 
 PIECES = ["▁", *string.ascii_lowercase, ":"]
@@ -71,3 +74,12 @@ def _save(folder, tokenizer, architecture, **changes):
     transformers.AutoModelForSeq2SeqLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+def save_route(path, model, kind="forward", prompt=""):
+    """Weights whose one route lets the model write three hypotheses, and judge them."""
+    spec = FeatureSpec(kind, model, name="writer", options={"prompt": prompt})
+    judges = Weights({"writer": 1.0}, [spec])
+    route = FittedRoute([ModelProposer("writer", 3, feature=spec)], True, judges)
+    Weights({"writer": 1.0}, [spec], routes={"own": route}).save(path)
+    return path

@@ -111,7 +111,7 @@ class Scripted:
     def source(self, text, **settings):
         return read(text, **settings)
 
-    def __call__(self, segments, seeds):
+    def __call__(self, segments, seeds, stretch):
         return [
             [
                 Hypothesis(text, -rank, {"log_probability": -rank})
@@ -122,7 +122,9 @@ class Scripted:
 
 
 def scripted(source, answers, terms=None):
-    [found] = Drafting(Scripted(answers), 8, False).translate([Request(source, terms or {})], [1])
+    [found] = Drafting(Scripted(answers), 8, Search(3)).translate(
+        [Request(source, terms or {})], [1]
+    )
     return [hypothesis.text for hypothesis in found]
 
 
@@ -138,6 +140,40 @@ def test_a_doubtful_stop_is_cut_only_if_a_sentence_would_be_dropped():
 def test_a_model_that_cannot_be_constrained_reads_the_term_in_its_source():
     answers = {"Files open": ["Akten auf"], "Datei open": ["Dateien auf"]}
     assert scripted("Files open", answers, {"file": ["Datei"]}) == ["Dateien auf"]
+
+
+class Spelling(Scripted):
+    """A model with a token for each word of the source, and for each letter of its answer."""
+
+    def __init__(self, answers, search):
+        super().__init__(answers)
+        self.search, self.calls = search, 0
+
+    def __call__(self, segments, seeds, stretch):
+        self.calls += 1
+        [(whole,)] = (self.answers[segment.masked] for segment in segments)
+        text = whole[: self.search.limit(len(segments[0].masked.split()), stretch)]
+        extra = {} if text == whole else {"finish_reason": "length"}
+        return [[Hypothesis(text, -1, {"log_probability": -1}, extra=extra)]]
+
+
+@pytest.mark.parametrize(
+    ("answer", "max_length", "length", "calls"),
+    [
+        ("Η επιτροπή ενέκρινε χθες τον νέο προϋπολογισμό", None, 46, 2),
+        ("Η επιτροπή ενέκρινε χθες τον νέο προϋπολογισμό", 10, 10, 1),
+        ("Ναι " * 100, None, 34, 1),  # A loop gets no more room.
+    ],
+    ids=["sound", "limited", "loop"],
+)
+def test_a_script_that_takes_many_tokens_gets_room(answer, max_length, length, calls):
+    source, search = (
+        "The committee approved the new budget yesterday",
+        Search(1, max_length=max_length),
+    )
+    model = Spelling({source: [answer]}, search)
+    [[found]] = Drafting(model, 8, search).translate([Request(source)], [1])
+    assert (found.text, model.calls) == (answer[:length].strip(), calls)
 
 
 def test_the_best_joinings_avoid_an_unknown_token():
