@@ -59,6 +59,8 @@ class Reranker:
 
     `memory` names files of approved translations, which count beside those that `fit` kept with the
     weights. A source that is there gets its approved translation, even if its list lacks it.
+
+    Threads may share it, and take turns at its models.
     """
 
     def __init__(

@@ -104,8 +104,8 @@ class Translator:
 
         Every input is checked before the first is translated. A `journal` keeps the finished work.
         """
-        inputs = collect(inputs) if isinstance(inputs, ListIterator) else several(inputs)
-        whole: Any = inputs if isinstance(inputs, Sized) else list(inputs)
+        given = collect(inputs) if isinstance(inputs, ListIterator) else several(inputs)
+        whole: Any = given if isinstance(given, Sized) else list(given)
         if not len(whole):
             return iter(())
         if self._glossary:

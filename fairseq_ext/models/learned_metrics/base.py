@@ -89,6 +89,7 @@ class MetricModel(ABC):
 
         return self.limit.attempt(attempt)[torch.from_numpy(np.argsort(order))]
 
+    @taking_turn()  # It loads the tokenizer.
     def faults(self, sample: Sequence[NBestList]) -> list[str]:
         return tokenizer_faults(self.tokenizer, sample)
 
