@@ -4,10 +4,14 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from fairseq_ext import read_lists
+from fairseq_ext import ScoringOptions, read_lists
+from fairseq_ext.models import family_part
+from fairseq_ext.models.search import Search
+from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.translation.generator import EngineDecoder
+from fairseq_ext.models.writer import model_family
 from tests.lm.models import save_tiny_lm, stock
-from tests.translation.models import save_translation_model
+from tests.translation.models import save_translation_model, save_word_translator
 
 SOURCES = ["a house", "", "the old cat", "no", "one more line", "a house"]
 
@@ -108,3 +112,13 @@ def test_only_a_source_of_one_line_ends_at_a_line_break(cli, tmp_path):
     flags = "--sampling --beam 64 --max-length 40 --prompt {source}:"
     cli(f"generate --hf-model {folder} --source source {flags} --output lists")
     assert [any("\n" in text for text in n.texts) for n in read_lists("lists")] == [False, True]
+
+
+@pytest.mark.parametrize("save", [save_tiny_lm, save_word_translator])
+def test_both_kinds_of_model_write_on_when_they_get_more_room(tmp_path, save):
+    spec = ModelSpec.parse(save(tmp_path), "{source}:")
+    kind = family_part(model_family(spec), "generator:Generator")
+    generate = kind(spec, ScoringOptions("cpu", "fp32"), Search(1), [])
+    segments = generate.reader.source("bad w1").segments
+    [[short]], [[long]] = (generate(segments, [1], stretch) for stretch in (1, 2))
+    assert long.text.startswith(short.text) and len(long.text) > len(short.text)
