@@ -7,12 +7,19 @@ from fairseq_ext.api.provenance import stored_features
 from fairseq_ext.api.shortening import shortened
 from fairseq_ext.errors import InputError
 from fairseq_ext.evaluation.review import Choice
-from fairseq_ext.lists.formats.json_lines import hypothesis_record, list_record, to_json
+from fairseq_ext.lists.formats.json_lines import (
+    hypothesis_record,
+    list_record,
+    to_json,
+    with_users_keys,
+)
 from fairseq_ext.lists.json_fields import json_line
 from fairseq_ext.lists.matches import attached_matches
 from fairseq_ext.lists.nbest import (
     FORBIDDEN_TERMS,
+    LIST_ID,
     MEMORY_KEYS,
+    OWN_ID,
     REQUIRED_TERMS,
     SCORED_BY,
     Hypothesis,
@@ -44,8 +51,10 @@ class Output:
         return texts + [""] * (count - len(texts))
 
     def jsonl(self, ranking: Ranking, position: int) -> list[str]:
-        hidden = (SCORED_BY, REQUIRED_TERMS, FORBIDDEN_TERMS, *MEMORY_KEYS)
+        hidden = (OWN_ID, SCORED_BY, REQUIRED_TERMS, FORBIDDEN_TERMS, *MEMORY_KEYS)
         about = list_record(without_keys(ranking.nbest, hidden))
+        ids = _ids(ranking.nbest)
+        about |= {"id": ids["id"]}
         if (matches := attached_matches(ranking.nbest)) and matches[0].closeness >= CLOSE:
             about["closest_match"] = asdict(matches[0])
         hypotheses = _ranked(ranking, self.top or 1).hypotheses or [Hypothesis("")]
@@ -54,8 +63,10 @@ class Output:
         for rank, (hypothesis, index) in enumerate(zip(hypotheses, indices, strict=True), 1):
             choice = asdict(Choice.of(ranking, index, self.max_risk))
             del choice["index"]
-            record = about | {"rank": rank} | hypothesis_record(hypothesis) | choice
-            lines.append(json_line(record | {"id": about["id"]}))
+            own, ours = hypothesis_record(hypothesis), ids | {"rank": rank}
+            # The user's keys stand on the left too, for their order.
+            pick = ours | own | with_users_keys(ours | choice, own)
+            lines.append(json_line(about | with_users_keys(pick, about)))
         return lines
 
     def lists(self, ranking: Ranking, position: int) -> list[str]:
@@ -107,6 +118,15 @@ OUTPUTS: dict[str, Callable[[Output, Ranking, int], list[str]]] = {
     "moses": Output.moses,
     "pairs": Output.pairs,
 }
+
+
+def _ids(nbest: NBestList) -> dict[str, object]:
+    """A pick has the id of its source's JSON line, and then that of its list beside it."""
+    if (own := nbest.extra.get(OWN_ID)) is None:
+        own = nbest.id
+    if own == nbest.id and LIST_ID not in nbest.extra:
+        return {"id": own}
+    return {"id": own, LIST_ID: nbest.id}
 
 
 def _ranked(ranking: Ranking, top: int | None) -> NBestList:

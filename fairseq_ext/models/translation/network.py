@@ -186,4 +186,4 @@ class TranslationReranker(TreeReranker):
         return [self.stock_model.get_output_embeddings()]
 
     def save_stock_model(self, folder: Path) -> None:
-        self.stock_model.save_pretrained(folder)
+        pretrained.save_model(self.stock_model, folder)

@@ -85,7 +85,7 @@ class StoredTranslator(StoredModel):
         description = describe("translation_reranker", network.description())
         raw_files = description.pop("raw_files")
         description.pop("fairseq_config", None)  # The stock checkpoint has it.
-        with writing_export(folder, description) as draft, pretrained.quietly():
+        with writing_export(folder, description) as draft:
             pretrained.write_files(raw_files, draft, raw=True)
             network.save_stock_model(draft)
 
