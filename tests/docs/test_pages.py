@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from fairseq_ext.files import remove
 from tests.drnmt.workspace import BEAM, Workspace
-from tests.support import ROOT, WITHOUT_BERT
+from tests.support import ROOT, WITHOUT_BERT, random_lists, write_split
+from tests.translation.fairseq_models import LANGUAGE_MODEL, TRANSFORMER, save_fairseq_model
 
 PAGES = ["README.md", *(str(p.relative_to(ROOT)) for p in sorted(ROOT.glob("[de]*/**/*.md")))]
 # These install, time things, or need several machines or a translation model of fairseq's.
@@ -33,6 +35,24 @@ def upstream_setup(folder):
     return {"DATA": workspace.data, "XLMR": folder, "CONFIG": config, "N": BEAM}
 
 
+def fairseq_lab(folder):
+    """What docs/fairseq.md expects."""
+    for name, flags in {
+        "forward": TRANSFORMER,
+        "channel": TRANSFORMER,
+        "lm": LANGUAGE_MODEL,
+    }.items():
+        save_fairseq_model(folder / name, flags, name="checkpoint_best.pt")
+    remove(folder / "DATA")
+    for seed, (split, size) in enumerate({"train": 200, "valid": 30, "test": 20}.items()):
+        write_split(folder / "DATA", split, random_lists(size, seed))
+    (folder / "further.src").write_text("w1 w2 w3\n")
+    return {}
+
+
+SETUPS = {"docs/migrating.md": upstream_setup, "docs/fairseq.md": fairseq_lab}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
 def test_every_command_runs_as_written(page, bash, checkout):
@@ -43,7 +63,7 @@ def test_every_command_runs_as_written(page, bash, checkout):
         if language == "python":
             (checkout / f"block{number}.py").write_text(code, encoding="utf-8")
         script.append(code if language == "sh" else f"python block{number}.py\n")
-    variables = upstream_setup(checkout) if page == "docs/migrating.md" else {}
+    variables = SETUPS[page](checkout) if page in SETUPS else {}
     commands = re.sub(r"--max-update \d\d+", "--max-update 4", "".join(script))
     commands = commands.replace("--sampling", "--sampling --max-length 8")
     result = bash(commands, checkout, **SHORT, **variables)
