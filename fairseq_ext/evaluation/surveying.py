@@ -221,6 +221,12 @@ def _flagged(
         text=choice.text,
         risk=choice.risk,
         reasons="; ".join(reasons + describe_faults(ranking, choice)),
-        match=next((m for m in attached_matches(nbest) if m.closeness >= _CLOSE_ENOUGH), None),
+        match=_match_to_show(nbest, choice.text),
         others=tuple(others[:_MOST_OTHERS]),
     )
+
+
+def _match_to_show(nbest: NBestList, text: str) -> Match | None:
+    """Return the match whose translation the pick is, or else the closest."""
+    close = [each for each in attached_matches(nbest) if each.closeness >= _CLOSE_ENOUGH]
+    return min(close, key=lambda each: each.translation.strip() != text.strip(), default=None)

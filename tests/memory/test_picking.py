@@ -77,6 +77,16 @@ def test_the_command_takes_corrections_and_shows_the_closest_match(cli, past):
     assert "absent.po" in cli(f"{command} absent.po", status=1).stderr
 
 
+def test_the_page_shows_the_match_that_was_delivered_unchanged(cli):
+    Path("past.tsv").write_text("Step\tSchritt\nOut\tAus\n")
+    Path("source.txt").write_text("Step Out\nOut Step\n")
+    for name in ("A.txt", "B.txt"):
+        Path(name).write_text("Aus\nAus\n")
+    cli("rerank --systems A.txt B.txt --source source.txt --memory past.tsv --html page.html")
+    page = Path("page.html").read_text()
+    assert "Approved as" in page and "Schritt" not in page
+
+
 def test_a_large_file_is_indexed_once_and_again_when_it_changes(past, monkeypatch):
     monkeypatch.setattr(memories, "_BYTES_WORTH_STORING", 1)
     read, original = [], memories.read_pairs
