@@ -56,6 +56,8 @@ _WHILE_IT_GAINS = "--early-stop-patience 2 --keep-best-checkpoints 3"
 _NOT_BY_EPOCH = "--validate-interval 1000 --save-interval 1000"
 _MOST_EPOCHS, _VALIDATIONS_IN_AN_EPOCH, _MOST_VALID_PAIRS = 2, 3, 512
 _MOST_HELD_OUT = 0.3
+# A student has to move far: at a quarter of the rate, one epoch kept a third as much of the gain.
+_STUDENTS_EPOCHS, _STUDENTS_SHARE_OF_RATE = 3, 2
 UNTRAINED = "untrained"
 _BATCH_PAIRS, _BATCH_LISTS = 32, 16
 # A list costs three times what its reference does, and on Multi30k 6,000 did no better than 2,400.
@@ -200,7 +202,8 @@ class _Stages:
     def _student(self, picks: Split, output: Path) -> Step:
         """Its loss on references may rise as it gains, so no validation ends its training."""
         writer = self.trainings.settings.space.models / WRITER
-        step = self._step(_Stage(picks, output, self._flags(_ON_REFERENCES, 1 / 4), 1, writer))
+        flags = self._flags(_ON_REFERENCES, _STUDENTS_SHARE_OF_RATE)
+        step = self._step(_Stage(picks, output, flags, _STUDENTS_EPOCHS, writer))
         return replace(step, title=f"Train the {WRITER} further on those picks, as the {STUDENT}")
 
     def _writing(self, draft: FeatureSpec, seen: Split, held_out: Split, own: Split) -> list[Step]:
@@ -293,8 +296,9 @@ class _Stages:
         rank = (0 if weight_size else 16) if options.lora_rank is None else options.lora_rank
         rate = min(_RATE_FOR_A_WEIGHT_OF_1 * (weight_size or 0.02), _HIGHEST_RATE)
         rate = options.lr or (_LORA_RATE if rank else float(f"{rate:.1g}"))
+        rate = min(rate * share_of_rate, max(rate, _HIGHEST_RATE))
         lora = f"--lora-rank {rank} --lora-targets all-linear" if rank else ""
-        return f"{_TRANSLATOR} {lora} {loss} --lr {rate * share_of_rate}".split()
+        return f"{_TRANSLATOR} {lora} {loss} --lr {rate}".split()
 
     def _step(self, stage: _Stage) -> Step:
         trainings, data = replace(self.trainings, train=stage.data), stage.data
