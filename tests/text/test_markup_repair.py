@@ -139,3 +139,12 @@ def test_any_text_is_repaired_for_any_source():
 )
 def test_marks_go_where_they_belong(source, broken, repaired):
     assert repair(broken, source) == repaired
+
+
+def test_a_stray_bracket_among_tags_is_a_fault_unless_the_source_has_one():
+    source = 'See <a href="/b">the page</a>.'
+    assert (
+        repair('Siehe <a href="/b">die < Seite</a>.', source) == 'Siehe <a href="/b">die Seite</a>.'
+    )
+    assert not breaks_markup("Wenn <b>a</b> < 3", "If <b>a</b> < 3")
+    assert not breaks_markup("Wenn %s < 3", "If %s is under 3")

@@ -58,6 +58,7 @@ class _Summary:
     open_braces: int
     nests: bool
     has_entities: bool
+    has_elements: bool
     unescaped: frozenset[str]
 
     def keeps(self, source: "_Summary") -> bool:
@@ -77,7 +78,9 @@ class _Summary:
         )
 
     def escapes_like(self, source: "_Summary") -> bool:
-        return not source.has_entities or self.unescaped <= source.unescaped
+        """Among elements, a stray `<` opens a tag that never ends."""
+        new = self.unescaped - source.unescaped
+        return not (new if source.has_entities else source.has_elements and "<" in new)
 
 
 @lru_cache(maxsize=8)
@@ -104,6 +107,7 @@ def _summary(text: str) -> _Summary:
         text.count("{") - text.count("}"),
         not any(token.is_lone for token in tokens),
         any(token.kind is Kind.ENTITY for token in tokens),
+        any(token.kind is Kind.TAG and text[token.start] == "<" for token in tokens),
         frozenset(UNESCAPED.findall(with_blank_marks(text))),
     )
 
