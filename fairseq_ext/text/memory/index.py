@@ -12,7 +12,7 @@ import numpy as np
 
 from fairseq_ext.text.memory.wording import closeness, folded, number_of, outline_of, words_of
 
-_MOST_POSTINGS, _MOST_MEASURED = 60_000, 200
+_MOST_POSTINGS, _MOST_MEASURED = 120_000, 200
 _MOST_ALIKE = 64
 _MIXER = np.uint32(0x9E3779B1)
 
