@@ -243,7 +243,7 @@ def score_lists(
     loaded = LoadedFeatures(specs := name_features(features, tokenize), options)
     scored_lists = loaded.run(collect(lists), progress)
     made_by = makers(specs)  # A hub model's revision is known once it has loaded.
-    for spec, scorer in zip(specs, loaded.scorers, strict=True):
+    for spec, scorer in zip(specs, loaded.load(), strict=True):
         if scorer.reads_whole_list:
             made_by[spec.name][WHOLE_LIST] = "yes"
     for scored in scored_lists:

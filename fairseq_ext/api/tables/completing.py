@@ -107,7 +107,7 @@ class Completer:
         # The memory that `fit` keeps may hold the validation pairs, but no test pair.
         memory = open_memory(None, experiment.fitted) if split.name == "test" else None
         loaded = LoadedFeatures([spec], self._scoring, memory=memory)
-        _ = loaded.scorers  # A hub model's revision is known once it has loaded.
+        loaded.load()  # A hub model's revision is known once it has loaded.
         with located(experiment.valid.path):
             check_makers(experiment.valid.sample, makers([spec]))
         return loaded
