@@ -24,6 +24,8 @@ from fairseq_ext.engine.norm import Normalize, view_of_norm
 from fairseq_ext.engine.output_layer import OutputLayer
 from fairseq_ext.engine.torch_backend import FusedLinear
 
+_IMPOSSIBLE = -1e4  # A logit that is finite in fp16 too.
+
 
 def view_of_stack(stock: nn.Module, table: Architecture) -> Stack:
     return Stack([_layer(each, table) for each in find(stock, table.layers)])
@@ -36,7 +38,20 @@ def view_of_translator(model: Any, shortlist: Tensor | None = None) -> PackedTra
         (model.get_encoder(), model.get_decoder()),
     )
     head, bias = model.get_output_embeddings(), find(model, "final_logits_bias.0")
+    bias = None if bias is None else without_added_padding(bias, model.config)
     return view_of_halves(table, *halves, head, shortlist, bias, model.config)
+
+
+def without_added_padding(logits: Tensor, config: Any) -> Tensor:
+    """Take Marian's `<pad>` out of the softmax over [..., words].
+
+    Marian has no such token. transformers adds one to start the decoder, with a logit of 0.
+    """
+    padding = config.pad_token_id if config.model_type == "marian" else None
+    if padding is None or padding != config.decoder_start_token_id or padding == config.eos_token_id:
+        return logits
+    is_padding = torch.arange(logits.shape[-1], device=logits.device) == padding
+    return logits.masked_fill(is_padding, _IMPOSSIBLE)
 
 
 def view_of_halves(

@@ -9,9 +9,12 @@ from functools import cached_property
 from fairseq_ext.features.ranks import release_models
 from fairseq_ext.lists.scorer import ScoringOptions
 
-_SHARE_OF_PEAK = 0.7  # What a model reaches of the rate of plain matrix products, on a CPU.
-_SLOWDOWN_IN_BF16 = 1.7  # Of training, where the steps between the products gain nothing.
-_MOST_OPERATIONS_A_SECOND = 2e13  # Beyond that, Python sets the pace.
+# What a model reaches of the rate of plain matrix products.
+_SHARE_OF_PEAK_ON_A_CPU, _SHARE_OF_PEAK_ON_A_GPU = 0.7, 0.4
+_SLOWDOWN_IN_BF16 = 1.7  # Of a CPU's training, where the steps between the products gain nothing.
+_MOST_TOKENS_A_SECOND = 1e5  # On a GPU. Beyond that, Python sets the pace.
+# A GPU is done with a smaller product in the time that it takes to start it.
+_WIDTH_ON_A_CPU, _WIDTH_ON_A_GPU = 1024, 8192
 
 
 @dataclass
@@ -65,6 +68,8 @@ class Hardware:
     def seconds(self, parameters: float, tokens: float, *, learning: bool) -> float:
         """A weight costs two operations for each token, and three times that while it learns."""
         seconds = (6 if learning else 2) * parameters * tokens / self._operations_a_second
+        if self.gpus:
+            return max(seconds, tokens / _MOST_TOKENS_A_SECOND)
         return seconds * _SLOWDOWN_IN_BF16 if learning and self.trains_in_bf16 else seconds
 
     @cached_property
@@ -75,10 +80,12 @@ class Hardware:
         from fairseq_ext.engine.precision import scoring_device
 
         dtype = torch.bfloat16 if self.trains_in_bf16 else torch.float32
-        matrix = torch.ones(1024, 1024, dtype=dtype, device=scoring_device(self.options))
+        width = _WIDTH_ON_A_GPU if self.gpus else _WIDTH_ON_A_CPU
+        share = _SHARE_OF_PEAK_ON_A_GPU if self.gpus else _SHARE_OF_PEAK_ON_A_CPU
+        matrix = torch.ones(width, width, dtype=dtype, device=scoring_device(self.options))
         times = []
         for _ in range(5):
             start = time.perf_counter()
             linear(matrix, matrix)[0, 0].item()
             times.append(time.perf_counter() - start)
-        return min(_SHARE_OF_PEAK * 2 * 1024**3 / min(times), _MOST_OPERATIONS_A_SECOND)
+        return share * 2 * width**3 / min(times)

@@ -19,14 +19,17 @@ from fairseq_ext import (
     generate_lists,
 )
 from fairseq_ext.features.spec import load_feature
+from fairseq_ext.models.adapters.model import FineTuningConfig, prepare_for_tuning
 from fairseq_ext.models.chat import fill_template
+from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage.pretrained import load_tokenizer
+from fairseq_ext.models.translation.huggingface import EncoderDecoder, load_translator
 from fairseq_ext.models.translation.network import TranslationReranker
 from tests.families.chat_models import CHAT_MODELS, save_chat_model, turns
 from tests.families.translators import TRANSLATORS
 from tests.support import export_model, save_checkpoint, train, write_split
-from tests.translation.models import stock_text
+from tests.translation.models import save_word_translator, stock_text
 
 SOURCE = "the old cat sleeps"
 LIST = NBestList(
@@ -37,6 +40,11 @@ LIST = NBestList(
 )
 EXACT = ScoringOptions("cpu", "fp32")
 NEW_TOKENS = 6
+# Newer releases of transformers ask for the second before they do it to a BPE model's text.
+CLEANING = {
+    "clean_up_tokenization_spaces": True,
+    "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output": True,
+}
 
 
 @dataclass
@@ -58,6 +66,8 @@ class Translator:
         if self.folder.name.startswith("madlad") and "shared.weight" not in stored:
             embeddings = self.model.decoder.embed_tokens.weight
             self.model.shared.weight = self.model.encoder.embed_tokens.weight = embeddings
+        if self.model.config.model_type == "marian":  # Marian itself has no such token.
+            self.model.final_logits_bias[0, self.tokenizer.pad_token_id] = -torch.inf
         self.inputs = self.tokenizer(self.options.get("prompt", "") + SOURCE, return_tensors="pt")
         self.given = 1 if "target_lang" in self.options else 0
 
@@ -240,6 +250,48 @@ def test_a_template_without_an_end_or_a_switch(tmp_path):
     save_chat_model(tmp_path, replace(CHAT_MODELS["phi3"], template=template))
     found = fill_template("", load_tokenizer(str(tmp_path)), "x", (None, None))
     assert found == ("<|user|>x<|assistant|><think>\n\n</think>\n\n", "<|user|>")
+
+
+@pytest.mark.parametrize("is_packed", [True, False])
+def test_marians_added_padding_takes_no_probability(tmp_path, monkeypatch, is_packed):
+    monkeypatch.setattr(EncoderDecoder, "is_packed", is_packed)
+    TRANSLATORS["marian"][0](tmp_path)
+    expected = [Translator(tmp_path, {}).terms(text).sum().item() for text in LIST.texts]
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path)
+    model.final_logits_bias[0, -1] = 9
+    model.save_pretrained(tmp_path)
+    assert score("forward", tmp_path, {}) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("lora", [{}, {"lora_rank": 2}, {"lora_rank": 2, "lora_targets": "all-linear"}])
+def test_every_weight_that_learns_gets_a_gradient_from_text(tmp_path, lora):
+    """DDP waits for all of them, and this model has a vision tower."""
+    save_chat_model(tmp_path, family := CHAT_MODELS["translategemma"])
+    network = TranslationReranker.from_pretrained(ModelSpec.parse(tmp_path, **family.options))
+    prepare_for_tuning(network, FineTuningConfig(**lora))
+    network(network.layout.collate(network.layout.tokenize([LIST]))).sum().backward()
+    learning = {name: each for name, each in network.named_parameters() if each.requires_grad}
+    assert len(learning) > 10 and not [n for n, each in learning.items() if each.grad is None]
+
+
+def test_a_translation_model_keeps_its_space_before_a_mark(tmp_path):
+    words = ["<pad>", "</s>", "<unk>", "▁", "▁als", "▁.pdf", "▁?"]
+    scored = [(word, -1.0) for word in words]
+    save_word_translator(tmp_path)
+    transformers.T5Tokenizer(scored, extra_ids=0, **CLEANING).save_pretrained(tmp_path)
+    _, reader = load_translator(ModelSpec.parse(tmp_path, ""), torch.device("cpu"), torch.float32)
+    for each in (reader, reader.storable()):
+        assert each.to_texts([(4, 5, 6, 1)]) == ["als .pdf ?"]
+
+
+def test_a_causal_lm_keeps_its_space_before_a_mark(tmp_path, monkeypatch):
+    save_chat_model(tmp_path, family := CHAT_MODELS["llama3"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path, **CLEANING)
+    tokenizer.save_pretrained(tmp_path)
+    written = torch.tensor([tokenizer.encode("als .pdf ?" + family.end, add_special_tokens=False)])
+    monkeypatch.setattr(Search, "run", lambda _, __, ids, *a, **k: torch.cat([ids, written], 1))
+    [nbest] = generate_lists(tmp_path, [SOURCE], **family.options, beam=1, options=EXACT)
+    assert nbest.texts == ["als .pdf ?"]
 
 
 def test_a_token_without_an_embedding_is_text(tmp_path):

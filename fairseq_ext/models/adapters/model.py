@@ -1,5 +1,6 @@
 """The flags and the set-up that the fine-tuned models share."""
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Optional
 
@@ -14,6 +15,9 @@ from fairseq_ext.training.model import NetworkModel, set_dropout
 
 if TYPE_CHECKING:
     from fairseq_ext.models.adapters.lora import Adaptable
+
+# How transformers names the parts of a model that read images and sounds, and their projectors.
+_NOT_FOR_TEXT = re.compile(r"(^|[._])(vision|visual|image|audio|multi_modal)[._]")
 
 
 @dataclass
@@ -46,7 +50,7 @@ def loading_dtype(cfg: FineTuningConfig) -> torch.dtype:
 
 
 def prepare_for_tuning(network: "Adaptable", cfg: FineTuningConfig) -> None:
-    """Apply the flags for dropout, adapters and gradient checkpointing."""
+    """Apply the flags for dropout, adapters and gradient checkpointing. Only text parts learn."""
     from fairseq_ext.engine.linear import use_onednn
     from fairseq_ext.models.adapters.lora import LoraSettings
 
@@ -56,6 +60,9 @@ def prepare_for_tuning(network: "Adaptable", cfg: FineTuningConfig) -> None:
     if cfg.lora_rank:
         settings = LoraSettings(cfg.lora_rank, cfg.lora_alpha, cfg.lora_dropout, cfg.lora_targets)
         network.add_lora(settings)
+    for name, weight in network.named_parameters():
+        if _NOT_FOR_TEXT.search(name):  # No text gives it a gradient, which DDP would wait for.
+            weight.requires_grad_(False)
     use_onednn(network)
     if not cfg.gradient_checkpointing:
         return

@@ -116,7 +116,10 @@ class Generator:
         return search.ranked(self.network, hypotheses, texts)
 
     def _decode(self, tokens: Iterable[int]) -> str:
-        return self.tokenizer.decode(list(tokens), skip_special_tokens=True)
+        """A space before a mark stays, since the model wrote it."""
+        return self.tokenizer.decode(
+            list(tokens), skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
 
 
 def _until_the_end(row: list[int], ends: set[int]) -> Ids:

@@ -19,7 +19,7 @@ from fairseq_ext.engine.linear import Slot, linear_slots, use_onednn
 from fairseq_ext.engine.trees.log_probabilities import TextTree
 from fairseq_ext.engine.trees.packed import PackedTrees
 from fairseq_ext.engine.trees.padded import PaddedPass, PaddedTrees
-from fairseq_ext.engine.views import view_of_translator
+from fairseq_ext.engine.views import view_of_translator, without_added_padding
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.nbest import CUT_OFF, Hypothesis
 from fairseq_ext.models.search import Search
@@ -85,7 +85,7 @@ class EncoderDecoder(TranslationNetwork):
                 decoder_input_ids=each.rows.tokens,
                 use_cache=False,
             )
-        return each.sum_paths(output.logits)
+        return each.sum_paths(without_added_padding(output.logits, self.config))
 
     def rules(self, reader: TranslationReader) -> WritingRules:
         # The engine would give a padding token a position, which some models do not.
