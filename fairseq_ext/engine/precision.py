@@ -42,6 +42,11 @@ def float_device_and_dtype(
     return device_and_dtype(options, stored)
 
 
+def merges_adapters(device: torch.device) -> bool:
+    """A CPU's kernels and int8 need plain layers. A GPU has more speed than memory to spare."""
+    return device.type == "cpu"
+
+
 def resolve_device(name: str) -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -48,7 +48,11 @@ def without_added_padding(logits: Tensor, config: Any) -> Tensor:
     Marian has no such token. transformers adds one to start the decoder, with a logit of 0.
     """
     padding = config.pad_token_id if config.model_type == "marian" else None
-    if padding is None or padding != config.decoder_start_token_id or padding == config.eos_token_id:
+    if (
+        padding is None
+        or padding != config.decoder_start_token_id
+        or padding == config.eos_token_id
+    ):
         return logits
     is_padding = torch.arange(logits.shape[-1], device=logits.device) == padding
     return logits.masked_fill(is_padding, _IMPOSSIBLE)

@@ -10,6 +10,7 @@ from fairseq_ext.evaluation.choosing import Outputs
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.files import write_lines
 from fairseq_ext.fitting.data import Split
+from fairseq_ext.fitting.room import loadable, route_memory
 from fairseq_ext.fitting.routes import Routes
 from fairseq_ext.fitting.scoring import ScoredSplit, for_split
 from fairseq_ext.fitting.steps import Step, Workspace
@@ -72,6 +73,9 @@ def deciding_step(routes: Routes, valid: Split) -> Step:
             weights, _ = _tune(routes.scored(valid, routes.for_rerank), tuning)
         if routes.own:
             weights.routes = _compare(routes, valid, weights)
+        else:  # It refuses the only route, if that is too large.
+            name = routes.for_rerank
+            loadable(routes, {name: route_memory(routes, name, weights.features)})
         weights.reading = routes.settings.data.reading.lasting
         weights.languages = routes.settings.data.languages
         weights.memory = routes.memories.shipped.folder if routes.memories else None
@@ -103,6 +107,8 @@ def _compare(routes: Routes, valid: Split, for_rerank: Weights) -> dict[str, Fit
     """The kept route first, then the best that needs no lists, and then the rest."""
     settings = routes.settings
     found = {name: _route(routes, name, valid, for_rerank) for name in routes.compared}
+    needs = {n: route_memory(routes, n, route.weights.features) for n, route in found.items()}
+    found = {name: found[name] for name in loadable(routes, needs)}
     texts = {name: _held_out_texts(routes, name, route, valid) for name, route in found.items()}
     lists = routes.baseline(valid).files.lists
     outputs = Outputs.measure(lists, texts, settings.target, settings.tuning.seed)

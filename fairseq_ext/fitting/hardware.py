@@ -1,10 +1,12 @@
-"""What this machine trains with, and about how long a model takes on it."""
+"""What this machine trains with, how much it holds, and about how long a model takes on it."""
 
 import gc
 import os
 import time
 from dataclasses import dataclass
 from functools import cached_property
+
+import psutil
 
 from fairseq_ext.features.ranks import release_models
 from fairseq_ext.lists.scorer import ScoringOptions
@@ -40,6 +42,33 @@ class Hardware:
 
         is_native = "bf16" in fast_precisions(scoring_device(self.options))
         return is_native and not self.forbids_bf16
+
+    @cached_property
+    def memory(self) -> int:
+        """The bytes of one GPU, or without one of the machine."""
+        import torch
+
+        from fairseq_ext.engine.precision import scoring_device
+
+        if self.gpus:
+            return torch.cuda.get_device_properties(scoring_device(self.options)).total_memory
+        return psutil.virtual_memory().total
+
+    @property
+    def keeps_adapters(self) -> bool:
+        """Whether adapters run over one base model here, and are not each merged into a copy."""
+        from fairseq_ext.engine.precision import merges_adapters, scoring_device
+
+        return not merges_adapters(scoring_device(self.options))
+
+    def bytes_of_a_weight(self, in_files: int) -> int:
+        """For scoring and writing, given its bytes in the model's files."""
+        import torch
+
+        from fairseq_ext.engine.precision import device_and_dtype
+
+        stored = torch.float32 if in_files == 4 else torch.bfloat16
+        return device_and_dtype(self.options, lambda: stored)[1].itemsize
 
     @property
     def forbids_bf16(self) -> bool:

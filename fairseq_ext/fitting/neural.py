@@ -10,6 +10,7 @@ import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from fairseq_ext.features.options import option, typed_options
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.fitting.data import Split
 from fairseq_ext.fitting.pretrained import (
+    Size,
+    copy_as_base,
     copy_with_letters,
     extend_model,
     model_identity,
@@ -25,7 +28,7 @@ from fairseq_ext.fitting.pretrained import (
     survey_writer,
 )
 from fairseq_ext.fitting.remembering import MEMORY_FOLDER, KeptMemory
-from fairseq_ext.fitting.steps import Step
+from fairseq_ext.fitting.steps import Bytes, Step
 from fairseq_ext.fitting.trainings import (
     BY_MEMORY,
     LABELS_A_SECOND,
@@ -58,7 +61,10 @@ _MOST_EPOCHS, _VALIDATIONS_IN_AN_EPOCH, _MOST_VALID_PAIRS = 2, 3, 512
 _MOST_HELD_OUT = 0.3
 # A student has to move far: at a quarter of the rate, one epoch kept a third as much of the gain.
 _STUDENTS_EPOCHS, _STUDENTS_SHARE_OF_RATE = 3, 2
-UNTRAINED = "untrained"
+UNTRAINED, BASE = "untrained", "base"
+# A weight that learns has a gradient, a copy in float32 and Adam's two moments.
+_BYTES_WHILE_LEARNING, _BYTES_IN_A_CHECKPOINT = 16, 12
+_CHECKPOINTS, _CHECKPOINTS_WITH_THE_BEST = 3, 7  # On the disk at once, as a new one is written.
 _BATCH_PAIRS, _BATCH_LISTS = 32, 16
 # A list costs three times what its reference does, and on Multi30k 6,000 did no better than 2,400.
 _FEWEST_LISTS, _LEAST_SHARE_OF_LISTS = 2400, 0.15
@@ -95,6 +101,7 @@ class ModelOptions:
             REVERSE,
             STUDENT,
             UNTRAINED,
+            BASE,
             "draft",
         ):
             raise InputError(f"--model cannot be named {self.name!r}", "Give another name=")
@@ -236,7 +243,7 @@ class _Stages:
         facts = settings.space.remember(
             UNTRAINED, self.files, self.revision, lambda: survey_writer(model)
         )
-        output, is_lm = settings.space.models / UNTRAINED, facts["is_lm"]
+        output, is_lm = self._base or settings.space.models / UNTRAINED, facts["is_lm"]
         words = ["prompt", "source-lang", "target-lang", *(["chat-template"] if is_lm else [])]
         if fairseq_task(model):  # Its copy has them.
             words = []
@@ -248,11 +255,13 @@ class _Stages:
         feature = FeatureSpec(
             "lm" if is_lm else "forward", str(output), name=UNTRAINED, options=options
         )
+        if self._base:  # It is that copy already.
+            return Trained([], feature, str(model), writes=True, stands_in=True, rank=0)
         step = self._copying(copy_with_letters, output)
         return Trained([step], feature, str(model), writes=True, stands_in=True)
 
     def _extending(self) -> Step:
-        return self._copying(extend_model, self._extended)
+        return self._copying(copy_as_base if self._base else extend_model, self._extended)
 
     def _copying(
         self, copy: Callable[[ModelSpec, list[NBestList], Path], None], output: Path
@@ -260,7 +269,8 @@ class _Stages:
         """A step that copies the model, with a vocabulary that suits the training text."""
         train = self.trainings.train
         inputs, known_by = [*self.files, *train.files.paths], [self.revision, train.files.settings]
-        return Step("", output, inputs, known_by, lambda _: copy(self.model, train.pairs(), output))
+        step = Step("", output, inputs, known_by, lambda _: copy(self.model, train.pairs(), output))
+        return replace(step, needs=lambda: Bytes(self._size.stored * self._size.bytes_in_files))
 
     def _first_stage(self, data: Split, output: Path) -> _Stage:
         flags = self._flags(_ON_REFERENCES, 1) + self.model.flags
@@ -268,7 +278,24 @@ class _Stages:
 
     @property
     def _extended(self) -> Path:
-        return self.trainings.settings.space.work / "models" / "extended"
+        return self._base or self.trainings.settings.space.work / "models" / "extended"
+
+    @property
+    def _base(self) -> Path | None:
+        """With LoRA, the one copy of the model's weights, under each stage's adapters."""
+        is_adapted = self._rank and not fairseq_task(self.model)  # Its training refuses a rank.
+        return self.trainings.settings.space.models / BASE if is_adapted else None
+
+    @property
+    def _rank(self) -> int:
+        if self.facts["is_encoder"]:
+            return 0
+        usual = 0 if self.facts["weight_size"] else 16
+        return usual if self.options.lora_rank is None else self.options.lora_rank
+
+    @property
+    def _size(self) -> Size:
+        return Size(*(self.facts[name] for name in Size._fields))
 
     @property
     def _judge(self) -> Path:
@@ -285,15 +312,14 @@ class _Stages:
     def _trained(self, steps: list[Step]) -> Trained:
         output = steps[-1].output
         feature = FeatureSpec("reranker", str(output), name=output.name)
-        return Trained(steps, feature, str(self.model))
+        return Trained(steps, feature, str(self.model), rank=self._rank or None)
 
     def _on_lists(self, lists: Split, epochs: float) -> _Stage:
         flags = self._flags(_ON_LISTS, 1 / 4)
         return _Stage(lists, self._judge, flags, epochs, self._draft, on_lists=True)
 
     def _flags(self, loss: str, share_of_rate: float) -> list[str]:
-        options, weight_size = self.options, self.facts["weight_size"]
-        rank = (0 if weight_size else 16) if options.lora_rank is None else options.lora_rank
+        options, weight_size, rank = self.options, self.facts["weight_size"], self._rank
         rate = min(_RATE_FOR_A_WEIGHT_OF_1 * (weight_size or 0.02), _HIGHEST_RATE)
         rate = options.lr or (_LORA_RATE if rank else float(f"{rate:.1g}"))
         rate = min(rate * share_of_rate, max(rate, _HIGHEST_RATE))
@@ -321,17 +347,31 @@ class _Stages:
             command += f"--save-interval-updates {interval} --keep-interval-updates 1".split()
             saved = trainings.run_in_passes(stage.output, command, batch, updates, unfinished)
             kept = "checkpoint.best_*.pt" if stage.valid else "checkpoint_last.pt"
-            export(sorted(saved.glob(kept)), stage.output)
+            export(sorted(saved.glob(kept)), stage.output, self._base)
 
         title = f"Train {self.model} on the {'lists' if stage.on_lists else 'references'}"
         if stage.valid:
             title = f"Train it further as the {WRITER}, while validation gains"
         inputs = [*data.files.paths, *([stage.start] if stage.start else [])]
+        if self._base and stage.start != self._base:
+            inputs.append(self._base)
         if stage.start != self._draft:
             inputs += self.files
         inputs += [*settings.target_identity[0], *(stage.valid.files.paths if stage.valid else ())]
         known_by = [self.revision, flags, batch, settings.hardware.forbids_bf16]
-        return Step(title, stage.output, inputs, known_by, make, lambda: self._seconds(stage))
+        seconds, needs = partial(self._seconds, stage), partial(self._needs, stage)
+        return Step(title, stage.output, inputs, known_by, make, seconds, needs=needs)
+
+    def _needs(self, stage: _Stage) -> Bytes:
+        size, adapters = self._size, self._rank * self._size.adapters
+        width = 2 if self.trainings.settings.hardware.trains_in_bf16 else 4
+        learning = adapters or size.total - size.head  # The embeddings are frozen.
+        checkpoint = (adapters or size.stored) * width + learning * _BYTES_IN_A_CHECKPOINT
+        return Bytes(
+            lasting=4 * adapters or size.stored * size.bytes_in_files,
+            passing=checkpoint * (_CHECKPOINTS_WITH_THE_BEST if stage.valid else _CHECKPOINTS),
+            memory=(size.stored + adapters) * width + learning * _BYTES_WHILE_LEARNING,
+        )
 
     def _seconds(self, stage: _Stage) -> float:
         data, hardware = stage.data, self.trainings.settings.hardware

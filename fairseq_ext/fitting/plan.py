@@ -19,6 +19,7 @@ from fairseq_ext.fitting.deciding import deciding_step, tuned_folder, tuning_ste
 from fairseq_ext.fitting.judging import REPORT, Verdict, judge_metric, stored_evaluation
 from fairseq_ext.fitting.neural import neural_models
 from fairseq_ext.fitting.remembering import MEMORY_FOLDER, Memories, cross_matching_step
+from fairseq_ext.fitting.room import check_room
 from fairseq_ext.fitting.routes import Routes, possible_routes
 from fairseq_ext.fitting.scoring import for_split, scores_each_alone
 from fairseq_ext.fitting.screening.outcome import screen
@@ -27,6 +28,7 @@ from fairseq_ext.fitting.steps import Step, Workspace
 from fairseq_ext.fitting.teaching import Teaching, student_feature
 from fairseq_ext.fitting.trainings import BY_MEMORY, Trained, Trainings
 from fairseq_ext.fitting.writing import learning_step
+from fairseq_ext.lists.merging import WRITER
 from fairseq_ext.models import FAMILIES
 from fairseq_ext.routes.model import ModelProposer
 from fairseq_ext.routes.proposer import Learner, Materials
@@ -76,6 +78,8 @@ def carry_out(settings: FitSettings) -> Fitted:
     space.protect([*paths, *(Path(value) for value in given if value)], plan)
     to_do = space.outdated(plan)
     _announce(plan, to_do)
+    if to_do:
+        check_room(routes, to_do)
     current = [step.output for step in plan if step not in to_do]
     for path in [
         path for pattern in ("test.*", "valid.*", REPORT) for path in space.folder.glob(pattern)
@@ -115,10 +119,13 @@ def _routes(
     specs = name_features([*(each.feature for each in trained), *features])
     lineups = possible_routes(settings, [p for kind in kinds for p in kind.offered(materials)])
     origins = {each.feature.name: each.origin for each in trained}
+    ranks = {each.feature.name: each.rank for each in trained if each.rank is not None}
     if student:
         origins[STUDENT] = str(settings.training.model)
+        if WRITER in ranks:
+            ranks[STUDENT] = ranks[WRITER]
     stand_ins = [each.feature.name for each in trained if each.stands_in]
-    routes = Routes(settings, lineups, specs, origins, stand_ins, memories)
+    routes = Routes(settings, lineups, specs, origins, stand_ins, memories, ranks)
     steps = [step for each in trained for step in each.steps]
     if train:
         steps += [learning_step(each, train) for each in routes.own if isinstance(each, Learner)]

@@ -12,7 +12,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.files import drafted
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.models import family_part
-from fairseq_ext.models.identity import FAIRSEQ_EXPORT_FILE, fairseq_task, identify
+from fairseq_ext.models.identity import FAIRSEQ_EXPORT_FILE, base_folder, fairseq_task, identify
 from fairseq_ext.models.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -28,6 +28,10 @@ class Size(NamedTuple):
     total: int
     layers: float
     head: int = 0
+    stored: int = 0  # As in its files, which may also have an output layer of its own.
+    bytes_in_files: int = 4  # Of each weight.
+    adapters: int = 0  # What LoRA adds to all its linear layers, for each unit of rank.
+    changed_tables: int = 0  # Its embeddings and its head, if they can get new characters.
 
 
 def measure_model(name: str) -> Size:
@@ -35,11 +39,13 @@ def measure_model(name: str) -> Size:
     if fairseq_task(ModelSpec(name)):
         return _measure_weights(_fairseq_weights(name))
     if Path(name).is_file():
-        return Size(total := Path(name).stat().st_size // 4, total / 3)  # The rest is Adam's state.
+        total = Path(name).stat().st_size // 4
+        return Size(total, total / 3, stored=total // 3)  # The rest is Adam's state.
     import torch
     from transformers import AutoModel
 
-    from fairseq_ext.models.storage.pretrained import load_config, loading
+    from fairseq_ext.engine.linear import is_linear
+    from fairseq_ext.models.storage.pretrained import load_config, loading, stored_dtype
 
     try:
         with loading(name, "model"), torch.device("meta"):
@@ -51,7 +57,21 @@ def measure_model(name: str) -> Size:
     layers = (total - words) / (2 if config.is_encoder_decoder else 1)  # A token is in one half.
     if getattr(config, "feed_forward_proj", None) == "relu":
         layers *= _SHARE_OF_WORK_WITH_SPARSE_RELU
-    return Size(total, layers, 0 if is_encoder(config.model_type) else words)
+    head = 0 if is_encoder(config.model_type) else words
+    # A T5 with a head of its own claims to share it too, but does not scale its outputs.
+    ties = (
+        getattr(config, each, True) for each in ("tie_word_embeddings", "scale_decoder_outputs")
+    )
+    own_head = 0 if all(ties) else head
+    return Size(
+        total,
+        layers,
+        head,
+        stored=total + own_head,
+        bytes_in_files=stored_dtype(name).itemsize,
+        adapters=sum(sum(each.weight.shape) for each in model.modules() if is_linear(each)),
+        changed_tables=words + own_head if config.is_encoder_decoder else 0,
+    )
 
 
 def _fairseq_weights(name: str) -> dict[str, "Tensor"]:
@@ -67,7 +87,7 @@ def _measure_weights(weights: dict[str, "Tensor"]) -> Size:
     layers = sum(n for name, n in sizes.items() if not re.search("embed|output_projection", name))
     head = sizes.get("decoder.embed_tokens.weight", 0)
     halves = len({name.partition(".")[0] for name in sizes}) or 1  # A token is in one of them.
-    return Size(layers + head, layers / halves, head)
+    return Size(layers + head, layers / halves, head, stored=layers + head)
 
 
 def model_identity(model: ModelSpec) -> tuple[list[Path], str | None]:
@@ -83,11 +103,27 @@ def model_identity(model: ModelSpec) -> tuple[list[Path], str | None]:
 
 def copy_model(model: ModelSpec, output: Path) -> None:
     """The files of a model's folder. Of a hub model, those that its training has fetched."""
+    if base_folder(Path(model.name)):  # Its files are only adapters.
+        save_whole(model, output)
+        return
     folder = Path(model.name) if model.is_local else model.fetch_snapshot()
     with drafted(output, output.with_suffix(".tmp")) as draft:
         draft.mkdir()
         for path in filter(Path.is_file, folder.glob("[!.]*")):
             shutil.copyfile(path, draft / path.name)
+
+
+def save_whole(model: ModelSpec, output: Path) -> None:
+    """The model as a folder that has its weights once, whatever else lay beside them."""
+    family_part("translation", "copying:save_whole")(model, output)
+
+
+def copy_as_base(model: ModelSpec, pairs: Sequence[NBestList], output: Path) -> None:
+    """The model for all adapters to lie over, with the characters that it lacks."""
+    extend_model(model, pairs, output)
+    if not any(output.iterdir()):
+        output.rmdir()
+        save_whole(model, output)
 
 
 def extend_model(model: ModelSpec, pairs: Sequence[NBestList], output: Path) -> None:
@@ -138,7 +174,8 @@ def survey_model(model: ModelSpec) -> dict[str, Any]:
         encodes = is_encoder(pretrained.load_config(folder).model_type)
         size, weight_size = measure_model(folder)._asdict(), None
         if not encodes and size["total"] <= _LARGEST_FULLY_TRAINED:
-            weight_size = _usual_size(pretrained.load_model(AutoModel, folder).parameters())
+            whole = str(base_folder(Path(folder)) or folder)
+            weight_size = _usual_size(pretrained.load_model(AutoModel, whole).parameters())
     return {"is_encoder": encodes, "weight_size": weight_size, **size}
 
 

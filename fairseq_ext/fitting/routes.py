@@ -1,7 +1,7 @@
 """The routes that `fit` compares, and the steps that make and score each one's lists."""
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.features.spec import FeatureSpec
@@ -51,6 +51,7 @@ class Routes:
     origins: Mapping[str, str]
     stand_ins: Container[str]  # The proposers that are meant to take the decoder's part.
     memories: Memories | None = None
+    ranks: Mapping[str, int] = field(default_factory=dict)  # Each model's, as in `Trained`.
 
     @property
     def compared(self) -> list[str]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -18,6 +18,14 @@ from fairseq_ext.files import content_hash, real_path, remove, write_lines
 from fairseq_ext.store import key_of
 
 logger = logging.getLogger(__name__)
+
+
+class Bytes(NamedTuple):
+    """The bytes that a step needs: of disk for its output and while it runs, and of memory."""
+
+    lasting: int = 0
+    passing: int = 0
+    memory: int = 0
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,7 @@ class Step:
     make: Callable[[Path], None]
     seconds: Callable[[], float] = lambda: 1.0  # An estimate, which may be slow to get.
     heading: str = ""  # Steps with the same one share a line of the plan, in place of their titles.
+    needs: Callable[[], Bytes] = Bytes  # An estimate too.
 
 
 class Workspace:
@@ -81,6 +90,14 @@ class Workspace:
             if any(other.output in step.inputs for other in found) or not self.is_current(step):
                 found.append(step)
         return found
+
+    def bytes_replaced(self, steps: Sequence[Step]) -> int:
+        """The disk that these steps have taken in earlier runs, and take over or give back."""
+        folders = [self.work / "unfinished" / self._record(step.output).name for step in steps]
+        folders += [step.output for step in steps]
+        return sum(
+            file.stat().st_size for each in folders for file in each.rglob("*") if file.is_file()
+        )
 
     def is_current(self, step: Step) -> bool:
         record = self._record(step.output)

@@ -40,6 +40,7 @@ class Trained(NamedTuple):
     stands_in: bool = False  # Whether it is only there to take the decoder's part.
     # For a writer: the step that trains it further on a split's pairs, into a folder.
     train_further: Callable[[Split, Path], Step] | None = None
+    rank: int | None = None  # Of its adapters, if it lies over the one base. The base itself has 0.
 
 
 @dataclass(frozen=True)
@@ -189,8 +190,8 @@ def schedule(updates: int, parts: int = 20) -> list[str]:
     ).split()
 
 
-def export(checkpoints: list[Path], folder: Path) -> None:
-    """The model whose weights are the mean of these checkpoints'."""
+def export(checkpoints: list[Path], folder: Path, base: Path | None = None) -> None:
+    """The model whose weights are the mean of these checkpoints'. Over a `base`, only adapters."""
     import torch
 
     from fairseq_ext.models.storage.opening import open_model
@@ -202,7 +203,10 @@ def export(checkpoints: list[Path], folder: Path) -> None:
             name: torch.stack([state[name].float() for state in states]).mean(0)
             for name in states[0]
         }
-    first.export(folder)
+    if base:
+        first.export_over(base, folder)
+    else:
+        first.export(folder)
 
 
 def _without_history(checkpoint: Path, copy: Path) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.files import content_hash, joint_hash
+from fairseq_ext.files import content_hash, joint_hash, real_path
 from fairseq_ext.models.spec import ModelSpec
 
 WEIGHTS_FORMAT = "fairseq-ext weights"
@@ -24,6 +24,7 @@ COMET_SETTINGS, COMET_WEIGHTS = "hparams.yaml", "checkpoints/model.ckpt"
 _SUBWORD_FILES = ("sentencepiece.bpe.model", "bpecodes", "code")
 TRANSLATION, LANGUAGE_MODELING = "translation", "language_modeling"  # Stock fairseq's tasks.
 FAIRSEQ_EXPORT_FILE = "model.pt"  # The stock checkpoint in the export of a fairseq model.
+ADAPTERS_FILE = "adapters.json"  # In an export that holds only adapters. It names their base.
 _WEIGHTS = ("*.safetensors", "*.bin")
 _OWN_FILES = (
     *_WEIGHTS,
@@ -85,11 +86,22 @@ def _borrowed_files(model: ModelSpec) -> list[Path]:
     if not model.is_local:
         return []
     if path.is_dir():
+        if folder := base_folder(path):
+            return _own_files(folder)
         base = _adapters_base(path)
         return (model_files(base) if base else []) + _comets_encoder(path)
     if path.as_posix().endswith(COMET_WEIGHTS):
         return model_files(ModelSpec(str(path.absolute().parents[1])))
     return _vocabulary(path, (model.source_lang, model.target_lang))
+
+
+def base_folder(export: Path) -> Path | None:
+    """The model under an export of adapters, if it is there. Loading reports a damaged file."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        base = real_path(export / json.loads((export / ADAPTERS_FILE).read_bytes())["base"])
+        if base.is_dir():
+            return base
+    return None
 
 
 def _adapters_base(folder: Path) -> ModelSpec | None:

@@ -36,6 +36,7 @@ class Description(TypedDict, total=False):
     has_own_head: bool  # Whether the output layer is not the input embedding.
     has_learning_rows: bool  # Whether the embeddings of added characters are weights of their own.
     base_model: dict[str, Any]  # A `BaseModel`, if its weights are left out.
+    files_dtype: str  # The precision of the pretrained model's files, unless that is float32.
     fairseq_config: dict[str, Any]  # The flags of a model that stock fairseq first trained.
     frozen_segments: bool  # Only DrNMT's model has this.
 
@@ -102,6 +103,16 @@ def load_safely(path: StrPath, remedy: str, stand_ins: list[Any]) -> Any:
 def describe(kind: str, description: Description) -> Description:
     """A model's description as checkpoints and exports hold it."""
     return {"format_version": FORMAT_VERSION, "kind": kind, **description}
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def described_dtype(description: Description) -> torch.dtype:
+    """The precision of the files that a checkpoint's training started from."""
+    halves = {dtype_name(each): each for each in (torch.bfloat16, torch.float16)}
+    return halves.get(description.get("files_dtype", ""), torch.float32)
 
 
 def checkpoint_description(state: Checkpoint, path: StrPath, *kinds: str) -> Description:

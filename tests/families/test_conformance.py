@@ -263,7 +263,9 @@ def test_marians_added_padding_takes_no_probability(tmp_path, monkeypatch, is_pa
     assert score("forward", tmp_path, {}) == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.parametrize("lora", [{}, {"lora_rank": 2}, {"lora_rank": 2, "lora_targets": "all-linear"}])
+@pytest.mark.parametrize(
+    "lora", [{}, {"lora_rank": 2}, {"lora_rank": 2, "lora_targets": "all-linear"}]
+)
 def test_every_weight_that_learns_gets_a_gradient_from_text(tmp_path, lora):
     """DDP waits for all of them, and this model has a vision tower."""
     save_chat_model(tmp_path, family := CHAT_MODELS["translategemma"])

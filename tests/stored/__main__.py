@@ -1,8 +1,8 @@
 """Store a sample for each of the named recipes: python -m tests.stored NAME...
 
 A sample is made once. A new format version gets new samples beside the old ones. The name `routes`
-stores only the weights of a `fit`, for when their version changes and no checkpoint's does, and
-`memory` stores a translation memory with its reranker.
+stores only the weights of a `fit`, for when their version changes and no checkpoint's does.
+`memory` stores a translation memory with its reranker, and `adapters` LoRA's over their base.
 """
 
 import os
@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from tests.recipes import BY_NAME
-from tests.stored.make import make, make_memory, make_routes
+from tests.stored.make import make, make_adapters, make_memory, make_routes
 
 for name in sys.argv[1:]:
     with tempfile.TemporaryDirectory() as folder:
@@ -20,5 +20,7 @@ for name in sys.argv[1:]:
             make_routes(Path(folder).resolve())
         elif name == "memory":
             make_memory(Path(folder).resolve())
+        elif name == "adapters":
+            make_adapters(Path(folder).resolve())
         else:
             make(BY_NAME[name], Path(folder).resolve())

@@ -8,12 +8,14 @@ import torch
 
 from fairseq_ext import FeatureSpec, Reranker, Weights, read_lists
 from fairseq_ext.files import remove
+from fairseq_ext.models.adapters import folder as adapters
 from fairseq_ext.text.memory import shelf
 from fairseq_ext.training.checkpoint import checkpoint_description, read_checkpoint
 from fairseq_ext.weights import VERSION, model_hash
 from tests.memory.test_fit import rewordings
 from tests.runs import LAST, USER_DIR, Runs
 from tests.support import finish, fork, random_lists, write_split
+from tests.translation.models import save_word_translator
 
 SAMPLES = Path(__file__).parent
 WRITING_SAMPLE = SAMPLES / "v3/translator"  # It has the model and the lists for `make_routes`.
@@ -85,6 +87,25 @@ def make_routes(work):
     stored.mkdir(parents=True)
     shutil.copy(sample / "new/weights.json", stored)
     (stored / "translated.json").write_text(json.dumps(texts, indent=2) + "\n")
+
+
+def make_adapters(work):
+    """Store a `fit`'s adapters over their base, with the scores that they give."""
+    stored = SAMPLES / "adapters" / f"v{adapters.VERSION}"
+
+    lists = random_lists(40, seed=1)
+    for nbest in lists:  # The model lacks this character, so an embedding learns too.
+        nbest.references = [f"{nbest.references[0]} <"]
+    write_split(work / "data", "train", lists)
+    write_split(work / "data", "valid", random_lists(12, seed=2))
+    save_word_translator(work / "model")
+    command = f"fit data out --model model prompt= lora-rank=2 lr=0.05 --routes lists {EXACT}"
+    finish(fork("fairseq-ext", *command.split(), "--trust-pairs", cwd=work))
+    for name in ("base", "neural"):
+        shutil.copytree(work / "out/models" / name, stored / name)
+    write_split(stored, "lists", lists[:4])
+    command = f"score {LISTS} --feature reranker=neural name=model {EXACT} --output scored.jsonl"
+    finish(fork("fairseq-ext", *command.split(), cwd=stored))
 
 
 def make_memory(work):

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from fairseq_ext import Reranker, ScoringOptions, Translator, Weights, read_lists
+from fairseq_ext import FeatureSpec, Reranker, ScoringOptions, Translator, Weights, read_lists
+from fairseq_ext.features.spec import load_feature
 from tests.stored.make import SAMPLES, WRITING_SAMPLE
 
 
@@ -17,6 +18,15 @@ def test_every_route_translates_as_it_did(stored, tmp_path):
     options = ScoringOptions("cpu", "fp32")
     found = {n: Translator(weights, n, options=options).translate(lists) for n in weights.routes}
     assert found == json.loads((stored / "translated.json").read_text())
+
+
+@pytest.mark.parametrize("stored", sorted(SAMPLES.glob("adapters/v*")), ids=lambda path: path.name)
+def test_adapters_over_a_base_score_as_they_did(stored):
+    lists = list(read_lists(stored / "scored.jsonl"))
+    spec = FeatureSpec("reranker", str(stored / "neural"))
+    found = load_feature(spec, ScoringOptions("cpu", "fp32")).score(lists)
+    for scores, nbest in zip(found, lists, strict=True):
+        assert scores == pytest.approx([h.features["model"] for h in nbest.hypotheses], abs=1e-4)
 
 
 def test_routes_of_version_2_open_whole_and_survive_being_saved_again(tmp_path):

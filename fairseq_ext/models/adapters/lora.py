@@ -1,20 +1,19 @@
 """Low-rank adapters, through peft."""
 
-import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import GenerationConfig, PreTrainedModel
+from transformers import PreTrainedModel
 
 from fairseq_ext.engine.linear import is_linear, is_transposed
 from fairseq_ext.errors import InputError
 from fairseq_ext.models.adapters.base_model import BaseModel
-from fairseq_ext.models.storage import pretrained
-from fairseq_ext.training.checkpoint import Description, NamedTensors
+from fairseq_ext.training.checkpoint import Description, NamedTensors, dtype_name
 
 _BASE = ".base_layer."  # peft moves an adapted layer's own weights here.
+_ADAPTER = ".lora_"
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class LoraSettings:
     targets: str | None = None  # Names of layers, with commas between them, or all-linear.
 
 
-def _adapt(model: PreTrainedModel, settings: LoraSettings) -> Any:
+def adapt(model: PreTrainedModel, settings: LoraSettings) -> Any:
     """Adapt `model` in place and freeze the rest of it. Gives peft's handle on the adapters."""
     import peft  # It takes seconds.
 
@@ -51,17 +50,34 @@ def _adapt(model: PreTrainedModel, settings: LoraSettings) -> Any:
     return peft.get_peft_model(model, config)
 
 
+def merge(handle: Any) -> None:
+    """Fold the adapters into the weights, all of which but fixed sinusoids learn again."""
+    for module in handle.merge_and_unload().modules():
+        for weight in module.parameters(recurse=False):
+            weight.requires_grad_("Sinusoidal" not in type(module).__name__)
+
+
+def is_adapter(name: str) -> bool:
+    return _ADAPTER in name
+
+
+def stock_name(name: str) -> str:
+    """The name that a weight had before its layer was adapted."""
+    return name.replace(_BASE, ".")
+
+
 class Adaptable(nn.Module):
     """A network that can take adapters. With a `base_model`, its state dict holds only what
     training can change, and the rest is that model's.
     """
 
-    trained_parts: tuple[str, ...] = (".lora_",)  # What is in the names of the weights that learn.
+    trained_parts: tuple[str, ...] = (_ADAPTER,)  # What is in the names of the weights that learn.
 
     def __init__(self) -> None:
         super().__init__()
         self.lora: LoraSettings | None = None
         self.base_model: BaseModel | None = None
+        self.files_dtype = torch.float32  # That of the model which training started from.
         self.peft_model: list[Any] = []  # In a list, so that the model is not registered twice.
         self.register_state_dict_post_hook(_leave_base_out)
         self.register_load_state_dict_post_hook(_expect_no_base)
@@ -71,36 +87,23 @@ class Adaptable(nn.Module):
         raise NotImplementedError
 
     def add_lora(self, settings: LoraSettings) -> None:
-        self.lora, self.peft_model = settings, [_adapt(self.stock_model, settings)]
+        self.lora, self.peft_model = settings, [adapt(self.stock_model, settings)]
 
     def is_trained(self, name: str) -> bool:
         return any(part in name for part in self.trained_parts)
 
     def merge_lora(self) -> None:
-        """Fold the adapters into the weights, all of which but fixed sinusoids learn again."""
         if self.lora:
-            self.peft_model.pop().merge_and_unload()
+            merge(self.peft_model.pop())
             self.lora = self.base_model = None
-            for module in self.modules():
-                for weight in module.parameters(recurse=False):
-                    weight.requires_grad_("Sinusoidal" not in type(module).__name__)
 
     def describe_base(self) -> Description:
-        return {"base_model": asdict(self.base_model)} if self.base_model else {}
-
-
-def described_model(
-    auto_class: Any, files: dict[str, str], base: str | None, dtype: torch.dtype
-) -> PreTrainedModel:
-    """The model of a checkpoint. Its weights are those of `base`, or else yet to be loaded."""
-    if base is None:
-        model = pretrained.empty_model(auto_class.from_config, files, dtype)
-    else:
-        model = pretrained.load_model(auto_class, base, dtype=dtype)
-    model.generation_config = GenerationConfig.from_dict(
-        json.loads(files[pretrained.GENERATION_FILE])
-    )
-    return model
+        description: Description = {}
+        if self.base_model:
+            description["base_model"] = asdict(self.base_model)
+        if self.files_dtype != torch.float32:
+            description["files_dtype"] = dtype_name(self.files_dtype)
+        return description
 
 
 def _leave_base_out(network: Adaptable, weights: NamedTensors, prefix: str, _: object) -> None:
@@ -116,11 +119,11 @@ def _expect_no_base(network: Adaptable, keys: Any) -> None:
 
 def with_new_adapters(weights: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
     """Weights that were stored without adapters, as `model` names them and with its adapters."""
-    if any(".lora_" in name for name in weights):
+    if any(map(is_adapter, weights)):
         return weights
     own = model.state_dict()
-    names = {name.replace(_BASE, "."): name for name in own}
-    adapters = {name: tensor for name, tensor in own.items() if ".lora_" in name}
+    names = {stock_name(name): name for name in own}
+    adapters = {name: tensor for name, tensor in own.items() if is_adapter(name)}
     return {names.get(name, name): tensor for name, tensor in weights.items()} | adapters
 
 

@@ -14,7 +14,7 @@ from fairseq_ext.training.checkpoint import NamedTensors
 from fairseq_ext.training.model import NetworkModel, set_dropout
 
 if TYPE_CHECKING:
-    from fairseq_ext.models.adapters.lora import Adaptable
+    from fairseq_ext.models.adapters.lora import Adaptable, LoraSettings
 
 # How transformers names the parts of a model that read images and sounds, and their projectors.
 _NOT_FOR_TEXT = re.compile(r"(^|[._])(vision|visual|image|audio|multi_modal)[._]")
@@ -49,17 +49,21 @@ def loading_dtype(cfg: FineTuningConfig) -> torch.dtype:
     return torch.float16 if cfg.fp16 else torch.bfloat16 if cfg.bf16 else torch.float32
 
 
+def lora_settings(cfg: FineTuningConfig) -> "LoraSettings":
+    from fairseq_ext.models.adapters.lora import LoraSettings
+
+    return LoraSettings(cfg.lora_rank, cfg.lora_alpha, cfg.lora_dropout, cfg.lora_targets)
+
+
 def prepare_for_tuning(network: "Adaptable", cfg: FineTuningConfig) -> None:
     """Apply the flags for dropout, adapters and gradient checkpointing. Only text parts learn."""
     from fairseq_ext.engine.linear import use_onednn
-    from fairseq_ext.models.adapters.lora import LoraSettings
 
     check_range("--lora-rank", cfg.lora_rank, 0)
     check_range("--lora-dropout", cfg.lora_dropout, 0, 1)
     set_dropout(network, cfg.dropout)
     if cfg.lora_rank:
-        settings = LoraSettings(cfg.lora_rank, cfg.lora_alpha, cfg.lora_dropout, cfg.lora_targets)
-        network.add_lora(settings)
+        network.add_lora(lora_settings(cfg))
     for name, weight in network.named_parameters():
         if _NOT_FOR_TEXT.search(name):  # No text gives it a gradient, which DDP would wait for.
             weight.requires_grad_(False)

@@ -5,7 +5,6 @@ from functools import cached_property
 from itertools import groupby
 
 from fairseq_ext.engine.batching import Ids, padded_with_mask
-from fairseq_ext.engine.linear import use_onednn
 from fairseq_ext.engine.precision import float_device_and_dtype
 from fairseq_ext.engine.trees.log_probabilities import Text
 from fairseq_ext.errors import InputError
@@ -38,8 +37,7 @@ class Generator:
             raise InputError(
                 "a causal LM learns from its prompt what to do", remedy, path=self.name
             )
-        self.network = stored.load(dtype).to(device)
-        use_onednn(self.network)
+        self.network = stored.load_on(device, dtype)
         self.tokenizer = stored_tokenizer(self.network.files)
         prompt = (spec.for_causal_lm(self.tokenizer).prompt or Prompt()).with_source()
         *parts, last = prompt.parts

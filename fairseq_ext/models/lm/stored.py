@@ -1,5 +1,6 @@
 """Causal models from hub names, folders and checkpoints, and back into folders."""
 
+import json
 from pathlib import Path
 from typing import cast
 
@@ -16,7 +17,8 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.files import StrPath
 from fairseq_ext.lists.scorer import Scorer, ScoringOptions
 from fairseq_ext.models.adapters.base_model import BaseModel
-from fairseq_ext.models.adapters.lora import LoraSettings, described_model
+from fairseq_ext.models.adapters.folder import CPU, described_model, load_adapted, place
+from fairseq_ext.models.adapters.lora import LoraSettings
 from fairseq_ext.models.lm.linearized.conversion import LinearSettings
 from fairseq_ext.models.lm.network import CausalLM
 from fairseq_ext.models.lm.tokenizer import LmTokenizer, PromptedReader
@@ -25,7 +27,14 @@ from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage import pretrained
 from fairseq_ext.models.storage.export import read_description, reading_export, writing_export
 from fairseq_ext.models.storage.opening import StoredModel, open_model
-from fairseq_ext.training.checkpoint import Description, describe, load_weights, network_weights
+from fairseq_ext.training.checkpoint import (
+    Description,
+    describe,
+    described_dtype,
+    dtype_name,
+    load_weights,
+    network_weights,
+)
 from fairseq_ext.turns import taking_turn
 
 # Not a name that transformers looks for: it would run these weights with softmax attention.
@@ -34,8 +43,8 @@ _ADAPTER_FILE = "adapter_config.json"
 
 
 class StoredLm(StoredModel):
-    def load(self, dtype: torch.dtype = torch.float32) -> CausalLM:
-        """On the CPU, in evaluation mode, with any adapter merged."""
+    def load(self, dtype: torch.dtype = torch.float32, meant_for: torch.device = CPU) -> CausalLM:
+        """On the CPU, in evaluation mode, with a checkpoint's or peft's adapters merged."""
         if self.checkpoint is not None or Path(self.name, LINEARIZED_FILE).exists():
             network = self._as_trained(dtype)
             network.merge_lora()
@@ -43,13 +52,19 @@ class StoredLm(StoredModel):
         elif Path(self.name, _ADAPTER_FILE).exists():
             network = _from_adapter(self.name)
         else:
-            network = load_stock_lm(self.name, dtype)
+            network = load_stock_lm(self.name, dtype, meant_for)
         return network.to(dtype).eval()
+
+    def load_on(self, device: torch.device, dtype: torch.dtype) -> CausalLM:
+        """For scoring and writing only, since others may share its weights."""
+        network = self.load(dtype, device)
+        place(network.model, self.spec, device)
+        use_onednn(network)
+        return network
 
     def scorer(self, scoring: ScoringOptions) -> Scorer:
         device, dtype = device_and_dtype(scoring, self.stored_dtype)
-        network = self.load(dtype).to(device)
-        use_onednn(network)
+        network = self.load_on(device, dtype)
         spec, prompt = self.spec, self.spec.prompt or Prompt()
         if prompt.is_chat or spec.source_lang or spec.target_lang:
             prompt = spec.for_causal_lm(pretrained.stored_tokenizer(network.files)).prompt or prompt
@@ -59,7 +74,8 @@ class StoredLm(StoredModel):
         return scorer
 
     def export(self, folder: StrPath) -> None:
-        network = self.load()
+        network = self.load(dtype := self.stored_dtype())
+        network.files["config.json"] = _with_dtype(network.files["config.json"], dtype)
         kind = "linearized_lm" if network.linear else "hf_causal_lm"
         with writing_export(folder, describe(kind, network.description())) as draft:
             if network.linear:
@@ -129,19 +145,21 @@ def described_network(
     else:
         model = described_model(AutoModelForCausalLM, files, name, dtype)
     network = CausalLM(model, files, settings["start"], settings["end"], settings["base"])
-    network.base_model = base
+    network.base_model, network.files_dtype = base, described_dtype(description)
     return network
 
 
 def starting_network(name: str, dtype: torch.dtype, *, stays_frozen: bool) -> CausalLM:
     """The network that --hf-model names."""
-    network = open_lm(name).load(dtype)
+    stored = open_lm(name)
+    network = stored.load(dtype)
+    network.files_dtype = stored.stored_dtype()
     if stays_frozen and not Path(name, _ADAPTER_FILE).exists():
         network.base_model = BaseModel.of(name)
     return network
 
 
-def load_stock_lm(name: str, dtype: torch.dtype) -> CausalLM:
+def load_stock_lm(name: str, dtype: torch.dtype, meant_for: torch.device = CPU) -> CausalLM:
     config = pretrained.load_config(name)
     is_encoder = config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES
     if config.is_encoder_decoder or (is_encoder and not getattr(config, "is_decoder", False)):
@@ -152,7 +170,7 @@ def load_stock_lm(name: str, dtype: torch.dtype) -> CausalLM:
         )
     tokenizer = pretrained.load_tokenizer(name)
     start, end = LmTokenizer.start_and_end(tokenizer)
-    model = pretrained.load_model(AutoModelForCausalLM, name, dtype=dtype)
+    model = load_adapted(AutoModelForCausalLM, name, dtype, meant_for)
     known = len(model.get_input_embeddings().weight)
     if not tokenizer.added_tokens_decoder.keys() >= set(range(known, len(tokenizer))):
         raise InputError(
@@ -161,6 +179,15 @@ def load_stock_lm(name: str, dtype: torch.dtype) -> CausalLM:
             path=name,
         )
     return CausalLM(model, pretrained.model_files(model, tokenizer), start, end, name)
+
+
+def _with_dtype(config: str, dtype: torch.dtype) -> str:
+    """The text of a config.json that names this precision, and not that of the training."""
+
+    def renamed(part: dict[str, object]) -> dict[str, object]:
+        return {**part, "dtype": dtype_name(dtype)} if "dtype" in part else part
+
+    return json.dumps(json.loads(config, object_hook=renamed), indent=2) + "\n"
 
 
 def _from_adapter(folder: str) -> CausalLM:

@@ -19,6 +19,7 @@ from fairseq_ext.training.checkpoint import (
     Checkpoint,
     Description,
     checkpoint_description,
+    described_dtype,
     read_checkpoint,
 )
 
@@ -36,10 +37,12 @@ class StoredModel:
         return str(self.spec)
 
     def stored_dtype(self) -> torch.dtype:
-        """That of its weights. A checkpoint of ours counts as float32, or as its base model."""
+        """That of its weights. A checkpoint of ours counts as the model that it started from."""
         from fairseq_ext.models.adapters.base_model import BaseModel
         from fairseq_ext.models.storage.pretrained import stored_dtype  # It imports transformers.
 
+        if "files_dtype" in self.description:
+            return described_dtype(self.description)
         name, adapter = self.name, Path(self.name, "adapter_config.json")
         if adapter.is_file():
             name = json.loads(adapter.read_bytes()).get("base_model_name_or_path", name)
@@ -55,6 +58,10 @@ class StoredModel:
 
     def export_adapter(self, folder: StrPath) -> None:
         raise InputError("holds no causal LM", "Export it without --adapter", path=self.name)
+
+    def export_over(self, base: Path, folder: Path) -> None:
+        """Write only the adapters of a checkpoint, whose base model is the folder `base`."""
+        raise NotImplementedError
 
     @contextmanager
     def as_pretrained(self) -> Iterator[str]:

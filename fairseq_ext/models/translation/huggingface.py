@@ -22,11 +22,12 @@ from fairseq_ext.engine.trees.padded import PaddedPass, PaddedTrees
 from fairseq_ext.engine.views import view_of_translator, without_added_padding
 from fairseq_ext.errors import InputError
 from fairseq_ext.lists.nbest import CUT_OFF, Hypothesis
+from fairseq_ext.models.adapters.folder import load_adapted, place
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage.export import DESCRIPTION_FILE
 from fairseq_ext.models.storage.opening import StoredModel, open_model
-from fairseq_ext.models.storage.pretrained import load_config, load_model, load_tokenizer
+from fairseq_ext.models.storage.pretrained import load_config, load_tokenizer
 from fairseq_ext.models.translation.base import TranslationNetwork
 from fairseq_ext.models.translation.rules import WritingRules
 from fairseq_ext.models.translation.tokenizer import HfReader, TranslationReader
@@ -85,7 +86,7 @@ class EncoderDecoder(TranslationNetwork):
                 decoder_input_ids=each.rows.tokens,
                 use_cache=False,
             )
-        return each.sum_paths(without_added_padding(output.logits, self.config))
+        return each.sum_paths(without_added_padding(output.logits, self.model.config))
 
     def rules(self, reader: TranslationReader) -> WritingRules:
         # The engine would give a padding token a position, which some models do not.
@@ -129,6 +130,7 @@ def load_translator(
         remedy = f"Give one such as {prefixes[0]!r}, or an empty one if it was fine-tuned without"
         raise InputError("this model learns from its prompt what to do", remedy, path=name)
     tokenizer = load_tokenizer(name)
-    model = load_model(AutoModelForSeq2SeqLM, name, dtype=dtype).to(device)
+    model = load_adapted(AutoModelForSeq2SeqLM, name, dtype, device)
+    place(model, spec, device)
     use_onednn(model)
     return EncoderDecoder(model).eval(), HfReader(spec, model, tokenizer)

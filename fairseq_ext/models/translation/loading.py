@@ -13,6 +13,7 @@ from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.identity import TRANSLATION, fairseq_task
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage.opening import StoredModel, open_model
+from fairseq_ext.models.storage.sharing import share
 from fairseq_ext.models.translation.base import TranslationNetwork
 from fairseq_ext.models.translation.prepared import (
     LoadedTranslator,
@@ -88,5 +89,6 @@ def _open(
     import_fairseq()
     from fairseq_ext.models.translation.from_fairseq.network import FairseqNetwork
 
-    network = FairseqNetwork.read(spec, task).to(device, dtype).eval()
+    network = FairseqNetwork.read(spec, task).to(dtype).eval()
+    share(network.model, spec, device, borrowed={})
     return network, network.reader

@@ -1,6 +1,6 @@
 """The model `translation_reranker`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Optional
 
 from fairseq.models import register_model
@@ -11,6 +11,7 @@ from fairseq_ext.models.adapters.model import (
     FineTunedModel,
     FineTuningConfig,
     loading_dtype,
+    lora_settings,
     prepare_for_tuning,
 )
 from fairseq_ext.models.spec import ModelSpec
@@ -41,6 +42,7 @@ class TranslationRerankerModel(FineTunedModel):
     @classmethod
     def build_network(cls, cfg: TranslationRerankerConfig, stored: Description | None) -> nn.Module:
         from fairseq_ext.models.adapters.base_model import BaseModel
+        from fairseq_ext.models.adapters.folder import Adapters
         from fairseq_ext.models.translation.stored import network_class, open_translator
 
         limit, dtype = cfg.max_positions, loading_dtype(cfg)
@@ -48,15 +50,26 @@ class TranslationRerankerModel(FineTunedModel):
         if cfg.chat_template and cfg.prompt is None:
             raise InputError("--chat-template has no message", "Give --prompt too")
         words = (cfg.prompt, cfg.chat_template, cfg.source_lang, cfg.target_lang)
+        # Adapters of the same shape go on learning over their base. Any others are merged into it.
+        adapters = Adapters.read(cfg.hf_model) if cfg.hf_model else None
+        if adapters and adapters.lora != lora_settings(cfg):
+            adapters = None
+        base = str(adapters.base) if adapters else cfg.hf_model
         if stored is not None:
-            spec = ModelSpec.parse("the checkpoint", *words, {"pretrained-model": cfg.hf_model})
+            spec = ModelSpec.parse("the checkpoint", *words, {"pretrained-model": base})
             spec = spec.completed(stored["settings"])
             limit = limit or stored["settings"]["max_positions"]
             network = network_class(spec, stored).from_description(spec, stored, limit, dtype)
-        elif cfg.hf_model:
+        elif cfg.hf_model and base:
             spec = ModelSpec.parse(cfg.hf_model, *words, tokenizer=cfg.text_tokenizer)
-            network = open_translator(spec).load(dtype, limit)
-            network.base_model = BaseModel.of(cfg.hf_model) if cfg.lora_rank else None
+            start = open_translator(spec)
+            if adapters:
+                start = replace(start, spec=replace(start.spec, name=base))
+            network = start.load(dtype, limit)
+            network.files_dtype = start.stored_dtype()
+            network.base_model = BaseModel.of(base) if cfg.lora_rank else None
+            if adapters:
+                adapters.write_rows(network.stock_model)
             if cfg.freeze_embeddings or cfg.lora_rank:
                 network.let_new_rows_learn()
         else:
@@ -67,4 +80,6 @@ class TranslationRerankerModel(FineTunedModel):
             for module in (*embeddings, *network.heads):
                 module.requires_grad_(False)
         prepare_for_tuning(network, cfg)
+        if adapters and stored is None:
+            adapters.fill(network.stock_model)
         return network.train()

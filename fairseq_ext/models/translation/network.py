@@ -22,18 +22,16 @@ from fairseq_ext.engine.batching import packed_batches
 from fairseq_ext.errors import InputError
 from fairseq_ext.models import family_part
 from fairseq_ext.models.adapters.base_model import BaseModel
-from fairseq_ext.models.adapters.lora import Adaptable, described_model
+from fairseq_ext.models.adapters.folder import CPU, described_model, load_adapted
+from fairseq_ext.models.adapters.lora import Adaptable
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage import pretrained
 from fairseq_ext.models.translation.base import TranslationNetwork
 from fairseq_ext.models.translation.huggingface import EncoderDecoder
 from fairseq_ext.models.translation.layout import TreeBatch, TreeLayout
 from fairseq_ext.models.translation.tokenizer import HfReader
-from fairseq_ext.models.translation.vocabulary.learning_rows import (
-    LEARNING_CHARACTERS,
-    LearningRows,
-)
-from fairseq_ext.training.checkpoint import Description
+from fairseq_ext.models.translation.vocabulary.learning_rows import LearningRows, learning_ids
+from fairseq_ext.training.checkpoint import Description, described_dtype
 from fairseq_ext.training.reranking.network import RerankerNetwork
 
 logger = logging.getLogger(__name__)
@@ -116,20 +114,23 @@ class TranslationReranker(TreeReranker):
                 "Give one such as 'English: {source}\\nGerman: '",
                 path=str(spec),
             )
-        characters = list(tokenizer.init_kwargs.get(LEARNING_CHARACTERS, ""))
-        self._new_ids: list[int] = tokenizer.convert_tokens_to_ids(characters)
+        self._new_ids = learning_ids(tokenizer)
         identity = hashlib.sha256(json.dumps([self.settings, raw_files], sort_keys=True).encode())
         packs = model.config.is_encoder_decoder and model.config.model_type in ARCHITECTURES
         self.layout = TreeLayout(identity.hexdigest(), reader, packs)
 
     @classmethod
     def from_pretrained(
-        cls, spec: ModelSpec, limit: int = MAX_POSITIONS, dtype: torch.dtype = torch.float32
+        cls,
+        spec: ModelSpec,
+        limit: int = MAX_POSITIONS,
+        dtype: torch.dtype = torch.float32,
+        meant_for: torch.device = CPU,
     ) -> "TranslationReranker":
         if pretrained.load_config(name := str(spec)).is_encoder_decoder:
-            model = pretrained.load_model(AutoModelForSeq2SeqLM, name, dtype=dtype)
+            model = load_adapted(AutoModelForSeq2SeqLM, name, dtype, meant_for)
         else:
-            model = family_part("lm", "stored:load_stock_lm")(name, dtype).model
+            model = family_part("lm", "stored:load_stock_lm")(name, dtype, meant_for).model
         tokenizer = pretrained.load_tokenizer(name)
         return cls(
             spec, model, tokenizer, pretrained.model_files(model, tokenizer, raw=True), limit
@@ -149,7 +150,7 @@ class TranslationReranker(TreeReranker):
             head = model.get_output_embeddings()
             head.weight = nn.Parameter(torch.empty_like(head.weight))
         network = cls(spec, model, pretrained.stored_tokenizer(files, raw=True), files, limit)
-        network.base_model = base
+        network.base_model, network.files_dtype = base, described_dtype(description)
         if description.get("has_learning_rows"):
             network.let_new_rows_learn()
         return network

@@ -33,7 +33,10 @@ class FairseqReranker(TreeReranker):
         self.layout = TreeLayout(identity.hexdigest(), reader, translator.has_table)
 
     @classmethod
-    def from_pretrained(cls, spec: ModelSpec, limit: int, dtype: torch.dtype) -> "FairseqReranker":
+    def from_pretrained(
+        cls, spec: ModelSpec, limit: int, dtype: torch.dtype, meant_for: torch.device | None = None
+    ) -> "FairseqReranker":
+        """It is the same for any device, since it has no adapters."""
         if len(spec.members) > 1:
             remedy = "Train one of its members, and give the ensemble as --feature forward="
             raise InputError("an ensemble cannot be trained", remedy, path=spec.name)

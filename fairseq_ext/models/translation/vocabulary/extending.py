@@ -9,7 +9,6 @@ Its tokenizer's `init_kwargs` say three things, which every later training and e
 """
 
 import logging
-import shutil
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -21,17 +20,15 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, PreTrainedModel, PreTrainedTokenizerBase
 
 from fairseq_ext.files import drafted
+from fairseq_ext.models.adapters.folder import load_adapted
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.storage import pretrained
-from fairseq_ext.models.storage.export import DESCRIPTION_FILE
 from fairseq_ext.models.storage.opening import StoredModel, open_model
+from fairseq_ext.models.translation.copying import copy_description
 from fairseq_ext.models.translation.vocabulary import pieces
 from fairseq_ext.models.translation.vocabulary.first_rows import FirstRows
-from fairseq_ext.models.translation.vocabulary.learning_rows import (
-    LEARNING_CHARACTERS,
-    distinct_weights,
-    word_tables,
-)
+from fairseq_ext.models.translation.vocabulary.learning_rows import LEARNING_CHARACTERS
+from fairseq_ext.models.word_tables import distinct_weights, word_tables
 from fairseq_ext.text.alphabets import letters_of_language, names_in_language
 from fairseq_ext.text.typography import learn_initials, learn_typography
 
@@ -133,12 +130,11 @@ def _extend(
             extended = pieces.save_extended(tokenizer, characters, draft)
             pieces.update_config(draft, additions.settings)
             dtype = pretrained.stored_dtype(name)
-            model = pretrained.load_model(AutoModelForSeq2SeqLM, name, dtype=dtype)
+            model = load_adapted(AutoModelForSeq2SeqLM, name, dtype)
             if characters:
                 _add_rows(model, tokenizer, extended, additions)
             pretrained.save_model(model, draft)
-            if Path(name, DESCRIPTION_FILE).exists():  # An export's prompt is in there.
-                shutil.copyfile(Path(name, DESCRIPTION_FILE), draft / DESCRIPTION_FILE)
+            copy_description(name, draft)
     except pieces.CannotExtend as error:
         if characters:
             logger.warning(

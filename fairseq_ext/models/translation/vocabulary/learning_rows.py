@@ -10,24 +10,18 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from fairseq_ext.engine.output_layer import OutputLayer
+from fairseq_ext.models.word_tables import distinct_weights, word_tables
 
 LEARNING_CHARACTERS = "learning_characters"  # Their key in a tokenizer's `init_kwargs`.
 # Adam moves every weight by about the rate, and T5's embeddings are far larger than the rest.
 _STEP_FOR_AN_EMBEDDING_OF_1 = 0.3
 
 
-def word_tables(model: PreTrainedModel) -> list[Any]:
-    """Return the modules that have a row for each token. They may share their weights."""
-    halves = (model, model.get_encoder(), model.get_decoder())
-    modules = [*(half.get_input_embeddings() for half in halves), model.get_output_embeddings()]
-    return list(dict.fromkeys(modules))
-
-
-def distinct_weights(model: PreTrainedModel) -> list[Tensor]:
-    return list({id(table.weight): table.weight for table in word_tables(model)}.values())
+def learning_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
+    return tokenizer.convert_tokens_to_ids(list(tokenizer.init_kwargs.get(LEARNING_CHARACTERS, "")))
 
 
 class LearningRows(nn.Module):

@@ -1,0 +1,53 @@
+"""One copy of a model's weights on a device, however many writers and judges use them.
+
+Each user has its own modules, in which it may replace layers. Only the parameters are shared, so
+none may change their values.
+"""
+
+from collections.abc import Hashable, Mapping
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor, nn
+
+from fairseq_ext.models.identity import model_files
+from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.turns import taking_turn
+
+_in_use: WeakValueDictionary[Hashable, nn.Parameter] = WeakValueDictionary()
+
+
+@taking_turn()
+def share(
+    model: nn.Module,
+    origin: ModelSpec,
+    device: torch.device,
+    borrowed: Mapping[Tensor, tuple[ModelSpec, str]],
+) -> None:
+    """Move a model that was read from `origin` to the device, but for the weights that are there.
+
+    `borrowed` has the parameters that are another model's, with that model and their names in it.
+    """
+    device = torch.empty(0, device=device).device  # With its index.
+    origins = {each.name: each for each in (origin, *(spec for spec, _ in borrowed.values()))}
+    stamps = {name: _stamp(each) for name, each in origins.items()}
+    placed: dict[Tensor, nn.Parameter] = {}
+    for name, weight in model.named_parameters():
+        owner, name = borrowed.get(weight, (origin, name))
+        key = (stamps[owner.name], type(model), name, weight.dtype, device)
+        if (found := _in_use.get(key)) is None:
+            found = _in_use[key] = nn.Parameter(weight.detach().to(device), weight.requires_grad)
+        placed[weight] = found
+    for module in model.modules():
+        for name, weight in list(module.named_parameters(recurse=False, remove_duplicate=False)):
+            setattr(module, name, placed[weight])
+        for name, buffer in list(module.named_buffers(recurse=False, remove_duplicate=False)):
+            setattr(module, name, buffer.to(device))
+
+
+def _stamp(model: ModelSpec) -> Hashable:
+    """What changes with a model's files, and takes no reading of them."""
+    if not model.is_local:
+        return str(model.pinned())
+    states = (path.stat() for path in model_files(model) if path.exists())
+    return tuple((each.st_dev, each.st_ino, each.st_ctime_ns, each.st_size) for each in states)
