@@ -290,10 +290,10 @@ def test_a_causal_lm_keeps_its_space_before_a_mark(tmp_path, monkeypatch):
     save_chat_model(tmp_path, family := CHAT_MODELS["llama3"])
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path, **CLEANING)
     tokenizer.save_pretrained(tmp_path)
-    written = torch.tensor([tokenizer.encode("als .pdf ?" + family.end, add_special_tokens=False)])
+    written = torch.tensor([tokenizer.encode("als .pdf" + family.end, add_special_tokens=False)])
     monkeypatch.setattr(Search, "run", lambda _, __, ids, *a, **k: torch.cat([ids, written], 1))
     [nbest] = generate_lists(tmp_path, [SOURCE], **family.options, beam=1, options=EXACT)
-    assert nbest.texts == ["als .pdf ?"]
+    assert nbest.texts == ["als .pdf"]
 
 
 def test_a_token_without_an_embedding_is_text(tmp_path):

@@ -140,6 +140,7 @@ def test_the_plan_takes_a_gpu_at_its_own_pace(monkeypatch, weights, tokens_a_sec
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
 def test_an_8b_model_on_the_meta_device(large, tmp_path, monkeypatch):
     """`pytest -s` shows the counts."""
 
@@ -149,7 +150,8 @@ def test_an_8b_model_on_the_meta_device(large, tmp_path, monkeypatch):
 
     monkeypatch.setattr(pretrained, "load_model", load_model)
     monkeypatch.setattr(precision, "resolve_device", lambda _: torch.device("meta"))
-    monkeypatch.setattr(lm_network, "head_is_separable", lambda _: True)  # A probe needs values.
+    for probe in ("head_is_separable", "takes_trees"):  # They need values.
+        monkeypatch.setattr(lm_network, probe, lambda *_: True)
 
     flags = {"hf_model": str(large), "prompt": PROMPT, "fp16": False, "bf16": True}
     cfg = TranslationRerankerConfig(lora_rank=16, lora_targets="all-linear", **flags)

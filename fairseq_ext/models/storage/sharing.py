@@ -14,7 +14,7 @@ from fairseq_ext.models.identity import model_files
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.turns import taking_turn
 
-_in_use: WeakValueDictionary[Hashable, nn.Parameter] = WeakValueDictionary()
+_in_use: WeakValueDictionary[tuple[object, ...], nn.Parameter] = WeakValueDictionary()
 
 
 @taking_turn()
