@@ -4,7 +4,7 @@ import torch
 from transformers import T5Config, T5ForConditionalGeneration
 
 from fairseq_ext.engine.trees import probing
-from fairseq_ext.models.translation import huggingface
+from fairseq_ext.models.translation import base, huggingface
 
 
 def _model():
@@ -17,7 +17,7 @@ def test_rounding_alone_does_not_take_a_model_off_the_engine(monkeypatch):
     def only_in_float32(found, expected):
         return expected.dtype == torch.float32 and probing.agree(found, expected)
 
-    monkeypatch.setattr(huggingface, "agree", only_in_float32)
+    monkeypatch.setattr(base, "agree", only_in_float32)
     model = _model()
     before = [(each.dtype, each.data_ptr()) for each in model.parameters()]
     assert huggingface.EncoderDecoder(model).is_packed

@@ -80,6 +80,7 @@ def test_the_judge_learns_from_sentences_that_the_draft_never_saw(first_run):
     assert own and seen | own == train and not seen & own
 
 
+@pytest.mark.slow
 def test_the_model_becomes_a_judge_beside_the_writer_only_when_asked(bash, folder):
     assert not (folder / "out/models/neural").exists()
     result = bash(f"{FIT} epochs=0.2 --routes own", folder)

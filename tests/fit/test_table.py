@@ -51,7 +51,7 @@ class Capitals(Proposer):
         def propose(lists):
             time.sleep(self.stall)
             assert not any(nbest.references or nbest.hypotheses for nbest in lists)
-            return enumerate([Hypothesis(nbest.source.upper())] for nbest in lists)
+            yield from enumerate([Hypothesis(nbest.source.upper())] for nbest in lists)
 
         return propose
 

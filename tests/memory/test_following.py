@@ -48,7 +48,7 @@ def test_scores_and_the_greedy_path_are_those_of_a_plain_loop(tmp_path, backend)
     plain = decoding(model, backend)
 
     def search(beam, guide=None):
-        led = FollowingDecoding(plain._model, SOURCES, plain.special, None, examples)
+        led = FollowingDecoding(plain._members[0]._model, SOURCES, plain.special, None, examples)
         return beam_search(led, [8] * 3, beam, guide=guide)
 
     guided = search(3, Guide([HasWord(5, 6), None, HasWord(15, None)]))

@@ -178,6 +178,7 @@ def test_a_relative_data_folder_is_found_above_the_checkpoint(tmp_path):
     assert_scores_equal("forward", path, [model], True)
 
 
+@pytest.mark.slow
 def test_stock_language_modeling_trains_and_evaluates_as_we_score(tmp_path):
     lists = random_lists(8)
     (tmp_path / "dict.txt").write_text("".join(f"{word} 1\n" for word in WORDS))

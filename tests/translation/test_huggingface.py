@@ -150,7 +150,7 @@ def test_a_long_text_is_scored_whole_or_else_refused(folders):
         ("nllb", {"source-lang": "eng_Latn", "target-lang": "de"}, "no language 'de'.*deu_Latn"),
         ("mbart50", {"source-lang": "en_XX", "target-lang": "de"}, "no language 'de'.*de_DE"),
         ("t5", {"target-lang": "de"}, "takes no language codes"),
-        ("t5", {"tokenizer": "moses"}, "takes no tokenizer="),
+        ("t5", {"tokenizer": "moses"}, "only a fairseq model takes a tokenizer"),
     ],
 )
 def test_wrong_options_are_refused(folders, family, options, message):
