@@ -7,6 +7,7 @@ has 16-best lists for SOURCE. The model never ends a sentence, so both searches 
 """
 
 import argparse
+import logging
 import shutil
 import tempfile
 import time
@@ -104,6 +105,7 @@ def main():
     parser.add_argument("--precisions", nargs="+", default=["auto", "fp32"])
     parser.add_argument("--rounds", type=int, default=2, help="each is judged by its best")
     args = parser.parse_args()
+    logging.disable(logging.WARNING)  # That no hypothesis ends is meant.
     lists = list(read_lists(args.lists, args.source))
     lists = lists[:: max(1, len(lists) // args.sentences)][: args.sentences]
 

@@ -188,5 +188,5 @@ class SelfContainedTask(FairseqTask):
 def _check_suits(option: str, name: str, known: Sequence[str]) -> None:
     if name not in known:
         raise InputError(
-            f"{option} {name} does not suit this task", f"Use {option} {' or '.join(known)}"
+            f"{option} {name} does not suit this task", f"Use {option} {' or '.join(sorted(known))}"
         )

@@ -132,7 +132,7 @@ def test_truncation_is_reported_from_the_cache_too(data, encoder_folder, caplog)
         ("--arch hf_reranker", "Give --hf-model"),
         ("--arch hf_reranker --hf-model ./missing", "./missing: no such folder"),
         ("--criterion cross_entropy", "Use --criterion kl_divergence_reranking"),
-        ("--arch transformer", "Use --arch hf_reranker or ngram_reranker or memory_reranker"),
+        ("--arch transformer", "Use --arch hf_reranker or memory_reranker or ngram_reranker"),
         ("--temperature 0", "--temperature is 0"),
         ("--forward-batch-size 0", "--forward-batch-size is 0"),
         ("--metric-tokenize klingon", "unknown tokenizer"),
