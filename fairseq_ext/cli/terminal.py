@@ -92,12 +92,20 @@ def slow_progress(
 
 
 def _logged_progress(items: Iterable[Any], unit: str, total: int) -> Iterator[Any]:
-    """Lists come in bursts, so a line is written after one, when the next item is slow to come."""
-    start = last = before = time.monotonic()
+    """Lists come in bursts, so a line is written after one, when the next item is slow to come.
+
+    The pace counts from the end of the first burst, which waited for models and data to load.
+    """
+    last = before = time.monotonic()
+    first_time, first_done = 0.0, 0
     for done, item in enumerate(items):
         now = time.monotonic()
-        if done and now - last >= _SECONDS_BETWEEN_LINES and now - before >= _SECONDS_OF_A_PAUSE:
-            left, last = describe_time((before - start) * (total - done) / done), now
+        is_pause = done and now - before >= _SECONDS_OF_A_PAUSE
+        if is_pause and not first_done:
+            first_time, first_done, last = before, done, now
+        elif is_pause and now - last >= _SECONDS_BETWEEN_LINES:
+            pace = (before - first_time) / (done - first_done)
+            left, last = describe_time(pace * (total - done)), now
             logger.info(f"  {done:,} of {total:,} {unit}, {left} to go")
         before = now
         yield item

@@ -37,7 +37,7 @@ def main_grid(table: Table) -> Grid:
     # A row that others are compared with heads their section.
     heads = {row.against for row in table.rows[1:] if row.against != table.rows[0].name} - {None}
     sections = groupby(table.rows, lambda row: row.name if row.name in heads else row.against)
-    caption = [f"{_scores_of(table)}.", *table.notes, table.describe_test()]
+    caption = [f"{_scores_of(table)}.", *_legend(table), *table.notes, table.describe_test()]
     rows = [list(map(cells, section)) for _, section in sections]
     return Grid(header, rows, list(filter(None, caption)), _signatures(table))
 
@@ -60,6 +60,14 @@ def sweep_grid(table: Table) -> Grid:
 def _scores_of(table: Table) -> str:
     runs = f", as the mean ± the standard deviation of {table.runs} runs" if table.runs > 1 else ""
     return f"Scores on {counted(table.sentences, 'test sentence')}{runs}"
+
+
+def _legend(table: Table) -> list[str]:
+    metrics = [METRICS[name] for name in table.signatures]
+    notes = [f"A lower {each.label} is better." for each in metrics if not each.higher_is_better]
+    if "bleu+chrf" in (table.tuned_for, *table.signatures):
+        notes.append("BLEU+chrF is the mean of the two.")
+    return notes
 
 
 def _signatures(table: Table) -> list[str]:
