@@ -54,7 +54,7 @@ def test_stock_language_modeling_trains(ngram):
     for name, text in {"dict.txt": "w1 1\n", "train": "w1 w1\n", "valid": "w1\n"}.items():
         (folder / name).write_text(text)
     flags = f"{LANGUAGE_MODEL} --dataset-impl raw --optimizer sgd --batch-size 1 --max-update 1"
-    flags += " --required-batch-size-multiple 1"
+    flags += " --required-batch-size-multiple 1 --sample-break-mode eos"
     result = finish(fork("fairseq-train", folder, *flags.split(), "--no-save", *TRAINING))
     assert logged(result, "train")[-1]["num_updates"] == 1
 
