@@ -117,6 +117,19 @@ def test_scores_and_lists_equal_fairseqs(tmp_path, variant):
     assert_lists_equal(tmp_path / "model.pt", models)
 
 
+def test_training_on_the_engine_has_the_models_dropout(tmp_path):
+    rates = "--dropout 0.1 --attention-dropout 0.2 --activation-dropout 0.3"
+    save_fairseq_model(tmp_path, f"{TRANSFORMER} {rates}")
+    network = load_feature(FeatureSpec("forward", str(tmp_path / "model.pt")), EXACT).network
+    decoder = network.train().view().decoder
+    block, feed_forward = (
+        decoder.stack.layers[0].source_attention,
+        decoder.stack.layers[0].feed_forward,
+    )
+    assert (decoder.dropout, block.output.dropout, feed_forward.dropout) == (0.1, 0.1, 0.1)
+    assert (block.heads.dropout, feed_forward.feature_dropout) == (0.2, 0.3)
+
+
 def test_an_ensemble_of_unlike_members_scores_and_searches_as_in_fairseq(tmp_path):
     flags = [TRANSFORMER, f"--arch transformer {sizes('encoder', 'decoder', width=32)} {BEFORE}"]
     models = [save_fairseq_model(tmp_path, each, n, f"{n}.pt") for n, each in enumerate(flags)]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from fairseq_ext.engine.architectures.table import Architecture, AttentionTable, FeedForwardTable
 
 
-def _attention(name: str) -> AttentionTable:
+def attention_table(name: str) -> AttentionTable:
     return AttentionTable(
         inputs=(f"{name}.q_proj", f"{name}.k_proj", f"{name}.v_proj"),
         output=f"{name}.out_proj",
@@ -18,8 +18,8 @@ def _attention(name: str) -> AttentionTable:
 
 BART = Architecture(
     layers="layers",
-    attention=_attention("self_attn"),
-    source_attention=_attention("encoder_attn"),
+    attention=attention_table("self_attn"),
+    source_attention=attention_table("encoder_attn"),
     feed_forward=FeedForwardTable(
         expand=("fc1",),
         activation="activation_fn",
