@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from fairseq import options, tasks
+from fairseq import options, tasks, utils
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.sequence_generator import SequenceGenerator
 from fairseq.sequence_scorer import SequenceScorer
@@ -35,14 +35,14 @@ LENGTH = 30
 class Stock:
     """What `fairseq-generate` does once it has loaded, with its batches sorted by length."""
 
-    def __init__(self, folder):
-        subwords = hf_hub_download("google-t5/t5-small", "spiece.model")
-        self.pieces = SentencePieceProcessor(subwords)
+    def __init__(self, folder, subwords, more_flags=""):
+        self.pieces = SentencePieceProcessor(str(subwords))
         shutil.copyfile(subwords, folder / "sentencepiece.bpe.model")
         words = "".join(f"{self.pieces.id_to_piece(i)} 1\n" for i in range(3, len(self.pieces)))
         for language in ("en", "de"):
             (folder / f"dict.{language}.txt").write_text(words, encoding="utf-8")
         flags = f"{folder} -s en -t de --arch transformer_wmt_en_de --share-all-embeddings"
+        flags += f" {more_flags}"
         args = options.parse_args_and_arch(options.get_training_parser(), flags.split())
         cfg, self.task = convert_namespace_to_omegaconf(args), tasks.setup_task(args)
         torch.manual_seed(0)
@@ -55,7 +55,7 @@ class Stock:
     def score(self, max_tokens, lists):
         pairs = [(nbest.source, text) for nbest in lists for text in nbest.texts]
         found = self._run(SequenceScorer(self.words), max_tokens, *zip(*pairs, strict=True))
-        return [own[0]["positional_scores"].sum().item() for own in found]
+        return torch.stack([own[0]["positional_scores"].float().sum() for own in found]).tolist()
 
     def generate(self, beam, max_tokens, lists):
         search = SequenceGenerator([self.model], self.words, beam, max_len_b=LENGTH - 1)
@@ -71,6 +71,8 @@ class Stock:
             data.tgt_sizes = np.array(list(map(len, data.tgt)))
         for batch in data.batch_by_size(data.ordered_indices(), max_tokens=max_tokens):
             sample = data.collater([data[index] for index in batch])
+            if next(self.model.parameters()).is_cuda:
+                sample = utils.move_to_cuda(sample)
             found = generator.generate([self.model], sample)
             results |= zip(sample["id"].tolist(), found, strict=True)
         return [results[index] for index in range(len(rows))]
@@ -78,6 +80,11 @@ class Stock:
     def _encode(self, texts):
         rows = (" ".join(row) for row in self.pieces.encode(list(texts), out_type=str))
         return [self.words.encode_line(row, add_if_not_exist=False).long() for row in rows]
+
+
+def generate(writer, lists):
+    written = sorted(writer.write([each.source for each in lists]), key=lambda each: each.id)
+    return [max(h.score for h in each.hypotheses) for each in written]
 
 
 def compare(title, runs, lists, rounds):
@@ -110,12 +117,9 @@ def main():
     def score(scorer, lists):
         return np.concatenate(scorer.score(lists))
 
-    def generate(writer, lists):
-        written = sorted(writer.write([each.source for each in lists]), key=lambda each: each.id)
-        return [max(h.score for h in each.hypotheses) for each in written]
-
     with tempfile.TemporaryDirectory() as folder:
-        stock, path = Stock(Path(folder)), f"{folder}/model.pt"
+        subwords = hf_hub_download("google-t5/t5-small", "spiece.model")
+        stock, path = Stock(Path(folder), subwords), f"{folder}/model.pt"
         scoring = {f"fairseq, {n} tokens": partial(stock.score, n) for n in (500, 2000)}
         writing = {
             f"fairseq, {n} tokens": partial(stock.generate, args.beam, n) for n in (200, 800)

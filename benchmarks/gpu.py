@@ -1,9 +1,9 @@
-"""Our models beside transformers on a GPU, in the same precision. check_gpu.py runs these.
+"""Our models beside transformers or fairseq on a GPU, in the same precision. See check_gpu.py.
 
-    python benchmarks/gpu.py encoder|lists|translator|generation|linear|comet cuda|cpu FIGURES.jsonl
+    python benchmarks/gpu.py PART cuda|pretended|cpu FIGURES.jsonl
 
 The lists are the demo's, the tokenizers are learned from them, and the models have random weights
-in real shapes. On the CPU they are tiny, which tests this script and measures nothing of use.
+in real shapes. Without a real GPU they are tiny, which tests this script and measures nothing.
 """
 
 import copy
@@ -19,16 +19,18 @@ from pathlib import Path
 
 import numpy as np
 import peers
+import sentencepiece
 import speed
 import torch
 import transformers
 
-from fairseq_ext import ScoringOptions, fuse_encoder, read_lists
+from fairseq_ext import FeatureSpec, ScoringOptions, fuse_encoder, read_lists
 from fairseq_ext.engine.attention import without_cudnn_attention
 from fairseq_ext.engine.encoder import encode_tokens
 from fairseq_ext.engine.encoder_input import EncoderInput
 from fairseq_ext.engine.packing import Packing
 from fairseq_ext.features.base import Feature
+from fairseq_ext.features.spec import load_feature
 from fairseq_ext.lists.lines import in_chunks
 from fairseq_ext.models.comet.checkpoint import REGRESSION, CometSettings
 from fairseq_ext.models.comet.metric import Regression
@@ -40,6 +42,7 @@ from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.translation.generator import EngineDecoder, Generator
 from fairseq_ext.models.translation.network import TranslationReranker
+from fairseq_ext.models.writer import Writer
 from fairseq_ext.tuning.metrics.learned import Triple
 
 DEMO = Path(__file__).parent.parent / "examples" / "demo" / "data"
@@ -56,6 +59,10 @@ TINY = {
     "num_attention_heads": 2,
 }
 TINY_T5 = {"d_model": 32, "d_ff": 32, "num_layers": 1, "num_heads": 2, "vocab_size": 4200}
+TINY_FAIRSEQ = " ".join(
+    f"--{half}-layers 1 --{half}-embed-dim 32 --{half}-ffn-embed-dim 32 --{half}-attention-heads 2"
+    for half in ("encoder", "decoder")
+)
 LEARNED_PIECES = 4000
 
 
@@ -63,14 +70,15 @@ LEARNED_PIECES = 4000
 class Bench:
     device: torch.device
     figures: Path
+    is_real: bool
 
     @property
-    def is_real(self):
+    def is_cuda(self):
         return self.device.type == "cuda"
 
     @property
     def precision(self):
-        return "bf16" if self.is_real and torch.cuda.is_bf16_supported(False) else "fp32"
+        return "bf16" if self.is_cuda and torch.cuda.is_bf16_supported(False) else "fp32"
 
     @property
     def dtype(self):
@@ -112,7 +120,7 @@ class Bench:
     def _seconds(self, run):
         start = time.perf_counter()
         run()
-        if self.is_real:
+        if self.is_cuda:
             torch.cuda.synchronize()
         return time.perf_counter() - start
 
@@ -261,6 +269,46 @@ def generation(bench):
     bench.compare(title, partial(ours, segments, range(len(segments))), peer)
 
 
+def fairseq(bench):
+    """fairseq's transformer, beside fairseq's own scorer and search."""
+    import fairseq_model  # The other parts need no fairseq.
+
+    chosen, beam = LISTS[: bench.size(256, 2)], bench.size(16, 2)
+    options = ScoringOptions(str(bench.device), bench.precision)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["XDG_CACHE_HOME"] = f"{folder}/.cache"
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(set(TEXTS)),
+            model_prefix=f"{folder}/pieces",
+            model_type="bpe",
+            vocab_size=LEARNED_PIECES,
+            character_coverage=1,
+            minloglevel=2,
+        )
+        shape = bench.size("", TINY_FAIRSEQ)
+        stock = fairseq_model.Stock(Path(folder), f"{folder}/pieces.model", shape)
+        forward = FeatureSpec("forward", f"{folder}/model.pt")
+        exact = load_feature(forward, replace(options, precision="fp32"))
+        scorer = load_feature(forward, options)
+        writer = Writer(forward.model, Search(beam, max_length=fairseq_model.LENGTH), [], options)
+    assert scorer.network.engine, "the engine does not run this model"
+    stock.model.to(bench.device)
+    np.testing.assert_allclose(scoring(exact, chosen[:2]), stock.score(4000, chosen[:2]), rtol=1e-3)
+    stock.model.to(bench.dtype)
+    bench.compare(
+        f"scoring {len(chosen)} lists with fairseq's transformer",
+        partial(scoring, scorer, chosen),
+        *(partial(stock.score, tokens, chosen) for tokens in (8000, 32000)),
+        peer_name="fairseq",
+    )
+    bench.compare(
+        f"decoding {len(chosen)} sentences with fairseq's transformer",
+        partial(fairseq_model.generate, writer, chosen),
+        *(partial(stock.generate, beam, tokens, chosen) for tokens in (2000, 8000)),
+        peer_name="fairseq",
+    )
+
+
 def linear(bench):
     """One pass over a sequence, with logits for its last token."""
     config = transformers.LlamaConfig(max_position_embeddings=32768, **bench.size(SMOLLM2, TINY))
@@ -341,7 +389,9 @@ if __name__ == "__main__":
         "lists": lists,
         "translator": translator,
         "generation": generation,
+        "fairseq": fairseq,
         "linear": linear,
         "comet": comet,
     }
-    parts[name](Bench(torch.device(device), Path(figures)))
+    place = torch.device("cpu" if device == "cpu" else "cuda")
+    parts[name](Bench(place, Path(figures), is_real=device == "cuda"))

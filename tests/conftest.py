@@ -4,6 +4,8 @@ import pytest
 import torch
 
 from fairseq_ext.cli.main import main
+from fairseq_ext.engine.memory import device_gib
+from tests.gpu.pretended import pretended_cuda
 from tests.support import WITHOUT_BERT, random_lists, save_tiny_encoder, write_split
 
 collect_ignore = ["bert"] * WITHOUT_BERT
@@ -26,6 +28,22 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def card():
+    """A pretended CUDA device. The test may change its `capacity` and `capability`."""
+    with pretended_cuda() as card:
+        yield card
+    device_gib.cache_clear()
+
+
+@pytest.fixture
+def cuda(request):
+    """The name of this machine's GPU, or of a pretended one."""
+    if not torch.cuda.is_available():
+        request.getfixturevalue("card")
+    return "cuda"
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from fairseq_ext.engine.attention import without_cudnn_attention
-from fairseq_ext.engine.memory import BatchLimit
+from fairseq_ext.engine.memory import BatchLimit, device_gib
 from fairseq_ext.engine.tokens import check_cuts
 from fairseq_ext.engine.transfer import fetch_later
 from fairseq_ext.errors import InputError
@@ -39,6 +39,7 @@ class DeviceScorer(Scorer):
 
     def __init__(self, device: torch.device, batch_tokens: int) -> None:
         self.limit = BatchLimit(batch_tokens)
+        device_gib(device)  # The workers inherit the answer.
         # A CPU's cores are busy with the model.
         self.workers = 1 if device.type == "cpu" else min(usable_cores(), _MOST_WORKERS)
 

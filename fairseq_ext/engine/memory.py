@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -23,9 +24,15 @@ def size_for(device: torch.device, *, on_cpu: int, for_each_gib: int) -> int:
     """
     if device.type == "cpu":
         return on_cpu
-    is_cuda = device.type == "cuda"
-    gib = torch.cuda.get_device_properties(device).total_memory / 2**30 if is_cuda else _USUAL_GIB
-    return for_each_gib * 2 ** int(math.log2(max(gib, 1)))
+    return for_each_gib * 2 ** int(math.log2(max(device_gib(device), 1)))
+
+
+@cache
+def device_gib(device: torch.device) -> float:
+    """Return the size of a device's memory. A forked worker may not ask CUDA, so it is kept."""
+    if device.type != "cuda":
+        return _USUAL_GIB
+    return torch.cuda.get_device_properties(device).total_memory / 2**30
 
 
 @dataclass

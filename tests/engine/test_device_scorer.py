@@ -1,7 +1,6 @@
 """Workers and smaller batches change no score, for any kind of model."""
 
 import os
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -94,7 +93,6 @@ def test_generating_halves_its_batch_too(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("gib", "size"), [(79.2, 6400), (23.6, 1600), (7.8, 400)])
-def test_a_batch_follows_the_gpus_memory(gib, size, monkeypatch):
-    card = SimpleNamespace(total_memory=gib * 2**30)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+def test_a_batch_follows_the_gpus_memory(gib, size, card):
+    card.capacity = gib * 2**30
     assert size_for(torch.device("cuda"), on_cpu=1, for_each_gib=100) == size

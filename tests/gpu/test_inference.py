@@ -1,0 +1,192 @@
+"""Every feature and every search gives the CPU's results on a GPU, or on a pretended one."""
+
+import gc
+import multiprocessing
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from fairseq_ext import FeatureSpec, InputError, Reranker, ScoringOptions
+from fairseq_ext.engine.device_scorer import DeviceScorer
+from fairseq_ext.engine.search.beam import beam_search
+from fairseq_ext.engine.search.sampling import Distribution, sample
+from fairseq_ext.features import FEATURES
+from fairseq_ext.features.spec import load_feature
+from fairseq_ext.models.search import Search
+from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.models.writer import Writer
+from fairseq_ext.text.memory.pairs import Match
+from tests.engine.test_search import decoding, log_probability
+from tests.families.translators import TRANSLATORS
+from tests.learned_metrics.models import REFERENCES, save_metricx
+from tests.lm.models import save_tiny_lm
+from tests.support import random_lists, save_tiny_encoder, save_tiny_teacher
+from tests.translation.fairseq_models import LANGUAGE_MODEL, TRANSFORMER, save_fairseq_model
+from tests.translation.models import save_word_translator
+from tests.translation.test_fairseq_engine import LSTM
+
+LISTS = random_lists(6)
+CHUNKS = [LISTS[:2], LISTS[2:4], LISTS[4:]]
+EXACT = ScoringOptions("cpu", "fp32")
+WITHOUT_A_MODEL = {"normalized", "column", "guards", "memory"}
+
+
+def saved(save, **options):
+    """Return what writes a model into a folder, and gives its name and options."""
+
+    def write(folder):
+        save(folder)
+        return str(folder), options
+
+    return write
+
+
+def published(name):
+    def write(folder):
+        save, options = TRANSLATORS[name]
+        folder.mkdir()
+        save(folder)
+        return str(folder), options
+
+    return write
+
+
+def fairseq(*members):
+    def write(folder):
+        for seed, flags in enumerate(members):
+            save_fairseq_model(folder, flags, seed, f"{seed}.pt")
+        return ":".join(f"{folder}/{seed}.pt" for seed in range(len(members))), {}
+
+    return write
+
+
+MODELS = {
+    "trees": saved(save_tiny_teacher),
+    "pairs": saved(partial(save_tiny_teacher, encoding="pair")),
+    "encoder": saved(save_tiny_encoder),
+    "llama": saved(save_tiny_lm, prompt="{source} w0"),
+    "words": saved(save_word_translator, prompt=""),
+    **{name: published(name) for name in TRANSLATORS},
+    "fairseq": fairseq(TRANSFORMER),
+    "ensemble": fairseq(TRANSFORMER, TRANSFORMER),
+    "lstm": fairseq(LSTM),
+    "fairseq-lm": fairseq(LANGUAGE_MODEL),
+    "adaptive-lm": fairseq(f"{LANGUAGE_MODEL} --adaptive-softmax-cutoff 10,20"),
+    "comet": lambda _: (str(REFERENCES / "regression"), {}),
+    "comet-qe": lambda _: (str(REFERENCES / "unified-qe"), {}),
+    "metricx": saved(save_metricx),
+}
+WRITERS = ["llama", "words", *TRANSLATORS, "fairseq", "ensemble", "lstm"]
+SCORERS = {
+    "reranker": ["trees", "pairs"],
+    "similarity": ["encoder"],
+    "lm": ["llama", "fairseq-lm", "adaptive-lm"],
+    "forward": WRITERS[1:],
+    "channel": ["words", "fairseq"],
+    "qe": ["comet-qe", "metricx"],
+    "mbr": ["comet"],
+}
+SEARCHES = {
+    "beam": Search(3, max_length=6),
+    "sampling": Search(3, sampling=True, top_p=0.9, temperature=0.8, max_length=6),
+}
+# `make test` takes these, and `make test-slow` the others.
+QUICK = {"lm-llama", "forward-fsmt", "reranker-pairs", "beam-ensemble", "sampling-words"}
+
+
+def cases(table):
+    pairs = [(kind, model) for kind, models in table.items() for model in models]
+    return [
+        pytest.param(*pair, marks=[] if "-".join(pair) in QUICK else pytest.mark.slow)
+        for pair in pairs
+    ]
+
+
+def feature(kind, model, folder):
+    name, options = MODELS[model](folder / model)
+    if kind == "mbr":
+        return FeatureSpec(kind, model, options={"model": name})
+    return FeatureSpec(kind, name, options={k.replace("_", "-"): v for k, v in options.items()})
+
+
+def scores(spec, options):
+    scorer = load_feature(spec, options)
+    if isinstance(scorer, DeviceScorer) and options.device != "cpu":
+        scorer.workers = 2  # However few cores there are.
+    return np.concatenate([row for chunk in scorer.score_chunks(CHUNKS) for row in chunk])
+
+
+def test_no_kind_of_feature_is_left_out():
+    assert SCORERS.keys() | WITHOUT_A_MODEL == FEATURES.keys()
+
+
+@pytest.mark.parametrize(("kind", "model"), cases(SCORERS))
+def test_a_feature_scores_as_on_the_cpu_with_forked_workers(kind, model, cuda, tmp_path, caplog):
+    spec = feature(kind, model, tmp_path)
+    expected, warnings = scores(spec, EXACT), set(caplog.messages)
+    for precision, noise in {"fp32": 0.002, "auto": 0.1, "bf16": 0.25}.items():
+        gc.collect()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        found = scores(spec, ScoringOptions(cuda, precision))
+        assert torch.cuda.max_memory_allocated() > before
+        assert np.abs(found - expected).max() <= noise * np.abs(expected).max(), precision
+        # A probe that fails takes a slower way, with the same scores.
+        assert not any("slowly" in each for each in set(caplog.messages) - warnings), precision
+
+
+def written(spec, search, options):
+    """The first source has a term, the second an example from the memory, the third markup."""
+    sources = ["the cat w1", "the dog w2", "a <b>man</b> w3"]
+    terms = [{"cat": ["w5"]}, {}, {}]
+    examples = [{}, {sources[1]: [Match(sources[1], "w7 w8", 1.0, 3)]}, {}]
+    lists = Writer(spec, search, [], options).write(sources, terms=terms, examples=examples)
+    return [h for nbest in sorted(lists, key=lambda each: each.id) for h in nbest.hypotheses]
+
+
+@pytest.mark.parametrize(("search", "model"), cases(dict.fromkeys(SEARCHES, WRITERS)))
+def test_a_search_writes_what_it_writes_on_the_cpu(search, model, cuda, tmp_path):
+    name, options = MODELS[model](tmp_path / model)
+    write = partial(written, ModelSpec.parse(name, **options), SEARCHES[search])
+    expected, found = write(EXACT), write(replace(EXACT, device=cuda))
+    # Other libraries' searches draw from the device's own generator.
+    if search == "beam" or model not in ("llama", "fsmt", "umt5", "lstm"):
+        assert [h.text for h in found] == [h.text for h in expected]
+        assert [h.score for h in found] == pytest.approx([h.score for h in expected], abs=2e-3)
+    assert all(-np.inf < h.score <= 0 for h in write(ScoringOptions(cuda, "bf16")))
+
+
+@torch.no_grad()
+def test_a_search_in_bf16_takes_any_nucleus_and_sums_its_scores_unrounded(cuda, tmp_path):
+    """Near a sum of -256, bf16 has no number between two whole ones."""
+    folder = save_word_translator(tmp_path, vocab_size=9000)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    model.get_output_embeddings().weight.mul_(0.01)  # So the nucleus has nearly every token.
+    source = (4, 5, 1)
+    start = partial(decoding, model.bfloat16(), cuda, [source])
+    [sampled] = sample(start(), [30], 2, Distribution(top_p=0.99), [1])
+    [searched] = beam_search(start(), [30], 2)
+    for tokens, total in (*sampled, *searched):
+        assert len(tokens) == 30
+        assert total == pytest.approx(log_probability(model.float(), source, tokens), abs=0.1)
+
+
+def test_a_fork_after_use_gets_the_remedy(cuda, tmp_path):
+    reranker = Reranker(
+        features=[feature("lm", "llama", tmp_path)], allow_faults=True, options=ScoringOptions(cuda)
+    )
+    list(reranker.rerank(LISTS))
+
+    def child():
+        with pytest.raises(InputError, match="cannot use its parent's GPU"):
+            list(reranker.rerank(LISTS))
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join(60)
+    process.kill()
+    assert process.exitcode == 0
