@@ -33,6 +33,9 @@ class CudaRules(TorchFunctionMode):
             return function(*args, **kwargs)
         if name in _MOVES:
             return self._move(name, function, args, kwargs)
+        if function is torch.autograd.grad:  # Each gradient is where its input is.
+            pairs = zip(function(*args, **kwargs), args[1], strict=True)
+            return tuple(self.place(own) if self.holds(of) else own for own, of in pairs)
         inputs = _tensors([args, kwargs])
         held = [tensor for tensor in inputs if self.holds(tensor)]
         if kwargs.get("device") is not None:
