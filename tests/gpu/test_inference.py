@@ -1,6 +1,5 @@
 """Every feature and every search gives the CPU's results on a GPU, or on a pretended one."""
 
-import gc
 import multiprocessing
 from dataclasses import replace
 from functools import partial
@@ -14,6 +13,7 @@ from fairseq_ext import FeatureSpec, InputError, Reranker, ScoringOptions
 from fairseq_ext.engine.device_scorer import DeviceScorer
 from fairseq_ext.engine.search.beam import beam_search
 from fairseq_ext.engine.search.sampling import Distribution, sample
+from fairseq_ext.engine.trees.log_probabilities import TreeScorer
 from fairseq_ext.features import FEATURES
 from fairseq_ext.features.spec import load_feature
 from fairseq_ext.models.search import Search
@@ -113,9 +113,12 @@ def feature(kind, model, folder):
     return FeatureSpec(kind, name, options={k.replace("_", "-"): v for k, v in options.items()})
 
 
-def scores(spec, options):
-    scorer = load_feature(spec, options)
-    if isinstance(scorer, DeviceScorer) and options.device != "cpu":
+def takes_trees(scorer):
+    return isinstance(scorer, TreeScorer) and scorer.network.tree_nodes([((0, 0), 1)]) > 0
+
+
+def scores(scorer):
+    if isinstance(scorer, DeviceScorer):
         scorer.workers = 2  # However few cores there are.
     return np.concatenate([row for chunk in scorer.score_chunks(CHUNKS) for row in chunk])
 
@@ -127,15 +130,16 @@ def test_no_kind_of_feature_is_left_out():
 @pytest.mark.parametrize(("kind", "model"), cases(SCORERS))
 def test_a_feature_scores_as_on_the_cpu_with_forked_workers(kind, model, cuda, tmp_path, caplog):
     spec = feature(kind, model, tmp_path)
-    expected, warnings = scores(spec, EXACT), set(caplog.messages)
-    for precision, noise in {"fp32": 0.002, "auto": 0.1, "bf16": 0.25}.items():
-        gc.collect()
+    on_cpu = load_feature(spec, EXACT)
+    expected, warnings = scores(on_cpu), set(caplog.messages)
+    for precision, noise in {"fp32": 0.002, "auto": 0.1, "bf16": 0.25, "int8": 0.25}.items():
+        scorer = load_feature(spec, ScoringOptions(cuda, precision))
         torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        found = scores(spec, ScoringOptions(cuda, precision))
-        assert torch.cuda.max_memory_allocated() > before
+        found = scores(scorer)
+        assert torch.cuda.max_memory_allocated() > torch.cuda.memory_allocated()
         assert np.abs(found - expected).max() <= noise * np.abs(expected).max(), precision
         # A probe that fails takes a slower way, with the same scores.
+        assert takes_trees(scorer) == takes_trees(on_cpu)
         assert not any("slowly" in each for each in set(caplog.messages) - warnings), precision
 
 
