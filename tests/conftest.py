@@ -41,9 +41,9 @@ def card():
 @pytest.fixture
 def cuda(request):
     """The name of this machine's GPU, or of a pretended one."""
-    if not torch.cuda.is_available():
-        request.getfixturevalue("card")
-    return "cuda"
+    refusals = [] if torch.cuda.is_available() else request.getfixturevalue("card").refusals
+    yield "cuda"
+    assert not refusals  # A search for a precision would catch them, and settle for float32.
 
 
 @pytest.fixture(scope="session")

@@ -37,6 +37,7 @@ def test_what_cuda_refuses_is_refused(card, case):
     operation, message = REFUSED[case]
     with pytest.raises((RuntimeError, TypeError), match=message):
         operation(torch.arange(3, device="cuda"), torch.arange(3))
+    assert card.refusals or case == "a second card"
 
 
 def test_a_tensor_stays_on_the_card_in_a_thread_a_gradient_and_a_file(card):

@@ -14,6 +14,7 @@ class Card:
     def __init__(self, capacity=80 << 30, capability=(9, 0)):
         self.capacity, self.capability = capacity, capability
         self.used = self.peak = 0
+        self.refusals = []  # Of operations, also where the caller caught the error.
         self._storages, self._process = set(), None
 
     def start(self):

@@ -29,8 +29,11 @@ class CudaRules(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = _name(function), dict(kwargs or {})
-        if name == "_parse_to" or function is torch.device:
+        if function is torch.device:
             return function(*args, **kwargs)
+        if name == "_parse_to":  # A module's `to`, which may be given a tensor.
+            device, *rest = function(*args, **kwargs)
+            return (DEVICE if any(map(self.holds, _tensors(args))) else device, *rest)
         if name in _MOVES:
             return self._move(name, function, args, kwargs)
         if function is torch.autograd.grad:  # Each gradient is where its input is.
@@ -48,7 +51,11 @@ class CudaRules(TorchFunctionMode):
             return _ON_THE_CARD[name]
         if name == "data_ptr":  # C code that reads it crashes, as it would with a GPU's address.
             return function(*args) | 1 << 62
-        self._check(name, function, args, inputs)
+        try:
+            self._check(name, function, args, inputs)
+        except (RuntimeError, TypeError) as error:
+            self.card.refusals.append(str(error))
+            raise
         if name == "_flash_attention_forward":
             function = _flash_attention
         with _autocast():
