@@ -68,7 +68,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--reverse-updates",
         type=arguments.natural,
         metavar="N",
-        help="train such a model for the other direction, as the feature `reverse` (default: 0)",
+        help="train such a model for the other direction, as the feature `reverse` (default: up "
+        "to 3000 with 4,000 pairs, a fairseq --model and no channel, or else 0)",
     )
     add(
         "--student",

@@ -26,7 +26,7 @@ from fairseq_ext.fitting.screening.outcome import screen
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step, Workspace
 from fairseq_ext.fitting.teaching import Teaching, student_feature
-from fairseq_ext.fitting.trainings import BY_MEMORY, Trained, Trainings
+from fairseq_ext.fitting.trainings import BY_MEMORY, Trained, Trainings, reverse_updates
 from fairseq_ext.fitting.writing import learning_step
 from fairseq_ext.lists.merging import WRITER
 from fairseq_ext.models import FAMILIES
@@ -240,8 +240,8 @@ def _trained(
         trained.append(trainings.ngram())
     if updates:
         trained.append(trainings.translator(updates))
-    if settings.training.reverse_updates:
-        trained.append(trainings.translator(settings.training.reverse_updates, reverse=True))
+    if reverse := reverse_updates(settings, train):
+        trained.append(trainings.translator(reverse, reverse=True))
     if model is not None:
         trained = neural_models(trainings, model, writes=writes) + trained
     if train.has_lists and not any(each.feature.name == BY_MEMORY for each in trained):

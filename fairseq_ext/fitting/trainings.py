@@ -18,6 +18,8 @@ from fairseq_ext.fitting.fairseq_train import OutOfGpuMemory, run_fairseq_train
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step
 from fairseq_ext.models import FAMILIES
+from fairseq_ext.models.identity import fairseq_task
+from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.training.reranking.split import NBestSplit
 
 logger = logging.getLogger(__name__)
@@ -27,6 +29,7 @@ _NGRAM = "--arch ngram_reranker --temperature 0.25 --optimizer adam --lr 0.001 -
 _BY_MEMORY = "--arch memory_reranker --temperature 0.25 --optimizer adam --lr 0.003 --batch-size 64"
 BY_MEMORY, _FEWEST_MATCHED, _MEMORY_EPOCHS = "by_memory", 200, 10
 REVERSE = "reverse"
+_PAIRS_FOR_A_REVERSE, _REVERSE_EPOCHS, _MOST_REVERSE_UPDATES = 4000, 16, 3000
 START_SECONDS, LABELS_A_SECOND = 20, 3000
 
 
@@ -175,6 +178,19 @@ class Trainings:
         if isinstance(self.train.files, NBestSplit):
             return flags + self.train.files.flags
         return [*flags, "--train-subset", self.train.files.stem.name]
+
+
+def reverse_updates(settings: FitSettings, train: Split) -> int:
+    """By default only a fairseq model gets a reverse model. Beside T5, one added nothing."""
+    model, given = settings.training.model, settings.training.reverse_updates
+    if given is not None:
+        return given
+    if any(spec.kind == "channel" for spec in settings.features):
+        return 0
+    if not (model and train.lists >= _PAIRS_FOR_A_REVERSE and fairseq_task(ModelSpec(model))):
+        return 0
+    updates = _REVERSE_EPOCHS * train.reference_tokens // scratch_translator.BATCH_TOKENS
+    return min(updates, _MOST_REVERSE_UPDATES)
 
 
 def _pairs(split: Split, reverse: bool) -> list[tuple[str, str]]:

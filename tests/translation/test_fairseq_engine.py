@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -20,6 +21,8 @@ from fairseq_ext import (
 )
 from fairseq_ext.engine.kernels.library import load_kernels
 from fairseq_ext.features.spec import load_feature
+from fairseq_ext.fitting.settings import TrainingSettings
+from fairseq_ext.fitting.trainings import reverse_updates
 from fairseq_ext.models.translation.base import TranslationNetwork
 from tests.docs.shell import fast_bash
 from tests.support import WORDS, finish, fork, random_lists, write_split
@@ -273,3 +276,18 @@ def test_a_reverse_model_scores_the_source_given_the_hypothesis(cli, fitted):
     assert nbest.extra["scored_by"]["reverse"]["kind"] == "channel"
     [written] = generate_lists("out/models/reverse/model.pt", [ANSWER], beam=1)
     assert written.texts != [ANSWER]
+
+
+def test_a_reverse_model_is_the_default_only_for_a_fairseq_model_that_lacks_one(tmp_path):
+    save_fairseq_model(tmp_path)
+
+    def updates(pairs=4096, features=(), model=f"{tmp_path}/model.pt", given=None):
+        training = TrainingSettings(model, reverse_updates=given)
+        train = SimpleNamespace(lists=pairs, reference_tokens=20 * pairs)
+        return reverse_updates(SimpleNamespace(training=training, features=features), train)
+
+    assert (updates(), updates(10**6), updates(given=7)) == (640, 3000, 7)
+    channel = [FeatureSpec("channel", "other.pt")]
+    assert (
+        updates(100) == updates(features=channel) == updates(model="a/t5") == updates(given=0) == 0
+    )
