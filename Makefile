@@ -48,7 +48,8 @@ test-slow: install
 # The pages that CI has time for. `test-slow` also runs those on training.
 test-docs: install
 	$(BIN)/python -m pytest -m slow tests/docs/test_pages.py \
-		-k "not (examples or results or training or bert or causal or distill or cluster or migrating)"
+		-k "not (examples or results or training or bert or causal or distill or cluster or migrating \
+		or fairseq.md)"
 
 lint: install
 	$(BIN)/ruff check .
