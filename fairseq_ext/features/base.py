@@ -32,6 +32,7 @@ class Feature(ABC):
     faults_for_a_point: ClassVar[float] = 0
     is_reranker: ClassVar[bool] = False  # Whether its model was trained to rank lists.
     can_write: ClassVar[bool] = False  # Whether its model can also propose hypotheses.
+    scores_the_source: ClassVar[bool] = False  # Whether it is a model for the other direction.
     # Whether it is a model whose score for a hypothesis is the same in any list.
     scores_each_alone: ClassVar[bool] = False
 

@@ -55,7 +55,7 @@ class Forward(Feature):
 
 class Channel(Forward):
     help, chunk = "log P(source | hypothesis)", 512
-    can_write = False
+    can_write, scores_the_source = False, True
 
     @property
     def model_spec(self) -> ModelSpec:

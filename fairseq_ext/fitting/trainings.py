@@ -185,7 +185,7 @@ def reverse_updates(settings: FitSettings, train: Split) -> int:
     model, given = settings.training.model, settings.training.reverse_updates
     if given is not None:
         return given
-    if any(spec.kind == "channel" for spec in settings.features):
+    if any(spec.feature.scores_the_source for spec in settings.features):
         return 0
     if not (model and train.lists >= _PAIRS_FOR_A_REVERSE and fairseq_task(ModelSpec(model))):
         return 0
