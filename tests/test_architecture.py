@@ -67,5 +67,6 @@ def test_without_a_familys_folder_and_row_the_rest_works(family, features, tmp_p
     lists = f"--nbest {data}/valid.nbest --source {data}/valid.src --output out"
     commands = [f"score {lists} --feature {feature}" for feature in by_family.values()]
     result = finish(fork("python", ROOT / "tests/without_a_family.py", *commands, cwd=tmp_path))
-    assert result.stdout == "".join("1" if name == family else "0" for name in by_family)
+    statuses = result.stdout.splitlines()[-1]  # matplotlib may log its first import before them.
+    assert statuses == "".join("1" if name == family else "0" for name in by_family)
     assert "Traceback" not in result.stderr
