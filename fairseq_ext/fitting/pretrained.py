@@ -12,7 +12,7 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.files import drafted
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.models import family_part
-from fairseq_ext.models.identity import FAIRSEQ_EXPORT_FILE, base_folder, fairseq_task, identify
+from fairseq_ext.models.identity import base_folder, fairseq_task, identify, stock_checkpoint
 from fairseq_ext.models.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def _fairseq_weights(name: str) -> dict[str, "Tensor"]:
     from fairseq_ext.training.checkpoint import read_checkpoint
 
     path = Path(ModelSpec(name).members[0])
-    weights = read_checkpoint(path / FAIRSEQ_EXPORT_FILE if path.is_dir() else path)["model"]
+    weights = read_checkpoint(stock_checkpoint(path))["model"]
     return {key: each for key, each in weights.items() if each.ndim > 1}
 
 

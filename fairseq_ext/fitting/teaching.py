@@ -74,13 +74,12 @@ class Teaching:
     def _sources(self) -> list[str]:
         """The distinct sources of the training pairs and of the user's further text."""
         sources = [nbest.source or "" for nbest in self.train.pairs()]
+        lists = (nbest for split in self.judged for nbest in split.files.lists)
+        judged = {sentence_key(nbest.source or "") for nbest in lists}
         for path in self._files:
             sentences = read_sentences(path, SOURCE_KEYS)
             if not sentences.filled:
                 raise InputError("holds no sentences", "Give one on each line", path=path)
-            judged = {
-                sentence_key(n.source or "") for split in self.judged for n in split.files.lists
-            }
             own = [sentences[index] for index in range(sentences.filled)]
             kept = [source for source in own if sentence_key(source) not in judged]
             if len(kept) < len(own):

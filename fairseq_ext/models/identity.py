@@ -153,11 +153,16 @@ class _StockTask(NamedTuple):
     languages: tuple[str | None, str | None]
 
 
+def stock_checkpoint(path: Path) -> Path:
+    """Return the checkpoint in a fairseq model's export, or the path itself if it is no folder."""
+    return path / FAIRSEQ_EXPORT_FILE if path.is_dir() else path
+
+
 def fairseq_task(model: ModelSpec) -> str | None:
     """The task of a model that stock fairseq can load, or None for any other model."""
     path = Path(model.members[0])
-    if (path / FAIRSEQ_EXPORT_FILE).is_file() and not (path / "config.json").exists():
-        path /= FAIRSEQ_EXPORT_FILE
+    if not (path / "config.json").exists():
+        path = stock_checkpoint(path)
     task = _stock_task(path) if path.is_file() else None
     return task.name if task else None
 

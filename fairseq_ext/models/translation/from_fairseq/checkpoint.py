@@ -25,6 +25,7 @@ from fairseq_ext.models.identity import (
     LANGUAGE_MODELING,
     dictionary_name,
     find_vocabulary,
+    stock_checkpoint,
     vocabulary_folders,
 )
 from fairseq_ext.models.spec import ModelSpec
@@ -93,7 +94,7 @@ class Blueprint:
 
 def read_models(spec: ModelSpec, task: str) -> tuple[Blueprint, list[models.BaseFairseqModel]]:
     """Return the first member's blueprint, and every member's model. They must have this task."""
-    paths = [Path(p, FAIRSEQ_EXPORT_FILE) if Path(p).is_dir() else Path(p) for p in spec.members]
+    paths = [stock_checkpoint(Path(member)) for member in spec.members]
     first, members = None, []
     for path in paths:
         state = _read(path, task)
