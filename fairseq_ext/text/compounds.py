@@ -29,7 +29,10 @@ _LOANS_ENDING = re.compile(r"(?:isch|isier\w{1,3}|ität|ation)(?:e[mnrs]?)?$")  
 
 @lru_cache(maxsize=50_000)
 def is_compound_of(word: str, part: str, language: str | None) -> bool:
-    """Both words are in lower case. A language that is not known may be one that compounds."""
+    """Whether a word is a compound that holds `part`. Both are in lower case.
+
+    A language that is not known may be one that compounds.
+    """
     if language is not None and language not in _COMPOUNDING:
         return False
     if not (_SHORTEST_PART <= len(part) < len(word) <= _LONGEST_COMPOUND and _LATIN.match(part)):

@@ -28,20 +28,23 @@ def _ranked(text: str) -> list[tuple[str, float]]:
 
 
 def language_of(text: str) -> str | None:
-    """None where the text is too short or too mixed to tell."""
+    """Return a text's language, or None where the text is too short or too mixed to tell."""
     language, confidence = _ranked(text[:_CHARACTERS])[0]
     return language if confidence >= _CONFIDENT else None
 
 
 def likely_languages(text: str) -> tuple[str, ...]:
-    """The one that it is in, or else the likeliest few and English."""
+    """Return a text's language if that is clear, or else the likeliest few and English."""
     if language := language_of(text):
         return (language,)
     return (*(language for language, _ in _ranked(text[:_CHARACTERS])), "en")
 
 
 def possible_languages(text: str) -> tuple[str, ...]:
-    """The likely ones, and any other that it may be in, as short Russian may be Belarusian."""
+    """Return a text's likely languages, and any other that it may be in.
+
+    A short Russian text may be Belarusian, for example.
+    """
     others = (language for language, share in _ranked(text[:_CHARACTERS]) if share >= _POSSIBLE)
     return tuple(dict.fromkeys([*likely_languages(text), *others]))
 

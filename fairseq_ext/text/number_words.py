@@ -50,7 +50,10 @@ _ONE_SPELLING = str.maketrans("ёʼ’", "е''")
 
 @dataclass
 class NumberWords:
-    """In lower case. A scale is a power of ten, and a period says whether it is after noon."""
+    """The words for scales, months and times of day in some languages, in lower case.
+
+    A scale is a power of ten, and a period says whether it is after noon.
+    """
 
     scales: dict[str, int] = field(default_factory=lambda: dict(_SCALES))
     leading_scales: dict[str, int] = field(default_factory=dict)  # Swahili's "bilioni 3".
@@ -58,20 +61,20 @@ class NumberWords:
     periods: dict[str, bool] = field(default_factory=dict)
 
     def scale_of(self, word: str) -> int:
-        """0 for a word that is no scale, also without an ending."""
+        """Return the power of ten that a word names, even if inflected, or 0 if it names none."""
         cuts = range(1, min(_LONGEST_ENDING, len(word) - _SHORTEST_INFLECTED) + 1)
         stems = (word, *(word[:-cut] for cut in cuts))
         return next((self.scales[stem] for stem in stems if stem in self.scales), 0)
 
 
 def folded(text: str) -> str:
-    """In lower case, and with one spelling of the letters that have two."""
+    """Return the text in lower case, with one spelling of the letters that have two."""
     return text.casefold().translate(_ONE_SPELLING)
 
 
 @cache
 def number_words(languages: tuple[str, ...]) -> NumberWords:
-    """Where the languages disagree, the first counts."""
+    """Return the number words of these languages and English. Where they differ, the first wins."""
     from babel import Locale, UnknownLocaleError
 
     words = NumberWords()
@@ -83,7 +86,7 @@ def number_words(languages: tuple[str, ...]) -> NumberWords:
 
 @cache
 def _in_cldr(language: str) -> str:
-    """CLDR has other codes for some languages than the identifier, such as `fil` for `tl`."""
+    """Return CLDR's code for a language, which may not be the identifier's: `fil` for `tl`."""
     from babel.core import get_global
     from babel.localedata import exists
 
@@ -93,7 +96,10 @@ def _in_cldr(language: str) -> str:
 
 @cache
 def _regional_scales(language: str) -> dict[str, int]:
-    """Portugal says "mil milhões". Only whole words count, since its "mM" is also a unit."""
+    """Return the scale words of a language's regions, such as Portugal's "mil milhões".
+
+    Abbreviations do not count, since Portugal's "mM" is also a unit.
+    """
     from babel import Locale
     from babel.localedata import locale_identifiers
 
@@ -103,7 +109,7 @@ def _regional_scales(language: str) -> dict[str, int]:
 
 
 def _scales_in(locale: Any, widths: Iterable[str]) -> Iterator[tuple[str, int, bool]]:
-    """Yield each word with its power of ten, and whether it stands before the digits."""
+    """Yield each scale word of a locale, its power of ten, and whether it precedes the digits."""
     for width in widths:
         for patterns in locale.compact_decimal_formats[width].values():
             for size, pattern in patterns.items():
@@ -131,7 +137,7 @@ def _add(words: NumberWords, locale: Any) -> None:
 
 @lru_cache(maxsize=4096)
 def spellings(value: Decimal, language: str) -> frozenset[str]:
-    """Its cardinals and ordinals in lower case, without spaces and hyphens."""
+    """Spell a number as cardinals and ordinals, in lower case and without spaces or hyphens."""
     from unicode_rbnf import FormatPurpose
     from unicode_rbnf.engine import RbnfError
 

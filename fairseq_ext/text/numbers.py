@@ -53,7 +53,10 @@ Reading = tuple[Decimal, ...]
 
 @dataclass
 class Mention:
-    """A reading has several values if it is a date or a time. Those in `metric` are rough."""
+    """A number as a text writes it, with the values that it may be read as.
+
+    A reading has several values if it is a date or a time. The values in `metric` are rough.
+    """
 
     readings: list[Reading]
     is_negative: bool = False
@@ -108,7 +111,10 @@ def find_mentions(text: str, words: NumberWords) -> list[Mention]:
 
 
 def _values(number: str) -> tuple[list[Decimal], list[Reading]]:
-    """What it may be as one number, and as several. `1,250` is either of two."""
+    """Return what a string of digits may mean as one number, and as several numbers.
+
+    `1,250` may be either 1250 or 1.25.
+    """
     pieces = _SEPARATOR.split(number.replace("٫", ".").replace("٬", ","))
     groups, marks = pieces[::2], pieces[1::2]
     whole = tuple(map(Decimal, groups))
@@ -116,7 +122,10 @@ def _values(number: str) -> tuple[list[Decimal], list[Reading]]:
         return [whole[0]], []
 
     def are_thousands(groups: list[str], marks: list[str]) -> bool:
-        """India groups by two, but for the last three digits."""
+        """Whether groups of digits can be the thousands of one number.
+
+        India groups by two, but for the last three digits.
+        """
         sizes = [len(group) for group in groups[1:]]
         fits = not sizes or (sizes[-1] == 3 and set(sizes) <= {2, 3} and int(groups[0]) > 0)
         return fits and len(set(marks)) <= 1 and ":" not in marks
@@ -129,7 +138,10 @@ def _values(number: str) -> tuple[list[Decimal], list[Reading]]:
 
 
 def _scale(after: str, words: NumberWords) -> tuple[int, int, int]:
-    """The power of ten of the next word, the one that it may have, and the word's length."""
+    """Read the scale word, such as "million", that follows a number.
+
+    Return its sure power of ten, the power that it only may have, and the word's length.
+    """
     if not (found := _NEXT_WORDS.match(after)):
         return 0, 0, 0
     following, first = found.captures("word"), found.starts("word")[0]
@@ -147,7 +159,7 @@ def _scale(after: str, words: NumberWords) -> tuple[int, int, int]:
 
 
 def spelled_measures(text: str) -> list[Mention]:
-    """Those of an English text in lower case that are in words, such as "six feet"."""
+    """Find measures in words, such as "six feet", in an English text that is in lower case."""
     return [
         Mention([], metric=metric)
         for word in _ENGLISH_AMOUNT.finditer(text)
@@ -178,7 +190,10 @@ def _in_metric(values: list[Decimal], after: str, is_negative: bool) -> list[flo
 
 
 def _read_duration(mention: Mention, number: str, after: str) -> None:
-    """18 months are 1.5 years, 48 hours are 2 days, and one's 20s end at 30."""
+    """Add a number's other readings as a duration, an age or a time.
+
+    18 months are 1.5 years, 48 hours are 2 days, and one's 20s end at 30.
+    """
     if not number.isdecimal():
         return
     value = Decimal(number)
@@ -219,5 +234,8 @@ def _read_clock(mention: Mention, number: str, before: str, after: str, words: N
 
 
 def _has_word(text: str, word: str) -> bool:
-    """It may have an ending, and nothing before it: "сегодня" is today, and "дня" is p.m."""
+    """Whether the text has the word, perhaps with an ending but with no prefix.
+
+    "сегодня" is today, and "дня" is p.m.
+    """
     return word in text and bool(UNSPACED.match(word) or re.search(rf"\b{re.escape(word)}", text))

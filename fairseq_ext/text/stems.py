@@ -27,7 +27,10 @@ _HANGUL, _CYRILLIC = re.compile("[가-힣]"), re.compile("[а-џ]")
 
 @lru_cache(maxsize=50_000)
 def is_form_of(word: str, base: str, language: str | None) -> bool:
-    """Both words are in lower case. `language` is an ISO 639 code, or None if it is not known."""
+    """Whether `word` is `base` or an inflected form of it.
+
+    Both words are in lower case. `language` is an ISO 639 code, or None if it is not known.
+    """
     if word == base:
         return True
     if _HANGUL.match(word):  # Particles join their noun.
@@ -37,17 +40,17 @@ def is_form_of(word: str, base: str, language: str | None) -> bool:
 
 
 def starts_of_forms(word: str, language: str | None) -> set[str]:
-    """The `start` of every word that this one may be a form of."""
+    """Return the first letters of every word that this one may be a form of."""
     return {start(each) for each in _spellings(word, language)}
 
 
 def start(word: str) -> str:
-    """The first letters, which a word shares with its forms."""
+    """Return a word's first letters, which it shares with its inflected forms."""
     return unaccented(word)[: 2 if _HANGUL.match(word) else _SHORTEST_STEM]
 
 
 def _spellings(word: str, language: str | None) -> set[str]:
-    """The word, and the same without a change inside it that no stemmer undoes."""
+    """Return a word, and its spelling without any inner change that no stemmer undoes."""
     if language == "en" and word[2:] == "ing":  # "using" has too short a stem, and "used" has not.
         return {word, f"{word[:2]}ed"}
     if language == "de" and (verb := _GERMAN_VERB.fullmatch(word)):

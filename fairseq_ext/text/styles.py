@@ -40,7 +40,7 @@ _FEWEST_SIGNS, _MOST, _FEW = 3, 0.7, 0.2
 
 
 def style_difference(texts: dict[str, Sequence[str]]) -> str | None:
-    """A sentence on how one of two named sets of texts was processed, if the other was not."""
+    """Describe how one of two named sets of texts was processed and the other not, if so."""
     for style, can_show, shows, remedy in _STYLES:
         shares = {}
         for name, sample in texts.items():
@@ -54,7 +54,7 @@ def style_difference(texts: dict[str, Sequence[str]]) -> str | None:
 
 
 def bare(text: str) -> str:
-    """What is left of a text however it was tokenized, cased or escaped."""
+    """Return what is left of a text however it was tokenized, cased or escaped."""
     return _MARKS.sub(
         "", unicodedata.normalize("NFKC", html.unescape(text).replace("￭", ""))
     ).casefold()

@@ -26,7 +26,10 @@ def unescape_moses(text: str) -> str:
 
 
 def join_subwords(texts: list[str], scheme: str) -> list[str]:
-    """`scheme` is a value of fairseq's `--remove-bpe`, or `opennmt`, or the mark itself."""
+    """Join the subwords of each text into words.
+
+    `scheme` is a value of fairseq's `--remove-bpe`, or `opennmt`, or the mark itself.
+    """
     if scheme == "none":
         return texts
     if scheme.strip() in ("opennmt", _JOINER):
@@ -41,7 +44,7 @@ def join_subwords(texts: list[str], scheme: str) -> list[str]:
 
 
 def join_plain_marks(text: str) -> str:
-    """The text, joined if it has marks that can be nothing but a subword model's."""
+    """Join a text's subwords, if it has marks that can only be a subword model's."""
     if "@@" in text and _has_bpe_marks(text):
         return join_subwords([text], "subword_nmt")[0]
     if text.lstrip().startswith("▁") and any(map(str.isalnum, text)):
@@ -50,17 +53,17 @@ def join_plain_marks(text: str) -> str:
 
 
 def _has_bpe_marks(text: str) -> bool:
-    """`@@name@@` is a placeholder."""
+    """Whether a text has BPE's `@@` marks, and no placeholder such as `@@name@@`."""
     return bool(_AFTER_A_PIECE.search(text)) and not re.search(r"@@\w", text)
 
 
 def _spell(run: re.Match[str]) -> str:
-    """Sentencepiece writes a character that it lacks as its UTF-8 bytes."""
+    """Decode a run of `<0xNN>` pieces, the UTF-8 bytes of characters that SentencePiece lacks."""
     return bytes.fromhex(re.sub("<0x|>", "", run[0])).decode(errors="replace")
 
 
 def subword_scheme(text: str) -> str | None:
-    """The scheme whose marks are in the text."""
+    """Return the name of the subword scheme whose marks are in the text, or None."""
     if ("▁" in text and re.search(r"(?:^|\s)▁\w", text)) or "<0x" in text and _BYTES.search(text):
         return "sentencepiece"
     if _JOINER in text:

@@ -29,7 +29,7 @@ def term_words(text: str) -> list[str]:
 
 
 def is_acronym(term: str) -> bool:
-    """Whether its case matters, since `IT` is not `it`."""
+    """Whether a term is a short acronym, whose case matters since `IT` is not `it`."""
     return term.isupper() and len(term) <= _LONGEST_ACRONYM
 
 
@@ -101,7 +101,10 @@ def term_spans(text: str, term: str, language: str | None) -> list[tuple[int, in
 
 
 def with_translated_terms(text: str, translations: Mapping[str, str], language: str | None) -> str:
-    """Return a source with each term replaced. Of two that overlap, the earlier or longer is."""
+    """Return a source with each term replaced by its translation.
+
+    Of two terms that overlap, the earlier or longer one is replaced.
+    """
     found = {
         span: translation
         for term, translation in translations.items()
@@ -131,7 +134,7 @@ def translation_places(
 
 
 def _are_forms(word: str, own: str, language: str | None) -> bool:
-    """A glossary too may give a word in an inflected form."""
+    """Whether either word is a form of the other, since a glossary may inflect its words too."""
     return is_form_of(word, own, language) or is_form_of(own, word, language)
 
 
@@ -149,7 +152,7 @@ class TermIndex:
     _known: dict[tuple[str, str | None], list[str]] = field(default_factory=dict)  # See `_bases`.
 
     def add(self, words: Sequence[str]) -> str:
-        """Return the term's key."""
+        """Add a term to the index, and return its key."""
         self._known.clear()
         self._keys.add(key := " ".join(words))
         for word in words:
@@ -175,7 +178,7 @@ class TermIndex:
             first = end
 
     def _bases(self, word: str, language: str | None) -> list[str]:
-        """The terms' words that this is a form of: the word itself first, and then the longest."""
+        """Return the terms' words that `word` is a form of: itself first, then the longest."""
         if (word, language) not in self._known:
             starts = starts_of_forms(word, language)
             near = (base for each in starts for base in self._by_start.get(each, ()))

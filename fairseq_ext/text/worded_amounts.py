@@ -38,7 +38,7 @@ AND_A_HALF = re.compile(r"and.a.half|einhalb|с половиной|з полов
 
 
 def roman_numerals(text: str) -> set[Decimal]:
-    """Those below 40, as for centuries, kings and wars."""
+    """Return the values of a text's Roman numerals below 40, as for centuries, kings and wars."""
     return {
         Decimal(10 * len(tens) + _ROMAN_ONES.index(ones.translate(_AS_LATIN)))
         for tens, ones in _ROMAN.findall(text)
@@ -47,7 +47,7 @@ def roman_numerals(text: str) -> set[Decimal]:
 
 
 def worded_amounts(text: str, words: NumberWords) -> set[Decimal]:
-    """The text is in lower case."""
+    """Return the amounts that a text in lower case gives as idioms or fractions."""
     found = {value for value, pattern in _IDIOM_PATTERNS.items() if pattern.search(text)}
     for value, pattern in _FRACTION_PATTERNS.items():
         for word in pattern.findall(text):

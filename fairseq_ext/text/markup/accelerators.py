@@ -18,7 +18,7 @@ _PARTICLES = {"as", "in", "out", "to", "up", "all", "by", "on", "off"}
 
 @dataclass(frozen=True)
 class Accelerator:
-    """A source's accelerator. It is taken out before translating, and put back afterwards."""
+    """The shortcut letter of a label, as in `&File`. It is removed to translate, and put back."""
 
     sign: str
     letter: str

@@ -21,7 +21,7 @@ _QUOTED = re.compile("[„‚“‘«»「]([^„‚“”‘’«»「」]{1,20
 
 
 def breaks_markup(text: str, source: str) -> bool:
-    """Whether it has lost, translated or invented any, or has tags that no longer nest."""
+    """Whether a translation has lost, translated or invented markup, or its tags no longer nest."""
     if not (syntax.SIGNS.search(text) or syntax.SIGNS.search(source)):
         return False
     if accelerator := Accelerator.of(source):
@@ -71,14 +71,20 @@ class _Summary:
         )
 
     def _quoted(self) -> Counter[Hashable]:
-        """Quotation marks may stand for backticks, and in a script without italics for stars."""
+        """Count quoted texts as the markup that their quotation marks may stand for.
+
+        The marks may stand for backticks, and in a script without italics for stars.
+        """
         quoted = ["".join(found.split()) for found in _QUOTED.findall(self.text)]
         return Counter(
             key for q in quoted for key in (f"`{q}`", "*" if UNSPACED.match(q) else None)
         )
 
     def escapes_like(self, source: "_Summary") -> bool:
-        """Among elements, a stray `<` opens a tag that never ends."""
+        """Whether the text leaves no character unescaped that the source would escape.
+
+        Among elements, a stray `<` opens a tag that never ends.
+        """
         new = self.unescaped - source.unescaped
         return not (new if source.has_entities else source.has_elements and "<" in new)
 

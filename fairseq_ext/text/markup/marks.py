@@ -14,7 +14,7 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class Mark:
-    """A span that is copied as it is. Those with `keeps_order` must not change places."""
+    """A span of markup that is copied as it is. Marks with `keeps_order` must not change places."""
 
     start: int
     end: int

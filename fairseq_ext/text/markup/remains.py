@@ -55,7 +55,7 @@ def _arguments(text: str) -> dict[int, tuple[int, str]]:
 
 
 def _family(token: Token, whole: str) -> Hashable:
-    """What a mark has in common with itself once it is translated."""
+    """Return the traits of a mark that survive when a model translates the text inside it."""
     written = whole[token.start : token.end]
     return token.kind, written[0].isalnum() or written[0], written[1:2] == "/", token.role
 

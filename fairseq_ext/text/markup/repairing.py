@@ -32,7 +32,7 @@ class _Placed:
 
 
 def repair(text: str, source: str) -> str:
-    """Return a translation with its source's markup. One that does not break it is unchanged."""
+    """Return a translation with its source's markup restored, or unchanged if none is broken."""
     if not breaks_markup(text, source):
         return text
     if accelerator := Accelerator.of(source):
@@ -43,7 +43,10 @@ def repair(text: str, source: str) -> str:
 
 
 def _repaired(text: str, source: str) -> str:
-    """Try ever stronger remedies. The source itself is the last, as it cannot be at fault."""
+    """Repair a translation's markup by trying ever stronger remedies.
+
+    The last remedy is to return the source itself, as it cannot be at fault.
+    """
     if not breaks_markup(text, source):
         return text
     words, marks = _taken_apart(text, source)

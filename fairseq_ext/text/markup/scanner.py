@@ -32,7 +32,10 @@ def with_blank_marks(text: str) -> str:
 
 
 class _Scanner:
-    """Each rule takes its pattern's match, and returns where to go on, or None to decline it."""
+    """Reads a text's markup into tokens, with a rule for each pattern.
+
+    Each rule takes its pattern's match, and returns where to go on, or None to decline it.
+    """
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -69,7 +72,7 @@ class _Scanner:
         return self._add(token)
 
     def _take_opener(self, name: str, kind: Kind) -> Token | None:
-        """Take the nearest open half of that name. Only a tag may close across an open tag."""
+        """Pop the nearest opening mark of this name. Only a tag may close across an open tag."""
         for depth, (other, token) in enumerate(self._open[: -_DEEPEST - 1 : -1], 1):
             if other == name:
                 del self._open[-depth:]
@@ -85,7 +88,11 @@ class _Scanner:
         return self._add(token)
 
     def _settle_pairs(self) -> None:
-        """A lone half of a tag stands, and any other is text. A pair around a boundary parts."""
+        """Decide the final role of each opening and closing mark, once the text is read.
+
+        A tag without its other half stands alone, and any other lone half is plain text. A pair
+        around a boundary becomes two boundaries.
+        """
         found, self._found = self._found, []
         last_boundary, openers = -1, {}
         for token in found:
@@ -214,11 +221,18 @@ class _Scanner:
         return self._add(Token(*match.span(), Kind.CODE, match[1], Role.PARTS))
 
     def reference(self, match: re.Match[str]) -> int | None:
-        """In Markdown's _see `this`_, the underscore closes an emphasis."""
+        """Read a reStructuredText reference, unless its underscore closes an emphasis.
+
+        It does so in Markdown's _see `this`_.
+        """
         return None if self._open and self._open[-1][0] == "_" else self.role(match)
 
     def role(self, match: re.Match[str]) -> int:
-        """A bare :term:`x` stands, since its text is its target. :term:`y <x>` is as good as it."""
+        """Read a reStructuredText role, as one mark or as a pair around a translatable title.
+
+        A bare :term:`x` is one mark, since its text is its target. :term:`y <x>` counts as the
+        same.
+        """
         role, title = match["role"], match["title"]
         start, end = match.span("title")
         titled = syntax.TITLED.fullmatch(title) if title.endswith(">") else None
@@ -247,7 +261,10 @@ class _Scanner:
         return self._closes(opener, token)
 
     def starred(self, match: re.Match[str]) -> int | None:
-        """One word between stars is a parameter if it looks like one, or its text is about code."""
+        """Read a word between stars as one mark, if it is likely to name a parameter.
+
+        It is if it looks like a parameter, or if the text is about code.
+        """
         word = match[1]
         if syntax.IDENTIFIER.search(word):
             return self.code(match)

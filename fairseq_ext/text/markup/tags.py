@@ -64,7 +64,10 @@ def _is_code(tag: re.Match[str], closer: re.Match[str]) -> bool:
 
 
 def _key(tag: re.Match[str]) -> Hashable:
-    """What is left of a tag without its quotes, its attributes' order and their translated text."""
+    """Return the key by which tags are compared.
+
+    It ignores their quotes, the order of their attributes, and the attributes' translated text.
+    """
     closes, name, attributes = tag.groups()
     if not attributes:
         return tag[0][0], closes, name

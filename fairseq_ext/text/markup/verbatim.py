@@ -53,7 +53,7 @@ def _is_literal(token: Token) -> bool:
 
 
 def _has_the_emphasis(plain: str, source: str, sign: str) -> bool:
-    """Whether there are enough of the signs, in runs that can be read as balanced pairs."""
+    """Whether a text has as many of an emphasis sign as its source, in runs that can pair up."""
     halves = [
         token
         for token in scan(source)
@@ -82,7 +82,10 @@ def _is_inside_a_word(text: str, start: int, end: int) -> bool:
 
 
 def _is_placed_like(token: Token, source: str, span: tuple[int, int], plain: str) -> bool:
-    """No letter touches a mark, and no space is just inside a pair, unless so in the source."""
+    """Whether a copied mark has the same kind of neighbours as it has in the source.
+
+    No letter may touch a mark, and no space may be just inside a pair, unless so in the source.
+    """
     start, end = span
     if token.kind is Kind.ADDRESS and MORE_OF_AN_ADDRESS.match(plain, end):
         return False

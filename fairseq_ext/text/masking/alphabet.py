@@ -26,7 +26,10 @@ class _Side:
 
     @cached_property
     def _spells(self) -> bool:
-        """A vocabulary of whole words says nothing about single characters."""
+        """Whether the tokenizer can spell a word that is not in its vocabulary.
+
+        A vocabulary of whole words says nothing about single characters.
+        """
         return any(
             self.unknown_id not in self.tokenize(word) for word in ("eaaet", "оааео", "的一的")
         )

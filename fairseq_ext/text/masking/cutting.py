@@ -32,7 +32,10 @@ _INSIDE = "\0"
 
 @dataclass(frozen=True)
 class Cutter:
-    """Each method that cuts gives the spans that are left to translate."""
+    """Cuts a text with markup into lines, sentences or halves.
+
+    Each method that cuts gives the spans that are left to translate.
+    """
 
     text: str
     marks: Sequence[Mark]
@@ -48,7 +51,10 @@ class Cutter:
         return self.cut((0, len(self.text)), sorted([*breaks, *parting]))
 
     def sentences(self, span: Span, find_ends: Callable[[str], list[int]]) -> list[Span]:
-        """`find_ends` sees the text without the halves of pairs, so `.</b> Next` has an end."""
+        """Cut a span into sentences, at the places that `find_ends` gives.
+
+        `find_ends` sees the text without opening and closing marks, so `.</b> Next` has an end.
+        """
         start, end = span
         if not self.marks:
             return self.cut(span, [start + place for place in find_ends(self.text[start:end])])

@@ -38,7 +38,7 @@ class _Wanted:
 
 
 class _Reading(NamedTuple):
-    """One way to read the text so far. `*` may be a mark, or the start of `**`."""
+    """A possible reading of the text so far, in which `*` may be a mark or the start of `**`."""
 
     done: int = 0
     inside: int = _TOP
@@ -56,7 +56,9 @@ class _State(NamedTuple):
 
 
 class Demands:
-    """Each of `marks` stands once, nested as in `source`, and one form of each of `terms`.
+    """An automaton over characters that checks a translation's markup and terms.
+
+    Each of `marks` stands once, nested as in `source`, and one form of each of `terms`.
 
     Nothing may be joined to the marks in `addresses`. State 0 is the start.
     """
@@ -98,7 +100,7 @@ class Demands:
         return any(each.done == everything for each in self._states[state].readings)
 
     def progress(self, state: int) -> int:
-        """Count the characters that are there of what is demanded, with a space before each."""
+        """Count the characters of demanded marks and terms that are written, plus one for each."""
         own = self._states[state]
         marks = max(
             sum(len(mark.text) + 1 for i, mark in enumerate(self._marks) if each.done >> i & 1)
@@ -206,7 +208,10 @@ class Demands:
 
 
 def _as_matched(term: str) -> str:
-    """A short term has to begin a word, or `Art` would be met by `Karte`."""
+    """Return the string that the automaton looks for to find a term.
+
+    A short term has to begin a word, or `Art` would be met by `Karte`.
+    """
     is_short = len(term) < _SHORTEST_IN_A_COMPOUND and _kind(term[0]) == _LETTER
     return f" {term.lower()}" if is_short else term.lower()
 
@@ -216,7 +221,10 @@ def _kind(character: str) -> str:
 
 
 def _with_rules(source: str, marks: Sequence[Mark], addresses: Container[str]) -> list[_Wanted]:
-    """A mark may touch a letter, and a pair a space on its inside, only as in the source."""
+    """Return the source's marks, each with the rules for where a translation may put it.
+
+    A mark may touch a letter, and a pair a space on its inside, only as in the source.
+    """
     wanted: list[_Wanted] = []
     opened, ordered = [_TOP], 0
     for number, mark in enumerate(marks):

@@ -1,4 +1,4 @@
-"""Where a model is to treat a text otherwise than the guards do.
+"""The markup that a model's input treats differently than the guards do.
 
 The guards must bear with every good translator. Our own search can be stricter about code, and
 needs no mark for an entity that is only a letter.

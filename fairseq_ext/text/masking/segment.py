@@ -99,12 +99,12 @@ class Segment:
 
     @property
     def addresses(self) -> set[str]:
-        """The forms of the marks that a hyphen and a word after them would become a part of."""
+        """The masked forms of marks, such as URLs, that would absorb a hyphen and a next word."""
         alone = (mark.text for mark in self.marks if mark.role is Role.STANDS)
         return {self._stand_ins.forms[text] for text in alone if breaks_markup(f"{text}-a", text)}
 
     def holds(self, term: str) -> bool:
-        """Whether a source term stands in it."""
+        """Whether the segment contains a source term."""
         return bool(term_spans(self._prose, term, self._reading.language()))
 
     @cached_property

@@ -21,10 +21,11 @@ _ENDS_UNSPACED = re.compile(f"[{CHINESE_AND_JAPANESE}\uff01-\uff5e]$")
 
 
 class ModelSource:
-    """With a `limit` of tokens, each sentence is a segment, and none is longer than the limit.
+    """A source, cut into the segments that a model translates one by one.
 
-    Without one, as for a model that knows documents, the source is one segment. A source with
-    nothing to translate has none. `at_any_stop` cuts also where a stop may end an abbreviation.
+    With a `limit` of tokens, each sentence is a segment, and none is longer than the limit. Without
+    one, as for a model that knows documents, the source is one segment. A source with nothing to
+    translate has none. `at_any_stop` cuts also where a stop may end an abbreviation.
     """
 
     def __init__(
@@ -49,7 +50,10 @@ class ModelSource:
         self._gaps = list(gaps(plain, self._spans))
 
     def demand(self, terms: Terms) -> None:
-        """Give each term to the segments that hold it. A glossary may spell one otherwise."""
+        """Give each term to the segments that hold it, or to the longest segment if none does.
+
+        A glossary may spell a term otherwise than the source does.
+        """
         longest = sorted(self.segments, key=lambda each: len(each.text))[-1:]
         held = [{term for term in terms if each.holds(term)} for each in self.segments]
         for term, allowed in terms.items():
@@ -58,7 +62,7 @@ class ModelSource:
                 segment.terms[term] = allowed
 
     def show(self, examples: Examples) -> None:
-        """Give a sentence's examples to each segment that holds it, or that it holds."""
+        """Give a sentence's examples from the memory to each segment that overlaps it."""
         sentences = [(set(words_of(sentence)), own) for sentence, own in examples.items()]
         for segment in self.segments if sentences else ():
             words = set(words_of(segment.text))

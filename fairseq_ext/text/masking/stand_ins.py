@@ -160,7 +160,10 @@ class StandIns:
 
 
 def _replacer(table: Mapping[str, str], words: Container[str], between: Between) -> Replace:
-    """The longest key wins. A key in `words` has to be a word, which a long one may inflect."""
+    """Return a function that replaces the table's keys in a text, preferring the longest.
+
+    A key in `words` matches only as a whole word, which may have an ending if the key is long.
+    """
     if not table:
         return lambda text: between(text, 0)
 

@@ -19,7 +19,7 @@ _MIXER = np.uint32(0x9E3779B1)
 
 @dataclass(frozen=True)
 class TextIndex:
-    """Texts are known by their numbers, and words by their hashes."""
+    """An inverted index from words to texts. It knows texts by number, and words by hash."""
 
     words: np.ndarray  # Those of all texts, end to end, each text after a 0 and a last 0 after all.
     word_starts: np.ndarray  # [texts + 1], the place of the 0 before each.

@@ -19,7 +19,7 @@ _MOST_SENTENCES = 64  # The later ones of a longer source get no examples.
 
 
 class _Place(NamedTuple):
-    """An entry that was found. In this order, the greatest is the best."""
+    """A memory entry that a search found. Compared as tuples, the greatest is the best."""
 
     closeness: float
     shelf: int
@@ -29,7 +29,10 @@ class _Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Found:
-    """`matches` are for the whole source, and `examples` for its sentences and its words."""
+    """What the translation memory has for one source.
+
+    `matches` are for the whole source, and `examples` for its sentences and its words.
+    """
 
     approved: list[str]
     matches: list[Match]
@@ -37,7 +40,10 @@ class Found:
 
 
 class Memory:
-    """Approved pairs. A later shelf's pair replaces those with its source and its context."""
+    """A translation memory, which finds approved translations and close matches for a source.
+
+    A later shelf's pair replaces those with its source and its context.
+    """
 
     def __init__(self, shelves: Sequence[Shelf]) -> None:
         self.shelves = list(shelves)
@@ -60,9 +66,10 @@ class Memory:
         return self._as_matches(self._best(self._near(source), MOST_MATCHES))
 
     def approved(self, source: str, context: str = "") -> list[str]:
-        """Return the source's translations, the commonest first.
+        """Return the source's approved translations, the commonest first.
 
-        Those of its context beat others, then those of the very same source, and then the later.
+        Translations with the same context beat others, then those of the very same source, and then
+        those on a later shelf.
         """
         found = []
         for age, shelf in enumerate(self.shelves):
@@ -92,7 +99,7 @@ class Memory:
         return [each for each in best if self._pair(each.shelf, each.number)][:count]
 
     def _for_other_words(self, sentence: str, closest: list[_Place]) -> list[_Place]:
-        """Return the closest entry for each word that those so far lack, the rarest word first."""
+        """Return the closest entry for each word that the examples still lack, rarest first."""
         words = list(map(number_of, words_of(sentence)))
         lacking = set(words).difference(*map(self._words, closest))
         indexes = [shelf.index for shelf in self.shelves]

@@ -8,7 +8,10 @@ CLOSE = 0.5  # Below this closeness, a match is only an example of its words.
 
 
 class Pair(NamedTuple):
-    """`context` tells equal sources apart, as gettext's `msgctxt` does."""
+    """A source with its approved translation.
+
+    `context` tells equal sources apart, as gettext's `msgctxt` does.
+    """
 
     source: str
     translation: str
@@ -17,7 +20,10 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class Match:
-    """`closeness` is 1 less the share of words that differ between its source and the new one."""
+    """A pair from the memory whose source resembles a new source.
+
+    `closeness` is 1 less the share of words that differ between the two sources.
+    """
 
     source: str
     translation: str

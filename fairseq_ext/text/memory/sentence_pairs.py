@@ -14,7 +14,10 @@ def sentences_of(text: str) -> list[str]:
 
 
 def sentence_pairs(source: str, translation: str) -> list[tuple[str, str]]:
-    """Return them if there are several, and if their counts and lengths agree."""
+    """Split a pair into pairs of sentences, or return nothing if that is not safe.
+
+    Both sides must have several sentences, whose counts and lengths agree.
+    """
     if len(sources := sentences_of(source)) < 2:
         return []
     if len(translations := sentences_of(translation)) != len(sources):

@@ -20,7 +20,10 @@ _REMEDY = "Copy the folder models/ along with the weights, or run `fit` again"
 
 @dataclass(frozen=True)
 class Shelf:
-    """The first `wholes` entries are the distinct pairs, and the rest are sentences of them."""
+    """A body of approved pairs, stored as arrays, with the index of their sources.
+
+    The first `wholes` entries are the distinct pairs, and the rest are sentences of them.
+    """
 
     wholes: int
     texts: np.ndarray  # In UTF-8: each entry's source, translation and context, end to end.
@@ -52,7 +55,7 @@ class Shelf:
         return Pair(*(part.tobytes().decode(errors="replace") for part in parts))
 
     def save(self, folder: Path) -> None:
-        """Write it into an empty folder."""
+        """Write the shelf into an empty folder."""
         arrays = vars(self) | vars(self.index)
         for name in _ARRAYS:
             np.save(folder / f"{name}.npy", arrays[name])
@@ -62,7 +65,7 @@ class Shelf:
 
     @classmethod
     def load(cls, folder: Path) -> "Shelf":
-        """Map its files, so that only what a search touches is ever read."""
+        """Open a saved shelf by memory-mapping, so that only what a search touches is read."""
         with located(folder):
             try:
                 about = json.loads((folder / DESCRIPTION_FILE).read_bytes())

@@ -27,7 +27,7 @@ def words_of(text: str) -> list[str]:
 
 
 def ngrams_of(translation: str) -> list[Ngram]:
-    """Return its runs of up to four words, which keep their case."""
+    """Return a translation's n-grams of up to four words, which keep their case."""
     words = _WORD.findall(translation)
     orders = range(1, LONGEST_NGRAM + 1)
     return [tuple(words[i : i + n]) for n in orders for i in range(len(words) - n + 1)]
