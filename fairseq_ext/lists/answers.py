@@ -31,7 +31,7 @@ _SIGNS = re.compile(r"[<\[◁_]|assistantfinal")
 
 
 def keep_answers(nbest: NBestList) -> int:
-    """Change the hypotheses in place, and count those that changed.
+    """Reduce each hypothesis to the model's answer, in place, and count those that changed.
 
     A mark that the source holds is text. So is `</s>` in a text with HTML's `<s>`.
     """

@@ -27,7 +27,7 @@ _LOSERS = {
 
 @dataclass(frozen=True)
 class ReadingOptions:
-    """How lists are read. `read_lists` describes each."""
+    """The options for reading lists. `read_lists` describes each."""
 
     format: str | None = None
     beam: int | None = None
@@ -37,7 +37,7 @@ class ReadingOptions:
 
     @classmethod
     def of(cls, flags: object) -> "ReadingOptions":
-        """From the flags of the same names. Under fairseq, a `beam` of 0 stands for none."""
+        """Make options from the flags of the same names. Under fairseq, `beam` 0 means none."""
         given = {each.name: getattr(flags, each.name) for each in fields(cls)}
         return cls(**{name: value for name, value in given.items() if value})
 
@@ -48,7 +48,7 @@ class ReadingOptions:
 
     @property
     def lasting(self) -> dict[str, Any]:
-        """Those that belong to a decoder and not to one of its files, which weights keep."""
+        """The options that a weights file keeps, as they describe a decoder and not one file."""
         given = {"remove_bpe": self.remove_bpe, "unescape": self.unescape}
         return {name: value for name, value in given.items() if value}
 

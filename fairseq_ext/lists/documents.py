@@ -12,7 +12,7 @@ _DOCUMENT = {"document": ("doc", "doc_id", "docid", "document_id")}
 
 
 class Domains:
-    """Names of domains. Those that differ only in letter case or Unicode form are one."""
+    """Gives one spelling to domain names that differ only in letter case or Unicode form."""
 
     def __init__(self) -> None:
         self._spellings: dict[str, str] = {}
@@ -22,7 +22,7 @@ class Domains:
 
 
 def read_documents(path: StrPath) -> SentenceFile:
-    """Each text of the result is `domain<tab>document`, where the domain may be empty."""
+    """Read each source's document as `domain<tab>document`, where the domain may be empty."""
     file = read_sentences(path, ())
     lines, found = [file[index] for index in range(file.filled)], SentenceFile(file.name)
     with located(file.name):

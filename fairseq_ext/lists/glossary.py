@@ -29,7 +29,7 @@ _STATUSES = {"allowed": Status.PREFERRED, "forbidden": Status.FORBIDDEN}
 
 @dataclass
 class Glossary:
-    """Either a table for all sources, or with `by_line` each source's own terms."""
+    """A glossary: either a table for all sources, or with `by_line` each source's own terms."""
 
     name: str = "the glossary"
     by_line: list[list[Entry]] | None = None
@@ -43,7 +43,7 @@ class Glossary:
         given: "Glossary | StrPath | Mapping[str, Translations]",
         languages: LanguagePair = ANY_LANGUAGES,
     ) -> "Glossary":
-        """From a file, or from a mapping of source terms to their translations.
+        """Make a glossary from a file, or from a mapping of source terms to translations.
 
         `languages` choose the two sides of a term base in TBX.
         """
@@ -108,7 +108,10 @@ class Glossary:
         return replace(nbest, extra=extra)
 
     def _entries_in(self, source: str) -> list[Entry]:
-        """Those whose terms differ only in case or punctuation come under the first one's term."""
+        """Return the entries whose terms occur in a source.
+
+        Entries whose terms differ only in case or punctuation come under the first one's term.
+        """
         source = without_markup(source)
         found: list[Entry] = []
         for key in dict.fromkeys(self._index.find(term_words(source), guess_language(source))):
@@ -122,7 +125,10 @@ class Glossary:
 
 
 def _by_term(entries: Iterable[Entry]) -> tuple[Terms, Terms]:
-    """The allowed translations, the preferred first, and the forbidden. Forbidding one wins."""
+    """Return each term's allowed translations, the preferred first, and its forbidden ones.
+
+    A translation that is both allowed and forbidden counts as forbidden.
+    """
     statuses: dict[str, dict[str, Status]] = {}
     for entry in entries:
         own = statuses.setdefault(entry.term, {})
@@ -138,7 +144,10 @@ def _by_term(entries: Iterable[Entry]) -> tuple[Terms, Terms]:
 
 
 def guess_language(text: str) -> str | None:
-    """Plain ASCII that is too short to tell is taken for English, whose endings are the fewest."""
+    """Guess the language of a text for matching terms, or return None.
+
+    Plain ASCII that is too short to tell is taken for English, whose endings are the fewest.
+    """
     first, *others = likely_languages(text)
     return first if not others else "en" if text.isascii() else None
 

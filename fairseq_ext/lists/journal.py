@@ -20,9 +20,10 @@ logger = logging.getLogger(__name__)
 
 
 class Journal:
-    """A line of settings, then a JSON line for each list, or for the scores of a chunk of lists.
+    """A file of a run's finished work, from which the run can resume.
 
-    `file` is open to read and append. `path` is None if it is a temporary one.
+    It has a line of settings, then a JSON line for each list, or for the scores of a chunk of
+    lists. `file` is open to read and append. `path` is None if the file is temporary.
     """
 
     def __init__(self, file: IO[bytes], path: Path | None) -> None:
@@ -64,7 +65,7 @@ class Journal:
 
     @property
     def contents(self) -> str:
-        """What it holds, in words. Empty if that is nothing."""
+        """A phrase that counts the journal's lists and scores, or "" if it holds none."""
         parts = [counted(self.count_lists, "list")] if self.count_lists else []
         if self._chunks:
             parts.append(f"{counted(self._chunks, 'batch', 'batches')} of scores")
@@ -105,7 +106,7 @@ class Journal:
 def open_journal(
     given: Journal | StrPath | None, settings: Mapping[str, object]
 ) -> Iterator[Journal]:
-    """Begin a journal that is held already, one in a file, or with None a temporary one."""
+    """Begin a journal: one that is held already, one at a path, or for None a temporary one."""
     if isinstance(given, Journal):
         given.begin(settings)
         yield given
@@ -117,7 +118,7 @@ def open_journal(
 
 @contextmanager
 def hold_journal(path: StrPath | None) -> Iterator[Journal]:
-    """Keep other runs out of a journal. After an error it stays, unless it is empty."""
+    """Open a journal and lock other runs out. After an error its file stays, unless empty."""
     place = None if path is None else Path(path)
     file = _open_locked(place) if place else tempfile.TemporaryFile("a+b")  # noqa: SIM115
     journal = Journal(file, place)
@@ -135,7 +136,10 @@ def hold_journal(path: StrPath | None) -> Iterator[Journal]:
 
 
 def _open_locked(path: Path) -> IO[bytes]:
-    """The system releases the lock when its process ends, in whatever way."""
+    """Open a file to read and append, under an exclusive lock.
+
+    The system releases the lock when its process ends, in whatever way.
+    """
     while True:
         try:
             file = path.open("a+b")

@@ -79,5 +79,8 @@ def _adapter(kind: type) -> Any:
 
 
 def json_line(record: dict[str, Any]) -> str:
-    """Half of a surrogate pair, in a key that is passed through, stays escaped."""
+    """Return a record as one line of JSON.
+
+    Half of a surrogate pair, in a key that is passed through, stays escaped.
+    """
     return json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace").decode()

@@ -14,7 +14,7 @@ _REGION = re.compile(r"[-_]([A-Z]{2}|\d{3})(?![A-Z\d])")
 
 
 class OtherLanguages(InputError):
-    """The wanted languages are not there."""
+    """The error for a file that lacks the wanted languages."""
 
 
 class _Fit(IntEnum):
@@ -46,7 +46,7 @@ def choose_languages(
 
 
 def agree(first: LanguagePair, second: LanguagePair) -> bool:
-    """Whether they may be the same. A source's region does not matter, and a target's does."""
+    """Whether two language pairs may be the same. Only the target's region matters."""
     return bool(_fit(first.source, second.source)) and _suits_target(first.target, second.target)
 
 
@@ -55,7 +55,7 @@ def filled(known: LanguagePair, found: LanguagePair) -> LanguagePair:
 
 
 def direction(languages: LanguagePair) -> str:
-    """`from en to de`, without a side that is unknown."""
+    """Describe a language pair as `from en to de`, leaving out a side that is unknown."""
     sides = (("from", languages.source), ("to", languages.target))
     return " ".join(f"{word} {code:.40}" for word, code in sides if code)
 

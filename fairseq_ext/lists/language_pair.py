@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class LanguagePair:
-    """Each is a code as its file wrote it, such as `de` or `pt_BR`, and empty if unknown."""
+    """A source and a target language, by their codes.
+
+    Each code is as its file wrote it, such as `de` or `pt_BR`, and is empty if unknown.
+    """
 
     source: str = ""
     target: str = ""

@@ -54,5 +54,5 @@ def _is_tag(tag: re.Match[str], source: str) -> bool:
 
 
 def _holds_a_locale(source: str) -> bool:
-    """Whether it has one besides its own tag."""
+    """Whether a source holds a locale, such as `de_DE`, besides its own language tag."""
     return bool(source and _LOCALE.search(without_language_tags(source, "")))

@@ -33,7 +33,10 @@ class Leftovers:
                 self.first = self.first or text
 
     def check(self, format: str, *, is_forced: bool) -> None:
-        """A user who has named the format is only warned."""
+        """Refuse the file if nearly every text holds a separator.
+
+        A user who has named the format is only warned.
+        """
         if self.with_fields < _NEARLY_ALL * max(self.texts, 1):
             return
         has_tabs = "\t" in self.first
@@ -45,7 +48,11 @@ class Leftovers:
 
 
 def check_is_plain(sample: Sequence[str], name: str, *, is_forced: bool) -> None:
-    """For the first lines of a file that no other format has claimed."""
+    """Refuse lines that were taken for plain text but seem to hold scores or other fields.
+
+    `sample` has the first lines of a file that no other format has claimed. A user who has named
+    the format is only warned.
+    """
     if not is_forced:  # A reader that was asked for warns at the end.
         leftovers = Leftovers(name)
         leftovers.add(sample)
@@ -65,7 +72,10 @@ def _object(name: str, sign: str, example: str, remedy: str, format: str, is_for
 
 
 def check_for_tabs(name: str, lines: int, with_tabs: int, *, are_references: bool) -> None:
-    """For the sources or the references. A metric would take two references for one."""
+    """Warn of sources or references with many tabs, and refuse references if half have one.
+
+    A metric would take two references on a line for one.
+    """
     if are_references and 2 * with_tabs >= max(lines, 1):
         raise InputError(
             f"{with_tabs:,} of its {lines:,} lines hold a tab, and a line must be one reference",

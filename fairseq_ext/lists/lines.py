@@ -54,7 +54,7 @@ def in_chunks(
 
 
 def parse_number(text: str, what: str = "score", *, is_cost: bool = False) -> float:
-    """A cost is negated, so that higher is better."""
+    """Parse a score or a feature's value. A cost is negated, so that higher is better."""
     try:
         number = float(text)
     except ValueError:
@@ -73,7 +73,10 @@ def parse_number(text: str, what: str = "score", *, is_cost: bool = False) -> fl
 
 
 def parse_json(text: str) -> Any:
-    """Raises `json.JSONDecodeError`, which callers explain."""
+    """Parse JSON, and refuse it if it is nested too deeply or a number is too long.
+
+    Bad syntax raises `json.JSONDecodeError`, which callers explain.
+    """
     if text.count("[") + text.count("{") > MAX_JSON_DEPTH and _is_too_deep(text):
         cause = f"this JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels"
         raise InputError(cause, "Check that this is the right file")
@@ -98,7 +101,7 @@ def _is_too_deep(text: str) -> bool:
 def read_lines(
     path: StrPath, *, limit: int = MAX_SENTENCE_CHARACTERS, checks: bool = True
 ) -> Iterator[str]:
-    """The lines of a file (`-` is stdin), plain or gzipped, in UTF-8 or in UTF-16 with a BOM.
+    """Yield the lines of a file (`-` is stdin), plain or gzipped, in UTF-8 or UTF-16 with a BOM.
 
     Only `\\n` and `\\r\\n` end a line; `str.splitlines` would also split inside sentences.
     Without `checks`, a line that is no text is handed on, and the caller must `check_line` each.

@@ -38,7 +38,7 @@ def attached_examples(nbest: NBestList) -> Examples:
 
 
 def has_close_match(nbest: NBestList) -> bool:
-    """Whether the source or one of its sentences has one."""
+    """Whether the memory has a close match for the list's source or one of its sentences."""
     found = (attached_matches(nbest), *attached_examples(nbest).values())
     return any(own[0].closeness >= CLOSE for own in found if own)
 

@@ -68,7 +68,10 @@ def _ranked(nbest: NBestList) -> list[Hypothesis]:
 def _columns(
     name: str, hypotheses: list[Hypothesis], *, is_first: bool, has_margin: bool
 ) -> list[tuple[str, dict[str, float]]]:
-    """Each column's values by text. Of two equal texts, the better ranked one counts."""
+    """Return one proposer's columns, each with its values by text.
+
+    Of two equal texts, the better ranked one counts.
+    """
     rows = [(h.text.strip(), rank, h.score) for rank, h in enumerate(hypotheses, 1)][::-1]
     columns = [(BY + name, {text: 1.0 for text, _, _ in rows})]
     # The first proposer's rank is the place in the merged list, and a pool's system has none.

@@ -71,7 +71,7 @@ class NBestList:
 
 
 def list_size(nbest: NBestList) -> int:
-    """How much it counts when lists are cut into chunks."""
+    """Return how much a list counts when lists are cut into chunks: its hypotheses, or 1."""
     return len(nbest.hypotheses) or 1
 
 
@@ -117,7 +117,10 @@ def tie_order(nbest: NBestList) -> list[int]:
 
 
 def with_filled_references(nbest: NBestList) -> NBestList | None:
-    """Without its blank references, from which nothing can be learned. None if that is all."""
+    """Return the list without its blank references, or None if all of them are blank.
+
+    Nothing can be learned from a blank reference.
+    """
     filled = [reference for reference in nbest.references if reference.strip()]
     if len(filled) == len(nbest.references):
         return nbest
@@ -125,7 +128,10 @@ def with_filled_references(nbest: NBestList) -> NBestList | None:
 
 
 def real_references(nbest: NBestList) -> list[str]:
-    """A blank reference beside a real one is absent. It would switch off BLEU's brevity penalty."""
+    """Return a list's references without the blank ones, unless all are blank.
+
+    A blank reference beside a real one would switch off BLEU's brevity penalty.
+    """
     return [text for text in nbest.references if text.strip()] or nbest.references
 
 

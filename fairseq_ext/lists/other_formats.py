@@ -40,7 +40,7 @@ def is_wmt_xml(head: Sequence[str]) -> bool:
 
 
 def check_is_text(head: Sequence[str], name: str) -> None:
-    """`head` has the file's first lines."""
+    """Refuse a file whose first lines, `head`, show a format with markup such as PO or XML."""
     if kind := _kind(head):
         cause = f"this file is in the {kind} format, whose markup would be taken for text"
         raise InputError(cause, _SIGNS[kind][1], path=name)

@@ -1,4 +1,4 @@
-"""Whose hypotheses a list holds, and the list that a smaller beam would have left of it."""
+"""The hypotheses of a list by their proposer, and what a smaller beam would have left of it."""
 
 from dataclasses import replace
 

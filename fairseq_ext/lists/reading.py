@@ -54,7 +54,7 @@ def read_lists(
     errors: StrPath | None = None,
     glossary: StrPath | None = None,
 ) -> Iterator[NBestList]:
-    """The lists of an n-best file, one for each source line and in that order.
+    """Read the lists of an n-best file, one for each source line and in that order.
 
     `nbest` is a file in any of `FORMATS`, or files with one system's output each, which a mapping
     may name. `beam` is the list size of a format without ids. Plain subword marks, an LLM's
@@ -82,11 +82,12 @@ def read_lists(
 
 
 class NBestFile:
-    """What `read_lists` iterates over. It has a length and a format, and can be read again.
+    """The checked lists of an n-best file, which can be counted and read more than once.
 
-    With `allow_gaps`, skipped ids need no source file: the lists that exist are all there is.
-    Without `warns`, nothing is said of doubtful hypotheses, as in a file that we wrote ourselves.
-    With `keeps_keys`, a list's `extra` gets the id and other keys of its source's JSON line.
+    `read_lists` iterates over one. With `allow_gaps`, skipped ids need no source file: the lists
+    that exist are all there is. Without `warns`, nothing is said of doubtful hypotheses, as in a
+    file that we wrote ourselves. With `keeps_keys`, a list's `extra` gets the id and other keys of
+    its source's JSON line.
     """
 
     @needing_room()
@@ -205,7 +206,7 @@ class NBestFile:
         return keys if own_id is None else keys | {OWN_ID: own_id}
 
     def _clean(self, nbest: NBestList) -> None:
-        """The steps that need all files together."""
+        """Clean a list in place, with the steps that need all input files together."""
         nbest.source = nbest.source and join_plain_marks(nbest.source)
         nbest.references = list(map(join_plain_marks, nbest.references))
         if keep_answers(nbest) and not self._has_told_of_answers:
@@ -217,7 +218,7 @@ class NBestFile:
                 hypothesis.text = normalize("NFC", hypothesis.text)
 
     def _check_order(self, files: Sequence[SentenceFile]) -> None:
-        """Files are matched line by line, so one with the lists' own ids must have their order."""
+        """Refuse a file that has the lists' ids in another order, as files match line by line."""
         given = {file.name: file.ids for file in files}
         if self._glossary:
             given[self._glossary.name] = self._glossary.ids
@@ -287,7 +288,10 @@ def _paths(paths: StrPath | Systems) -> Sequence[StrPath]:
 
 
 class ListIterator(Iterator[NBestList]):
-    """Until its first list is taken, the functions that get it read the `file` in its place."""
+    """An iterator over the lists of an `NBestFile`.
+
+    Until its first list is taken, the functions that get it read `file` in its place.
+    """
 
     def __init__(self, file: NBestFile) -> None:
         self.file: NBestFile | None = file
@@ -299,7 +303,7 @@ class ListIterator(Iterator[NBestList]):
 
 
 class Shard:
-    """Consecutive lists, so that `cat` joins the outputs of shards in source order."""
+    """A run of consecutive lists, so that `cat` joins the outputs of shards in source order."""
 
     def __init__(self, whole: Lists, start: int, stop: int) -> None:
         self.whole, self.start, self.stop = whole, start, stop

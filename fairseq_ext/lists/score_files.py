@@ -36,13 +36,16 @@ def is_table(path: StrPath) -> bool:
 
 
 def _has_blocks(head: list[str]) -> bool:
-    """mt-metrics-eval writes `system<tab>score`, with each system's lines in their order."""
+    """Whether the lines are a table of mt-metrics-eval.
+
+    Such a table has `system<tab>score`, with each system's lines in their order.
+    """
     rows = [line.strip()[:1000] for line in head if line.strip()]
     return bool(rows) and all(map(_SYSTEM_AND_SCORE.fullmatch, rows))
 
 
 def read_numbers(path: StrPath, lists: Iterable[NBestList]) -> np.ndarray:
-    """A number for each hypothesis of the lists in turn, or NaN where a table has none."""
+    """Read a number for each hypothesis of the lists in turn, or NaN where a table has none."""
     name, lines = display_name(path), read_lines(path)
     head = list(islice(lines, HEADER_LINES))
     lines = chain(head, lines)
@@ -71,7 +74,10 @@ def read_numbers(path: StrPath, lists: Iterable[NBestList]) -> np.ndarray:
 
 
 def check_order_is_certain(lists: Iterable[NBestList], name: str) -> None:
-    """Numbers without ids could follow either the order of the lists' file or the sources'."""
+    """Refuse a file of numbers without ids if the lists are not in source order.
+
+    Numbers without ids could follow either the order of the lists' file or the sources'.
+    """
     if isinstance(lists, NBestFile) and not lists.is_in_source_order:
         raise InputError(
             f"has no ids, and {lists.name} is not in source order, so it is unclear which "
@@ -83,7 +89,7 @@ def check_order_is_certain(lists: Iterable[NBestList], name: str) -> None:
 
 
 def _read_column(lines: Numbered, name: str) -> array:
-    """Blank lines may only end the file."""
+    """Read one number from each line. Blank lines may only end the file."""
     numbers = array("d")
     for number, line in lines:
         if not line.strip():
@@ -121,7 +127,10 @@ def _in_blocks(lines: Iterable[str], lists: Iterable[NBestList], name: str) -> R
 def _read_table(
     rows: Rows, name: str, *, has_decimal_commas: bool = False
 ) -> dict[int, dict[str, list[float]]]:
-    """By line and by system. Several ratings of one translation may each have a row."""
+    """Gather a table's scores by line and by system.
+
+    Several ratings of one translation may each have a row.
+    """
     table: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with located(name):
         for number, (system, line, score) in rows:
@@ -178,7 +187,7 @@ def _some(names: set[str]) -> str:
 
 
 def _shared_by_equal_texts(nbest: NBestList, scores: list[float]) -> list[float]:
-    """The mean of the scores that a text has in its list."""
+    """Give each hypothesis the mean of the scores that its text has in the list."""
     by_text = defaultdict(list)
     for text, score in zip(nbest.texts, scores, strict=True):
         if not math.isnan(score):

@@ -36,18 +36,18 @@ class Scorer(ABC):
 
     @abstractmethod
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
-        """One array for each list, with a row for each hypothesis; higher is better."""
+        """Return an array for each list, with a row for each hypothesis. Higher is better."""
 
     def score_chunks(self, chunks: Iterable[Sequence[NBestList]]) -> Iterator[list[np.ndarray]]:
-        """`score` for each chunk in turn. It may read ahead, to keep a device busy."""
+        """Yield the scores of each chunk in turn, perhaps reading ahead to keep a device busy."""
         return map(self.score, chunks)
 
     def faults(self, sample: Sequence[NBestList]) -> list[str]:
-        """Warnings that say why its scores for lists like these would mislead."""
+        """Return warnings that say why the scores for lists like these would mislead."""
         return []
 
     def begin(self, lists: Lists) -> "Scorer":
-        """The scorer for one pass over these lists, which it gets in order, a few at a time."""
+        """Return the scorer for one pass over these lists, which come in order, a few at once."""
         return self
 
 

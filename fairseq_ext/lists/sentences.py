@@ -34,7 +34,7 @@ _ID_KEYS = ("id", "doc_id", "segment_id")
 
 
 class SentenceFile(Spool):
-    """Plain lines, or JSON lines, whose texts may hold line breaks.
+    """The texts of a file of plain lines, or of JSON lines whose texts may hold line breaks.
 
     A blank last line may be an empty sentence or an editor's leftover, so the file fits any
     count from `filled`, the number of its last line with text, to its length.
@@ -64,7 +64,7 @@ class SentenceFile(Spool):
 
     @property
     def ids(self) -> list[object]:
-        """Each JSON line's, or None where it has none. A pick's is that of its list."""
+        """The id of each JSON line, or None where it has none. A pick has the id of its list."""
         records = [self.records[index] for index in range(len(self))] if self.records else []
         return [record.get(LIST_ID, record.get("id")) for record in records]
 
@@ -73,9 +73,10 @@ class SentenceFile(Spool):
 
 
 def read_sentences(path: StrPath, keys: Sequence[str], text_key: str | None = None) -> SentenceFile:
-    """`keys` says which kind of text is wanted, and `text_key` goes before them in JSON lines.
+    """Read a file with one text for each list, from plain lines, JSON lines or WMT's XML.
 
-    Without `keys`, every line is plain text.
+    `keys` says which kind of text is wanted, and `text_key` goes before them in JSON lines. Without
+    `keys`, every line is plain text.
     """
     first, *others = read_versions(path, keys, text_key)
     if others:
@@ -87,7 +88,7 @@ def read_sentences(path: StrPath, keys: Sequence[str], text_key: str | None = No
 
 @needing_room()
 def read_versions(path: StrPath, keys: Sequence[str], text_key: str | None) -> list[SentenceFile]:
-    """As `read_sentences`, but WMT's XML may hold several references or systems."""
+    """Read a file as `read_sentences` does, but return each reference or system of WMT's XML."""
     name = display_name(path)
     lines = read_lines(path, limit=MAX_LINE_CHARACTERS if keys else MAX_SENTENCE_CHARACTERS)
     head = next(in_chunks(islice(lines, HEAD_LINES), len, MAX_SENTENCE_CHARACTERS), [])
@@ -153,7 +154,7 @@ def find_key(record: dict[str, Any], keys: Sequence[str], text_key: str | None) 
 
 
 def check_same_ids(files: Sequence[SentenceFile]) -> None:
-    """Files are matched line by line, so where their JSON lines have ids, those must agree."""
+    """Refuse files whose JSON lines disagree in their ids, since files match line by line."""
     with_records = [(file.name, file.records) for file in files if file.records]
     for name, records in with_records[1:]:
         first_name, first = with_records[0]
@@ -170,7 +171,7 @@ def check_same_ids(files: Sequence[SentenceFile]) -> None:
 
 
 def in_order_of(file: SentenceFile, ids: Sequence[int | str]) -> list[int]:
-    """For each of the lists' ids, the index of its text in a file that has one for each list.
+    """Return the index of each list's text, in a file that has one text for each list.
 
     Texts with ids are matched by them. Where the lists are only numbered, ids of another kind
     say nothing, and the lines' order holds.

@@ -21,7 +21,7 @@ class Source(NBestList):
 
 
 def read_sources(path: StrPath, text_key: str | None, *, as_lines: bool) -> list[Source]:
-    """Return every source, also blank ones at the end, so that the output has as many lines.
+    """Read every source, also blank ones at the end, so that the output has as many lines.
 
     With `as_lines`, the translations go to a file of lines, and so a line break is refused.
     """

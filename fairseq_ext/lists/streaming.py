@@ -19,7 +19,9 @@ _IN_ORDER = "A stream must be in source order and whole. Leave out --stream to h
 def stream_lists(
     path: StrPath, source: StrPath | None, options: ReadingOptions
 ) -> Iterator[NBestList]:
-    """The format is told from the first line, and an error shows only when its line comes.
+    """Yield each list of a pipe as soon as it is whole.
+
+    The format is told from the first line, and an error shows only when its line comes.
 
     A bad JSON line gives an empty list with an `error` in its `extra`, and the stream goes on.
     """

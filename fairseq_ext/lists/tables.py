@@ -50,7 +50,10 @@ def read_rows(
 
 
 def _with_literal_quotes(line: str) -> str:
-    """Most programs quote nothing between tabs, so a cell may begin with a word in quotes."""
+    """Quote the cells of a line with tabs so that `csv` keeps their own quotes.
+
+    Most programs quote nothing between tabs, so a cell may begin with a word in quotes.
+    """
     if '"' not in line:
         return line
     cells = (cell.strip(" ") for cell in line.split("\t"))
@@ -63,12 +66,15 @@ def _with_literal_quotes(line: str) -> str:
 
 
 def _is_hint(row: list[str]) -> bool:
-    """A first line such as `sep=;` tells Excel the delimiter."""
+    """Whether a row is a hint such as `sep=;`, which tells Excel the delimiter."""
     return bool(re.fullmatch("(?i)sep=.?", "".join(row).strip()))
 
 
 def find_delimiter(lines: Sequence[str], marks: str = DELIMITERS) -> str:
-    """Without a known header, it is what most lines have: a tab, or else the first of `marks`."""
+    """Guess the delimiter of a table that has no known header.
+
+    It is what most lines have: a tab, or else the first of `marks` in the line.
+    """
     if not marks:
         return "\t"
     sample = lines[:_SAMPLE_LINES]
@@ -84,7 +90,7 @@ def cells_at(row: Sequence[str], places: Iterable[int]) -> list[str]:
 
 @dataclass(frozen=True)
 class Header:
-    """`places` has the place of each wanted column. The header is on `line`, from 1."""
+    """A table's header, which is on `line` (from 1). `places` locates each wanted column."""
 
     line: int
     titles: list[str]
@@ -99,7 +105,10 @@ class Header:
 
 
 def find_header(lines: Sequence[str], names: Mapping[str, Sequence[str]]) -> Header | None:
-    """`names` has each wanted column with its other spellings, the likeliest first."""
+    """Find the header that has all wanted columns among a table's first lines, or return None.
+
+    `names` has each wanted column with its other spellings, the likeliest first.
+    """
     for delimiter in DELIMITERS:
         for number, row in read_rows(lines[:HEADER_LINES], delimiter):
             titles = [cell.lower().replace(" ", "_") for cell in row]

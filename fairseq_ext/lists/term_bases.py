@@ -66,7 +66,10 @@ def _concept(entry: Element, line: int) -> _Concept:
 
 
 def _statuses(group: Element, line: int) -> Iterator[Status]:
-    """A kind of note is its `type`, or in version 3 also the name of its element."""
+    """Yield the statuses that a term's notes give it.
+
+    A note's kind is its `type`, or in version 3 also the name of its element.
+    """
     for note in group.iter():
         kind = note.get("type", note.tag)
         if kind.lower() == "forbidden" and read_flag(_text(note)):

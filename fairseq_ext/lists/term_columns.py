@@ -33,7 +33,10 @@ _NAME_IT = (
 
 @dataclass(eq=False)
 class Column:
-    """`cells` has its distinct filled cells. `about` has the columns that speak of this one."""
+    """A column of a glossary's table, with what it means.
+
+    `cells` has its distinct filled cells. `about` has the columns that speak of this one.
+    """
 
     place: int
     heading: str
@@ -52,7 +55,10 @@ class Column:
 
 @dataclass(frozen=True)
 class Layout:
-    """`about` has the columns that speak of a whole row. The terms begin at the index `first`."""
+    """Which columns of a glossary hold the terms, and which their translations.
+
+    `about` has the columns that speak of a whole row. The terms begin at the index `first`.
+    """
 
     first: int
     header: list[str] | None
@@ -99,7 +105,7 @@ def _find_header(rows: list[list[str]]) -> tuple[int, list[str] | None]:
 
 def _is_header(row: list[str], below: list[list[str]]) -> bool:
     def is_data(place: int) -> bool:
-        """DeepL ends every row with the codes of two languages."""
+        """Whether a column holds only language codes, with which DeepL ends every row."""
         cells = (each[place] for each in [row, *below] if place < len(each))
         return len(row) > 2 and all(map(is_language_code, cells))
 
@@ -122,7 +128,7 @@ def _columns(header: list[str], body: list[list[str]]) -> list[Column]:
 
 
 def _read_meaning(column: Column) -> None:
-    """By its title, and by its cells where it has none that is known."""
+    """Set a column's meaning from its title, or from its cells if the title is unknown."""
     title, cells = read_title(column.heading), column.cells
     column.meaning = title.meaning if title else _meaning_of_cells(column)
     column.side = title.side if title else None
@@ -199,7 +205,7 @@ def _too_many_languages(columns: list[Column]) -> InputError:
 
 
 def _attach(columns: list[Column], sources: list[Column], targets: list[Column]) -> list[Column]:
-    """Give each column of terms those that speak of it, and return those of the whole row."""
+    """Attach each describing column to its column of terms, and return those about whole rows."""
     of_the_row = [column for column in columns if column.meaning in _FLAGS]
     for column in columns:
         if column.meaning in _OF_A_TRANSLATION and column.cells:
@@ -211,10 +217,11 @@ def _attach(columns: list[Column], sources: list[Column], targets: list[Column])
 def _owner(
     column: Column, columns: list[Column], sources: list[Column], targets: list[Column]
 ) -> Column | None:
-    """A column speaks of the side or language in its title.
+    """Return the column of terms that a column describes, or None if it is about the row.
 
-    Where a title recurs, as in the exports of term bases, each speaks of the terms on its left.
-    Synonyms between the two sides are the source's.
+    A column speaks of the side or language in its title. Where a title recurs, as in the exports of
+    term bases, each speaks of the terms on its left. Synonyms between the two sides are the
+    source's.
     """
     terms = [each for each in columns if each.meaning in _TERMS]
     left = [each for each in terms if each.place < column.place]

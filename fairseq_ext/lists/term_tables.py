@@ -77,7 +77,7 @@ class _UnknownStatus(ValueError):
 
 
 def _entries(row: list[str], layout: Layout) -> list[Entry]:
-    """One for each of the row's source terms, of which all but the first are synonyms."""
+    """Return an entry for each of a row's source terms. All but the first are synonyms."""
     if len(row) == 2 and layout.is_plain and row[0]:  # This loads a large glossary sooner.
         return [Entry(row[0], list(_in_cell(row[0], row[1], Status.PREFERRED)))]
     terms = [column.cell(row) for column in layout.sources]
@@ -119,7 +119,10 @@ def _further(
 
 
 def _in_cell(term: str, cell: str, status: Status) -> Iterator[tuple[Status, str]]:
-    """A cell may say more than a translation, as in `Akte (deprecated)` or `do not translate`."""
+    """Yield the translations in a cell, each after its status.
+
+    A cell may say more than a translation, as in `Akte (deprecated)` or `do not translate`.
+    """
     for text in split_terms(cell) if status is not Status.UNUSED else ():
         if (remark := _IN_BRACKETS.search(text)) and (own := read_status(remark[1])):
             yield max(status, own), text[: remark.start()].strip()

@@ -24,7 +24,7 @@ class Meaning(Enum):
 
 
 class Status(IntEnum):
-    """Where a translation has several, the last of these counts."""
+    """How far a term's translation is allowed. Of several statuses, the greatest counts."""
 
     PREFERRED = auto()
     ADMITTED = auto()
@@ -97,7 +97,7 @@ _NAMED_IN = "en de fr es it pt nl pl cs sv ru uk tr zh ja ko".split()
 
 @dataclass(frozen=True)
 class Title:
-    """`side` is the language that the title names, or `source` or `target`."""
+    """What a column's title means. `side` is the language that it names, `source` or `target`."""
 
     meaning: Meaning
     side: str | None = None
@@ -127,7 +127,7 @@ def read_status(cell: str) -> Status | None:
 
 
 def read_flag(cell: str) -> bool | None:
-    """None for a cell that is empty, or that says neither yes nor no."""
+    """Read a cell as yes or no. Return None if it is empty or says neither."""
     cell = cell.casefold()
     return True if cell in _YES else False if cell in _NO else None
 
@@ -141,7 +141,7 @@ def is_language_code(cell: str) -> bool:
 
 
 def _plain(cell: str) -> str:
-    """Its words in lower case, with a space between them."""
+    """Return a cell's words in lower case, with a space between them."""
     return " ".join(_WORD.findall(_INNER_CAPITAL.sub(" ", cell).casefold()))
 
 
@@ -151,7 +151,10 @@ def _meaning(words: list[str]) -> Meaning | None:
 
 
 def _language(plain: str) -> str:
-    """The language's code and then any words for its variety, or nothing if it names none."""
+    """Return the code of the language that a title names, with any words for its variety.
+
+    The result is empty if the title names no language.
+    """
     if code := _code(plain):
         return code
     languages, varieties = _names()
@@ -165,7 +168,10 @@ def _language(plain: str) -> str:
 
 
 def _code(plain: str) -> str:
-    """Only a language with a code of two letters counts, as most words of three are a code."""
+    """Return a title as a language code with any script and region, or "" if it is none.
+
+    Only a language with a code of two letters counts, as most words of three are a code.
+    """
     found = _CODE.fullmatch(plain)
     code = found and language_code(found[1])
     return code + plain[found.end(1) :] if found and code else ""

@@ -12,7 +12,10 @@ _AUTHORS = {"src": "lang", "ref": "translator", "hyp": "system"}
 
 @dataclass
 class Segment:
-    """`texts` is by element, which is src, ref or hyp, and by its language or author."""
+    """A segment of a WMT test set, with all of its texts.
+
+    `texts` is by element, which is src, ref or hyp, and by its language or author.
+    """
 
     document: str
     domain: str | None
@@ -20,7 +23,10 @@ class Segment:
 
 
 def read_segments(lines: Iterable[str], name: str) -> dict[str, Segment]:
-    """By their ids, in the file's order. No entity is expanded but XML's own five."""
+    """Read the segments of WMT's XML by their ids, in the file's order.
+
+    No entity is expanded but XML's own five.
+    """
     segments: dict[str, Segment] = {}
     inside: list[tuple[str, dict[str, str]]] = []
     pieces: list[str] = []

@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 
 
 def has_line_break(text: str) -> bool:
-    """One at either end of a text is no loss."""
+    """Whether a text has a line break inside it. One at either end can go without loss."""
     return bool(_BREAK.search(text.strip()))
 
 
@@ -30,7 +30,11 @@ def as_lines(
     *,
     join_lines: bool = False,
 ) -> Iterator[str]:
-    """What a writer gives for each list, with line ends. JSON has its line breaks escaped."""
+    """Yield the lines that `write` gives for each list, with their line ends.
+
+    A line break inside a text is refused, or with `join_lines` becomes a space. JSON has its line
+    breaks escaped.
+    """
     for position, item in enumerate(lists, start):
         for line in write(item, position):
             if has_line_break(line) and not join_lines:

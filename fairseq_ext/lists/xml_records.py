@@ -34,7 +34,7 @@ def read_records(path: Path, names: Collection[str]) -> Iterator[Record]:
 
 
 def language_attribute(element: Element) -> str:
-    """TMX 1.1 has `lang` for `xml:lang`."""
+    """Return an element's `xml:lang`, or else its `lang`, as TMX 1.1 calls it."""
     return (element.get("xml:lang") or element.get("lang") or "").strip()
 
 

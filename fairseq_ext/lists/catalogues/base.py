@@ -51,12 +51,14 @@ class Filling:
 
     @property
     def comment(self) -> str:
-        """The note on one line. gettext would join the next line to one that ends in `\\`."""
+        """The note on one line, with no final `\\`, after which gettext would join lines."""
         return " ".join(UNWRITABLE.sub("?", self.note).split()).rstrip("\\")
 
 
 class Catalogue(ABC):
-    """`messages` leaves out what is not to be translated, such as blank and obsolete strings.
+    """A translator's file, such as PO or XLIFF, whose strings can be read and filled.
+
+    `messages` leaves out what is not to be translated, such as blank and obsolete strings.
 
     `languages` are those that the file names. `target_language` may be the caller's instead.
     """
@@ -81,7 +83,7 @@ class Catalogue(ABC):
 
     @abstractmethod
     def _read(self, data: bytes) -> None:
-        """Set `languages` and `messages`."""
+        """Parse the file's bytes, and set `languages` and `messages`."""
 
     @abstractmethod
     def objection(self, index: int, text: str) -> str | None:

@@ -40,14 +40,14 @@ def read_bytes(path: StrPath) -> bytes:
 
 @dataclass
 class Content:
-    """`text` still has the file's byte-order mark and its own line ends."""
+    """A catalogue's decoded text, still with its byte-order mark and its own line ends."""
 
     text: str
     encoding: str
 
     @classmethod
     def of(cls, data: bytes, declaration: re.Pattern[bytes]) -> "Content":
-        """Decode a file as it says. The pattern's group finds the name of its encoding."""
+        """Decode a file in its declared encoding, whose name the pattern's group finds."""
         declared = declaration.search(data)
         encoding = _BYTE_ORDERS.get(data[:2], declared[1].decode() if declared else "utf-8")
         try:
@@ -67,7 +67,10 @@ class Content:
         return first[0] if first else "\n"
 
     def edited(self, edits: Iterable[Edit], errors: str) -> bytes:
-        """Apply edits that do not overlap. `errors` is for what the encoding lacks."""
+        """Return the file's bytes after edits that do not overlap.
+
+        `errors` says how to encode the characters that the encoding lacks.
+        """
         pieces, done = [], 0
         for start, end, text in sorted(edits, key=lambda edit: edit[:2]):
             pieces += [self.text[done:start], re.sub(r"\r\n?|\n", self.line_end, text)]

@@ -21,7 +21,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Job:
-    """`indices` has the index of each list's message in the catalogue."""
+    """A catalogue with an n-best list for each string that is to be filled.
+
+    `indices` has the index of each list's message in the catalogue.
+    """
 
     catalogue: Catalogue
     indices: list[int]

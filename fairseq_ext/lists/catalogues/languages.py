@@ -9,12 +9,15 @@ _ALIASES = {"no": "nb"}
 
 
 def differ(first: str, second: str) -> bool:
-    """Whether both are known, and differ in their language or its script. A region may differ."""
+    """Whether two language codes are both given, and differ in language or script.
+
+    A difference of region alone does not count.
+    """
     return bool(first and second) and _written_form(first) != _written_form(second)
 
 
 def differ_in_region(first: str, second: str) -> bool:
-    """Whether both name a region, and not the same."""
+    """Whether two language codes both name a region, and not the same one."""
     regions = [
         re.search(r"[-_]([A-Z]{2}|\d{3})(?![A-Z])", code.upper()) for code in (first, second)
     ]

@@ -27,7 +27,7 @@ Located = tuple[int, NBestList]
 
 
 class Lines:
-    """The lines of an n-best file, which knows where it is, so that readers need not."""
+    """The lines of an n-best file, with the current line's number for error messages."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class Lines:
         return (line for line in self if line and not line.isspace())
 
     def parsed(self, parse: Callable[[str, int], NBestList]) -> Iterator[Located]:
-        """For a list on each line. `parse` also gets its position, from 0.
+        """Yield the lists of a file with one on each line. `parse` gets a line and its index.
 
         In a stream, a line that does not parse gives an empty list that holds the error.
         """
@@ -99,7 +99,10 @@ class Lines:
 
 @dataclass(frozen=True)
 class Format:
-    """`matches` sees the first lines with text. `first_id` is None where it may be 0 or 1."""
+    """A format of n-best files: how to recognize it, and how to read it.
+
+    `matches` sees the first lines with text. `first_id` is None where it may be 0 or 1.
+    """
 
     matches: Callable[[Sequence[str]], bool]
     read: Callable[[Lines], Iterator[Located]]
@@ -109,7 +112,10 @@ class Format:
 
 
 def mostly(test: Callable[[str], object], sample: Sequence[str]) -> bool:
-    """A few bad lines must not hide a format: its reader is the one to explain them."""
+    """Whether at least half of the sample's lines pass the test.
+
+    A few bad lines must not hide a format: its reader is the one to explain them.
+    """
     return 2 * sum(1 for line in sample if test(line)) >= len(sample) > 0
 
 
@@ -130,7 +136,10 @@ def too_many_for_beam(list_id: int | str, beam: int, line: int | None = None) ->
 
 
 def text_of(fields: list[str]) -> str:
-    """The `|||` fields before any alignments and token scores. Text may hold `|||` itself."""
+    """Return the text in a line's `|||` fields, without trailing alignments and token scores.
+
+    The text may hold `|||` itself.
+    """
     while len(fields) > 1 and _is_annotation(fields[-1]):
         fields.pop()
     return "|||".join(fields).strip()

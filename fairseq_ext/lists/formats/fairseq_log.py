@@ -59,7 +59,10 @@ class _Block:
 
 
 def _is_joined_twice(sample: Sequence[str]) -> bool:
-    """Then a D- line is its H- line less the spaces, in a script that has them."""
+    """Whether a log's subwords were joined twice.
+
+    Then a D- line is its H- line less the spaces, in a script that has them.
+    """
     texts = [(line[0], line.split("\t", 2)[-1]) for line in sample if _SCORED.match(line)]
     pairs = [(old, new) for (a, old), (b, new) in pairwise(texts) if (a, b) == ("H", "D")]
     spaced = [pair for pair in pairs if _TWO_WORDS.search(UNSPACED.sub(".", pair[0]))]

@@ -32,7 +32,7 @@ def to_json(nbest: NBestList) -> str:
 
 
 def list_record(nbest: NBestList) -> dict[str, Any]:
-    """All but the hypotheses."""
+    """Return a list's JSON record without its hypotheses."""
     own = {"id": nbest.id, "source": nbest.source, "references": nbest.references or None}
     own |= {"document": nbest.document, "domain": nbest.domain}
     return _with_extra(own, nbest.extra)
@@ -48,7 +48,10 @@ def _with_extra(own: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_users_keys(ours: dict[str, Any], users: dict[str, Any]) -> dict[str, Any]:
-    """Return one record with both. A user's key that says otherwise than ours gets `own_`."""
+    """Merge our keys and the user's into one record.
+
+    A user's key whose value contradicts ours is kept with the prefix `own_`.
+    """
     record = dict(ours)
     for key, value in users.items():
         if key not in ours:
@@ -59,7 +62,7 @@ def with_users_keys(ours: dict[str, Any], users: dict[str, Any]) -> dict[str, An
 
 
 def _name(extra: dict[str, Any], key: str) -> str | None:
-    """Takes out a key that we read only as a string, and otherwise pass through."""
+    """Pop a key's value from `extra` if it is a string. Any other value stays there."""
     return as_string(extra.pop(key), f'"{key}"') if isinstance(extra.get(key), str) else None
 
 
@@ -83,7 +86,7 @@ def _hypothesis(record: object, system: str | None = None) -> Hypothesis:
 
 
 def _hypotheses(value: Any) -> list[Hypothesis]:
-    """An array, or an object with a key for each system."""
+    """Parse a record's hypotheses: an array, or an object with a key for each system."""
     check_size(value if isinstance(value, dict) else as_array(value, '"hypotheses"'))
     if isinstance(value, dict):
         return [_hypothesis(each, as_string(name, "a name")) for name, each in value.items()]
@@ -154,7 +157,10 @@ def _sockeye(line: str, position: int) -> NBestList:
 
 
 def is_json(sample: Sequence[str]) -> bool:
-    """Also an array or indented JSON, so that it is refused and not read as plain text."""
+    """Whether the lines look like JSON.
+
+    An array or indented JSON counts too, so that it is refused and not read as plain text.
+    """
     return mostly(JSON_START.match, sample) or bool(JSON_START.match("".join(sample[:3])))
 
 

@@ -48,7 +48,10 @@ def _object(value: object, what: str) -> dict[str, Any]:
 
 
 def _token_scores(choice: dict[str, Any]) -> list[float]:
-    """Chat completions have a record for each token, and plain completions an array."""
+    """Return the log-probability of each token of a response's choice.
+
+    Chat completions have a record for each token, and plain completions an array.
+    """
     logprobs = choice.get("logprobs")
     if not isinstance(logprobs, dict):
         return []
@@ -124,7 +127,10 @@ def _failure(record: dict[str, Any], response: dict[str, Any], body: dict[str, A
 
 
 class _Numbering:
-    """Batch output comes in any order, so only the number that ends an id can place a list."""
+    """Turns the ids of a batch's requests into the numbers of their lists.
+
+    Batch output comes in any order, so only the number that ends an id can place a list.
+    """
 
     def __init__(self) -> None:
         self._prefix: str | None = None
@@ -144,7 +150,7 @@ class _Numbering:
 
 @dataclass
 class _Responses:
-    """Each response as a list."""
+    """Iterates over a file's responses as n-best lists, and warns of failed requests."""
 
     lines: Lines
     number_of: _Numbering = field(default_factory=_Numbering)
@@ -184,7 +190,10 @@ class _Responses:
 
 
 def _read(lines: Lines) -> Iterator[Located]:
-    """With a `beam` that is larger than a response, several requests in a row make one list."""
+    """Read an LLM's responses as n-best lists.
+
+    With a `beam` that is larger than a response, several requests in a row make one list.
+    """
     responses, head = iter(_Responses(lines)), []
     for located in responses if lines.beam else ():
         head.append(located)
@@ -207,7 +216,10 @@ def _read(lines: Lines) -> Iterator[Located]:
 def _joined(
     responses: Iterator[Located], size: int, name: str, due: int | None
 ) -> Iterator[Located]:
-    """`due` is the number of the first request, if they have numbers."""
+    """Join each `size` responses in a row into one list.
+
+    `due` is the number of the first request, if they have numbers.
+    """
     remedy = "Check --beam, and give a batch's failed requests with --errors"
     for index, group in enumerate(iter(lambda: list(islice(responses, size)), [])):
         for line, nbest in group:
@@ -221,7 +233,10 @@ def _joined(
 
 
 def errors_beside(path: StrPath) -> Path | None:
-    """OpenAI names a batch's two files `…_output.jsonl` and `…_error.jsonl`."""
+    """Return the file of failed requests beside a batch's output, or None.
+
+    OpenAI names a batch's two files `…_output.jsonl` and `…_error.jsonl`.
+    """
     before, found, after = Path(path).name.rpartition("output")
     others = (Path(path).with_name(before + word + after) for word in ("error", "errors") if found)
     return next(filter(Path.is_file, others), None)

@@ -54,7 +54,10 @@ def _check_values(count: int) -> None:
 
 
 def _parse_features(field: str) -> dict[str, float]:
-    """`LM= -8 TM= -1 -2`, `lm: -8` or `LM=-8`. The values of one name become TM_0, TM_1."""
+    """Parse a field of features, such as `LM= -8 TM= -1 -2`, `lm: -8` or `LM=-8`.
+
+    Several values of one name become TM_0, TM_1 and so on.
+    """
     groups: dict[str, list[float]] = {}
     name = "F"
     for token in _values(field):
@@ -97,7 +100,7 @@ def _without_total(fields: list[str]) -> Hypothesis:
 
 
 def _with_score(fields: list[str], *, is_cost: bool = False) -> Hypothesis:
-    """Bare numbers after the text: one for each model of an ensemble."""
+    """Parse a hypothesis whose text is followed by a bare score for each model of an ensemble."""
     if len(fields) < 2 or not fields[-1].strip():
         raise InputError("expected `id ||| text ||| score`, found no score", "Fix the line")
     scores = [parse_number(token, is_cost=is_cost) for token in _values(fields[-1])]
@@ -115,7 +118,10 @@ def _has_bare_score(line: str) -> bool:
 
 
 def _ends_with_features(line: str) -> bool:
-    """With no total before them, or else they would be something that follows it."""
+    """Whether a line's last field holds features, and the line has no total score.
+
+    After a total, such a field would be something else that follows the score.
+    """
     fields = line.split("|||")
     has_total = any(map(_is_number, fields[3:]))
     return len(fields) > 2 and bool(_FEATURES.match(fields[-1])) and not has_total
@@ -161,7 +167,10 @@ def _read_moses(lines: Lines) -> Iterator[Located]:
 
 
 def _is_nematus(sample: Sequence[str]) -> bool:
-    """Costs are never negative and rise down a list, where probabilities would fall."""
+    """Whether the lines have Nematus's costs as their scores.
+
+    Costs are never negative and rise down a list, where probabilities would fall.
+    """
     rows = [line.split("|||") for line in sample if _START.match(line) and _has_bare_score(line)]
     costs = [(row[0].strip(), sum(map(float, row[2].split()))) for row in rows]
     if 2 * len(rows) <= len(sample) or any(cost < 0 for _, cost in costs):

@@ -35,7 +35,7 @@ def _ctranslate2(line: str) -> Hypothesis:
 
 
 def _tabbed(line: str, layout: str) -> list[str]:
-    """The text without its alignments, and the numbers after it."""
+    """Split a line with tabs into its text, without alignments, and the numbers after it."""
     text, *numbers = line.rstrip().rsplit("\t", layout.count("<tab>"))
     if len(numbers) < layout.count("<tab>"):
         raise InputError(f"expected `{layout}`, found {excerpt(line)}", "Fix the line")
@@ -58,7 +58,10 @@ def _is_opennmt(line: str) -> bool:
 
 
 def _is_eole(line: str) -> bool:
-    """Another number before the last might be an id or a length, and the last the score."""
+    """Whether a line ends as Eole's do, with a log-probability and an estimate.
+
+    Any other number before the last might be an id or a length, and the last the score.
+    """
     numbers = line.rstrip().rsplit("\t", 2)[1:]
     are_numbers = len(numbers) == 2 and all(map(_IS_NUMBER, numbers))
     return are_numbers and bool(_LOG_PROBABILITY.match(numbers[0]))
@@ -75,7 +78,7 @@ def _has_scores_between_texts(line: str, fewest: int = 1) -> bool:
 
 
 def _read_tensor2tensor(lines: Lines) -> Iterator[Located]:
-    """Each line is a list: texts between tabs, perhaps with a score after each."""
+    """Read a list from each line: texts between tabs, perhaps with a score after each."""
     has_scores = mostly(_has_scores_between_texts, lines.sample)
     for index, line in enumerate(_counted_lines(lines, 1)):
         fields = line.split("\t", 2 * MAX_HYPOTHESES + 2)
@@ -117,7 +120,7 @@ def _group(lines: Lines, hypotheses: Iterator[Hypothesis]) -> Iterator[Located]:
 
 
 def _counted_lines(lines: Lines, for_each_list: int) -> Iterator[str]:
-    """A blank line counts, as an empty one, except at the end where no list needs it."""
+    """Yield the lines, with blank ones as empty. Drop those at the end that no list needs."""
     count = blanks = 0
     for line in lines:
         if not line.strip():

@@ -29,7 +29,10 @@ def is_table(path: Path) -> bool:
 
 
 def read_file(path: Path, wanted: LanguagePair) -> Entries:
-    """A file with another suffix is known by its start, and is a table if that tells nothing."""
+    """Read the approved pairs of one file, in the format that its suffix names.
+
+    A file with another suffix is known by its start, and is a table if that tells nothing.
+    """
     if has_known_suffix(path):
         return _READERS[_suffix(path)](path, wanted)
     return (read_tmx if format_of(path) == "TMX" else read_table)(path, wanted)

@@ -83,7 +83,10 @@ def find_files(paths: StrPath | Iterable[StrPath]) -> list[Path]:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Hidden files, and the lock files of office programs, are no one's translations."""
+    """Return the files with a known suffix under a folder, at any depth.
+
+    Hidden files, and the lock files of office programs, are left out.
+    """
     return sorted(
         path
         for path in folder.rglob("*")

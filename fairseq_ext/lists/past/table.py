@@ -30,7 +30,10 @@ _NAME_THE_TWO = "In a header, name the two columns that count `source` and `targ
 
 @dataclass(frozen=True)
 class _Layout:
-    """Which columns hold what. Without a header, there are only a source and a translation."""
+    """Which columns of a table hold what.
+
+    Without a header, there are only a source and a translation.
+    """
 
     titles: list[str]
     languages: LanguagePair
@@ -80,7 +83,10 @@ def _rows(path: Path) -> Rows:
 
 
 def _quotes_its_cells(path: Path, head: list[str]) -> bool:
-    """Between tabs, a spreadsheet has quotes only around cells. A corpus has them anywhere."""
+    """Whether the quotes in a file with tabs enclose cells, and so are no part of the text.
+
+    Between tabs, a spreadsheet has quotes only around cells. A corpus has them anywhere.
+    """
     if len(head) > HEADER_LINES and all(line.startswith('"') for line in head[:HEADER_LINES]):
         return True
     text = "".join(f"{line}\n" for line in read_lines(path))
@@ -92,7 +98,10 @@ def _between_tabs(line: str) -> list[str]:
 
 
 def _find_layout(head: list[list[str]], wanted: LanguagePair) -> tuple[int, _Layout]:
-    """Return the index of the first row of texts too. Narrower rows above a header are titles."""
+    """Return the index of a table's first row of texts, and the layout of its columns.
+
+    Narrower rows above a header are titles.
+    """
     widest = 1
     for index, row in enumerate(head):
         if (width := sum(map(bool, row))) > widest:
@@ -106,7 +115,7 @@ def _find_layout(head: list[list[str]], wanted: LanguagePair) -> tuple[int, _Lay
 
 
 def _read_header(row: list[str], wanted: LanguagePair) -> _Layout | None:
-    """Return None for a row that names no two sides."""
+    """Return the layout that a header row gives, or None if the row names no two sides."""
     # `id` and `no` are languages only where nothing else could be the second one.
     are_codes = len(row) == 2 and all(map(is_language_code, row))
     titles = [Title(Meaning.TERM, cell) if are_codes else read_title(cell) for cell in row]

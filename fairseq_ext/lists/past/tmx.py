@@ -73,7 +73,10 @@ class _Memory:
     def _add_pairs(
         self, line: int, unit: Element, sources: list[Element], targets: list[Element]
     ) -> None:
-        """A unit may have several translations, but of several sources only one can be meant."""
+        """Add a pair for each approved translation in a unit, and count those left out.
+
+        A unit may have several translations, but of several sources only one can be meant.
+        """
         if len(sources) > 1:
             raise InputError("this unit has several sources", "Split it", line=line)
         source, context, is_approved = sources[0].find("seg"), _context(unit), _is_approved(unit)

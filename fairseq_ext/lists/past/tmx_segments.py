@@ -58,7 +58,10 @@ def _with_tags(parent: Element, ids: dict[Hashable, int], seen: Counter[Hashable
 
 
 def _identity(element: Element, seen: Counter[Hashable]) -> Hashable:
-    """`x` pairs the elements of the two sides. Without it, equal ones pair in their order."""
+    """Return the key that matches an inline element with its twin on the other side.
+
+    The attribute `x` pairs them. Without it, equal elements pair in their order.
+    """
     code = element.text if element.tag in _CODES else None
     kind = (element.tag, element.get("x") or (element.get("type"), code))
     seen[kind] += 1

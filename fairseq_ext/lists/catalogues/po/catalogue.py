@@ -1,4 +1,4 @@
-"""`PoCatalogue`"""
+"""Reads the strings of a PO file, and writes translations into it as fuzzy entries."""
 
 import re
 from collections import defaultdict
@@ -49,7 +49,10 @@ class PoCatalogue(Catalogue):
         self.messages = list(map(self._message, self._places))
 
     def _form_count(self, entry: Entry) -> int:
-        """A template has two empty forms, whatever the language needs."""
+        """Return how many plural forms an entry needs.
+
+        A template has two empty forms, whatever the language needs.
+        """
         if entry.has_plural and self._plurals and not any(form.text for form in entry.forms):
             return self._plurals.count
         return len(entry.forms)

@@ -35,13 +35,16 @@ _WITH_POSITIONS = ("c", "objc", "php", "javascript", "java-printf")
 
 
 def keeps_directives(text: str, source: str, flags: Iterable[str]) -> bool:
-    """Whether it has the source's very directives, for each format that the flags name."""
+    """Whether a translation keeps its source's directives, in each format that the flags name."""
     formats = {found[1] for found in map(_FLAG.fullmatch, flags) if found}
     return all(_directives(text, name) == _directives(source, name) for name in formats)
 
 
 def _directives(text: str, name: str) -> list[str]:
-    """Return them in the order of their arguments, which is free if each names its own."""
+    """Return a text's format directives in the order of their arguments.
+
+    Their order in the text is free if each names its own argument.
+    """
     found = [each for each in _PATTERNS.get(name, _PRINTF).findall(text) if each not in _LITERALS]
     if not all(map(_NAMES_ITS_ARGUMENT.match, found)):
         return found

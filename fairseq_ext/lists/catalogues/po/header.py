@@ -18,14 +18,17 @@ _PLURAL_FORMS = re.compile(r"nplurals\s*=\s*([0-9]{1,2})\s*;\s*plural\s*=([^;]+)
 
 @dataclass(frozen=True)
 class Plurals:
-    """`first_is_for_many` holds where form 0 also stands for numbers such as 21."""
+    """What a PO header's plural rule says about the forms of a language.
+
+    `first_is_for_many` holds where form 0 also stands for numbers such as 21.
+    """
 
     count: int
     first_is_for_many: bool
 
     @classmethod
     def of(cls, plural_forms: str) -> "Plurals | None":
-        """Return None for a template's placeholder, or for anything else that is no rule."""
+        """Parse a `Plural-Forms` value. Return None if it is no rule, as in a template."""
         found = _PLURAL_FORMS.search(plural_forms)
         if found and 1 <= int(found[1]) <= MAX_FORMS:
             with suppress(ValueError, ZeroDivisionError, SyntaxError):

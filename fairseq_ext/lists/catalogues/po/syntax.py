@@ -34,7 +34,10 @@ class Part:
 
 @dataclass(slots=True)
 class Entry:
-    """`fields` is by keyword, such as `msgid` or `msgstr[1]`, in the file's order."""
+    """An entry of a PO file, with its comments and its fields.
+
+    `fields` is by keyword, such as `msgid` or `msgstr[1]`, in the file's order.
+    """
 
     comments: list[Part] = field(default_factory=list)
     fields: dict[str, Part] = field(default_factory=dict)

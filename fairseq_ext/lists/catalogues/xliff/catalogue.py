@@ -1,4 +1,4 @@
-"""`XliffCatalogue`"""
+"""Reads the segments of an XLIFF file, and writes targets into it that await review."""
 
 import re
 from collections import defaultdict

@@ -41,14 +41,14 @@ class InlineText:
 
     @property
     def is_blank(self) -> bool:
-        """Pairs that hold nothing but space are blank too."""
+        """Whether the text holds only space, and pairs of tags with nothing else in them."""
         return not any(
             piece.shown.endswith("/>") if piece.xml else piece.shown.strip()
             for piece in self.pieces
         )
 
     def as_xml(self, translation: str) -> str | None:
-        """Return None unless the translation has the same tags, and they nest."""
+        """Return a translation as XML, or None unless it has the source's tags and they nest."""
         parts = _SHORT_TAG.split(translation)
         if Counter(parts[1::2]) != Counter(_SHORT_TAG.findall(self.shown)):
             return None

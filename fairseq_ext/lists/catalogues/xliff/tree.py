@@ -18,9 +18,10 @@ _LONGEST_INDENT = 200
 
 @dataclass(eq=False, slots=True)
 class Element:
-    """`name` is bare in the root's namespace, and otherwise follows its own and a space.
+    """An XML element with its place in the document's text.
 
-    `tag` is the start tag as it is written. Its content and its end tag follow it up to `end`.
+    `name` is bare in the root's namespace, and otherwise follows its namespace and a space. `tag`
+    is the start tag as it is written. The content and the end tag follow it up to `end`.
     """
 
     name: str
@@ -47,7 +48,7 @@ class Element:
 
     @property
     def prefix(self) -> str:
-        """What stands before its name, such as `xlf:`. Our new elements take their parent's."""
+        """The element's namespace prefix, such as `xlf:`. New elements take their parent's."""
         found = re.match(r"<([^\s/>:]+:)", self.tag)
         return found[1] if found else ""
 
@@ -71,7 +72,7 @@ def indent_of(element: Element, text: str) -> str:
 
 
 def parse(text: str) -> Element:
-    """Return the root."""
+    """Parse an XML document, and return its root element."""
     return _Reader(text).read()
 
 

@@ -13,9 +13,10 @@ from fairseq_ext.lists.catalogues.xliff.tree import Element, indent_of
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """`holder` has the source and the target, and `scope` names their languages.
+    """A segment of an XLIFF unit, with the elements around it.
 
-    `number` counts from 1 in a unit with several segments, and is otherwise 0.
+    `holder` has the source and the target, and `scope` names their languages. `number` counts from
+    1 in a unit with several segments, and is otherwise 0.
     """
 
     scope: Element
@@ -45,19 +46,19 @@ class Version(ABC):
 
     @abstractmethod
     def segments(self) -> Iterator[Segment]:
-        """Yield all that may be translated."""
+        """Yield every segment that may be translated."""
 
     @abstractmethod
     def is_new(self, segment: Segment) -> bool:
-        """Whether its state says that it is yet to be translated."""
+        """Whether a segment's state says that it is yet to be translated."""
 
     @abstractmethod
     def is_approved(self, segment: Segment) -> bool:
-        """Whether nothing says that its target needs more work."""
+        """Whether nothing says that a segment's target needs more work."""
 
     @abstractmethod
     def target_attributes(self, filling: Filling) -> dict[str, str]:
-        """Return those that mark a target for review."""
+        """Return the attributes that mark a target for review."""
 
     @abstractmethod
     def marks(self, unit: Element, fillings: Mapping[Segment, Filling]) -> Iterator[Edit]:
