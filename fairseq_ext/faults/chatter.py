@@ -60,7 +60,10 @@ def has_thinking(text: str, source: str) -> bool:
 
 
 def has_preamble(text: str, source: str) -> bool:
-    """A lead-in that the source has not: a line that ends in a colon, or one that announces."""
+    """Whether a hypothesis opens with a lead-in that its source lacks.
+
+    A lead-in is a line that ends in a colon, or words that announce the translation.
+    """
     text = _answer(text)
     if _ASSENTS.match(text) and _lines(text) > _lines(source):
         return True
@@ -71,7 +74,10 @@ def has_preamble(text: str, source: str) -> bool:
 
 
 def has_note(text: str, source: str) -> bool:
-    """More lines than the source and any preamble explain, or a remark that calls itself one."""
+    """Whether a hypothesis adds a note to its translation.
+
+    The signs are more lines than the source and any preamble explain, or a label such as "Note:".
+    """
     text = _answer(text)
     lead = has_preamble(text, source) and text.partition("\n")[0].rstrip("*_ ").endswith(
         (":", "：", "!")
@@ -81,7 +87,7 @@ def has_note(text: str, source: str) -> bool:
 
 
 def is_refusal(text: str, source: str) -> bool:
-    """Whether it declines, and is not the translation of a source that does."""
+    """Whether a hypothesis declines to translate, and is no translation of a source that does."""
     found = _REFUSES.search(_answer(text)[:_REFUSAL_CHARACTERS])
     if found is None or _REFUSES.search(source):
         return False
@@ -110,7 +116,10 @@ def _language(text: str) -> str | None:
 
 
 def in_wrong_language(texts: Sequence[str], source: str, wanted: str | None = None) -> list[bool]:
-    """Unless it is given, the right language is the list's commonest that is not the source's."""
+    """Return for each hypothesis whether it is in the wrong language.
+
+    Unless it is given, the right language is the list's commonest that is not the source's.
+    """
     by_text = {text: _language(text) for text in set(texts)}
     languages = [by_text[text] for text in texts]
     counts = Counter(filter(None, languages))

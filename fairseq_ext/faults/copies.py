@@ -21,7 +21,11 @@ _COMMANDS = set(
 
 
 def likely_copies(texts: Sequence[str], source: str) -> list[bool]:
-    """Which have nine words in ten from the source, in any order."""
+    """Return for each hypothesis whether it is likely to be an untranslated copy.
+
+    A copy has nine words in ten from the source, in any order. Copies that may be right, as of a
+    name, do not count.
+    """
     known = set(LETTERS.findall(without_markup(source).casefold()))
     rows = (LETTERS.findall(without_markup(text).casefold()) for text in texts)
     copies = [sum(word in known for word in row) >= _MOSTLY * len(row) > 0 for row in rows]
@@ -30,7 +34,7 @@ def likely_copies(texts: Sequence[str], source: str) -> list[bool]:
 
 
 def is_copy(text: str, source: str) -> bool:
-    """Whether it is the source, but for case, punctuation and a word in twenty."""
+    """Whether a hypothesis is its source, but for case, punctuation and a word in twenty."""
     words, source_words = _words(text), _words(source)
     known = set(source_words)
     if not words or sum(word in known for word in words) < _NEARLY_ALL * len(words):
@@ -41,7 +45,7 @@ def is_copy(text: str, source: str) -> bool:
 
 @lru_cache(maxsize=8)
 def _common_words(source: str) -> int:
-    """How many of its words are surely no part of a name. Two ideographs count as one."""
+    """Count the source's words that are surely no part of a name. Two ideographs count as one."""
     words = _plain_words(source)
     characters = len(UNSPACED.findall(without_markup(source))) // 2
     count = characters + sum(len(word) > 1 and word == word.lower() for word in words)
@@ -51,9 +55,10 @@ def _common_words(source: str) -> int:
 
 
 def are_at_fault(copies: Sequence[bool], source: str, *, is_gross: bool) -> bool:
-    """The more a source looks like a name, the more of its list must have translated it.
+    """Whether copying this source is a fault.
 
-    `copies` says which hypotheses of the list are copies.
+    The more a source looks like a name, the more of its list must have translated it. `copies` says
+    which hypotheses of the list are copies.
     """
     if (common := _common_words(source)) >= _WORDS_OF_A_SENTENCE:
         return True
@@ -78,7 +83,7 @@ def is_surely_kept(copies: Sequence[bool], totals: Sequence[float], source: str)
 
 
 def _plain_words(text: str) -> list[str]:
-    """Hashtags, file names and the like hold letters, and are no words."""
+    """Return a text's ordinary words, without hashtags, file names and the like."""
     chunks = UNSPACED.sub(" ", without_markup(text)).split()
     bare = (chunk.strip("\"'()[]“”„«».,:;!?…।؟،") for chunk in chunks)
     return [chunk for chunk in bare if all(map(LETTERS.fullmatch, re.split("['-]", chunk)))]

@@ -14,9 +14,10 @@ _COVERED = {"repetition": "loop", "length_ratio": "empty", "numbers": "empty", "
 
 
 class Demerits:
-    """Of one list. Any gross fault is worse than any number of missed terms.
+    """Counts what speaks against each hypothesis of one list: gross faults and missed terms.
 
-    Where the list has an approved translation, every other hypothesis is worse still.
+    Any gross fault is worse than any number of missed terms. Where the list has an approved
+    translation, every other hypothesis is worse still.
     """
 
     def __init__(self, nbest: NBestList, allow_faults: bool = False) -> None:
@@ -28,7 +29,10 @@ class Demerits:
         self._approved = set(approved_texts(nbest))
 
     def of(self, index: int) -> int:
-        """0 for a sound hypothesis that meets every term. A forbidden translation adds 1."""
+        """Return a hypothesis's demerits, which are 0 if it is sound and meets every term.
+
+        A missing or forbidden translation of a term adds 1.
+        """
         worth = len(self.terms.allowed) + len(self.terms.forbidden) + 1
         text = self.nbest.hypotheses[index].text
         breaches = len(self.terms.lacking(text)) + len(self.terms.misused(text))
@@ -42,11 +46,15 @@ class Demerits:
         return self.terms.missed(self.nbest.hypotheses[index].text)
 
     def gross_faults(self, index: int) -> list[str]:
-        """Also those that were allowed to be picked."""
+        """Return a hypothesis's gross faults, even if such faults were allowed in a pick."""
         return self._unless_approved(index, self._strict.of(index))
 
     def faults(self, index: int) -> list[str]:
-        """The gross ones, then the guards that fire, a forbidden term and an unmended match."""
+        """Return the names of all faults of a hypothesis.
+
+        The gross ones come first, then the guards that fire, an unmended match and a forbidden
+        term.
+        """
         gross, text = self.gross_faults(index), self.nbest.hypotheses[index].text
         fired = self._guards.of(index) if self._guards else []
         found = [name for name in fired if _COVERED.get(name) not in gross]
@@ -56,7 +64,10 @@ class Demerits:
         return list(dict.fromkeys([*gross, *self._unless_approved(index, found), *misused]))
 
     def _unless_approved(self, index: int, faults: list[str]) -> list[str]:
-        """A person has judged an approved translation, but may have overlooked its markup."""
+        """Return the faults as they are, or for an approved translation only that of markup.
+
+        A person has judged an approved translation, but may have overlooked its markup.
+        """
         if self.nbest.hypotheses[index].text not in self._approved:
             return faults
         return [name for name in faults if name == "markup"]

@@ -12,7 +12,10 @@ _LEFT_TO_GROSS_FAULTS = ("copy", "refusal")  # Their guards also fire on names a
 
 @dataclass
 class FiredGuards:
-    """Of one list. A guard that compares the hypotheses runs at most once."""
+    """Finds the guards that fire on each hypothesis of one list.
+
+    A guard that compares the hypotheses runs at most once.
+    """
 
     texts: Sequence[str]
     source: str
@@ -34,9 +37,10 @@ class FiredGuards:
         return bool(self._of_the_list[name][index])
 
     def _may_differ_in_language(self, index: int) -> bool:
-        """Not if it is very short, or if most of the list has half of its words.
+        """Whether a hypothesis is worth testing for the wrong language.
 
-        Telling the languages costs more than all other guards together.
+        It is not if it is very short, or if most of the list has half of its words. Telling the
+        languages costs more than all other guards together.
         """
         own = set(TOKEN.findall(self.texts[index].casefold()))
         if len(own) < _WORDS_TO_TELL_A_LANGUAGE:

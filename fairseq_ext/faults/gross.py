@@ -36,7 +36,7 @@ _SHORTEST_WORD = 2  # `No.` may become `№`, and `N/A` a dash.
 
 @dataclass
 class GrossFaults:
-    """Of one list. A hypothesis is looked at only when it is asked about.
+    """Finds the gross faults in one list. A hypothesis is examined only when asked about.
 
     With `is_lenient`, only what the decoder itself has marked counts.
     """
@@ -60,7 +60,7 @@ class GrossFaults:
         return list(dict.fromkeys(marked + self._found[hypothesis.text]))
 
     def severity(self, index: int) -> int:
-        """0 for a sound hypothesis."""
+        """Return the severity of a hypothesis's worst gross fault, or 0 if it has none."""
         return max((SEVERITY[name] for name in self.of(index)), default=0)
 
     def _in_text(self, text: str) -> list[str]:
@@ -83,7 +83,10 @@ class GrossFaults:
         return not text.strip() and not self._most_are_blank
 
     def _is_refusal(self, text: str) -> bool:
-        """What looks like one is a translation if a hypothesis that does not is much like it."""
+        """Whether a hypothesis is a refusal.
+
+        What looks like a refusal is a translation if it is much like a hypothesis that does not.
+        """
         if not chatter.is_refusal(text, self.nbest.source or ""):
             return False
         words = set(TOKEN.findall(text.casefold()))
@@ -92,7 +95,7 @@ class GrossFaults:
         )
 
     def _is_cut_off(self, text: str, source: str) -> bool:
-        """It stops in mid-sentence, and well short of those that end as the source does."""
+        """Whether a hypothesis stops in mid-sentence, well short of the list's finished ones."""
         last = text.rstrip()[-1:]
         if not (last.isalnum() or last in ",，、-") or not _ENDS_A_SENTENCE.search(source[-20:]):
             return False
@@ -130,14 +133,17 @@ class GrossFaults:
 
 
 def _log_probability(hypothesis: Hypothesis) -> float:
-    """Return its decoder's total, or else its score, which as a mean understates any lead."""
+    """Return a hypothesis's total log-probability, or else its decoder's score.
+
+    That score is a mean, and so understates any lead.
+    """
     totals = map(hypothesis.features.get, (LOG_PROBABILITY, "F0"))  # The second is Marian's.
     known = (*totals, hypothesis.extra.get(PROPOSER_TOTAL), hypothesis.score)
     return next((each for each in known if isinstance(each, float)), -math.inf)
 
 
 def is_empty(text: str, source: str) -> bool:
-    """Blank, or without the letters and digits that its source has."""
+    """Whether a hypothesis is blank, or has no letters or digits though its source has."""
     if not text.strip():
         return bool(source.strip())
     return not any(map(str.isalnum, text)) and sum(map(str.isalnum, source)) > _SHORTEST_WORD

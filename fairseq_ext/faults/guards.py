@@ -61,7 +61,7 @@ GUARDS: dict[str, Guard] = {
 def run_guards(
     texts: Sequence[str], source: str, language: str | None = None
 ) -> dict[str, Sequence[float]]:
-    """`language` is the right one for the texts, if it is known."""
+    """Return each guard's values for a list's texts. `language` is the right one, if known."""
     found = {name: guard(texts, source) for name, guard in GUARDS.items()}
     if language:
         found["language"] = chatter.in_wrong_language(texts, source, language)

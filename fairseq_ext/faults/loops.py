@@ -15,7 +15,10 @@ _FEWEST_CHARACTERS = 10  # In Chinese, 哈哈哈哈 is one laugh.
 
 
 def is_loop(text: str, source: str) -> bool:
-    """A word or two four times in a row, or a longer phrase three times."""
+    """Whether a hypothesis loops, where its source does not.
+
+    A loop is a word or two four times in a row, or a longer phrase three times.
+    """
     words = TOKEN.findall(_THOUSANDS.sub("", text.casefold()))
     long_words = (word for word in words if len(word) > _LONGEST_WORD)
     if any(map(_WITHIN_A_WORD.search, long_words)) and not _WITHIN_A_WORD.search(source):
@@ -32,7 +35,10 @@ def is_loop(text: str, source: str) -> bool:
 
 
 def repetition(text: str, source: str) -> float:
-    """Its share of repeated word pairs beyond the source's, unless sound text has as much."""
+    """Return a hypothesis's share of repeated word pairs beyond its source's share.
+
+    The result is 0 where sound text may repeat as much.
+    """
     words = TOKEN.findall(_THOUSANDS.sub("", text.casefold()))
     if len(words) - len(set(words)) < 2:
         return 0.0
@@ -51,7 +57,7 @@ def _repeated_share(text: str) -> float:
 
 
 def _runs(words: list[str]) -> list[tuple[int, int]]:
-    """For each phrase that follows itself: its words, and how many times it stands there."""
+    """Return the length in words and the count of each phrase that repeats back to back."""
     symbols: dict[str, str] = {}
     text = "".join(symbols.setdefault(word, chr(len(symbols))) for word in words)
     return [(len(run[1]), len(run[0]) // len(run[1])) for run in _REPEATED.finditer(text)]

@@ -42,7 +42,10 @@ class _Side:
 
 
 def changed_numbers(text: str, source: str) -> int:
-    """How many. One that is spelled out, or converted to metric units, is the same number."""
+    """Count the numbers that a translation has changed, lost or invented.
+
+    A number that is spelled out, or converted to metric units, is the same number.
+    """
     if not (_DIGIT.search(text) or _DIGIT.search(source)):
         return 0
     own, wanted = _side(text), _side(source)
@@ -121,7 +124,7 @@ def _has(side: _Side, value: Decimal, asker: _Side) -> bool:
 
 
 def _is_worded(value: Decimal, side: _Side) -> bool:
-    """Whether the text gives it in another way than by its digits or its name."""
+    """Whether a text gives a value in another way than by its digits or its usual name."""
     if value in side.worded:
         return True
     if value > _LARGEST_WORDED:
@@ -140,7 +143,7 @@ def _is_year(value: Decimal) -> bool:
 
 
 def _spelled(value: Decimal, side: _Side) -> int:
-    """How often it stands in the text in words."""
+    """Count how often a text spells out a value in words."""
     if value <= _IN_MANY_WORDS or len(value.normalize().as_tuple().digits) > 4 or value > 10**15:
         return 0
     words = number_words(side.languages)
@@ -162,7 +165,11 @@ def _spelled(value: Decimal, side: _Side) -> int:
 
 
 def _may_be_in_words(mention: Mention, other: _Side) -> bool:
-    """For a number that only one text has in digits, and whose usual name is not in the other."""
+    """Whether the other text may express a number in words that we cannot recognize.
+
+    This is asked of a number that only one text has in digits, and whose usual name is not in the
+    other.
+    """
     smallest = min(max(reading) for reading in mention.readings)
     is_round = len(smallest.normalize().as_tuple().digits) <= 2
     if mention.is_in_a_name or (smallest == 2 and _TWO.search(other.text)):

@@ -34,7 +34,10 @@ _OF_THE_SHORTEST = 0.6
 
 
 def dropped_sentences(texts: Sequence[str], source: str) -> list[bool]:
-    """Which have fewer sentences than the source, and are too short to have joined them."""
+    """Return for each hypothesis whether it has dropped one of the source's sentences.
+
+    Such a hypothesis has fewer sentences than the source, and is too short to have joined them.
+    """
     source = without_markup(source)
     sentences = _SURE_END.split(source)
     wanted = len(sentences) - 1
@@ -62,5 +65,5 @@ def dropped_sentences(texts: Sequence[str], source: str) -> list[bool]:
 
 
 def _size(text: str) -> float:
-    """In Latin letters."""
+    """Return a text's length in Latin letters. Ideographs and syllables count as several."""
     return len(text) + 2.2 * len(_IDEOGRAPH.findall(text)) + len(_SYLLABLE.findall(text))

@@ -12,7 +12,7 @@ _MOST_NAMED, _MOST_COMPARED, _LONGEST = 5, 50, 60
 
 
 def wrong_markup(text: str, source: str) -> str:
-    """Return what it lacks and adds, for a text whose markup is known to be broken."""
+    """Describe the markup that a translation lacks and adds, once it is known to be broken."""
     lost = _marks_only_in(source, text)
     accelerator = Accelerator.of(source)
     if accelerator and accelerator.removed(text) == text:
@@ -35,7 +35,10 @@ def wrong_terms(text: str, check: TermCheck) -> list[str]:
 
 
 def _marks_only_in(text: str, other: str) -> list[str]:
-    """A tag that has lost its partner is no mark any more, but it is still there."""
+    """Return the marks that one text has more often than the other.
+
+    A tag that has lost its partner is no mark any more, but it still counts as being there.
+    """
     surplus = list(_marks(text) - _marks(other))[:_MOST_COMPARED]
     return [mark for mark in surplus if text.count(mark) > other.count(mark)] or surplus
 

@@ -23,8 +23,9 @@ _SHORTEST_LATIN_WORD = 4
 
 
 def with_foreign_script(texts: Sequence[str], source: str) -> list[bool]:
-    """Such a word is a fault if the source lacks it, or if it is a piece of the source left over.
+    """Return for each hypothesis whether it has a stray word in another script.
 
+    Such a word is a fault if the source lacks it, or if it is a piece of the source left over.
     Names, abbreviations and the source's own words are often written in Latin letters.
     """
     if not any(_NOT_LATIN.search(text) for text in texts if not text.isascii()):

@@ -14,7 +14,10 @@ ByPlace = dict[int, list[list[str]]]  # For a word of a text, the translations t
 
 @dataclass
 class TermCheck:
-    """For a list that `Glossary.attach` has seen. Any other has no terms."""
+    """Checks a list's hypotheses against the terms of its glossary.
+
+    A list that `Glossary.attach` has not seen has no terms.
+    """
 
     nbest: NBestList
     _lacking: dict[str, list[str]] = field(default_factory=dict)
@@ -69,7 +72,7 @@ class TermCheck:
         return found
 
     def _stands_alone(self, words: Words, forbidden: list[str], allowed_at: ByPlace) -> bool:
-        """Whether the words hold it other than as a part of any term's allowed translation."""
+        """Whether a forbidden translation occurs outside every term's allowed translations."""
 
         def is_in(allowed: list[str]) -> bool:
             is_spelled = "".join(forbidden) in "".join(allowed)

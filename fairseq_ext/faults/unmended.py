@@ -12,7 +12,10 @@ from fairseq_ext.text.memory.pairs import CLOSE, Match
 
 @dataclass
 class UnmendedCheck:
-    """Of one list. It looks at the whole text, and at each sentence that has a close match."""
+    """Checks a list's hypotheses for a fuzzy match that was taken over unchanged.
+
+    It looks at the whole text, and at each sentence that has a close match.
+    """
 
     nbest: NBestList
 
