@@ -21,7 +21,7 @@ def decoder_text(nbest: NBestList) -> str:
 
 
 def fingerprint(lists: Iterable[NBestList]) -> str:
-    """It tells later whether some lists are those that weights were tuned on."""
+    """Return a hash of the first lists, to tell later whether weights were tuned on them."""
     texts = (text for nbest in islice(lists, SAMPLE_LISTS) for text in sorted(nbest.texts))
     return hashlib.sha256("\n".join(texts).encode(errors="replace")).hexdigest()[:16]
 
@@ -36,7 +36,7 @@ def warn_of_faults(
 def find_faults(
     lists: Iterable[NBestList], metrics: Collection[str], tokenize: str | None
 ) -> list[str]:
-    """What is wrong with judging these lists by their references in these metrics."""
+    """Return warnings on what would mislead when these metrics judge these lists."""
     sample: list[NBestList] = []
     blank = first_blank = 0
     for line, nbest in enumerate(lists, 1):

@@ -54,7 +54,7 @@ class ScoredList:
         return np.array([h.score for h in hypotheses])
 
     def matrix(self, names: Sequence[str]) -> np.ndarray:
-        """[hypotheses, columns]"""
+        """Return the values of the named columns, with the shape [hypotheses, columns]."""
         matrix = np.empty((len(self.nbest.hypotheses), len(names)))
         for index, name in enumerate(names):
             matrix[:, index] = self.column(name)
@@ -65,9 +65,10 @@ class ScoredList:
         return matrix
 
     def with_approved(self) -> "ScoredList":
-        """Return it with the memory's approved translations marked, and those that it lacks last.
+        """Return the list with the memory's approved translations marked, and any missing added.
 
-        No decoder has scored such a one, so it takes the columns of the text that is most like it.
+        They are added at the end. No decoder has scored them, so each takes the columns of the text
+        that is most like it.
         """
         if not (approved := approved_texts(self.nbest)):
             return self
@@ -165,18 +166,21 @@ class Ranking:
         return sorted(self.by_score, key=self.demerits.of)
 
     def top(self, count: int | None) -> list[int]:
-        """The start of `order`. If the best scores have no demerit, no others are checked."""
+        """Return the indices of the best `count` hypotheses, as `order` has them.
+
+        If the best scores have no demerit, no other hypotheses are checked.
+        """
         first = self.by_score[:count]
         return self.order[:count] if any(map(self.demerits.of, first)) else first
 
     @property
     def best(self) -> int | None:
-        """None for an empty list."""
+        """The index of the best hypothesis, or None for an empty list."""
         return next(iter(self.top(1)), None)
 
     @property
     def best_text(self) -> str:
-        """Empty for an empty list."""
+        """The text of the best hypothesis, or "" for an empty list."""
         return "" if (best := self.best) is None else self.nbest.hypotheses[best].text
 
 

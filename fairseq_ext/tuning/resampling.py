@@ -13,18 +13,21 @@ _DRAWS_AT_ONCE = 2_000_000
 
 
 def unit_of(nbest: NBestList, line: int) -> Hashable:
-    """Sentences of one document are not independent, so they are resampled together."""
+    """Return the unit that a list is resampled with: its document, or else its own line.
+
+    Sentences of one document are not independent, so they are resampled together.
+    """
     return line if nbest.document is None else (nbest.domain, nbest.document)
 
 
 def numbered(keys: Iterable[Hashable]) -> np.ndarray:
-    """Equal keys get equal numbers, from 0."""
+    """Number the keys from 0, so that equal keys get equal numbers."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=int)
 
 
 def shown_domains(domains: Iterable[str | None], most: int = 30) -> list[str]:
-    """The largest, if there are several."""
+    """Return the names of the `most` largest domains, or none if there is only one domain."""
     counts = Counter(filter(None, domains))
     return sorted(name for name, _ in counts.most_common(most)) if len(counts) > 1 else []
 

@@ -21,14 +21,17 @@ class RiskInput:
     weight: float
 
     def share(self, value: float) -> float:
-        """Return what a value adds to the logit."""
+        """Return what a value of this input adds to the risk's logit."""
         distance = (value - self.mean) / self.spread if self.spread else 0.0
         return self.weight * min(max(distance, -FARTHEST), FARTHEST)
 
 
 @dataclass
 class RiskModel:
-    """A logistic regression. `metric` gave the scores, and `auc` is cross-validated."""
+    """A logistic regression that gives the risk that a pick is bad.
+
+    `metric` gave the scores, and `auc` is cross-validated.
+    """
 
     __pydantic_config__ = {"allow_inf_nan": False}
 
@@ -45,7 +48,7 @@ class RiskModel:
         return list(dict.fromkeys(names))
 
     def renamed(self, names: Mapping[str, str]) -> "RiskModel":
-        """For lists that have other names for some columns."""
+        """Return the model for lists that have other names for some columns."""
         keys = {kind + old: kind + new for old, new in names.items() for kind in (OWN, MEAN)}
         return replace(self, inputs={keys.get(key, key): each for key, each in self.inputs.items()})
 
@@ -74,7 +77,10 @@ class RiskModel:
 
 
 def as_input(column: str, values: np.ndarray) -> np.ndarray:
-    """Errors grow with the log of the length. A blocked score must not swamp a list's mean."""
+    """Return a column's values as the risk reads them: lengths as logs, and others clipped.
+
+    Errors grow with the log of the length. A blocked score must not swamp a list's mean.
+    """
     return np.log1p(values) if column == "length" else values.clip(-1e4, 1e4)
 
 
@@ -94,7 +100,7 @@ def area_under_curve(risks: np.ndarray, is_bad: np.ndarray) -> float:
 def auc_interval(
     risks: np.ndarray, is_bad: np.ndarray, units: np.ndarray, seed: int
 ) -> tuple[float, float]:
-    """It holds 95% of the resamples of the documents."""
+    """Return the AUC's 95% interval, by resampling the documents."""
     order, generator = np.argsort(units, kind="stable"), np.random.default_rng(seed)
     groups: Sequence[np.ndarray] = np.split(order, np.flatnonzero(np.diff(units[order])) + 1)
     if len(groups) == len(order):

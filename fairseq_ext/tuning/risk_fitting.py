@@ -35,9 +35,10 @@ _ALL = slice(None)
 
 @dataclass(frozen=True)
 class RiskLearner:
-    """It learns the columns' part from every scored hypothesis, and then the rest from the picks.
+    """Learns a `RiskModel` from the tuning lists.
 
-    `picks` has the rows that weights from other lists picked, and `signs` has each pick's.
+    It learns the columns' part from every scored hypothesis, and then the rest from the picks.
+    `picks` has the rows that weights from other lists picked, and `signs` has each pick's signs.
     """
 
     data: TuningSet
@@ -50,9 +51,9 @@ class RiskLearner:
     def fit(
         self, bad_at: float | None, free: Sequence[str], costly: Mapping[str, Sequence[str]]
     ) -> RiskModel | None:
-        """`free` are the columns that reranking has anyway. `costly` has each other feature's.
+        """Return the risk model, or None if there are too few bad or good picks to learn from.
 
-        None if there are too few bad or good picks to learn from.
+        `free` are the columns that reranking has anyway. `costly` has each other feature's columns.
         """
         metric, statistics = self.metric, self.data.statistics
         if isinstance(metric, BleuAndChrf):  # The BLEU of a few words is erratic.
@@ -100,7 +101,7 @@ def _gains(trial: _Trial, over: _Trial) -> bool:
 
 
 class _Problem:
-    """Which of all hypotheses are bad, by their columns."""
+    """The regression that tells from their columns which of all hypotheses are bad."""
 
     def __init__(self, learner: RiskLearner, is_bad: np.ndarray) -> None:
         data = learner.data
@@ -155,7 +156,7 @@ class _Problem:
 
 
 class _PickProblem:
-    """Which picks are bad, by their signs and by the logits that their columns gave out of fold."""
+    """The regression that tells which picks are bad, from their signs and out-of-fold logits."""
 
     def __init__(
         self, signs: Sequence[Mapping[str, float]], is_bad: np.ndarray, folds: np.ndarray
@@ -172,7 +173,10 @@ class _PickProblem:
                 self.inputs[SIGN + name] = distances.clip(-FARTHEST, FARTHEST)
 
     def best(self, logits: np.ndarray) -> _Trial:
-        """Try the model's own scores and then all signs. Each must earn its place."""
+        """Choose the signs to use: none, the translation model's own scores, or all.
+
+        Each larger set must lower the held-out loss clearly.
+        """
         scores = [key for key in self.inputs if key.startswith((SIGN + DECODER, SIGN + PROPOSER))]
         best = self._trial([], logits)
         for keys in (scores, list(self.inputs)):

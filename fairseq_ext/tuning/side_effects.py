@@ -18,7 +18,7 @@ _NOTABLE_LOSS = 0.05
 
 
 def side_effects(lists: Lists, data: TuningSet, fit: Fit, metrics: Sequence[Metric]) -> SideEffects:
-    """The baseline's and the tuned picks, in each metric and in `words`."""
+    """Score the baseline's picks and the tuned ones in each metric, and count their `words`."""
     sums = [np.zeros((2, metric.width)) for metric in metrics]
     words = np.zeros(2, dtype=int)
     picks = dict(zip(data.lines.tolist(), data.places[fit.rows].T, strict=True))

@@ -45,7 +45,7 @@ class Signs:
         return {whose + name: value for name, value in found.items()}
 
     def _agreement(self, index: int) -> dict[str, float]:
-        """The mean Dice coefficient of its character n-grams with the other hypotheses'."""
+        """Return the mean Dice overlap of a hypothesis's character n-grams with the others'."""
         own = _ngrams(self.nbest.hypotheses[index].text)
         others = [ngrams for place, ngrams in self._compared.items() if place != index]
         shares = [2 * len(own & other) / (len(own) + len(other)) for other in others]
@@ -74,14 +74,17 @@ class Signs:
 
 
 def _filled(scores: list[float | None]) -> list[float]:
-    """A text that a model did not propose gets the worst score of those that it did."""
+    """Fill in each missing score with the worst known one, or return [] if none is known.
+
+    A score is missing for a text that the model did not propose.
+    """
     known = {i: max(s, _LOWEST_SCORE) for i, s in enumerate(scores) if isinstance(s, int | float)}
     worst = min(known.values(), default=None)
     return [] if worst is None else [known.get(index, worst) for index in range(len(scores))]
 
 
 def _compressed(score: float) -> float:
-    """A logarithm that takes either sign, and 0."""
+    """Compress a score as a logarithm would, but for either sign and for 0."""
     return math.asinh(score / _SMALL_SCORE)
 
 

@@ -52,7 +52,7 @@ class HeldOut:
     picks: dict[int, int]
 
     def record(self) -> dict[str, object]:
-        """Its part of a weights file's `tuning`."""
+        """Return these figures as entries for a weights file's `tuning`."""
         return {
             "cross_validated": self.tuned,
             "cross_validated_gain": self.tuned - self.decoder,
@@ -64,7 +64,10 @@ class HeldOut:
 
 @dataclass
 class Fit:
-    """Scores are on the tuning lists. `rows` is [2, lists]: the baseline's and the tuned picks."""
+    """Tuned weights, with their scores on the tuning lists.
+
+    `rows` is [2, lists]: the baseline's and the tuned picks.
+    """
 
     weights: dict[str, float]
     decoder: float
@@ -79,7 +82,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class TuningSettings:
-    """As `tune` describes them."""
+    """The settings of tuning, each of which `tune` describes."""
 
     keep_length: bool | None = None
     exclude: Sequence[str] = ()
@@ -92,9 +95,10 @@ class TuningSettings:
 def choose_columns(
     lists: Lists, computed: Sequence[str], exclude: Sequence[str] = (), systems: Sequence[str] = ()
 ) -> list[str]:
-    """The decoder's column first, then length, the systems, the lists' own and the computed ones.
+    """Return the names of the columns to tune.
 
-    In a pool, the first only holds the place of the baseline's.
+    The decoder's column is first, then come length, the systems, the lists' own and the computed
+    ones. In a pool, the first only holds the place of the baseline's.
     """
     scored: set[bool] = set()
     stored: dict[str, float] = {}
@@ -126,7 +130,10 @@ def choose_columns(
 
 @dataclass(frozen=True)
 class Tuner:
-    """`penalties` names the columns that must never be a reward. `systems` makes it a pool."""
+    """Tunes the weights of the columns in `names` for a metric, and cross-validates them.
+
+    `penalties` names the columns that must never be a reward. With `systems`, the lists are a pool.
+    """
 
     names: Sequence[str]
     metric: Metric
@@ -135,7 +142,7 @@ class Tuner:
     systems: Sequence[str] = ()
 
     def fit(self, data: TuningSet) -> Fit:
-        """Where the weights gain nothing, on `data` or held out, they follow the baseline."""
+        """Tune the weights. If they gain nothing, on `data` or held out, follow the baseline."""
         baseline, metric = self.choose_baseline(data), self.metric
         marked = _with_baseline(data, baseline)
         optimizer, decoder = self._optimizer(marked), np.eye(len(self.names))[0]
@@ -195,7 +202,7 @@ class Tuner:
         )
 
     def _distrusted_length_change(self, data: TuningSet, weights: np.ndarray) -> float:
-        """Relative to the baseline's total length, or 0 if it needs no second look."""
+        """Return the relative change in total length from the baseline, or 0 if unsuspicious."""
         rewards_length = "bleu" in self.metric.name or self.metric.name == "ter"
         if self.settings.keep_length is not None or LENGTH not in self.names or not rewards_length:
             return 0.0
@@ -205,9 +212,10 @@ class Tuner:
         return change if least <= abs(change) <= most else 0.0
 
     def held_out_picks(self, data: TuningSet, fit: Fit) -> dict[int, int]:
-        """Each list's pick under weights from other lists, or the baseline's if there are too few.
+        """Return each list's pick under weights that were tuned on other lists.
 
-        With too few documents, the folds go by sentence.
+        With too few lists, it is the baseline's pick. With too few documents, the folds go by
+        sentence.
         """
         held_out = fit.held_out
         if held_out is None and len(data.sizes) >= 2 * FOLDS and not fit.follows_baseline:
@@ -219,7 +227,7 @@ class Tuner:
 
     @property
     def _always(self) -> np.ndarray:
-        """The columns that need show no evidence."""
+        """A mask of the built-in columns, which are tuned without first proving informative."""
         return np.array(list(map(is_built_in, self.names)))
 
     def _optimizer(self, data: TuningSet) -> Optimizer:
@@ -289,7 +297,7 @@ class Tuner:
         return HeldOut(decoder, tuned, gain, adds, by_domain, picks)
 
     def _hold_out(self, data: TuningSet, lists: np.ndarray) -> tuple[np.ndarray, TuningSet]:
-        """These lists, and the rows that weights from the other lists pick in them."""
+        """Tune without the masked `lists`, and return the rows picked in them and those lists."""
         training = data.select(~lists)
         baseline = self.choose_baseline(training)
         optimizer = self._optimizer(_with_baseline(training, baseline))
@@ -323,7 +331,7 @@ def _with_baseline(data: TuningSet, baseline: str | None) -> TuningSet:
 
 
 def _where_baseline(data: TuningSet, baseline: str | None) -> TuningSet:
-    """The lists on which a pick can be compared with the baseline."""
+    """Return the lists on which a pick can be compared with the baseline."""
     return (
         data
         if baseline is None

@@ -20,7 +20,7 @@ _OUTLIER_RANGES = 4  # How far from its list's median a value may lie, in usual 
 
 @dataclass
 class TuningSet:
-    """All hypotheses end to end. No list is empty."""
+    """The tuning lists as arrays, with all hypotheses end to end. No list is empty."""
 
     values: np.ndarray  # [hypotheses, columns]
     statistics: np.ndarray  # [hypotheses, metric.width]
@@ -76,7 +76,7 @@ class TuningSet:
         return self.best_rows(np.where(self.is_eligible, sums, -np.inf))
 
     def baseline_picks(self) -> np.ndarray:
-        """By column 0 alone, whatever their faults."""
+        """Return the row that column 0 alone picks in each list, whatever its faults."""
         return self.best_rows(self.values[:, 0])
 
     def per_list(self, reduction: np.ufunc, rows: np.ndarray) -> np.ndarray:
@@ -84,12 +84,18 @@ class TuningSet:
         return reduction.reduceat(rows, self.starts).repeat(self.sizes, axis=0)
 
     def centred(self, rows: np.ndarray) -> np.ndarray:
-        """Only differences within a list matter. Those of a constant come out as exactly 0."""
+        """Subtract each list's mean from its rows, since only differences in a list matter.
+
+        A column that is constant in a list comes out as exactly 0.
+        """
         rows = rows - rows[self.starts].repeat(self.sizes, axis=0)
         return rows - (self.per_list(np.add, rows).T / self.sizes.repeat(self.sizes)).T
 
     def without_outliers(self) -> np.ndarray:
-        """`values` itself, unless some lie far from the rest of their list."""
+        """Return `values`, with those that lie far from the rest of their list clipped.
+
+        The array is copied only if there are such values.
+        """
         ranges = np.maximum.reduceat(self.values, self.starts)
         ranges -= np.minimum.reduceat(self.values, self.starts)
         values = self.values
@@ -112,7 +118,10 @@ def tuning_set(
     is_pool: bool = False,
     allow_faults: bool = False,
 ) -> TuningSet:
-    """Without what has nothing to teach: blank references, and blocked or unscored hypotheses."""
+    """Gather scored lists into a `TuningSet`.
+
+    What has nothing to teach is left out: blank references, and blocked or unscored hypotheses.
+    """
     values, statistics, places, systems, lines, units, domains = [], [], [], [], [], [], []
     demerits: list[int] = []
     means = []
@@ -151,7 +160,7 @@ def tuning_set(
 
 
 def _finished(nbest: NBestList) -> set[int]:
-    """Those that the decoder has not marked as blocked or unfinished, or else the least bad."""
+    """Return the indices of hypotheses neither blocked nor unfinished, or else the least bad."""
     marks = [(is_blocked(each), is_unfinished(each)) for each in nbest.hypotheses]
     least = min(marks, default=None)
     return {index for index, own in enumerate(marks) if own == least}

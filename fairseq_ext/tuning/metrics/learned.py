@@ -28,7 +28,7 @@ class Judge(Protocol):
     def signature(self) -> str: ...
 
     def score(self, triples: Sequence[Triple]) -> np.ndarray:
-        """Higher is better. What it was asked before costs nothing."""
+        """Score each triple; higher is better. A triple that was scored before costs nothing."""
 
 
 class LearnedMetric(Metric):
@@ -80,7 +80,7 @@ class Comet(LearnedMetric):
 
 
 class MetricX(LearnedMetric):
-    """Shown as its authors show it: an error from 0 to 25."""
+    """The metric MetricX, shown as its authors show it: an error from 0 to 25."""
 
     name, label, digits = "metricx", "MetricX", 3
     higher_is_better = False

@@ -13,7 +13,10 @@ _SAMPLE_LISTS, _SAMPLE_CHARACTERS = 500, 2000
 
 
 def tokenizer_of_script(texts: Iterable[str]) -> str | None:
-    """`zh` for Chinese, `char` for other scripts without spaces, and None for the default."""
+    """Return the name of the sacrebleu tokenizer that suits the texts' script.
+
+    That is `zh` for Chinese, `char` for other scripts without spaces, and None for the default.
+    """
     text = " ".join(each[:_SAMPLE_CHARACTERS] for each in texts)
     letters = len(UNSPACED_LETTER.findall(text))
     characters = len(UNSPACED.findall(UNSPACED_LETTER.sub("", text)))
@@ -24,6 +27,6 @@ def tokenizer_of_script(texts: Iterable[str]) -> str | None:
 
 
 def tokenizer_for(lists: Lists) -> str | None:
-    """By the references of a sample, or without any by the hypotheses."""
+    """Choose sacrebleu's tokenizer by a sample of the references, or else of the hypotheses."""
     sample = islice(lists, 0, None, len(lists) // _SAMPLE_LISTS + 1)
     return tokenizer_of_script(t for nbest in sample for t in nbest.references or nbest.texts[:1])
