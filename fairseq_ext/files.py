@@ -17,7 +17,7 @@ StrPath = str | os.PathLike[str]
 
 
 def real_path(path: StrPath) -> Path:
-    """With all links followed. It need not exist."""
+    """Return the absolute path with all links followed. The file need not exist."""
     try:
         Path(path).stat()
     except OSError as error:
@@ -27,7 +27,10 @@ def real_path(path: StrPath) -> Path:
 
 
 def is_stream(path: StrPath) -> bool:
-    """A pipe, a device or an open descriptor is written to; only a regular file is replaced."""
+    """Whether a path names a pipe, a device or an open descriptor.
+
+    Such a path is written to, while a regular file is replaced.
+    """
     file = Path(path)
     is_special = file.exists() and not file.is_file() and not file.is_dir()
     return is_special or _descriptor(file) is not None
@@ -53,7 +56,7 @@ def is_open_as(path: Path, descriptor: int) -> bool:
 
 
 def check_writable(path: StrPath) -> None:
-    """Fail before the work that a file is to hold, not after it."""
+    """Refuse an output path that cannot be written, before the work that it is to hold."""
     if is_stream(path):
         return
     target = real_path(path)
@@ -71,7 +74,7 @@ def check_writable(path: StrPath) -> None:
 
 @contextmanager
 def needing_room(path: StrPath | None = None) -> Iterator[None]:
-    """Say whose disk is full: that of `path`, or by default the temporary folder's."""
+    """Turn the error of a full disk into one that names `path`, or else the temporary folder."""
     try:
         yield
     except OSError as error:
@@ -86,7 +89,7 @@ def needing_room(path: StrPath | None = None) -> Iterator[None]:
 
 @contextmanager
 def drafted(target: Path, draft: Path | None = None) -> Iterator[Path]:
-    """Where to write a file or a folder that replaces `target` if the block ends without an error.
+    """Yield a path to write a file or a folder to, which replaces `target` if the block succeeds.
 
     Give a fixed `draft` for large output, so that the next run clears what a kill left of it.
     """
@@ -105,7 +108,7 @@ def drafted(target: Path, draft: Path | None = None) -> Iterator[Path]:
 
 
 def remove(path: Path) -> None:
-    """A file or a folder, if there is one."""
+    """Delete a file or a folder, if it exists."""
     if path.is_dir():
         shutil.rmtree(path)
     elif path.exists():

@@ -34,7 +34,10 @@ _OLD_SLOTS = {
 
 
 def migrate_description(description: Any) -> None:
-    """For a checkpoint or an export. Before version 3, a prompt was stored without escapes."""
+    """Migrate the description of a checkpoint or an export.
+
+    Before version 3, a prompt was stored without escapes.
+    """
     if description["format_version"] < 3 and description.get("kind") == "translation_reranker":
         settings = description.get("settings", {})
         settings.pop("chat_template", None)  # The template was always filled in.
@@ -43,7 +46,7 @@ def migrate_description(description: Any) -> None:
 
 
 def migrate_weights(weights: Any) -> None:
-    """For a weights file of version 1, whose fields have been checked."""
+    """Migrate a weights file of version 1, whose fields have been checked."""
     for feature in weights.features:
         if (prompt := feature.options.get("prompt")) and feature.kind in _OLD_SLOTS:
             prompt = prompt.replace("\\n", "\n") if feature.kind == "lm" else prompt
@@ -63,7 +66,7 @@ def migrate_weights(weights: Any) -> None:
 
 
 def migrate_routes(record: dict[str, Any]) -> None:
-    """For a weights file before version 3, whose routes had only `writers` and `needs_lists`."""
+    """Migrate routes from before version 3, which had only `writers` and `needs_lists`."""
     routes = record.get("routes")
     for name, route in routes.items() if isinstance(routes, dict) else ():
         writers = route.get("writers") if isinstance(route, dict) else None
@@ -80,7 +83,7 @@ def migrate_routes(record: dict[str, Any]) -> None:
 
 
 def migrate_columns(columns: dict[str, float], system: str | None) -> None:
-    """For a hypothesis of scored lists, which may lack later guards or hold its position."""
+    """Migrate a scored hypothesis's columns: add the later guards, and drop a system's position."""
     for name in list(columns):
         if system and _POSITION.fullmatch(name):
             del columns[name]
@@ -92,7 +95,7 @@ def migrate_columns(columns: dict[str, float], system: str | None) -> None:
 
 
 def former_cache_entries(root: Path, *, is_default: bool) -> Iterator[Path]:
-    """What earlier releases left in a cache's folder. Nothing reads it, so it is to be pruned."""
+    """Yield what earlier releases left in a cache's folder, which is unused and can be pruned."""
     key = "[0-9a-f]" * 32
     yield from (index.parent for index in root.glob(f"{key}/columns.json"))
     if is_default:  # They wrote nothing else to a --cache-dir.
@@ -103,7 +106,7 @@ def former_cache_entries(root: Path, *, is_default: bool) -> Iterator[Path]:
 
 
 def _with_escapes(prompt: str, slots: str) -> str:
-    """Today's way to write a prompt in which all but the slots is literal text."""
+    """Rewrite an old prompt, in which all but the slots is literal text, in the current syntax."""
     parts = re.split(slots, prompt)
     escaped = (p.replace("{", "{{").replace("}", "}}").replace("\\n", "\\\\n") for p in parts)
     return "{source}".join(escaped)

@@ -39,7 +39,7 @@ _holding = threading.Lock()
 
 
 def key_of(inputs: object) -> str:
-    """Name what this software derives from `inputs`, whose `repr` must tell them from others."""
+    """Return a cache key for `inputs` and this software. Their `repr` must tell them apart."""
     return hashlib.sha256(ascii((_software(), inputs)).encode()).hexdigest()[:32]
 
 
@@ -66,7 +66,7 @@ class Entry:
         self._content = self.folder / "content"
 
     def find(self) -> Path | None:
-        """Return the folder of its files, or None if they were never made or are damaged."""
+        """Return the folder of the entry's files, or None if they are missing or damaged."""
         if not os.access(self._content, os.R_OK):
             return None
         with suppress(OSError):  # The store may be read-only.
@@ -78,7 +78,7 @@ class Entry:
             return None
 
     def make(self, write: Callable[[Path], None]) -> Path:
-        """Return the folder of its files, which `write` fills unless they are there and whole.
+        """Return the folder of the entry's files, which `write` fills if missing or damaged.
 
         One process writes while the others wait. A store that cannot be written raises OSError.
         """
@@ -127,7 +127,7 @@ def _turn_to_write(path: Path) -> AbstractContextManager[object]:
 
 
 def checksum(data: bytes, start: int = 0) -> int:
-    """The check for damage. `start` is the checksum of what came before."""
+    """Return the CRC-32 that detects damage. `start` is the checksum of the bytes before."""
     return zlib.crc32(data, start)
 
 
