@@ -1,4 +1,4 @@
-"""What the functions take, checked."""
+"""Checks of the arguments that the public functions take."""
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from os import PathLike
@@ -19,7 +19,10 @@ _REMEDY = "Give lists from read_lists, or as NBestList(0, [Hypothesis('a'), Hypo
 
 
 def collect(lists: Iterable[NBestList]) -> Lists:
-    """Lists from a file stay there. A program's own are checked, since they met no reader."""
+    """Return lists in a form that can be counted and read again.
+
+    Lists from a file stay there. A program's own are checked, since they met no reader.
+    """
     if isinstance(lists, ListIterator) and lists.file is not None:
         return lists.file
     if isinstance(lists, NBestFile | Shard):

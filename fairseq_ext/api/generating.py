@@ -1,4 +1,4 @@
-"""`generate_lists`"""
+"""`generate_lists`, which makes n-best lists with a translation model or a causal LM."""
 
 import hashlib
 import logging
@@ -43,7 +43,7 @@ def generate_lists(
     options: ScoringOptions | None = None,
     progress: Progress = no_progress,
 ) -> Iterator[NBestList]:
-    """A list for each source from a translation model or a causal LM, in the sources' order.
+    """Yield a list for each source, in their order, from a translation model or a causal LM.
 
     The file `journal` keeps finished lists, so that the same call goes on where it stopped.
     """

@@ -33,7 +33,10 @@ def open_memory(given: GivenMemory, weights: Weights | None) -> Memory | None:
 
 
 def _shelf_of(path: Path, languages: LanguagePair) -> Shelf:
-    """The index of a large file is stored, so that the next start only maps it."""
+    """Read and index past translations from a file or a folder.
+
+    The index of a large file is stored, so that the next start only maps it.
+    """
 
     def index() -> Shelf:
         return Shelf.of(read_pairs([path], languages).pairs)

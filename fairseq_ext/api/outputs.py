@@ -36,7 +36,10 @@ _NO_THINKING = {"enable_thinking": False, "thinking": False}
 
 @dataclass
 class Output:
-    """Each method gives a list's lines. `top` is the number of hypotheses to keep."""
+    """Turns a ranked list into lines, with a method for each format.
+
+    `top` is the number of hypotheses to keep.
+    """
 
     top: int | None = None
     prompt: Prompt = Prompt()
@@ -45,7 +48,7 @@ class Output:
     lost_features: set[str] = field(default_factory=set)
 
     def text(self, ranking: Ranking, position: int) -> list[str]:
-        """A short list is filled up with blank lines, so that the lines stay aligned."""
+        """Return the best texts. Blank lines fill up a short list, so that lines stay aligned."""
         count = self.top or 1
         texts = [ranking.nbest.hypotheses[index].text for index in ranking.top(count)]
         return texts + [""] * (count - len(texts))
@@ -121,7 +124,7 @@ OUTPUTS: dict[str, Callable[[Output, Ranking, int], list[str]]] = {
 
 
 def _ids(nbest: NBestList) -> dict[str, object]:
-    """A pick has the id of its source's JSON line, and then that of its list beside it."""
+    """Return a pick's ids: that of its source's JSON line, and its list's if that differs."""
     if (own := nbest.extra.get(OWN_ID)) is None:
         own = nbest.id
     if own == nbest.id and LIST_ID not in nbest.extra:

@@ -1,4 +1,4 @@
-"""`Reranker` and `score_lists`"""
+"""`Reranker`, which picks from lists, and `score_lists`, which stores features with them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -51,7 +51,7 @@ from fairseq_ext.weights import Weights
 
 
 class Reranker:
-    """Picks from lists, with its models loaded once.
+    """Picks the best hypothesis of each n-best list, with its models loaded once.
 
     With `weights`, it picks by them; `features` then replace theirs of the same name, which is
     how a `column` gets the file for new lists. Without weights it picks by one feature, or by `mbr`
@@ -114,7 +114,7 @@ class Reranker:
     def choose(
         self, hypotheses: Sequence[str] | Mapping[str, str], source: str | None = None
     ) -> Choice:
-        """The best of one source's translations, which a mapping names by their systems."""
+        """Choose the best of one source's translations, which a mapping may name by system."""
         if isinstance(hypotheses, str):
             raise InputError(
                 "expected several translations, found one string", "Give a list of them"
@@ -133,7 +133,7 @@ class Reranker:
     def pick(
         self, lists: Iterable[NBestList], *, progress: Progress = no_progress
     ) -> Iterator[tuple[NBestList, int | None]]:
-        """Each list with the index of its best hypothesis, or with None if it is empty."""
+        """Yield each list with the index of its best hypothesis, or with None if it is empty."""
         for ranking in self.rank(lists, progress=progress):
             yield ranking.nbest, ranking.best
 
@@ -148,7 +148,7 @@ class Reranker:
         progress: Progress = no_progress,
         journal: Journal | None = None,
     ) -> Iterator[Ranking]:
-        """Each list's new order, with the combined scores and each column's share of them."""
+        """Rank each list, giving its new order, the combined scores and each column's share."""
         collected = collect(lists)
         # A sparse column may be absent from one shard.
         whole, start = (
@@ -161,8 +161,10 @@ class Reranker:
         return (self._rank(each, position, weights, risk) for position, each in scored)
 
     def stream(self, lists: Iterable[NBestList]) -> Iterator[Ranking]:
-        """As `rank`, but each list is ranked before the next is read. The first must show all the
-        systems and columns that the weights use."""
+        """Rank each list before the next is read, and otherwise as `rank` does.
+
+        The first list must show all the systems and columns that the weights use.
+        """
         if files := [path for spec in self._features.specs for path in spec.feature.list_files]:
             raise InputError("cannot follow a stream", "Store it with `score`", path=files[0])
         weights: dict[str, float] | None = None
@@ -239,7 +241,7 @@ def score_lists(
     options: ScoringOptions | None = None,
     progress: Progress = no_progress,
 ) -> Iterator[NBestList]:
-    """Each list, with the features' columns added to its hypotheses' `features`."""
+    """Yield each list, with the features' columns added to its hypotheses' `features`."""
     loaded = LoadedFeatures(specs := name_features(features, tokenize), options)
     scored_lists = loaded.run(collect(lists), progress)
     made_by = makers(specs)  # A hub model's revision is known once it has loaded.
@@ -261,7 +263,7 @@ def failed_ranking(nbest: NBestList, error: InputError) -> Ranking:
 
 
 def _in_decoder_order(scored: ScoredList, allow_faults: bool, risk: RiskModel | None) -> Ranking:
-    """For weights without any column."""
+    """Rank a list in the decoder's order, as weights without any column do."""
     has_scores = all(hypothesis.score is not None for hypothesis in scored.nbest.hypotheses)
     column = DECODER_SCORE if has_scores else DECODER_RANK
     ranking = scored.rank({column: 1.0}, allow_faults=allow_faults, risk=risk)

@@ -23,7 +23,10 @@ _KNOWN_BY_NAME = name_features(["mbr=chrf", "mbr=bleu", "mbr=comet", "mbr=metric
 def makers(
     specs: Iterable[FeatureSpec], hashes: Mapping[str, str] | None = None
 ) -> dict[str, Maker]:
-    """By feature name. A local model is known by its hash, which `hashes` may have already."""
+    """Return a record of each feature's kind, options and model, by the feature's name.
+
+    A local model is known by its hash, which `hashes` may have already.
+    """
     found = {}
     for spec in (spec for spec in specs if not spec.feature.list_files):
         maker: Maker = {"kind": spec.kind, **spec.options}
@@ -43,7 +46,10 @@ def makers(
 
 
 def stored_makers(record: Mapping[str, Any]) -> dict[str, Maker]:
-    """From a list's `extra` or the weights' `tuning`. A column from another tool has none."""
+    """Return what made each stored feature, from a list's `extra` or the weights' `tuning`.
+
+    A column from another tool has no such record.
+    """
     stored = record.get(SCORED_BY)
     items = stored.items() if isinstance(stored, dict) else ()
     return {name: maker for name, maker in items if isinstance(maker, dict)}
@@ -78,7 +84,7 @@ def with_makers(nbest: NBestList, new: Mapping[str, Maker], names: Iterable[str]
 def common_makers(
     lists: Iterable[NBestList], wanted: Mapping[str, Maker], ignored: Container[str]
 ) -> dict[str, Maker]:
-    """Those of the stored columns. All the lists must agree on them, and with `wanted`."""
+    """Return what made the stored columns. All lists must agree on that, and with `wanted`."""
     found = dict(wanted)
     for nbest in lists:
         for name, maker in stored_makers(nbest.extra).items():

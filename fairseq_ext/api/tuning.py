@@ -1,4 +1,4 @@
-"""`tune`"""
+"""`tune`, which finds the weights of features and learns the risk of a pick."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -50,7 +50,7 @@ def tune(
     options: ScoringOptions | None = None,
     progress: Progress = no_progress,
 ) -> Weights:
-    """Weights for the decoder's score or the systems, the length, stored columns and `features`.
+    """Find weights for the decoder's score or systems, the length, stored columns and features.
 
     A learned `metric` may name its model, as `comet=MODEL`. `keep_length` holds the output's total
     length at the decoder's, by default if much of the gain is from length. `allow_faults` is as for
@@ -88,7 +88,7 @@ def tune_for(
     settings: TuningSettings,
     progress: Progress,
 ) -> tuple[Weights, dict[int, int]]:
-    """`tune`, for lists that have been checked. It also gives the cross-validated picks."""
+    """Tune as `tune` does on checked lists, and return the cross-validated picks too."""
     specs = features.specs
     first, known_by = first_list(lists), fingerprint(lists)
     lists = lists if target.is_given else WithApproved(lists)
@@ -150,7 +150,10 @@ def penalty_columns(specs: Sequence[FeatureSpec]) -> list[str]:
 
 
 def fit_weights(tuner: Tuner, data: TuningSet) -> Fit:
-    """Tune. The sum of log-probabilities must earn its weight, since most lists lack it."""
+    """Tune the weights, dropping the sum of log-probabilities unless it clearly helps.
+
+    That column must earn its weight, since most lists lack it.
+    """
     fit = tuner.fit(data)
     if (
         fit.weights.get(LOG_PROBABILITY)
@@ -165,7 +168,11 @@ def fit_weights(tuner: Tuner, data: TuningSet) -> Fit:
 def _learn_risk(
     weights: Weights, tuner: Tuner, lists: Lists, data: TuningSet, picks: dict[int, int]
 ) -> RiskModel | None:
-    """A feature without weight has to be run, so it is used only if it clearly helps."""
+    """Learn the risk of the picks, or return None if too few are bad or too few good.
+
+    A feature without weight would have to be run for the risk alone, so it is used only if it
+    clearly helps.
+    """
     wanted = np.array([picks[line] for line in data.lines.tolist()]).repeat(data.sizes)
     costly = {spec.name: spec.columns for spec in weights.features if not weights.uses(spec)}
     unused = {column for columns in costly.values() for column in columns}
@@ -200,7 +207,7 @@ def _signs(lists: Lists, picks: Mapping[int, int]) -> list[dict[str, float]]:
 
 
 def fixed_in_place(spec: FeatureSpec) -> FeatureSpec:
-    """The same with a local model at its absolute path, or a hub model at the commit in use."""
+    """Pin a feature's model: a local one to its absolute path, a hub's to the commit in use."""
     if (model := spec.model) and model.is_local:
         return spec.with_model(model.moved(lambda path: str(Path(path).absolute())))
     return spec.with_model(model.pinned()) if model else spec

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 def default_features(
     largest_list: int, *, has_source: bool, has_memory: bool = False
 ) -> list[FeatureSpec]:
-    """Those that cost almost nothing."""
+    """Return the features to use when none is given, all of which cost almost nothing."""
     options = {"aggregate": "yes"} if largest_list > MAX_EXACT_HYPOTHESES else {}
     guards = [FeatureSpec("guards")] if has_source else []
     memory = [FeatureSpec("memory")] if has_memory else []
@@ -34,7 +34,10 @@ def default_features(
 
 
 def check_max_risk(max_risk: float | None, risk: RiskModel | None, weights: Weights | None) -> None:
-    """`risk` is that of the route which is taken, of those that the `weights` have."""
+    """Refuse a --max-risk that is out of range, or that has no learned risk to go by.
+
+    `risk` is the model of the route that is taken, among the routes of the `weights`.
+    """
     if max_risk is None:
         return
     check_range("--max-risk", max_risk, 0, 1)
@@ -53,7 +56,7 @@ def check_max_risk(max_risk: float | None, risk: RiskModel | None, weights: Weig
 
 
 def weights_from_mapping(given: Mapping[str, float], specs: list[FeatureSpec]) -> Weights:
-    """A feature's name stands for all its columns."""
+    """Make weights from names and numbers. A feature's name stands for all its columns."""
     columns: dict[str, float] = {}
     parts = {spec.name: spec.columns for spec in specs}
     for name, weight in given.items():

@@ -40,7 +40,7 @@ class Completer:
 
     @property
     def features(self) -> list[FeatureSpec]:
-        """Those of the validation lists, the columns that `fit` left out, and the given ones."""
+        """The table's features: the validation lists', those `fit` left out, and given ones."""
         specs = {spec.name: spec for spec in stored_features(self.experiment.valid.sample)}
         for spec, _ in self.experiment.weights.tried:
             if spec.feature.list_files and (path := _file_for_test(spec.value)):
@@ -63,7 +63,7 @@ class Completer:
                 each.features.update(zip(spec.columns, row, strict=True))
 
     def _columns(self, split: Split, spec: FeatureSpec) -> np.ndarray:
-        """[hypotheses, columns]"""
+        """Return a feature's scores for a split as [hypotheses, columns], cached if possible."""
         if not spec.model:
             return self._score(split, self._load(split, spec))
         is_whole_test = split is self.experiment.test
@@ -114,7 +114,7 @@ class Completer:
 
     @property
     def _scoring(self) -> ScoringOptions:
-        """Where `fit` had writers, it let no feature refuse a text for its length."""
+        """The scoring options. If `fit` had writers, they cut long texts, as `fit` did."""
         return cutting(self.options) if self.experiment.fitted.routes else self.options
 
     def _runnable(self, spec: FeatureSpec) -> FeatureSpec:
@@ -151,7 +151,10 @@ class Completer:
 
 
 def _file_for_test(path: str) -> str | None:
-    """`fit` has put `valid` for `{split}` in a column's path. Return the same file for `test`."""
+    """Return the file for `test` that corresponds to a column's file for `valid`, or None.
+
+    `fit` has put `valid` for `{split}` in the column's path.
+    """
     places = reversed(list(re.finditer("valid", path)))
     others = [f"{path[: each.start()]}test{path[each.end() :]}" for each in places]
     return next(filter(lambda other: Path(other).is_file(), others), None)

@@ -78,7 +78,7 @@ class Experiment:
 def open_experiments(
     outs: Sequence[StrPath], route: str | None, valid: Sequence[StrPath], test: Sequence[StrPath]
 ) -> list[Experiment]:
-    """Return one for each OUT, or for each pair of files. All must test the same sentences."""
+    """Open an experiment for each OUT or pair of files. All must test the same sentences."""
     if bool(outs) == bool(valid or test) or len(valid) != len(test):
         remedy = "Give the OUT of `fit`, or else a --test file for each --valid file"
         raise InputError("expected one kind of scored lists, to tune on and to test on", remedy)
@@ -113,7 +113,10 @@ def _from_files(valid: StrPath, test: StrPath) -> Experiment:
 
 
 def _from_fit(out: StrPath, route: str | None) -> Experiment:
-    """Without a `route`, take the one that `fit` kept, or else the best one that reranks."""
+    """Open the experiment of one route in `fit`'s OUT.
+
+    Without a `route`, take the one that `fit` kept, or else the best one that reranks.
+    """
     folder = Path(out)
     if not (folder / FILE_NAME).is_file():
         remedy = "Give the OUT of a `fit` that has finished, or scored lists as --valid and --test"

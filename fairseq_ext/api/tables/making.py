@@ -1,4 +1,4 @@
-"""`make_table`"""
+"""`make_table`, which compares features and list sizes in a table for a paper."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -104,7 +104,10 @@ def _tuning(experiment: Experiment, given: Mapping[str, object]) -> TuningSettin
 def _shown_metrics(
     experiment: Experiment, target: Metric, asked: Sequence[str] | None, options: ScoringOptions
 ) -> list[Metric]:
-    """The one that picks the oracle comes first. As in `fit`'s verdict, BLEU does for BLEU+chrF."""
+    """Return the table's metrics, starting with the one that picks the oracle.
+
+    As in `fit`'s verdict, BLEU stands in for BLEU+chrF.
+    """
     judge = load_metric("bleu", target.tokenize) if target.name == "bleu+chrf" else target
     if asked is None and experiment.test.sample.references:
         asked, _ = default_metrics(experiment.test.lists, judge.name, target.tokenize)

@@ -23,7 +23,10 @@ from fairseq_ext.weights import Weights
 
 @dataclass(frozen=True)
 class Picker:
-    """Tunes on `valid` and picks in `test`. The `tuner` has every column, and `seeds` its runs."""
+    """Makes the picks of a table's rows, by tuning on `valid` and picking in `test`.
+
+    The `tuner` has every column, and `seeds` has a seed for each run.
+    """
 
     valid: list[NBestList]
     test: list[NBestList]
@@ -33,7 +36,7 @@ class Picker:
 
     @cached_property
     def _data(self) -> TuningSet:
-        """The metric sees the validation lists once, for all rows and seeds."""
+        """The validation lists as arrays, which the metric scores once for all rows and seeds."""
         tuner, scored = self.tuner, (ScoredList(nbest, {}) for nbest in self.valid)
         tuner.metric.prepare(self.valid)
         about = {"is_pool": bool(tuner.systems), "allow_faults": tuner.settings.allow_faults}
@@ -59,7 +62,7 @@ class Picker:
         return Picks(picks, fit.held_out.tuned if fit.held_out else None)
 
     def baseline_name(self, system: str | None) -> str:
-        """Return who is to be beaten: that system, a pool's best, the decoder, or else a writer."""
+        """Return the baseline's name: `system`, a pool's best, the decoder, or else a writer."""
         if self.tuner.systems:
             return self.tuner.choose_baseline(self._data) or DECODER
         proposers = dict.fromkeys(name for nbest in self.valid for name in by_proposer(nbest))
@@ -67,7 +70,7 @@ class Picker:
         return next((name for name in wanted if name in proposers), MENDER)
 
     def baseline(self, name: str) -> list[Picks]:
-        """Return that proposer's best hypotheses, once for each seed."""
+        """Return the best hypotheses of the proposer called `name`, once for each seed."""
         metric = self.tuner.metric
         judged = [self.valid[line] for line in self._data.lines]
         firsts = (measure(replace(n, hypotheses=[_best_by(n, name)]), metric) for n in judged)
@@ -90,12 +93,15 @@ class Picker:
 
     @cached_property
     def _renamed(self) -> dict[str, str]:
-        """A pool's systems may be named after their files, as `valid.a` and `test.a`."""
+        """Maps the columns of the validation lists' systems to those of the test lists.
+
+        A pool's systems may be named after their files, as `valid.a` and `test.a`.
+        """
         columns = [SYSTEM + name for name in self.tuner.systems]
         return renamed_systems(columns, pool_systems(self.test))
 
 
 def _best_by(nbest: NBestList, proposer: str) -> Hypothesis:
-    """Where it has proposed nothing, the next one stands in."""
+    """Return a proposer's best hypothesis, or the next proposer's if it has proposed nothing."""
     others = [nbest.hypotheses[index] for index in pool_order(nbest)]
     return (by_proposer(nbest).get(proposer) or others or [Hypothesis("")])[0]

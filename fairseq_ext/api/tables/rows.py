@@ -40,7 +40,10 @@ def tabulate_studies(
     sizes: Sequence[int] | None,
     metrics: Sequence[Metric],
 ) -> Table:
-    """Each study gives a run for each of its seeds. The first metric picks the oracle."""
+    """Make the table from the studies, each of which gives a run for each of its seeds.
+
+    The first metric picks the oracle.
+    """
     first = studies[0]
     baseline = first.whole.baseline_name(first.experiment.fitted.tuning.get("baseline"))
     title = DECODER if baseline == merging.DECODER else f"{baseline}, not reranked"
@@ -95,7 +98,7 @@ def _ablations(
 
 
 def _sizes(studies: Sequence[Study], given: Sequence[int] | None) -> list[int]:
-    """By default the powers of 2, up to the whole lists."""
+    """Return the sweep's list sizes: those given, or the powers of 2 and the whole lists' size."""
     largest = max(study.largest_size for study in studies)
     if given is None:
         powers = {2**power for power in range(largest.bit_length())}

@@ -21,7 +21,10 @@ from fairseq_ext.tuning.tuner import Tuner, TuningSettings, choose_columns
 
 @dataclass(frozen=True)
 class Study:
-    """`features` has the columns of each feature by its name. `whole` picks in the uncut lists."""
+    """An experiment whose lists have all their columns, ready to be tuned for each row.
+
+    `features` has the columns of each feature by its name. `whole` picks in the uncut lists.
+    """
 
     completer: Completer
     specs: list[FeatureSpec]
@@ -84,7 +87,7 @@ class Study:
 
 
 def _is_in_every_row(column: str) -> bool:
-    """The length, and what the decoder or the proposers say of their own hypotheses."""
+    """Whether every row uses a column: the length, or the decoder's or a proposer's own."""
     return is_built_in(column) or column in SYNONYMS or column.startswith((BY, RANK, MARGIN))
 
 
