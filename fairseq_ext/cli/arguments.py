@@ -101,7 +101,7 @@ def add_reading(group: argparse._ArgumentGroup) -> None:
 
 
 def reading_options(args: argparse.Namespace, weights: Weights | None) -> ReadingOptions:
-    """Lists are read as the weights' own were, unless a flag says otherwise."""
+    """Return the reading options that the weights recorded, unless a flag says otherwise."""
     given = ReadingOptions.of(args)
     return replace(given, **{**weights.reading, **given.lasting}) if weights else given
 
@@ -292,7 +292,7 @@ def features(args: argparse.Namespace) -> list[FeatureSpec]:
 
 
 def scoring_options(args: argparse.Namespace, specs: Iterable[FeatureSpec]) -> ScoringOptions:
-    """The options for running models. If there is one, this applies --threads too."""
+    """Return the options for running models, and apply --threads if any model will run."""
     metrics = [getattr(args, "metric", None) or "bleu", *(getattr(args, "metrics", None) or ())]
     learned = (name for name, metric in METRICS.items() if metric.is_learned)
     if any(spec.model for spec in specs) or any(

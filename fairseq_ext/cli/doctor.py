@@ -107,7 +107,7 @@ def _import_quietly(module: str) -> None:
 
 
 def _first_cause(error: BaseException) -> str:
-    """transformers hides it behind an error of its own."""
+    """Return the first line of an error's root cause, which transformers hides behind its own."""
     while error.__cause__:
         error = error.__cause__
     return (str(error).strip().splitlines() or [type(error).__name__])[0]

@@ -1,4 +1,4 @@
-"""No command writes over a file that it reads."""
+"""The check that keeps a command from writing over a file that it reads."""
 
 import argparse
 import os
@@ -25,7 +25,10 @@ _STDIN, _STDOUT = 0, 1
 
 
 def refuse_to_overwrite_inputs(args: argparse.Namespace) -> None:
-    """Files are compared by identity, which sees through links, `<` and `>>`."""
+    """Refuse a command whose output is also one of its inputs.
+
+    Files are compared by identity, which sees through links, `<` and `>>`.
+    """
     flags = vars(args)
     outputs = [flags.get("output") or "-", flags.get("html") or "-"]
     if flags.get("html") and flags.get("output") and real_path(args.html) == real_path(args.output):
@@ -49,7 +52,7 @@ def refuse_to_overwrite_inputs(args: argparse.Namespace) -> None:
 
 
 def _identity(name: str, standard: int) -> tuple[int, int] | None:
-    """None for what does not exist or is no regular file."""
+    """Return a regular file's device and inode, or None for any other or a missing path."""
     try:
         status = os.fstat(standard) if name == "-" else Path(name).stat()
     except OSError:

@@ -73,12 +73,15 @@ def _kind(args: argparse.Namespace) -> str:
 
 
 def refuses_line_breaks(args: argparse.Namespace) -> bool:
-    """Whether the output has a text on each line, and no leave to join a text's lines."""
+    """Whether the output has a text on each line, and --join-lines is not given."""
     return _kind(args) in ("text", "moses") and not args.join_lines
 
 
 def write(args: argparse.Namespace, rank: Callable[[], tuple[Iterable[Ranking], int]]) -> None:
-    """`rank` gives the rankings and the first one's position. It runs after these checks."""
+    """Check the output's flags, then rank the lists and write the result.
+
+    `rank` gives the rankings and the first one's position.
+    """
     kind = _kind(args)
     if (args.prompt is not None or args.chat_template) and kind != "pairs":
         raise InputError(

@@ -20,7 +20,7 @@ _SECONDS_BETWEEN_LINES, _SECONDS_OF_A_PAUSE = 30, 0.01
 
 @contextmanager
 def output(path: str | None) -> Iterator[TextIO]:
-    """A text file for `--output`: stdout for None or `-`, and gzipped if the name ends in .gz.
+    """Open a text file for `--output`: stdout for None or `-`, gzipped if its name ends in .gz.
 
     The text is held back until the block ends, so an error or a kill leaves nothing behind.
     """
@@ -61,7 +61,7 @@ def journal_path(path: str | None) -> str | None:
 
 @contextmanager
 def resumable(path: str | None) -> Iterator[Journal | None]:
-    """The journal for the output that the block writes. It is deleted once that has succeeded."""
+    """Hold the journal of the output that the block writes, and delete it upon success."""
     if not (path and (beside := journal_path(path))):
         yield None
         return
@@ -85,16 +85,17 @@ def progress(
 def slow_progress(
     items: Iterable[Any], description: str, total: int, unit: str = "lists"
 ) -> Iterable[Any]:
-    """For work that takes minutes: a bar on a terminal, and a line now and then in a log."""
+    """Show the progress of long work: a bar on a terminal, or a line now and then in a log."""
     if sys.stderr.isatty():
         return progress(items, description, total, unit)
     return _logged_progress(items, unit, total)
 
 
 def _logged_progress(items: Iterable[Any], unit: str, total: int) -> Iterator[Any]:
-    """Lists come in bursts, so a line is written after one, when the next item is slow to come.
+    """Yield the items, and now and then log how many are done and how long the rest will take.
 
-    The pace counts from the end of the first burst, which waited for models and data to load.
+    Lists come in bursts, so a line is written after one, when the next item is slow to come. The
+    pace counts from the end of the first burst, which waited for models and data to load.
     """
     last = before = time.monotonic()
     first_time, first_done = 0.0, 0
