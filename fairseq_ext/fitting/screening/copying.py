@@ -1,4 +1,4 @@
-"""Copies of the training split's lines: those that every training reads, and those to validate."""
+"""Copies of the training split: without its flawed lines, or with a validation split drawn."""
 
 import logging
 from collections.abc import Callable, Collection, Iterable

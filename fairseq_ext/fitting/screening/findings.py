@@ -30,7 +30,10 @@ class Findings:
 
 
 def examine(splits: Sequence[Split], *, only_leaks: bool = False) -> dict[str, Findings]:
-    """Return the findings by split. The judged splits come first."""
+    """Check the splits for flaws and leaks, and return the findings by split.
+
+    The judged splits come first.
+    """
     versions = {split.name: _read(split) for split in splits}
     texts = {name: each[0] for name, each in versions.items()}
     languages = None if only_leaks else Languages.of(*texts.values())
@@ -47,7 +50,7 @@ def examine(splits: Sequence[Split], *, only_leaks: bool = False) -> dict[str, F
 
 
 def _read(split: Split) -> list[list[Pair]]:
-    """Return the pairs, once for each version of the references. What is absent is blank."""
+    """Return a split's pairs, once for each version of its references. A missing text is blank."""
     rows = [(n.source or "", n.references, decoder_text(n)) for n in split.files.lists]
     return [
         [

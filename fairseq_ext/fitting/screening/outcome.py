@@ -63,7 +63,10 @@ def screen(
 
 
 def _refuse_or_warn(split: Split, found: Findings) -> None:
-    """No line of a judged split is left out, since its scores would then be for another text."""
+    """Refuse a validation or test split with a sure flaw, and warn of a doubtful one.
+
+    No line of such a split is left out, since its scores would then be for another text.
+    """
     for version, stretches in enumerate(found.flaws):
         sure = [s for s in stretches if s.evidence >= _BEYOND_DOUBT and s.flaw not in _MAY_BE_MEANT]
         if sure:
@@ -115,7 +118,7 @@ def _on_stock_phrases(name: str, found: Findings) -> str:
 
 
 def _describe(split: Split, version: int, stretches: Sequence[Stretch]) -> tuple[Path, int, str]:
-    """Return the first one's file and line, and each flaw with its first few ranges of lines."""
+    """Return the first stretch's file and line, and a text that lists each flaw's lines."""
     path, line = _place(split, version, stretches[0].start)
     ranges = defaultdict(list)
     for each in stretches:

@@ -67,7 +67,7 @@ def _with_its_references(stretch: Stretch, odds: np.ndarray) -> Stretch:
 
 
 def _odds(pairs: Sequence[Pair], others: Sequence[Pair]) -> np.ndarray:
-    """Return [lines, shifts]: how likely the reference at each shift translates the source."""
+    """Return the log odds that the reference at each shift fits the source, as [lines, shifts]."""
     size = len(pairs)
     partners = np.arange(size)[:, None] + _SHIFTS
     is_inside, partners = (partners >= 0) & (partners < size), partners.clip(0, size - 1)
@@ -88,7 +88,10 @@ def _length(text: str) -> int:
 
 
 def _by_length(sources: np.ndarray, references: np.ndarray, partners: np.ndarray) -> np.ndarray:
-    """Compare a narrow bell around the source's length with the wide one of all references."""
+    """Return the log odds, by their lengths, that sources and references are translations.
+
+    This compares a narrow bell around the source's length with the wide one of all references.
+    """
     source, reference = (
         np.log(lengths + 5) - np.log(lengths[lengths > 0] + 5).mean()
         for lengths in (sources, references)
@@ -102,12 +105,18 @@ def _by_length(sources: np.ndarray, references: np.ndarray, partners: np.ndarray
 
 
 def _log_bell(distance: np.ndarray, width: np.ndarray) -> np.ndarray:
-    """Student's t with 5 degrees of freedom, whose tails forgive a free translation."""
+    """Return the log density of Student's t with 5 degrees of freedom, up to a constant.
+
+    Its heavy tails forgive a free translation.
+    """
     return -3 * np.log1p((distance / width) ** 2 / 5) - np.log(width)
 
 
 def _by_words(pairs: Sequence[Pair], others: Sequence[Pair], partners: np.ndarray) -> np.ndarray:
-    """Score each half of the lines by a dictionary from the other, so none vouches for itself."""
+    """Return the log odds, by their words, that sources and references are translations.
+
+    Each half of the lines is scored by a dictionary from the other, so none vouches for itself.
+    """
     size, both = len(pairs), [*pairs, *others]
     sources, references = _word_tables(both)
     halves = np.array([zlib.crc32(pair.source.encode(errors="replace")) % 2 for pair in both])
