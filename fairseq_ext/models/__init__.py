@@ -10,7 +10,10 @@ from fairseq_ext.errors import InputError
 
 
 class Family(NamedTuple):
-    """Its class is named and not imported, because most take seconds to import."""
+    """A row in the table of model families.
+
+    The family's class is named and not imported, because most take seconds to import.
+    """
 
     archs: tuple[str, ...] = ()  # The values of --arch that train its models.
     stored_class: str = ""  # The subclass of `StoredModel` that builds, scores and exports them.

@@ -19,7 +19,10 @@ _COST_OF_A_FAULT = 1000.0
 def assemble(
     source: ModelSource, lists: list[list[Hypothesis]], *, are_samples: bool
 ) -> list[Hypothesis]:
-    """Return whole translations, the best first. Those whose markup was repaired say so."""
+    """Join the segments' hypotheses into whole translations, the best first.
+
+    A translation whose markup had to be repaired is marked.
+    """
     if not lists:
         return [Hypothesis(source.text, 0.0, {LOG_PROBABILITY: 0.0})]
     choices = zip(*lists, strict=False) if are_samples else _best_choices(lists, source.segments)
@@ -61,7 +64,7 @@ def _cost(hypothesis: Hypothesis, segment: Segment) -> float:
 
 
 def _joined(source: ModelSource, parts: Sequence[Hypothesis]) -> Hypothesis:
-    """Longer segments count more in the score."""
+    """Join a hypothesis of each segment into a translation, whose score weighs them by length."""
     texts = [part.text for part in parts]
     extra = {key: value for part in parts for key, value in part.extra.items()}
     if breaks_markup(text := source.join(texts), source.text):
@@ -75,7 +78,11 @@ def _joined(source: ModelSource, parts: Sequence[Hypothesis]) -> Hypothesis:
 
 
 def _repaired(source: ModelSource, texts: list[str]) -> str:
-    """Segment by segment, so that a mark stays in its sentence. Some faults need the whole."""
+    """Join the segments' texts, and repair their markup.
+
+    Each segment is repaired first, so that a mark stays in its sentence. Some faults need the whole
+    text.
+    """
     pairs = zip(texts, source.segments, strict=True)
     whole = source.join([repair(text, segment.text).strip() for text, segment in pairs])
     core = source.text.strip()

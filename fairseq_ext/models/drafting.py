@@ -21,7 +21,7 @@ _LONGEST_SOUND = 1.5  # A translation's characters, for a byte of its source.
 
 
 class Generator(Protocol):
-    """A family's way to write. `workers` threads may call it at once."""
+    """What a family of models provides to translate segments. `workers` threads may share it."""
 
     workers: int
     hypotheses_on_a_cpu: int  # In a batch.
@@ -45,7 +45,10 @@ class Drafting:
     search: Search
 
     def translate(self, requests: list[Request], seeds: list[int]) -> list[list[Hypothesis]]:
-        """A text that seems to have lost a sentence is translated again, cut at every stop."""
+        """Return a list of translations for each request.
+
+        A text that seems to have lost a sentence is translated again, cut at every stop.
+        """
         sources = list(map(self._read, requests))
         lists, finer = self._of_sources(sources, seeds), {}
         for index, request in enumerate(requests):
@@ -78,7 +81,10 @@ class Drafting:
         ]
 
     def _of_segments(self, segments: list[Segment], seeds: list[int]) -> list[list[Hypothesis]]:
-        """A model that finds no place for a term gets to read it in the source."""
+        """Translate segments, and try again for those whose best hypothesis misses a term.
+
+        On the second try, the model reads the term's translation in the source.
+        """
         lists = self._search(segments, seeds)
         missed = [
             each.count_missed_terms(own[0].text) for each, own in zip(segments, lists, strict=True)
@@ -91,7 +97,7 @@ class Drafting:
         return lists
 
     def _search(self, segments: list[Segment], seeds: list[int]) -> list[list[Hypothesis]]:
-        """The hypotheses that meet the most terms come first."""
+        """Return each segment's unmasked hypotheses, those that meet the most terms first."""
         size = self.segments_at_once
         batches = (slice(first, first + size) for first in range(0, len(segments), size))
         lists = chain.from_iterable(self._with_room(segments[b], seeds[b]) for b in batches)
@@ -104,7 +110,7 @@ class Drafting:
         ]
 
     def _with_room(self, segments: list[Segment], seeds: list[int]) -> list[list[Hypothesis]]:
-        """Search again with a higher limit where the usual one has cut a sound text short."""
+        """Generate lists, again with a higher limit where a sound text was cut short."""
         lists = self.generate(segments, seeds, 1)
         for stretch in () if self.search.max_length else _STRETCHES:
             cut = [i for i, own in enumerate(lists) if _lacked_room(own, segments[i].masked)]
@@ -116,7 +122,7 @@ class Drafting:
 
 
 def _lacked_room(hypotheses: list[Hypothesis], source: str) -> bool:
-    """Whether one was cut off that had not run on: it is neither too long, nor empty or a loop."""
+    """Whether the length limit cut off a hypothesis that is not too long, empty or a loop."""
     longest = _LONGEST_SOUND * len(source.encode())
     texts = (each.text for each in hypotheses if is_unfinished(each))
     return any(0 < len(text) < longest and not is_loop(text, source) for text in texts)

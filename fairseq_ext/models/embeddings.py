@@ -41,7 +41,10 @@ Adjust = Callable[[NBestList, np.ndarray], np.ndarray]  # A last change to the c
 
 
 class EmbeddingScorer(DeviceScorer):
-    """Pools as a sentence-transformers model's own files say, and by the mean without them."""
+    """Scores a hypothesis by the cosine between its sentence embedding and its source's.
+
+    It pools as a sentence-transformers model's own files say, and by the mean without them.
+    """
 
     needs_source = True
 
@@ -74,7 +77,10 @@ class EmbeddingScorer(DeviceScorer):
         return tokenizer_faults(self.tokenizer, sample)
 
     def prepare(self, lists: Sequence[NBestList], batch_tokens: int) -> Work:
-        """Its places are [hypotheses, 2]: those of the source's vector and the hypothesis's."""
+        """Tokenize and batch the distinct texts of the lists.
+
+        The result's places are [hypotheses, 2]: those of the source's vector and the hypothesis's.
+        """
         pairs = [(nbest.source or "", text) for nbest in lists for text in nbest.texts]
         texts = list(dict.fromkeys(chain.from_iterable(pairs)))
         encoded = self.tokenizer(list(map(self.prompt.fill, texts)), verbose=False)
@@ -104,7 +110,7 @@ class _Normalize(nn.Module):
 
 
 def _read_modules(name: str) -> tuple[str, nn.Sequential]:
-    """The pooling, and the layers after it."""
+    """Read a sentence-transformers model's kind of pooling, and the layers after it."""
     pooling, head = "mean", nn.Sequential()
     for module in _read_json(name, "modules.json") or []:
         kind, folder = module["type"].rpartition(".")[2], module["path"]
@@ -151,7 +157,10 @@ def _unsupported(name: str, part: str) -> InputError:
 
 
 def _find(name: str, file: str) -> str | None:
-    """None only if the model is known to lack the file, and not if it cannot be fetched."""
+    """Return the path of one of a model's files, or None if the model is known to lack it.
+
+    A file that cannot be fetched is an error.
+    """
     if Path(name).is_dir():
         return str(Path(name, file)) if Path(name, file).is_file() else None
     spec = ModelSpec.parse(name)

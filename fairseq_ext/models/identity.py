@@ -38,7 +38,10 @@ _OWN_FILES = (
 
 @dataclass(frozen=True)
 class Identity:
-    """All that loading a model reads. It names no path, so a model that moves stays the same."""
+    """The files and names that identify a model: all that loading it reads.
+
+    Its digest depends on no path, so a model that moves stays the same.
+    """
 
     files: list[Path]
     names: str  # Those of the files, and a hub model's name and commit.
@@ -60,14 +63,14 @@ def identify(model: ModelSpec) -> Identity:
 
 
 def model_files(model: ModelSpec) -> list[Path]:
-    """The files on this machine that loading it reads, but for those in the hub's cache."""
+    """Return the local files that loading a model reads, but for those in the hub's cache."""
     paths = [*model.members, *model.files.values()] if model.is_local else []
     with _reading():
         return [file for path in paths for file in _own_files(Path(path))] + _borrowed_files(model)
 
 
 def _own_files(path: Path) -> list[Path]:
-    """Without the checkpoints, logs and results that may lie in a model's folder."""
+    """Return a model's files at a path, without the checkpoints, logs and results beside them."""
     if not path.is_dir():
         return [path]
     found = {file for pattern in _OWN_FILES for file in path.glob(pattern) if file.is_file()}
@@ -75,7 +78,7 @@ def _own_files(path: Path) -> list[Path]:
 
 
 def is_weights_file(path: Path) -> bool:
-    """Whether `tune` wrote it. It may lie in a model's folder, and is no part of the model."""
+    """Whether a file holds weights from `tune`, which are no part of a model in its folder."""
     with path.open("rb") as file:
         return f'"{WEIGHTS_FORMAT}"'.encode() in file.read(64)
 
@@ -96,7 +99,10 @@ def _borrowed_files(model: ModelSpec) -> list[Path]:
 
 
 def base_folder(export: Path) -> Path | None:
-    """The model under an export of adapters, if it is there. Loading reports a damaged file."""
+    """Return the folder of the base model of an export of adapters, or None if there is none.
+
+    Loading reports a damaged file.
+    """
     with suppress(OSError, ValueError, LookupError, TypeError):
         base = real_path(export / json.loads((export / ADAPTERS_FILE).read_bytes())["base"])
         if base.is_dir():
@@ -105,7 +111,10 @@ def base_folder(export: Path) -> Path | None:
 
 
 def _adapters_base(folder: Path) -> ModelSpec | None:
-    """The model under a folder of PEFT's adapters. Loading reports a file that is damaged."""
+    """Return the base model that a folder of PEFT's adapters names, or None.
+
+    Loading reports a file that is damaged.
+    """
     with suppress(OSError, ValueError, LookupError, TypeError):
         config = json.loads((folder / "adapter_config.json").read_bytes())
         name = config["base_model_name_or_path"]
@@ -174,7 +183,10 @@ def _stock_task(checkpoint: Path) -> _StockTask | None:
 
 @lru_cache(maxsize=16)
 def _read_task(path: Path, _state: object) -> _StockTask | None:
-    """A checkpoint is read once while its `_state` stays the same."""
+    """Read a checkpoint's stock task, or return None if it has another.
+
+    The result is cached while the file's `_state` stays the same.
+    """
     from fairseq_ext.training import checkpoint  # It imports torch.
 
     try:
@@ -203,7 +215,7 @@ def vocabulary_folders(checkpoint: Path, data: str | None) -> list[Path]:
 
 
 def find_vocabulary(folders: list[Path], names: Sequence[str] = _SUBWORD_FILES) -> Path | None:
-    """The first file in those folders with one of the names: by default, the subword model."""
+    """Return the first file in the folders with one of the names, by default the subword model."""
     paths = (folder / name for folder in folders for name in names)
     return next(filter(os.path.isfile, paths), None)  # A folder may be another user's.
 
@@ -227,12 +239,18 @@ def recorded_hash(model: ModelSpec) -> str | None:
 
 
 def is_as_recorded(found: str | None, recorded: str) -> bool:
-    """Compare two such hashes. One that was recorded without its second part is judged without."""
+    """Whether a model's hash matches the one that `recorded_hash` gave earlier.
+
+    A hash that was recorded without its second part is compared without it.
+    """
     return found is not None and recorded in (found, found.partition("+")[0])
 
 
 def base_hash(folder: Path) -> str:
-    """The hash by which a LoRA checkpoint knows its base model. It has its own tokenizer."""
+    """Return the hash by which a LoRA checkpoint knows its base model.
+
+    The hash leaves out the tokenizer, since the checkpoint has its own.
+    """
     return joint_hash(folder, (*_WEIGHTS, "config.json"))
 
 

@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Search:
-    """`max_length` is in tokens. With None, it follows from each source."""
+    """The settings of a beam search or of sampling.
+
+    `max_length` is in tokens. With None, it follows from each source.
+    """
 
     beam: int
     sampling: bool = False
@@ -56,7 +59,10 @@ class Search:
     def run(
         self, model: "PreTrainedModel", ids: Tensor, is_token: Tensor, seed: int, **own: object
     ) -> Tensor:
-        """[sources * beam, length]. The model's own settings apply where ours are silent."""
+        """Generate with transformers, and return the ids as [sources * beam, length].
+
+        The model's own settings apply where ours are silent.
+        """
         from fairseq_ext.models.storage.pretrained import quietly  # It imports transformers.
 
         settings = {"num_return_sequences": self.beam, "do_sample": self.sampling, **own}
@@ -77,7 +83,10 @@ class Search:
     def ranked(
         self, network: TreeModel, hypotheses: list[Hypothesis], texts: list[tuple[Ids, Text]]
     ) -> list[list[Hypothesis]]:
-        """Score each by the mean log-probability of its tokens, whatever the search, and sort."""
+        """Score hypotheses by their mean token log-probability, and sort each source's list.
+
+        The score is the same whichever search found them.
+        """
         sums = sum_log_probabilities(network, texts).tolist()
         for hypothesis, (_, (ids, given)), total in zip(hypotheses, texts, sums, strict=True):
             hypothesis.score = total / max(len(ids) - given, 1)
@@ -87,5 +96,5 @@ class Search:
 
 
 def best_first(hypotheses: list[Hypothesis]) -> list[Hypothesis]:
-    """By their scores. Those that were cut off come last."""
+    """Sort hypotheses by their scores, with those that were cut off or repaired last."""
     return sorted(hypotheses, key=lambda h: (bool(h.extra), -(h.score or 0.0)))

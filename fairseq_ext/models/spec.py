@@ -44,7 +44,7 @@ class ModelSpec:
         files: Mapping[str, str | None] | None = None,
         tokenizer: str | None = None,
     ) -> "ModelSpec":
-        """From what users write. A hub model's name may end in `@REVISION`."""
+        """Make a spec from what users write. A hub model's name may end in `@REVISION`."""
         name, revision = str(name), None
         if not Path(name).exists() and (match := _HUB_NAME_AT_REVISION.fullmatch(name)):
             name, revision = match.groups()
@@ -59,7 +59,7 @@ class ModelSpec:
 
     @property
     def members(self) -> list[str]:
-        """fairseq writes an ensemble as `a.pt:b.pt`. Any other model is its own one member."""
+        """The paths of an ensemble, which fairseq writes as `a.pt:b.pt`, or else the one name."""
         return re.split(r"(?<=\.pt):", self.name)
 
     @property
@@ -77,13 +77,13 @@ class ModelSpec:
 
     @property
     def flags(self) -> list[str]:
-        """The same for fairseq-train."""
+        """The prompt, languages and tokenizer as flags for fairseq-train."""
         given = {name: text for name, text in self.settings.items() if text is not None}
         flags = [f"--{name.replace('_', '-')}={text}" for name, text in given.items()]
         return [*flags, "--chat-template"] if self.prompt and self.prompt.is_chat else flags
 
     def completed(self, settings: Mapping[str, Any]) -> "ModelSpec":
-        """The same, with a stored model's `settings` for whatever was left out."""
+        """Return the spec with a stored model's `settings` for whatever was left out."""
         if settings.get("prompt_end") and (self.source_lang or self.target_lang):
             return self  # The languages fill the chat template anew.
         stored = None if (text := settings.get("prompt")) is None else Prompt.parse(text)
@@ -96,14 +96,17 @@ class ModelSpec:
         )
 
     def refuse_a_tokenizer(self) -> None:
-        """Call this for a model that brings its own."""
+        """Refuse a named tokenizer, for a model that brings its own."""
         if self.tokenizer is not None:
             raise InputError(
                 "only a fairseq model takes a tokenizer", "Leave it out", path=self.name
             )
 
     def for_causal_lm(self, tokenizer: "PreTrainedTokenizerBase") -> "ModelSpec":
-        """The same with a plain prompt. Only a chat template can take language codes."""
+        """Return the spec with its chat template and language codes turned into a plain prompt.
+
+        Only a chat template can take language codes.
+        """
         languages, prompt = (self.source_lang, self.target_lang), self.prompt
         if any(languages):
             if not takes_languages(tokenizer):
@@ -114,13 +117,13 @@ class ModelSpec:
         return replace(self, prompt=prompt, source_lang=None, target_lang=None)
 
     def moved(self, place: Callable[[str], str]) -> "ModelSpec":
-        """The same local model, with each of its paths changed by `place`."""
+        """Return the spec of a local model with each of its paths changed by `place`."""
         files = {option: place(path) for option, path in self.files.items()}
         name = ":".join(map(place, ModelSpec(str(self)).members))  # A path may hold an @.
         return replace(self, name=name, revision=None, files=files)
 
     def fetch_snapshot(self) -> Path:
-        """A hub model's folder in the cache, which is named after its commit.
+        """Fetch a hub model's config, and return its cache folder, named after its commit.
 
         As transformers would, it asks the hub unless the revision is a commit.
         """
@@ -129,7 +132,7 @@ class ModelSpec:
         return Path(hf_hub_download(self.name, "config.json", revision=self.revision)).parent
 
     def fetch_commit(self) -> str | None:
-        """A hub model's commit, which `pinned` then knows too. None if it cannot be fetched."""
+        """Fetch a hub model's commit, which `pinned` then knows too, or return None on failure."""
         try:
             return self.fetch_snapshot().name
         except Exception:  # The hub client has many errors. Loading the model reports them.
@@ -141,7 +144,7 @@ class ModelSpec:
         return folder.name if folder else None
 
     def cached_snapshot(self) -> Path | None:
-        """The folder of that commit in the hub's cache."""
+        """Return the folder in the hub's cache that holds the model's revision, or None."""
         from huggingface_hub import try_to_load_from_cache
         from huggingface_hub.errors import HFValidationError
 
@@ -155,6 +158,6 @@ class ModelSpec:
         return None
 
     def pinned(self) -> "ModelSpec":
-        """A hub model at the commit that this machine has loaded. Any other stays as it is."""
+        """Return a hub model's spec at the commit that this machine has loaded, others as is."""
         commit = None if self.is_local else self.cached_commit()
         return replace(self, revision=commit) if commit else self

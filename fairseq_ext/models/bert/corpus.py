@@ -21,7 +21,10 @@ CHUNK_CHARACTERS = 1_000_000
 
 
 class TextCorpus:
-    """Blank lines end documents. No line or document is empty, and no special token is added."""
+    """A tokenized text file, as lines and documents.
+
+    Blank lines end documents. No line or document is empty, and no special token is added.
+    """
 
     def __init__(self, columns: Columns) -> None:
         self.columns = columns  # The only attribute, so that a data worker gets no copy of the ids.
@@ -33,7 +36,7 @@ class TextCorpus:
 
 
 def tokenize_text(path: Path, tokenizer_json: str, cache_dir: str | None) -> TextCorpus:
-    """Tokenizes only if the cache lacks this content under this tokenizer."""
+    """Tokenize a text file, unless the cache has this content under this tokenizer."""
     key = ("text", file_key(path), hashlib.sha256(tokenizer_json.encode()).hexdigest())
     columns = cached_columns(cache_dir, key, lambda: _tokenize(path, tokenizer_json))
     if not len(columns["ids"]):

@@ -42,7 +42,10 @@ _STAND_INS: list[Any] = [
 
 @dataclass(frozen=True)
 class CometSettings:
-    """The defaults are those of unbabel-comet 2.2.7, which old checkpoints rely on."""
+    """The settings of a COMET model.
+
+    The defaults are those of unbabel-comet 2.2.7, which old checkpoints rely on.
+    """
 
     class_identifier: str
     encoder_model: str = "XLM-RoBERTa"
@@ -62,7 +65,10 @@ class CometSettings:
 
 
 def read_comet(published: Published) -> tuple[CometSettings, NamedTensors]:
-    """As in unbabel-comet, the checkpoint's settings count, and the YAML file names the class."""
+    """Read a COMET model's settings and weights.
+
+    As in unbabel-comet, the checkpoint's settings count, and the YAML file names the class.
+    """
     path = published.folder / COMET_SETTINGS
     try:
         # The base loader makes nothing but strings, whatever tags the file has.

@@ -77,14 +77,14 @@ class CometModel(MetricModel):
         return [self._score(triples).cpu().numpy() for triples in groups]
 
     def _ids(self, texts: Sequence[str]) -> dict[str, Ids]:
-        """Without special tokens, and cut where unbabel-comet cuts."""
+        """Return each text's token ids, without special tokens and cut where unbabel-comet cuts."""
         distinct = list(dict.fromkeys(texts))
         rows, cut = truncate(self.token_ids(distinct), self.max_positions - 4, keep=0)
         check_cuts(self.name, cut, distinct, allowed=self.options.cut_long_texts)
         return dict(zip(distinct, rows, strict=True))
 
     def _embed(self, *columns: Sequence[str]) -> list[Tensor]:
-        """[texts, width] for each column. Each distinct text is encoded once."""
+        """Embed each column of texts as [texts, width]. Each distinct text is encoded once."""
         ids = self._ids(list(chain(*columns)))
         rows = [(*self.template.before, *row, *self.template.after) for row in ids.values()]
         vectors, places = self.in_batches(rows, self.encoder), {t: i for i, t in enumerate(ids)}
@@ -93,7 +93,10 @@ class CometModel(MetricModel):
 
 
 class Regression(CometModel):
-    """The head reads h, r, h·r, |h − r|, h·s and |h − s|."""
+    """COMET with a reference, whose head reads h, r, h·r, |h − r|, h·s and |h − s|.
+
+    h, r and s are the embeddings of the hypothesis, the reference and the source.
+    """
 
     needs_references = reads_references = can_aggregate = True
 
@@ -104,7 +107,10 @@ class Regression(CometModel):
         return self.head(torch.cat([h, r, h * r, (h - r).abs(), h * s, (h - s).abs()], dim=1))[:, 0]
 
     def expected_scores(self, lists: Sequence[NBestList], *, aggregate: bool) -> list[np.ndarray]:
-        """With `aggregate`, the mean embedding is the one reference (Vamvas and Sennrich, 2024)."""
+        """Return each hypothesis's mean score with the others of its list as references.
+
+        With `aggregate`, the mean embedding is the one reference (Vamvas and Sennrich, 2024).
+        """
         texts, shares, places = zip(*map(distinct_texts, lists), strict=True)
 
         def run() -> Tensor:
@@ -122,8 +128,11 @@ class Regression(CometModel):
         return [row[own] for row, own in zip(rows, places, strict=True)]
 
     def _pairs(self, s: Tensor, h: Tensor) -> Tensor:
-        """[hypotheses, references]. The head's first layer is linear, so its terms in h alone and
-        in r alone are computed once for each text, and those in both once for each two texts."""
+        """Score each text with each as its reference, giving [hypotheses, references].
+
+        The head's first layer is linear, so its terms in h alone and in r alone are computed once
+        for each text, and those in both once for each two texts.
+        """
         of_h, of_r, of_source, of_both, *rest = self._pair_layers
         as_hypothesis = of_h(h) + of_source(torch.cat([h * s, (h - s).abs()], dim=1))
         as_reference = of_r(h)
@@ -165,8 +174,11 @@ class ReferenceFree(CometModel):
 
 
 class Unified(CometModel):
-    """The texts are one input, the hypothesis first. With a source and a reference, the score is
-    the mean over three inputs: with the source, with the reference, and with both."""
+    """COMET's unified model, which reads the texts as one input with the hypothesis first.
+
+    With a source and a reference, the score is the mean over three inputs: with the source, with
+    the reference, and with both.
+    """
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)

@@ -20,7 +20,10 @@ _BINARISE = "Run fairseq-preprocess --only-source with this folder as --destdir"
 
 @dataclass(frozen=True)
 class BinarizedSplit:
-    """Each has one row for each hypothesis, and the texts end with `</s>`."""
+    """A split's binarised sources, hypotheses and labels.
+
+    Each has one row for each hypothesis, and the texts end with `</s>`.
+    """
 
     sources: FairseqDataset | None
     hypotheses: FairseqDataset
@@ -29,7 +32,10 @@ class BinarizedSplit:
 
 @dataclass(eq=False)
 class BinarizedDataset(ListDataset):
-    """One list is one item, but batch sizes count hypotheses and token counts count every pair."""
+    """A dataset of binarised n-best lists.
+
+    One list is one item, but batch sizes count hypotheses and token counts count every pair.
+    """
 
     layout: DrnmtLayout
     parts: list[BinarizedSplit]
@@ -101,7 +107,7 @@ class BinarizedDataset(ListDataset):
 
 
 def part_names(folder: Path, split: str) -> list[str]:
-    """SPLIT, and SPLIT1, SPLIT2, ... as far as they exist."""
+    """Return the names of a split's parts: SPLIT, then SPLIT1, SPLIT2, ... as far as they exist."""
     numbered = (f"{split}{number}" for number in count(1))
     return [split, *takewhile(lambda name: _exists(folder / "input_tgt" / name), numbered)]
 
@@ -109,7 +115,10 @@ def part_names(folder: Path, split: str) -> list[str]:
 def read_split(
     folder: Path, name: str, metric: str, *, beam: int, include_src: bool, columns: int | None
 ) -> BinarizedSplit:
-    """`columns` is how many the metric file must have, if validation needs its statistics."""
+    """Read and check one part of a binarised split.
+
+    `columns` is how many the metric file must have, if validation needs its statistics.
+    """
     path = folder / "input_tgt" / name
     hypotheses = _read_texts(path)
     rows = len(hypotheses)
@@ -180,7 +189,10 @@ def _read_labels(path: Path, columns: int | None) -> np.ndarray:
 
 
 def _first_bad_row(path: Path, columns: int | None) -> InputError:
-    """NumPy reads much faster than this, but cannot tell a user where it stopped."""
+    """Return the error for the first bad row of a file of labels.
+
+    NumPy reads much faster than this, but cannot tell a user where it stopped.
+    """
     remedy = "Write the score and its statistics for each hypothesis, as prep_data.py does"
     for number, line in enumerate(read_lines(path), 1):
         if not (values := line.partition("#")[0].split()):

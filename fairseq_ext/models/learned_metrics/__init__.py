@@ -23,7 +23,7 @@ DEFAULT_MODELS = {
 def load_metric(
     spec: str, tokenize: str | None = None, options: ScoringOptions | None = None
 ) -> Metric:
-    """Any metric by its name. A learned one may name its model, as `comet=MODEL`."""
+    """Load any metric by its name. A learned one may name its model, as `comet=MODEL`."""
     name, _, model = spec.partition("=")
     metric = get_metric(name, tokenize)
     if isinstance(metric, LearnedMetric):
@@ -41,7 +41,7 @@ def load_metric(
 def open_metric_model(
     name: str, options: ScoringOptions | None, family: str | None = None
 ) -> "MetricModel":
-    """From a hub name or a folder. Its weights are loaded when they are first needed."""
+    """Open a learned metric's model from a hub name or a folder. Its weights load on first use."""
     from fairseq_ext.models.learned_metrics.published import find_model
 
     published, options = find_model(name), options or ScoringOptions()

@@ -23,7 +23,7 @@ from fairseq_ext.turns import taking_turn
 
 
 class MetricModel(ABC):
-    """Higher is better in all its scores, whatever its authors chose."""
+    """The model of a learned metric. Higher scores are better, whatever its authors chose."""
 
     needs_references: bool
     reads_references: bool
@@ -45,11 +45,11 @@ class MetricModel(ABC):
 
     @abstractmethod
     def _score(self, triples: Sequence[Triple]) -> Tensor:
-        """[triples], all of them distinct."""
+        """Return the scores of distinct triples, as a tensor of shape [triples]."""
 
     @property
     def precision(self) -> str:
-        """Asking for it loads the model."""
+        """The precision that the model runs in. Asking for it loads the model."""
         with taking_turn(), torch.no_grad(), needing_memory(self.name):
             self._precision = self._precision or self._load()
             return self._precision
@@ -65,7 +65,7 @@ class MetricModel(ABC):
         return scores[[places[triple] for triple in triples]]
 
     def expected_scores(self, lists: Sequence[NBestList], *, aggregate: bool) -> list[np.ndarray]:
-        """Each hypothesis's mean score with every one of its list as the reference."""
+        """Return each hypothesis's mean score with every text of its list as the reference."""
         rows = []
         for nbest in lists:
             texts, shares, places = distinct_texts(nbest)
@@ -79,7 +79,7 @@ class MetricModel(ABC):
             return finite(run().cpu().double().numpy())
 
     def in_batches(self, rows: Sequence[Ids], run: Callable[[list[Ids]], Tensor]) -> Tensor:
-        """What `run` gives for each row, in their order. Rows of like length go together."""
+        """Run rows in batches of like length, and return the results in the rows' order."""
         sizes = [len(row) for row in rows]
         order = largest_first(sizes)
 

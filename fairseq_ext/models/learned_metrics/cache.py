@@ -24,7 +24,11 @@ _TABLE = "CREATE TABLE IF NOT EXISTS scores (key BLOB PRIMARY KEY, score REAL, c
 
 
 class CachedJudge:
-    """A model's scores are one entry of the store. It grows, so each score has its own checksum."""
+    """A `Judge` that keeps a learned metric's scores on disk.
+
+    A model's scores are one entry of the store. That entry grows, so each score has its own
+    checksum.
+    """
 
     def __init__(self, model: MetricModel) -> None:
         self.model = model

@@ -36,7 +36,7 @@ class Published:
 
     @cached_property
     def revision(self) -> str:
-        """The hub's, or for a folder the digest of its identity."""
+        """The model's commit on the hub, or for a folder the digest of its identity."""
         return self.commit or identify(ModelSpec(str(self.folder))).digest()
 
 

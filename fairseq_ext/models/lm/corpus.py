@@ -39,7 +39,9 @@ def find_split(folder: str, split: str) -> Path:
 def tokenize_documents(
     path: Path, tokenizer: LmTokenizer, cache_dir: str | None, *, join_lines: bool
 ) -> Columns:
-    """The columns `ids`, `is_label` (false in a prompt), `document_offsets` and `starts`.
+    """Tokenize a file of training documents, or take the result from the cache.
+
+    The columns are `ids`, `is_label` (false in a prompt), `document_offsets` and `starts`.
 
     A document is a JSON record, a line, or with `join_lines` the lines up to a blank one.
     """

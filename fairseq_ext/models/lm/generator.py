@@ -21,8 +21,11 @@ from fairseq_ext.text.masking.segment import Segment
 
 
 class Generator:
-    """Without a chat template, a model writes on and on. So then a line break ends a translation,
-    unless its source has line breaks itself."""
+    """Translates with a causal LM, through transformers' search.
+
+    Without a chat template, a model writes on and on. So then a line break ends a translation,
+    unless its source has line breaks itself.
+    """
 
     workers, hypotheses_on_a_cpu = 1, 128
 
@@ -76,7 +79,7 @@ class Generator:
     def _generate(
         self, sources: list[str], seed: int, stretch: int, is_one_line: bool
     ) -> list[list[Hypothesis]]:
-        """A hypothesis that ran into the length limit is marked."""
+        """Return a ranked list for each source, marking hypotheses that hit the length limit."""
         ends = self._ends | self._line_breaks if is_one_line else self._ends
         tokenizer, search = self.network.tokenizer, self.search
         filled = [(self.prompt.fill(source), "") for source in sources]
@@ -114,7 +117,7 @@ class Generator:
         return search.ranked(self.network, hypotheses, texts)
 
     def _decode(self, tokens: Iterable[int]) -> str:
-        """A space before a mark stays, since the model wrote it."""
+        """Decode tokens to text, keeping any space that the model wrote before punctuation."""
         return self.tokenizer.decode(
             list(tokens), skip_special_tokens=True, clean_up_tokenization_spaces=False
         )

@@ -44,7 +44,7 @@ _ADAPTER_FILE = "adapter_config.json"
 
 class StoredLm(StoredModel):
     def load(self, dtype: torch.dtype = torch.float32, meant_for: torch.device = CPU) -> CausalLM:
-        """On the CPU, in evaluation mode, with a checkpoint's or peft's adapters merged."""
+        """Load the model on the CPU in evaluation mode, with any adapters merged."""
         if self.checkpoint is not None or Path(self.name, LINEARIZED_FILE).exists():
             network = self._as_trained(dtype)
             network.merge_lora()
@@ -56,7 +56,7 @@ class StoredLm(StoredModel):
         return network.to(dtype).eval()
 
     def load_on(self, device: torch.device, dtype: torch.dtype) -> CausalLM:
-        """For scoring and writing only, since others may share its weights."""
+        """Load the model on a device, only to score and write, as its weights may be shared."""
         network = self.load(dtype, device)
         place(network.model, self.spec, device)
         use_onednn(network)
@@ -129,14 +129,17 @@ def open_lm(model: ModelSpec | StrPath) -> StoredLm:
 
 @taking_turn()
 def load_causal_lm(path: StrPath) -> PreTrainedModel:
-    """An export, a checkpoint or a hub name as a transformers model, in float32 on the CPU."""
+    """Load an export, a checkpoint or a hub name as a transformers model, in float32 on the CPU."""
     return open_lm(path).load().model
 
 
 def described_network(
     description: Description, dtype: torch.dtype, moved_to: str | None
 ) -> CausalLM:
-    """Without adapters. Its weights are yet to be loaded, but for those of a base model."""
+    """Build the network of a stored description, without adapters.
+
+    Its weights are yet to be loaded, but for those of a base model.
+    """
     settings, files = description["settings"], description["files"]
     base = BaseModel.described_in(description)
     name = str(base.find(moved_to)) if base else None

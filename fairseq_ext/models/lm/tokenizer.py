@@ -28,7 +28,7 @@ class LmTokenizer:
 
     @staticmethod
     def start_and_end(tokenizer: "PreTrainedTokenizerBase") -> tuple[int, int]:
-        """Some tokenizers have one token for both."""
+        """Return the ids of a tokenizer's start and end tokens, which may be the same token."""
         start, end = tokenizer.bos_token_id, tokenizer.eos_token_id
         if end is None or not tokenizer.is_fast:
             lack = "end-of-text token" if end is None else "tokenizer.json"
@@ -46,7 +46,10 @@ class LmTokenizer:
 
     @cached_property
     def backend(self) -> Tokenizer:
-        """Gemma 3 1B has no embedding for its image token, so that is read as text."""
+        """The underlying tokenizer, without added tokens that the model has no embedding for.
+
+        Gemma 3 1B has none for its image token, so that is read as text.
+        """
         backend = plain_tokenizer(self.tokenizer_json)
         if self.embeddings is None or backend.get_vocab_size() <= self.embeddings:
             return backend
@@ -64,12 +67,12 @@ class LmTokenizer:
         return {index for index, token in added.items() if token.special} - {self.unknown_id}
 
     def end_after(self, prompt: Prompt) -> int:
-        """A chat model ends its turn with the token that its template shows."""
+        """Return the token that ends an answer to a prompt. A chat model's template shows it."""
         own = None if prompt.end is None else self.backend.token_to_id(prompt.end)
         return self.end if own is None else own
 
     def encode(self, pairs: Sequence[tuple[str, str]]) -> list[Text]:
-        """For each prompt and its completion, their ids and how many of those are given.
+        """Return the ids of each prompt with its completion, and how many of those are given.
 
         The two are tokenized as one text. A space that ends the prompt is scored, whether it joins
         the next word or stands alone, as it does before a digit. The first id is the start token.
@@ -95,9 +98,10 @@ def no_room(what: str, tokens: int, model: str) -> InputError:
 
 @dataclass
 class PromptedReader(PairReader):
-    """A causal model reads its input in a prompt, and scores the output and the end of the text.
+    """Reads pairs for a causal model, which gets its input in a prompt.
 
-    Over `limit` tokens, the prompt keeps its last ones and the output its first.
+    The model scores the output and the end of the text. Over `limit` tokens, the prompt keeps its
+    last ones and the output its first.
     """
 
     name: str

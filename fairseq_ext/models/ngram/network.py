@@ -50,7 +50,10 @@ class NgramLayout(ListLayout):
         return [TokenizedList((), [self.buckets(text) for text in nbest.texts]) for nbest in lists]
 
     def buckets(self, text: str) -> list[int]:
-        """Stored models depend on this function: a change needs a new format version."""
+        """Return the hash bucket of each of a text's n-grams.
+
+        Stored models depend on this function: a change needs a new format version.
+        """
         words = ["<s>", *_WORD.findall(text), "</s>"]
         return [
             zlib.crc32(" ".join(words[start : start + n]).encode(errors="replace"))
@@ -71,7 +74,7 @@ class NgramLayout(ListLayout):
 
 
 class MemoryLayout(NgramLayout):
-    """It counts the facts of `Support` in the place of n-grams."""
+    """The layout of `memory_reranker`, which counts the facts of `Support` in place of n-grams."""
 
     def __init__(self, settings: NgramSettings) -> None:
         self.settings, self.fingerprint = settings, "memory"

@@ -26,7 +26,10 @@ FACTS = {fact: number for number, fact in enumerate(chain(*_KINDS))}
 
 
 class Support:
-    """Of one list. A fact names no word, so what is learned holds for any pairs."""
+    """Says how well the memory's examples for one list support a hypothesis's n-grams.
+
+    A fact names no word, so what is learned holds for any pairs.
+    """
 
     def __init__(self, examples: Examples) -> None:
         self._steps: dict[Ngram, int] = {}  # That of the closest example which has it.
@@ -45,7 +48,7 @@ class Support:
         return [FACTS[fact] for fact in self._facts(text)]
 
     def _facts(self, text: str) -> Iterator[tuple[str | int, ...]]:
-        """Yield how well its n-grams are attested, and what it lacks of the closest match."""
+        """Yield how well a text's n-grams are attested, and what it lacks of the closest match."""
         yield ("end",)
         ngrams = ngrams_of(text)
         for ngram in ngrams:

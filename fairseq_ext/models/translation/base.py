@@ -27,7 +27,10 @@ logger = logging.getLogger(__name__)
 
 
 class TranslationNetwork(nn.Module, ABC):
-    """A `TreeModel`. In training, its softmax runs over the ids in `shortlist`, if it has one."""
+    """A translation model as a `TreeModel`, which scores hypotheses as prefix trees.
+
+    In training, its softmax runs over the ids in `shortlist`, if it has one.
+    """
 
     def __init__(self, model: nn.Module, words: int) -> None:
         super().__init__()
@@ -40,7 +43,7 @@ class TranslationNetwork(nn.Module, ABC):
     @property
     @abstractmethod
     def has_table(self) -> bool:
-        """Whether the engine knows its architecture."""
+        """Whether the engine has a table for the model's architecture."""
 
     @abstractmethod
     def view(self, shortlist: Tensor | None = None) -> EngineModel:
@@ -105,12 +108,12 @@ class TranslationNetwork(nn.Module, ABC):
         return self._view.scoring_slots()
 
     def choose_backend(self) -> None:
-        """Take our kernels, if they can run it in the precision that its slots have now."""
+        """Switch to the C kernels, if they can run the model in its present precision."""
         self.engine = self._view and (self._view.on_kernels() or self._view)
 
     @cached_property
     def is_packed(self) -> bool:
-        """Whether the engine runs it, which it does only after giving the stock model's numbers."""
+        """Whether the engine runs the model. It must first reproduce the stock model's numbers."""
         if not self.has_table:
             return False
         texts = [((4, *[5, 6] * 8, 7), 1), ((4, 7, 5, 6), 1)]

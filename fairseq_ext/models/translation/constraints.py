@@ -21,7 +21,7 @@ class Spellings:
         self._tokens = {text: token for token, text in reversed(list(enumerate(texts)))}
 
     def of(self, token: int) -> str:
-        """An output layer may have more rows than the tokenizer has tokens."""
+        """Return a token's text, or "" for a row of the output layer that has no token."""
         return self._texts[token] if token < len(self._texts) else ""
 
     def beginning(self, text: str) -> list[int]:
@@ -31,14 +31,14 @@ class Spellings:
 
 @dataclass(frozen=True)
 class Effort:
-    """How hard one search tries, in nats. Terms that are worth nothing are not looked for."""
+    """How hard one constrained search tries, in nats. Terms worth nothing are not looked for."""
 
     reach: float
     worth_of_a_term: float
 
     @property
     def forces(self) -> bool:
-        """Whether it takes any place for what is demanded, so that a person has to check that."""
+        """Whether the search forces marks and terms in at any cost, so a person has to check."""
         return self.reach == math.inf
 
 
@@ -57,7 +57,10 @@ def efforts_for(segment: Segment) -> list[Effort | None]:
 
 
 class SegmentConstraint:
-    """A `Constraint`. Whether an inflected form meets a term shows only at the end."""
+    """A `Constraint` on tokens that demands a segment's markup and terms.
+
+    Whether an inflected form meets a term shows only at the end.
+    """
 
     def __init__(self, segment: Segment, spellings: Spellings, effort: Effort) -> None:
         self._segment, self._spellings, self._effort = segment, spellings, effort

@@ -27,6 +27,6 @@ def save_whole(model: ModelSpec, output: Path) -> None:
 
 
 def copy_description(name: str, draft: Path) -> None:
-    """An export's prompt is in there."""
+    """Copy an export's description, which holds its prompt, if the model has one."""
     if Path(name, DESCRIPTION_FILE).exists():
         shutil.copyfile(Path(name, DESCRIPTION_FILE), draft / DESCRIPTION_FILE)

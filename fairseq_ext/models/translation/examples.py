@@ -20,7 +20,10 @@ Pair = tuple[str, str]
 
 
 class ExampleReader:
-    """It scores each example once under its own source, and keeps that for later segments."""
+    """Turns the memory's matches for segments into `Example`s that the search can follow.
+
+    Each example is scored once under its own source, and kept for later segments.
+    """
 
     def __init__(self, network: EngineModel, reader: PairReader) -> None:
         self._network, self._reader = network, reader

@@ -57,7 +57,10 @@ class EncoderDecoder(TranslationNetwork):
 
     @property
     def packs_any_text(self) -> bool:
-        """Otherwise a text that holds the padding token runs on the stock layers."""
+        """Whether the engine also runs texts that hold the padding token.
+
+        Otherwise such a text runs on the stock layers.
+        """
         return (
             self.is_packed and ARCHITECTURES[self.model.config.model_type].padding_takes_a_position
         )
@@ -74,7 +77,7 @@ class EncoderDecoder(TranslationNetwork):
         return super().log_probabilities(batch)
 
     def run_stock(self, each: PaddedPass) -> Tensor:
-        """Each source of the pass is encoded once."""
+        """Score the texts of a pass on the stock layers, encoding each source once."""
         ids, is_source = padded_with_mask(each.sources, self.config.pad_token_id or 0, self.device)
         encoded = self.model.get_encoder()(input_ids=ids, attention_mask=is_source.long())
         head, rows = self.model.get_output_embeddings(), self.learning_rows
@@ -118,7 +121,7 @@ class EncoderDecoder(TranslationNetwork):
 def load_translator(
     spec: ModelSpec, device: torch.device, dtype: torch.dtype
 ) -> tuple[EncoderDecoder, HfReader]:
-    """A folder or a hub model, ready to score and to generate. An export brings its prompt."""
+    """Load a folder or a hub model to score and to generate. An export brings its prompt."""
     name, spec = str(spec), open_model(spec, stock=StoredModel).spec
     config = load_config(name)
     if not config.is_encoder_decoder:

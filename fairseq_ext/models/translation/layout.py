@@ -33,15 +33,16 @@ class TreeBatch(TensorBatch):
     lengths: Tensor  # [hypotheses], how many of its tokens are scored
 
     def means(self, sums: Tensor) -> Tensor:
-        """[texts] of the trees -> [hypotheses], the mean log-probability of a token"""
+        """Turn the trees' sums, [texts], into mean token log-probabilities, [hypotheses]."""
         totals = sums.new_zeros(len(self.lengths)).index_add(0, self.owners, sums[self.paths])
         return totals / self.lengths
 
 
 class TreeLayout(ListLayout):
-    """A tokenized text is a row of segments, each led by the complement of its source's number.
+    """Tokenizes lists, and collates them into prefix trees.
 
-    In a hypothesis, that is followed by the number of its ids that are given, and then its ids.
+    A tokenized text is a row of segments, each led by the complement of its source's number. In a
+    hypothesis, that is followed by the number of its ids that are given, and then its ids.
     """
 
     needs_source = gives_log_probabilities = True

@@ -30,7 +30,10 @@ logger = logging.getLogger(__name__)
 def load_scorer(
     spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool = False, task: str = TRANSLATION
 ) -> TreeScorer:
-    """`task` is the one that a checkpoint of stock fairseq must have."""
+    """Load a model as a scorer of lists.
+
+    `task` is the one that a checkpoint of stock fairseq must have.
+    """
     loaded = load_for_scoring(spec, scoring, reverse=reverse, task=task)
     return TreeScorer(loaded.network, loaded.reader, reverse=reverse, cuts=scoring.cut_long_texts)
 
@@ -38,7 +41,7 @@ def load_scorer(
 def load_for_scoring(
     spec: ModelSpec, scoring: ScoringOptions, *, reverse: bool = False, task: str = TRANSLATION
 ) -> LoadedTranslator:
-    """Return the model, as an earlier start prepared it if one has."""
+    """Load a model for scoring, from the store if an earlier start has prepared it."""
     entry = prepared_entry(spec, scoring, (reverse, task))
     if not (loaded := entry and entry.load()):
         loaded, storable = _load_from_files(spec, scoring, task, reverse=reverse)
@@ -55,7 +58,7 @@ def load_for_scoring(
 def _load_from_files(
     spec: ModelSpec, scoring: ScoringOptions, task: str, *, reverse: bool
 ) -> tuple[LoadedTranslator, LoadedTranslator | None]:
-    """The model, and the same in a form for the store if it has one."""
+    """Load a model from its files, and return it with its storable form, or with None."""
     with recording_warnings() as warnings:
         network, reader = _open(spec, scoring, task)
         score = TreeScorer(network, reader, reverse=reverse).score
@@ -73,7 +76,10 @@ def _load_from_files(
 def _open(
     spec: ModelSpec, scoring: ScoringOptions, task: str
 ) -> tuple[TranslationNetwork, TranslationReader]:
-    """Each branch imports only what it needs, since fairseq and transformers take seconds."""
+    """Open a translation model of transformers, of fairseq or of our own, with its reader.
+
+    Each branch imports only what it needs, since fairseq and transformers take seconds.
+    """
     first = Path(spec.members[0])
     if not (fairseq_task(spec) or first.is_file() or first.suffix == ".pt"):
         from fairseq_ext.models.storage.pretrained import stored_dtype

@@ -24,7 +24,10 @@ from fairseq_ext.models.translation.tokenizer import PlainReader, TranslationRea
 
 @dataclass(frozen=True)
 class LoadedTranslator:
-    """Only one on the kernels, with a `PlainReader` or a `FairseqReader`, can be stored."""
+    """A loaded translation model with its reader, its rules for writing and its precision.
+
+    It can be stored only if it is on the kernels and has a `PlainReader` or a `FairseqReader`.
+    """
 
     network: EngineModel | TranslationNetwork
     reader: TranslationReader
@@ -45,7 +48,10 @@ _KINDS = (
 
 
 def prepared_entry(spec: ModelSpec, scoring: ScoringOptions, use: object) -> Prepared | None:
-    """None unless the model can run on our kernels, and its files can be told from any others."""
+    """Return the store's entry for a prepared model, or None if it cannot have one.
+
+    The model must be able to run on our kernels, and its files must be told from any others.
+    """
     is_lower = scoring.precision not in ("fp32", "fp16")
     if not (is_lower and scoring_device(scoring).type == "cpu" and load_kernels()):
         return None
@@ -59,7 +65,7 @@ def prepared_entry(spec: ModelSpec, scoring: ScoringOptions, use: object) -> Pre
 
 @contextmanager
 def recording_warnings() -> Iterator[list[str]]:
-    """The list is filled at the end of the block."""
+    """Record the package's warnings in a list, which is filled at the end of the block."""
     logger, handler = logging.getLogger("fairseq_ext"), BufferingHandler(1000)
     messages: list[str] = []
     handler.setLevel(logging.WARNING)

@@ -31,7 +31,10 @@ class WritingRules:
         return cls(config.forced_bos_token_id, sorted(tokens), longer, *penalties)
 
     def steer(self) -> Steer | None:
-        """The rules that depend on a prefix, through transformers' own processors."""
+        """Return a `Steer` for the rules that depend on a prefix, or None if there are none.
+
+        It runs transformers' own processors.
+        """
         if not (self.banned_phrases or self.no_repeat_ngram_size or self.repetition_penalty != 1):
             return None
         import transformers

@@ -41,7 +41,10 @@ class StoredTranslator(StoredModel):
         limit: int | None = None,
         meant_for: torch.device = CPU,
     ) -> TreeReranker:
-        """On the CPU, with a checkpoint's adapters merged. `limit` replaces its --max-positions."""
+        """Load the reranker on the CPU, with a checkpoint's adapters merged.
+
+        `limit` replaces the checkpoint's --max-positions.
+        """
         limit = limit or self.description.get("settings", {}).get("max_positions", MAX_POSITIONS)
         kind = network_class(self.spec, self.description)
         if self.checkpoint is None:
@@ -56,7 +59,7 @@ class StoredTranslator(StoredModel):
         return network.to(dtype).eval()
 
     def load_on(self, device: torch.device, dtype: torch.dtype, limit: int | None) -> TreeReranker:
-        """For scoring and writing only, since others may share its weights."""
+        """Load the reranker on a device, only to score and write, as its weights may be shared."""
         network = self.load(dtype, limit, device)
         place(network.translator.model, self.spec, device)
         return network
@@ -82,7 +85,7 @@ class StoredTranslator(StoredModel):
         scorer = RerankerScorer(network, translator.batch_tokens, cuts=scoring.cut_long_texts)
 
         def sums(lists: Sequence[NBestList]) -> list[np.ndarray]:
-            """The limit on the error is for whole log-probabilities, and scores are means."""
+            """Return whole log-probabilities, not means, since the error's limit is for those."""
             batches = (network.layout.collate([item]) for item in network.layout.tokenize(lists))
             return [network(batch).cpu().numpy() * batch.lengths.numpy() for batch in batches]
 

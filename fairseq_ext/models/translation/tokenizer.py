@@ -27,7 +27,7 @@ _tokenizing = threading.Lock()  # A tokenizer with language codes changes itself
 
 
 class TranslationReader(PairReader):
-    """An encoder reads the input, and the decoder scores the output."""
+    """Tokenizes pairs for a model whose encoder reads the input and whose decoder the output."""
 
     max_length: int  # In tokens, of an input and of an output.
     start_id: int  # The decoder's first input.
@@ -53,7 +53,7 @@ class TranslationReader(PairReader):
 
     @cached_property
     def longest_segment(self) -> int:
-        """Half of the model's length leaves room for a translation that is longer."""
+        """The most tokens in a segment. Half the model's length is left for a longer output."""
         (prompt,), _ = self.encode([""], as_output=False)
         return max(1, min(_LONGEST_SEGMENT, (self.max_length - len(prompt)) // 2))
 
@@ -75,7 +75,7 @@ class TranslationReader(PairReader):
 
 
 class HfReader(TranslationReader):
-    """For a Hugging Face encoder-decoder. A prompt that lacks the source goes before it."""
+    """The reader of a Hugging Face encoder-decoder. A prompt that lacks the source precedes it."""
 
     def __init__(
         self, spec: ModelSpec, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase"
@@ -133,7 +133,7 @@ class HfReader(TranslationReader):
         return {*self.tokenizer.all_special_ids, *codes, *(i for i, t in added if t.special)}
 
     def to_texts(self, outputs: Sequence[Ids]) -> list[str]:
-        """A space before a mark stays, since the model wrote it."""
+        """Decode outputs to texts, keeping any space that the model wrote before punctuation."""
         with _tokenizing:
             decode = partial(self.tokenizer.decode, clean_up_tokenization_spaces=False)
             return _decoded(outputs, decode, self._special_ids, self.unknown_id)
@@ -143,7 +143,7 @@ class HfReader(TranslationReader):
 
     @property
     def needs_more_than_ids(self) -> bool:
-        """Whether its language codes need checks or cuts that a `PlainReader` lacks."""
+        """Whether the model's language codes need checks or cuts that a `PlainReader` lacks."""
         return bool(self._codes) or self._language_is_last
 
     def check_languages(self, inputs: Sequence[Sequence[int]]) -> None:
@@ -159,7 +159,7 @@ class HfReader(TranslationReader):
 
 @dataclass
 class PlainReader(TranslationReader):
-    """What an `HfReader` does, for a tokenizer that the library `tokenizers` runs alone."""
+    """A storable stand-in for an `HfReader`, which needs only the library `tokenizers`."""
 
     name: str
     tokenizer_json: str
@@ -175,7 +175,7 @@ class PlainReader(TranslationReader):
 
     @classmethod
     def of(cls, reader: HfReader) -> "PlainReader | None":
-        """None unless it gives the same ids and texts."""
+        """Make a plain reader from an `HfReader`, or return None if their ids or texts differ."""
         tokenizer = reader.tokenizer
         if not hasattr(tokenizer, "backend_tokenizer") or reader.needs_more_than_ids:
             return None
@@ -238,14 +238,17 @@ def _decoded(
     special: set[int],
     unknown: int | None,
 ) -> list[str]:
-    """Leave out the special tokens, but for the unknown one, whose place has to show."""
+    """Decode outputs without their special tokens, but mark where the unknown token stands."""
     texts = [decode([t for t in output if t == unknown or t not in special]) for output in outputs]
     spelled = "" if unknown is None else decode([unknown])
     return [text.replace(spelled, UNKNOWN) for text in texts] if spelled else texts
 
 
 def _for_targets(tokenizer: "PreTrainedTokenizerBase") -> "PreTrainedTokenizerBase":
-    """FSMT's has no mode for targets, though they have their own language and vocabulary."""
+    """Return the tokenizer for target texts.
+
+    FSMT's has no mode for targets, though they have their own language and vocabulary.
+    """
     if not hasattr(tokenizer, "tgt_vocab_size"):
         return tokenizer
     turned = copy.copy(tokenizer)
@@ -262,7 +265,7 @@ def _start_id(model: "PreTrainedModel") -> int:
 def _set_languages(
     tokenizer: "PreTrainedTokenizerBase", name: str, source: str | None, target: str | None
 ) -> int | None:
-    """The id of the target language's code, for a model that takes such codes."""
+    """Set a tokenizer's languages, and return the target code's id, or None if it takes none."""
     if not hasattr(tokenizer, "set_tgt_lang_special_tokens"):
         if source or target:
             remedy = "Leave them out; a prompt can name a language"

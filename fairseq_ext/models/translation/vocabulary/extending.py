@@ -49,7 +49,10 @@ class _Additions:
 def extend_for_training(
     model: ModelSpec, sources: Sequence[str], references: Sequence[str], output: Path
 ) -> bool:
-    """Write the model to train on this text. Return False if it is to be taken as it came."""
+    """Write a copy of the model that has the characters of this training text.
+
+    Return False if the model is to be taken as it came.
+    """
     with open_model(model, stock=StoredModel).as_pretrained() as name:
         tokenizer = pretrained.load_tokenizer(name)
         additions = _for_training(str(model), tokenizer, sources, references)
@@ -102,13 +105,19 @@ def _for_training(
 def _initials(
     tokenizer: PreTrainedTokenizerBase, references: Sequence[str], letters: Sequence[str]
 ) -> dict[str, str]:
-    """The vocabulary knows `öffnen` and CLDR `Österreich`, where a few references may not."""
+    """Learn the replacements that mend a confusion of the new capitals at the start of words.
+
+    The vocabulary knows `öffnen` and CLDR `Österreich`, where a few references may not.
+    """
     words = (piece[1:] for piece in tokenizer.get_vocab() if piece.startswith(pieces.WORD_START))
     return learn_initials([*references, *sorted(words), *names_in_language(references)], letters)
 
 
 def _lacking(tokenizer: PreTrainedTokenizerBase, characters: Sequence[str]) -> list[str]:
-    """One that the tokenizer turns into others would never reach a piece of its own."""
+    """Return the characters that the tokenizer reads as unknown.
+
+    One that it normalizes into others is left out, since it would never reach a piece of its own.
+    """
     visible = [c for c in dict.fromkeys(characters) if not c.isspace() and c != pieces.WORD_START]
     kept = [c for c in visible if c in pieces.normalized(tokenizer, c)]
     return list(filter(partial(pieces.is_unknown, tokenizer), kept))
@@ -154,7 +163,10 @@ def _add_rows(
     new: PreTrainedTokenizerBase,
     additions: _Additions,
 ) -> None:
-    """transformers' own resizing would tie an output layer that flan-t5 only claims to share."""
+    """Add a row for each new character to the model's embeddings and output layer.
+
+    transformers' own resizing would tie an output layer that flan-t5 only claims to share.
+    """
     before, after, tables = _ids(old), _ids(new), distinct_weights(model)
     rows = len(tables[0])
     if any(len(table) != rows for table in tables):
@@ -186,7 +198,7 @@ def _add_rows(
 
 
 def _ids(tokenizer: PreTrainedTokenizerBase) -> dict[str, int]:
-    """M2M100's vocabulary may leave out its language codes."""
+    """Return each token's id, also for the language codes that M2M100's vocabulary may omit."""
     return tokenizer.get_vocab() | getattr(tokenizer, "lang_token_to_id", {})
 
 

@@ -45,7 +45,10 @@ class FirstRows:
             self._by_category[unicodedata.category(character)].append(character)
 
     def of(self, characters: Sequence[str], letters: Collection[str]) -> Tensor:
-        """[characters, width]. Those among the `letters` take the unknown token's place at once."""
+        """Return the first rows of new characters, as [characters, width].
+
+        Characters among the `letters` take the unknown token's place at once.
+        """
         capitals = [c for c in characters if c in letters and c.isupper()]
         small = [c for c in characters if c in letters and not c.isupper()]
         rows = {c: self._to_copy(c) for c in characters if c not in letters}
@@ -61,7 +64,11 @@ class FirstRows:
         return torch.stack([rows[character] for character in characters])
 
     def _related(self, letter: str) -> Tensor:
-        """Half is from the pieces that start as it does, and half from the most similar letter."""
+        """Return the row that a new letter leans towards.
+
+        Half is from the pieces that start as the letter does, and half from the most similar
+        letter.
+        """
         starting = self._mean(self._starting_with(_base(letter)) or self._arbitrary(letter))
         if own := self._starting_with(letter):
             starting = starting.lerp(self._mean(own), min(1, len(own) / _FEWEST_RELATIVES))
@@ -73,7 +80,7 @@ class FirstRows:
         return self._centre + _OF_SIMILAR * similar + _OF_ARBITRARY * arbitrary
 
     def _similar(self, character: str) -> Tensor:
-        """The character without its accents, or else the nearest of its kind in Unicode."""
+        """Return the row of a character without its accents, or of its nearest kin in Unicode."""
         base = _base(character)
         if base not in self._alone and (alike := self._by_category[unicodedata.category(base)]):
             base = min(alike, key=lambda other: abs(ord(other) - ord(character)))

@@ -50,12 +50,15 @@ class LearningRows(nn.Module):
         ]
 
     def write(self) -> None:
-        """Give the tables the rows' values. A pass that awaits its gradient had the same ones."""
+        """Copy the rows' values into the model's tables.
+
+        A pass that awaits its gradient had the same values.
+        """
         for table, rows in zip(self._tables(), self.values.detach() * self.scales, strict=True):
             table.data[self.ids] = rows.to(table.dtype)
 
     def merge(self) -> None:
-        """Leave a stock model with the rows' values."""
+        """Write the rows into the tables and remove the hooks, which leaves a stock model."""
         self.write()
         for hook in self._hooks:
             hook.remove()
@@ -69,7 +72,7 @@ class LearningRows(nn.Module):
         return logits.index_add(-1, self.ids, self.zero_logits(inputs[0]).to(logits.dtype))
 
     def zero_logits(self, states: Tensor) -> Tensor:
-        """[..., rows] of zeros, which have the gradient of the rows' logits."""
+        """Return zeros of shape [..., rows] that carry the gradient of the rows' logits."""
         return states.detach().float() @ self._zeros(self._head).T
 
     def _after_embedding(

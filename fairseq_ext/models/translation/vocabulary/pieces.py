@@ -67,8 +67,11 @@ def update_config(folder: Path, changes: dict[str, Any]) -> None:
 
 
 def _extend_backend(path: Path, characters: Sequence[str]) -> None:
-    """Added tokens, such as language codes, are numbered from the subword model's end. They keep
-    their ids only by joining it."""
+    """Add characters as pieces to a tokenizer.json.
+
+    Added tokens, such as language codes, are numbered from the subword model's end. They keep their
+    ids only by joining it.
+    """
     state = _read(path)
     model, added = state["model"], {each["id"]: each["content"] for each in state["added_tokens"]}
     if model["type"] not in ("Unigram", "BPE"):
@@ -86,8 +89,11 @@ def _extend_backend(path: Path, characters: Sequence[str]) -> None:
 def _extend_table(
     tokenizer: PreTrainedTokenizerBase, folder: Path, characters: Sequence[str]
 ) -> None:
-    """For Marian and M2M100. The latter counts its language codes from this table's end, whatever
-    its files say, so the tokens after the table move up."""
+    """Add characters to the vocab.json of Marian or M2M100.
+
+    M2M100 counts its language codes from this table's end, whatever its files say, so the tokens
+    after the table move up.
+    """
     if getattr(tokenizer, "separate_vocabs", False):
         raise CannotExtend("it has one vocabulary for each language")
     table = _read(folder / "vocab.json")
@@ -103,7 +109,10 @@ def _extend_table(
 
 
 def _extend_sentencepiece(path: Path, characters: Sequence[str]) -> None:
-    """Without a piece for each, it would take unknown characters in a row for one."""
+    """Add a piece for each character to a SentencePiece model.
+
+    Without those, it would take unknown characters in a row for one.
+    """
     model = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]  # It is generated.
     model.ParseFromString(path.read_bytes())
     known, lowest = {each.piece for each in model.pieces}, min(each.score for each in model.pieces)
