@@ -25,7 +25,7 @@ class _Finished:
         return self._means[sources, -1] > -np.inf
 
     def count_ahead(self, sources: np.ndarray, means: np.ndarray) -> np.ndarray:
-        """For each mean, how many of its source's hypotheses are at least as good."""
+        """Count, for each mean score, its source's finished hypotheses that are no worse."""
         return (self._means[sources] >= means[:, None]).sum(1)
 
 
@@ -37,7 +37,7 @@ def beam_search(
     prune: bool = True,
     guide: Guide | None = None,
 ) -> list[list[Found]]:
-    """Up to `beam` hypotheses for each source, which has a limit on their count of tokens.
+    """Search for up to `beam` hypotheses of each source, within its limit of tokens.
 
     A prefix is pruned if `beam` others, finished or not, have a higher mean. Without that, the
     search is transformers': a source keeps its whole beam until all of it is behind a full list.

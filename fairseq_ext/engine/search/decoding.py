@@ -53,21 +53,21 @@ class SpecialTokens:
 
 
 class Found(NamedTuple):
-    """A hypothesis. It lacks the end token if it ran into its limit."""
+    """A hypothesis that a search found. It lacks the end token if it ran into its limit."""
 
     tokens: Ids
     log_probability: float  # The model's own, however the search was steered.
 
 
 class Candidates(NamedTuple):
-    """Next tokens for each prefix. Each is [rows, count]."""
+    """The candidate next tokens of each prefix, with their scores. Each array is [rows, count]."""
 
     tokens: np.ndarray
     scores: np.ndarray
     log_probabilities: np.ndarray
 
     def without_repeats(self, also: np.ndarray) -> "Candidates":
-        """Rule out those of the last tokens, `also`, that are padding or stand before them too."""
+        """Rule out the trailing candidates, `also`, that are padding or repeat an earlier one."""
         if not also.size:
             return self
         first, scores = self.tokens.shape[1] - also.shape[1], self.scores.copy()
@@ -101,7 +101,10 @@ class _Member:
 
 
 class Decoding:
-    """The sources are encoded once, and each step runs the decoder on the new nodes alone."""
+    """The state of a search: a prefix tree for each source, which grows a level at each step.
+
+    The sources are encoded once, and each step runs the decoder on the new nodes alone.
+    """
 
     def __init__(
         self,
@@ -121,7 +124,7 @@ class Decoding:
             self.grow(np.arange(count), np.full(count, special.forced), np.zeros(count))
 
     def grow(self, parents: np.ndarray, tokens: np.ndarray, log_probabilities: np.ndarray) -> None:
-        """The new prefixes are the rows `parents`, each with one more token."""
+        """Replace the prefixes by the rows `parents`, each with one more token, and run them."""
         old = self.prefixes
         self.prefixes = Prefixes(
             old.sources[parents],
@@ -137,7 +140,7 @@ class Decoding:
         return Found(tokens, float(self.prefixes.log_probabilities[parent] + log_probability))
 
     def scores(self) -> tuple[Tensor, Tensor]:
-        """[rows, words] each: the next tokens' scores, and their log-probabilities."""
+        """Return the next tokens' scores and their log-probabilities, each as [rows, words]."""
         found = [each.output.log_probabilities(each.states) for each in self._members]
         scores = log_probabilities = log_of_mean(found)
         finite(log_probabilities.amax(1).cpu().numpy())
@@ -148,7 +151,7 @@ class Decoding:
     def best(
         self, count: int, also: np.ndarray | None = None, are_last: np.ndarray | None = None
     ) -> Candidates:
-        """At least the `count` best tokens for each prefix, if the model has as many.
+        """Return at least the `count` best tokens for each prefix, if the model has as many.
 
         They are followed by those in `also`, which is [rows, any] and padded with -1. The rows
         that `are_last` reach their limit with this token.
@@ -172,7 +175,7 @@ class Decoding:
         return list(special.banned)
 
     def _candidates(self, count: int, also: np.ndarray) -> Candidates:
-        """As `best`, but a token may stand twice."""
+        """Return the best next tokens and those in `also`, among which one may stand twice."""
         (first, *others), banned = self._members, self._banned
         output, asked = first.output, on_device(also.clip(min=0), self._device)
         if self._steer or others:

@@ -61,7 +61,7 @@ class _Table:
 
 
 class FollowingDecoding(Decoding):
-    """Its log-probabilities are those of the model and the examples together."""
+    """A `Decoding` whose log-probabilities mix the model's with those of the memory's examples."""
 
     def __init__(
         self,
@@ -103,7 +103,7 @@ class FollowingDecoding(Decoding):
         return Candidates(*(np.hstack([a, b[:, end:]]) for a, b in zip(chosen, found, strict=True)))
 
     def _added(self, log_probabilities: np.ndarray) -> np.ndarray:
-        """[rows, words] of the examples -> the probability that they add to each."""
+        """Return the probability that the examples add to each of their words, as [rows, words]."""
         table, sources = self._table, self.prefixes.sources
         rows, width = log_probabilities.shape
         places = table.places[sources] + width * np.arange(rows)[:, None]

@@ -24,7 +24,7 @@ class Constraint(Protocol):
 
     @property
     def reach(self) -> float:
-        """How many nats a prefix that has come further may be behind the best one."""
+        """How many nats behind the best prefix another may be, if it has made more progress."""
 
     def after(self, state: int, token: int) -> int:
         """Return the next state, or `RULED_OUT`."""
@@ -40,7 +40,7 @@ class Constraint(Protocol):
 
 
 class Guide:
-    """The constraints of a batch's sources, and the state of each prefix."""
+    """Holds a beam search to each source's constraint, and tracks the state of each prefix."""
 
     def __init__(self, constraints: Sequence[Constraint | None]) -> None:
         self._constraints, self._states = constraints, np.zeros(len(constraints), int)

@@ -15,14 +15,14 @@ _FIRST_NUCLEUS = 64  # Sorting a whole vocabulary would take longer than the mod
 
 @dataclass(frozen=True)
 class Distribution:
-    """How the next token's distribution is reshaped, in this order."""
+    """The settings that reshape the next token's distribution, applied in this order."""
 
     temperature: float = 1.0
     top_p: float = 1.0  # The likeliest tokens stay, until they hold this much of the probability.
     epsilon: float = 0.0  # Tokens that are less likely than this go, but never the likeliest.
 
     def weights(self, scores: Tensor) -> Tensor:
-        """[rows, words], each row in proportion to its probabilities"""
+        """Return the weights to sample by, as [rows, words]. A row need not sum to 1."""
         temperature = min(max(self.temperature, 1e-30), 1e30)  # Within the range of float32.
         weights = (scores if temperature == 1 else scores / temperature).softmax(1)
         if self.top_p < 1:
@@ -34,7 +34,10 @@ class Distribution:
 
 
 def _least_in_nucleus(probabilities: Tensor, mass: float, count: int = _FIRST_NUCLEUS) -> Tensor:
-    """[rows, 1]. It looks at `count` tokens, and at more for the rows that need them."""
+    """Return each row's lowest probability within the top-p nucleus, as [rows, 1].
+
+    It looks at `count` tokens, and at more for the rows that need them.
+    """
     words = probabilities.shape[1]
     likeliest = probabilities.topk(min(count, words)).values
     sizes = (likeliest.cumsum(1) < mass).sum(1, keepdim=True)
@@ -51,7 +54,7 @@ def sample(
     distribution: Distribution,
     seeds: Sequence[int],
 ) -> list[list[Found]]:
-    """`count` samples for each source. Each source has its own limit of tokens and its own seed."""
+    """Draw `count` samples for each source, which has its own limit of tokens and its own seed."""
     generators = [np.random.default_rng(seed % 2**64) for seed in seeds]
     lists: list[list[Found]] = [[] for _ in limits]
     # For each unfinished sample: the row of its prefix, and its number among its source's.

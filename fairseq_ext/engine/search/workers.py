@@ -1,5 +1,8 @@
-"""A thread for each batch. A step is too small for many cores to share, and one that is busy with
-another program would hold up all the rest."""
+"""Runs the batches of a search in threads, one thread for each batch.
+
+A step is too small for many cores to share, and a core that is busy with another program would hold
+up all the rest.
+"""
 
 import threading
 from collections import deque
@@ -29,7 +32,10 @@ def count_workers(device: torch.device) -> int:
 def in_threads(
     run: Callable[[Batch], Result], batches: Sequence[Batch], workers: int
 ) -> Iterator[Result]:
-    """The results in their order. The workers divide torch's threads among themselves."""
+    """Run the batches in threads, and yield their results in order.
+
+    The workers divide torch's threads among themselves.
+    """
     threads, workers = torch.get_num_threads(), min(workers, len(batches))
     if workers < 2:
         yield from map(run, batches)
