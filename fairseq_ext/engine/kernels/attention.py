@@ -14,7 +14,9 @@ _FLOAT_BYTES = 4
 
 
 class KernelAttention:
-    """As `Attention`, for one pass. Its layout is checked once, and its tensors at each call.
+    """Computes attention on the C kernels for one pass, as `Attention` does on torch.
+
+    The layout is checked once, and the tensors at each call.
 
     The kernel takes a vector's worth of one sequence's queries at a time. A row of `_groups` has
     the first of them, their count, and the start and length of a run of keys that all of them see.

@@ -45,7 +45,10 @@ class KernelBackend:
 
 
 def suits_kernels(fused: FusedLinear) -> bool:
-    """Not with an adapter, or with a norm or an activation that the kernels lack."""
+    """Whether the kernels can run a fused linear layer.
+
+    They cannot with an adapter, off the CPU, or with a norm or an activation that they lack.
+    """
     layers = [layer for layer in (fused.first, fused.second) if layer is not None]
     if any(isinstance(layer, Projection) and not layer.is_plain for layer in layers):
         return False
@@ -56,7 +59,7 @@ def suits_kernels(fused: FusedLinear) -> bool:
 
 
 def packed(fused: FusedLinear) -> PackedLinear:
-    """The same operation in the precision that its layers have."""
+    """Pack a fused linear layer for the kernels, in the precision that its parts have."""
     first, second = packed_layer(fused.first), fused.second
     before, after = (
         packed_norm(norm) if isinstance(norm, Norm) else None
@@ -74,7 +77,7 @@ def packed(fused: FusedLinear) -> PackedLinear:
 
 
 def packed_layer(layer: Any) -> Linear:
-    """Any of the engine's linear layers, in the precision that it has."""
+    """Pack any of the engine's linear layers for the kernels, in the precision that it has."""
     if isinstance(layer, Int8Linear):
         return layer.packed.first
     is_bf16 = layer.weight.dtype == torch.bfloat16 and required_kernels().has_bf16
@@ -82,7 +85,7 @@ def packed_layer(layer: Any) -> Linear:
 
 
 def in_bf16(layer: Product) -> Callable[[Tensor], Tensor]:
-    """The same layer with float32 in and out, multiplying in bf16 if the kernels can."""
+    """Return a layer that multiplies in bf16 if the kernels can, with float32 in and out."""
     kernels = load_kernels()
     if not (kernels and kernels.has_bf16 and layer.weight.is_cpu):
         return layer

@@ -18,7 +18,7 @@ class Build(NamedTuple):
 
     @property
     def largest_weight(self) -> int:
-        """The size that all weights may have at once."""
+        """The largest magnitude that all int8 weights may have at once without an overflow."""
         return 31 if self.adds_in_16_bits else 127
 
 
@@ -40,5 +40,5 @@ def sources() -> list[Path]:
 
 
 def source_hash() -> str:
-    """A library holds this, so that one from before a change of the source is not used."""
+    """Hash the C sources. A library holds this hash, so that an outdated one is not used."""
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources())).hexdigest()[:16]

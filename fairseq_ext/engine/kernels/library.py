@@ -44,7 +44,10 @@ class Kernels:
         self.has_bf16 = bool(torch.cpu.get_capabilities().get(self.build.bf16_needs or ""))
 
     def linear(self, layer: PackedLinear, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
-        """[rows, inputs] -> [rows, outputs]. A `residual` is updated in place, and returned."""
+        """Apply a layer: [rows, inputs] -> [rows, outputs].
+
+        A `residual` is updated in place, and returned.
+        """
         rows, width = inputs.shape[0], layer.outputs
         outputs = inputs.new_empty(rows, width) if residual is None else residual
         arguments = (address(inputs, rows, layer.first.inputs), rows, address(outputs, rows, width))
@@ -55,7 +58,7 @@ class Kernels:
     def predict(
         self, tiles: Sequence[PackedLinear], states: Tensor, wanted: structures.Wanted
     ) -> None:
-        """Fill in the log-probabilities that are wanted. Each tile has the next words."""
+        """Fill in the wanted log-probabilities from an output layer, given as tiles of words."""
         rows, first = states.shape[0], tiles[0].first
         fits = (tile.first.inputs == first.inputs and not tile.second for tile in tiles)
         if not all(fits) or any(tile.outputs != first.outputs for tile in tiles[:-1]):
@@ -67,12 +70,12 @@ class Kernels:
             self.call("predict", pointers, len(tiles), inputs, rows, wanted)
 
     def call(self, name: str, *arguments: Any) -> None:
-        """Run a function on torch's threads."""
+        """Call a C function of the library, with as many threads as torch has."""
         if not getattr(self._library, name)(*arguments, torch.get_num_threads()):
             raise torch.OutOfMemoryError
 
     def works(self) -> bool:
-        """Whether it is built from today's source, may run here, and multiplies exactly."""
+        """Whether the library is built from this source, may run here, and multiplies exactly."""
         if self._library.source_hash().decode() != source_hash() or not self._library.start():
             return False
         limit = self.build.largest_weight
@@ -91,7 +94,10 @@ class Kernels:
         return all(torch.equal(self.linear(PackedLinear(x), inputs), expected) for x in layers)
 
     def _structure(self, layer: PackedLinear) -> structures.FusedLinear:
-        """It is kept until any of its tensors moves, as they do to reach another process."""
+        """Return a layer's C structure, which is cached until any of its tensors moves.
+
+        Tensors move when they are shared with another process.
+        """
         known = self._declared.get(layer)
         if known is None or known.addresses != list(map(Tensor.data_ptr, known.tensors)):
             tensors = layer.tensors()
@@ -103,7 +109,10 @@ class Kernels:
 
 
 def suitable_builds() -> list[str]:
-    """Those that this CPU can run, the fastest first, unless a variable holds it back."""
+    """Return the names of the builds that this CPU can run, the fastest first.
+
+    FAIRSEQ_EXT_KERNELS or ATEN_CPU_CAPABILITY may narrow the choice.
+    """
     wanted = os.environ.get(VARIABLE)
     if wanted:
         check_known(f"value of {VARIABLE}", wanted, [*BUILDS, "none"])
@@ -116,7 +125,10 @@ def suitable_builds() -> list[str]:
 
 @cache
 def load_kernels() -> Kernels | None:
-    """None if no build is installed that works here. `fairseq-ext doctor` tells of that."""
+    """Load the fastest installed build that works here, or return None if there is none.
+
+    `fairseq-ext doctor` reports that case.
+    """
     for name in suitable_builds():
         try:
             kernels = Kernels(name, FOLDER / f"{name}.abi3.so")
@@ -130,7 +142,7 @@ def load_kernels() -> Kernels | None:
 
 
 def required_kernels() -> Kernels:
-    """For layers that were packed because there are kernels."""
+    """Return the kernels, which must exist because a layer has been packed for them."""
     kernels = load_kernels()
     assert kernels is not None
     return kernels

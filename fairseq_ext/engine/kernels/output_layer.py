@@ -12,7 +12,10 @@ from fairseq_ext.engine.kernels.weights import PackedLinear
 
 @dataclass(frozen=True)
 class KernelOutputLayer:
-    """As `OutputLayer`. Only `log_probabilities` ever holds all of a row's logits."""
+    """The output layer on the C kernels, with the methods of `OutputLayer`.
+
+    Only `log_probabilities` ever holds all of a row's logits.
+    """
 
     tiles: list[PackedLinear]
 

@@ -68,9 +68,10 @@ FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
 
 
 def address(tensor: Tensor | None, *shape: int, dtype: torch.dtype = torch.float32) -> int:
-    """Where a tensor's numbers lie. The kernels would run past one of another shape or type.
+    """Return a tensor's address, after checking its shape, its type and its layout.
 
-    The address holds only while the tensor lives, and until it moves to shared memory.
+    The kernels would run past a tensor of another shape or type. The address holds only while the
+    tensor lives, and until it moves to shared memory.
     """
     if tensor is None or tensor.shape != shape or tensor.dtype != dtype:
         found = "nothing" if tensor is None else f"{tuple(tensor.shape)} in {tensor.dtype}"

@@ -45,9 +45,10 @@ class Linear:
         smoothing: Tensor | None = None,
         in_16_bits: bool = False,
     ) -> "Linear":
-        """`weight` is [outputs, inputs]. In int8 it has `scales`, and its inputs `smoothing`.
+        """Pack a dense `weight` of shape [outputs, inputs] for the kernels.
 
-        `in_16_bits` is for a build that adds its products so.
+        In int8 it has `scales`, and its inputs `smoothing`. `in_16_bits` is for a build that adds
+        its products in 16 bits.
         """
         outputs, inputs = weight.shape
         padding = (0, -inputs % (64 // weight.element_size()), 0, -outputs % _COLUMNS)
@@ -65,14 +66,14 @@ class Linear:
 
     @classmethod
     def by_feature(cls, weight: Tensor, bias: Tensor | None) -> "Linear":
-        """For inputs that are mostly 0. They stay in float32, and the weights are in bf16."""
+        """Pack a layer whose inputs are mostly 0. They stay in float32, and weights are bf16."""
         outputs, inputs = weight.shape
         padded = F.pad(weight.detach().T.bfloat16(), (0, -outputs % _FEATURE_COLUMNS))
         pairs = padded.unflatten(1, (-1, 2, _PAIRS)).permute(1, 0, 3, 2)
         return cls(BY_FEATURE, inputs, outputs, pairs.contiguous(), _padded(bias, padded.shape[1]))
 
     def int8_weight(self) -> Tensor:
-        """[outputs, inputs]"""
+        """Unpack the int8 weights into the shape [outputs, inputs]."""
         rows = self.weights.mT.flatten(0, 1).contiguous().view(torch.int8)
         return rows[: self.outputs, : self.inputs]
 
@@ -118,7 +119,7 @@ class PackedLinear:
         return [each for part in parts for each in vars(part).values() if isinstance(each, Tensor)]
 
     def to_c(self, in_16_bits: bool) -> structures.FusedLinear:
-        """It points into `tensors`."""
+        """Return the layer's C structure, which points into its `tensors`."""
         fused = structures.FusedLinear(
             first=self.first.to_c(in_16_bits), activation=self.activation
         )
@@ -134,13 +135,16 @@ class PackedLinear:
 
 
 def packed_norm(norm: Norm) -> Norm:
-    """A copy in float32, with a bias."""
+    """Return a copy of a norm in float32, with a bias."""
     weight = norm.weight.detach().to(torch.float32, copy=True)
     return Norm(weight, _padded(norm.bias, len(weight)), norm.epsilon, norm.centres)
 
 
 def activation_number(function: Any) -> int | None:
-    """It is known by its values, since transformers has several classes for each."""
+    """Return an activation's index in `ACTIVATIONS`, or None if the kernels lack it.
+
+    It is known by its values, since transformers has several classes for each.
+    """
     inputs = torch.linspace(-20, 20, 401)
     matches = (torch.allclose(function(inputs.clone()), f(inputs), atol=1e-5) for f in ACTIVATIONS)
     return next((number for number, is_same in enumerate(matches) if is_same), None)
