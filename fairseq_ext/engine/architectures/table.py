@@ -7,7 +7,10 @@ from typing import Any
 
 @dataclass(frozen=True)
 class AttentionTable:
-    """The paths start at a layer. A dropout is a module or a plain rate."""
+    """Where the parts of an attention sublayer are in a stock model.
+
+    The paths start at a layer. A dropout is a module or a plain rate.
+    """
 
     inputs: tuple[str, str, str]  # The linear layers for queries, keys and values.
     output: str
@@ -20,7 +23,10 @@ class AttentionTable:
 
 @dataclass(frozen=True)
 class FeedForwardTable:
-    """The paths start at a layer. If it has two of `expand`, the second is a gate."""
+    """Where the parts of a feed-forward sublayer are in a stock model.
+
+    The paths start at a layer. If `expand` has two, the second is a gate.
+    """
 
     expand: tuple[str, ...]
     activation: str
@@ -32,7 +38,10 @@ class FeedForwardTable:
 
 @dataclass(frozen=True)
 class Architecture:
-    """The paths start at the encoder or the decoder. The callables take the configuration."""
+    """Where a stock transformer keeps its parts, and how its layers are arranged.
+
+    The paths start at the encoder or the decoder. The callables take the configuration.
+    """
 
     layers: str
     attention: AttentionTable
