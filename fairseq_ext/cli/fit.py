@@ -4,6 +4,8 @@ import argparse
 import logging
 import os
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -96,6 +98,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="compare only these: "
         + ", ".join(f"{name} ({route.help})" for name, route in ROUTES.items()),
     )
+    add(
+        "--verbose",
+        action="store_true",
+        help="show every step and each fairseq-train command, which is otherwise only in OUT/logs",
+    )
     group = parser.add_argument_group("metric (in a file's name, {split} is valid or test)")
     group.add_argument(
         "--metric",
@@ -127,20 +134,21 @@ def run(args: argparse.Namespace) -> None:
         "metric": arguments.metric_name(args) if args.metric or args.metric_model else None,
         "tokenize": args.metric_tokenize,
     }
-    result = fit(
-        args.data,
-        args.out,
-        words[0] if words else None,
-        arguments.features(args),
-        routes=args.routes,
-        languages=args.languages,
-        options=ScoringOptions(
-            args.device, args.precision, not args.no_fused_encoder, args.cut_long_texts
-        ),
-        progress=lambda items, unit, total: terminal.slow_progress(items, "", total, unit),
-        command=args.command,
-        **{name: flags[name] for name in FLAGS},
-    )
+    with _saying(verbose=args.verbose):
+        result = fit(
+            args.data,
+            args.out,
+            words[0] if words else None,
+            arguments.features(args),
+            routes=args.routes,
+            languages=args.languages,
+            options=ScoringOptions(
+                args.device, args.precision, not args.no_fused_encoder, args.cut_long_texts
+            ),
+            progress=lambda items, unit, total: terminal.progress(items, "", total, unit),
+            command=args.command,
+            **{name: flags[name] for name in FLAGS},
+        )
     weights, evaluation = result.weights, result.evaluation
     kept = next((route.weights for route in weights.routes.values()), weights)
     for warning in kept.tuning.get("warnings", ()):
@@ -169,6 +177,21 @@ def run(args: argparse.Namespace) -> None:
         print("Add a test split for a verdict with a p-value.")
     else:
         print(f"\n{tuning.score_table(weights)}\n\n{_verdict_without_a_test(weights)}")
+
+
+@contextmanager
+def _saying(*, verbose: bool) -> Iterator[None]:
+    """Show all of the steps, or else hide the line that each loading of a model writes."""
+    levels = dict.fromkeys(("engine", "models.translation.loading"), logging.WARNING)
+    if verbose:
+        levels = {"fitting": logging.DEBUG}
+    for name, level in levels.items():
+        logging.getLogger(f"fairseq_ext.{name}").setLevel(level)
+    try:
+        yield
+    finally:
+        for name in levels:
+            logging.getLogger(f"fairseq_ext.{name}").setLevel(logging.NOTSET)
 
 
 def _next_command(weights: Weights, args: argparse.Namespace) -> str:

@@ -10,11 +10,12 @@ from fairseq_ext.evaluation.choosing import Outputs
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.files import write_lines
 from fairseq_ext.fitting.data import Split
+from fairseq_ext.fitting.earning import spared_judges
 from fairseq_ext.fitting.room import loadable, route_memory
 from fairseq_ext.fitting.routes import Routes
 from fairseq_ext.fitting.scoring import ScoredSplit, for_split
 from fairseq_ext.fitting.steps import Step, Workspace
-from fairseq_ext.fitting.work import route_work
+from fairseq_ext.fitting.work import Work
 from fairseq_ext.fitting.writing import proposer_identity
 from fairseq_ext.lists.merging import BY, MARGIN, RANK
 from fairseq_ext.routes.proposer import Proposer
@@ -31,14 +32,21 @@ def tuned_folder(space: Workspace, route: str) -> Path:
     return space.work / "tuned" / route
 
 
-def tuning_step(route: str, valid: ScoredSplit) -> Step:
-    settings, space = valid.settings, valid.settings.space
+def tuning_step(routes: Routes, route: str, split: Split) -> Step:
+    """Return the step that tunes a route, without the judges that do not earn their time."""
+    settings, space, valid = routes.settings, routes.settings.space, routes.scored(split, route)
     output = tuned_folder(space, route)
     # --baseline names one of the user's systems, and merged lists have none.
     tuning = replace(settings.tuning, baseline=None) if valid.route else settings.tuning
 
     def make(unfinished: Path) -> None:
-        weights, picks = _tune(valid, tuning)
+        spared = spared_judges(routes, route, split)
+        columns = [column for spec in spared for column in spec.columns]
+        weights, picks = _tune(valid, replace(tuning, exclude=columns))
+        if spared:
+            weights.tuning["spared_judges"] = [spec.name for spec in spared]
+        if proposers := routes.spared.get(route):
+            weights.tuning["spared_proposers"] = list(proposers)
         texts = [
             (nbest.texts or [""])[picks.get(line, nbest.decoder_pick)]
             for line, nbest in enumerate(WithApproved(valid))
@@ -60,14 +68,14 @@ def tuning_step(route: str, valid: ScoredSplit) -> Step:
 
 
 def deciding_step(routes: Routes, valid: Split) -> Step:
-    """It writes weights.json, which has routes only if we propose hypotheses of our own."""
+    """Return the step that writes weights.json, with routes if we propose any hypotheses."""
     space = routes.settings.space
     output = space.folder / FILE_NAME
 
     def make(unfinished: Path) -> None:
         weights = Weights.load(tuned_folder(space, routes.for_rerank))
-        proposed = [name for name in weights.columns if name.startswith((BY, RANK, MARGIN))]
-        if proposed and routes.lineups[routes.for_rerank].merges:
+        if routes.lineups[routes.for_rerank].merges:
+            proposed = [name for name in weights.columns if name.startswith((BY, RANK, MARGIN))]
             # The lists that `rerank` gets do not say which of our proposers gave what.
             tuning = replace(routes.settings.tuning, exclude=proposed, baseline=None)
             weights, _ = _tune(routes.scored(valid, routes.for_rerank), tuning)
@@ -86,7 +94,7 @@ def deciding_step(routes: Routes, valid: Split) -> Step:
     for name in routes.compared:
         lineup = routes.lineups[name]
         inputs += routes.lists_of(valid, name).files.paths
-        known_by.append([name, [each.name for each in lineup.proposers], lineup.reranks])
+        known_by.append([name, [[p.kind, p.name] for p in lineup.proposers], lineup.reranks])
     for each in routes.own:
         files, identity = proposer_identity(each, routes.settings, routes.origins)
         inputs += [*routes.proposed(valid, each).files.paths, *files]
@@ -104,18 +112,18 @@ def _tune(valid: ScoredSplit, tuning: TuningSettings) -> tuple[Weights, dict[int
 
 
 def _compare(routes: Routes, valid: Split, for_rerank: Weights) -> dict[str, FittedRoute]:
-    """The kept route first, then the best that needs no lists, and then the rest."""
-    settings = routes.settings
+    """Return the routes: the kept one, the best that needs no lists, and then the rest."""
+    settings, work = routes.settings, Work(routes, valid)
     found = {name: _route(routes, name, valid, for_rerank) for name in routes.compared}
     needs = {n: route_memory(routes, n, route.weights.features) for n, route in found.items()}
     found = {name: found[name] for name in loadable(routes, needs)}
     texts = {name: _held_out_texts(routes, name, route, valid) for name, route in found.items()}
     lists = routes.baseline(valid).files.lists
     outputs = Outputs.measure(lists, texts, settings.target, settings.tuning.seed)
-    costs = {n: route_work(routes, n, route.weights.features, valid) for n, route in found.items()}
+    costs = {name: work.of_route(route, route.weights.features) for name, route in found.items()}
 
     def choose(names: list[str]) -> str:
-        """An approved translation is due whatever the scores say, so the memory's routes lead."""
+        """Choose among the memory's routes if there are any, since approved texts are due."""
         remembering = [name for name in names if routes.memories and found[name].remembers]
         return outputs.choose({name: costs[name] for name in remembering or names})
 
@@ -143,7 +151,8 @@ def _route(routes: Routes, name: str, valid: Split, for_rerank: Weights) -> Fitt
         list(map(_fixed_in_place, lineup.proposers)), lineup.reranks, weights, seconds=seconds
     )
     for each in route.own:
-        route.seconds += space.seconds_for_a_list(routes.proposed(valid, each).files.paths[0])
+        pace = space.seconds_for_a_list(routes.proposed(valid, each).files.paths[0])
+        route.seconds += pace * Work(routes, valid).share_wanted(each)
         if each.feature and (digest := model_hash(each.feature)):
             weights.hashes[each.feature.name] = digest
     return route
@@ -154,7 +163,7 @@ def _fixed_in_place(proposer: Proposer) -> Proposer:
 
 
 def _held_out_texts(routes: Routes, name: str, route: FittedRoute, valid: Split) -> list[str]:
-    """Tuned weights would be flattered by the lists that they were tuned on."""
+    """Return a route's picks on `valid`, each by weights that were tuned without its list."""
     if route.reranks:
         return json.loads((tuned_folder(routes.settings.space, name) / _HELD_OUT).read_bytes())
     return _reranker(routes, route).rerank(routes.lists_of(valid, name).files.lists)
@@ -171,7 +180,7 @@ def _reranker(routes: Routes, route: FittedRoute) -> Reranker:
 
 
 def _place(space: Workspace, value: str) -> str:
-    """A feature's value in a form that stays the same when OUT moves."""
+    """Return a feature's value in a form that stays the same when OUT moves."""
     path = Path(value)
     if path.is_relative_to(space.models):
         return str(path.relative_to(space.models))
@@ -186,4 +195,4 @@ def _leave_out_unused(weights: Weights) -> None:
         weights.features.remove(spec)
         weights.hashes.pop(spec.name, None)
         for column in spec.columns:
-            del weights.columns[column]
+            weights.columns.pop(column, None)

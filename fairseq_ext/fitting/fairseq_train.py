@@ -36,7 +36,7 @@ def run_fairseq_train(
     """Run it to its end. Its progress and its warnings are shown as it reports them."""
     flags = [*flags, "--user-dir", str(Path(__file__).parent.parent)]
     flags += ["--log-format", "simple", "--log-interval", str(min(10, updates // 100 + 1))]
-    logger.info("%s", shlex.join(["fairseq-train", *flags]))
+    logger.debug("%s", shlex.join(["fairseq-train", *flags]))
     last_line = ""
     log.parent.mkdir(exist_ok=True)
     with (

@@ -137,7 +137,7 @@ class Verdict:
                 name: RouteScore(result.translations, outputs.p_value(name, self._kept))
                 for name, result in zip(texts, results, strict=True)
             }
-        if not self.test.has_lists:
+        if routes.stand_in:
             note = f"The decoder here is {routes.stand_in.name}, translating alone."
             results[0].notes.append(note)
         results[0].notes += self.test.notes

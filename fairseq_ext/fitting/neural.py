@@ -2,7 +2,7 @@
 
 The model first gets the characters that it lacks.
 
-draft ── on most references ─┬─► writer: on all references, for as long as validation gains
+draft ── on most references ─┬─► writer: once more on all references
                              └─► its lists for the sentences that it never saw ─► KL rerankers
 """
 
@@ -55,16 +55,15 @@ _ENCODER = "--arch hf_reranker --temperature 0.5"
 _TRANSLATOR = "--arch translation_reranker --dropout 0 --adam-betas (0.9,0.98)"
 _ON_REFERENCES = "--reference-weight 1 --kl-weight 0"
 _ON_LISTS = "--reference-weight 0.3 --temperature 0.25 --score-scale 5 --shortlist"
-_WHILE_IT_GAINS = "--early-stop-patience 2 --keep-best-checkpoints 3"
-_NOT_BY_EPOCH = "--validate-interval 1000 --save-interval 1000"
-_MOST_EPOCHS, _VALIDATIONS_IN_AN_EPOCH, _MOST_VALID_PAIRS = 2, 3, 512
+# With 4,000 pairs or more, a second epoch after the draft raised the validation loss.
+_MOST_EPOCHS, _PAIRS_FOR_ONE_EPOCH = 2, 2500
 _MOST_HELD_OUT = 0.3
 # A student has to move far: at a quarter of the rate, one epoch kept a third as much of the gain.
 _STUDENTS_EPOCHS, _STUDENTS_SHARE_OF_RATE = 3, 2
 UNTRAINED, BASE = "untrained", "base"
 # A weight that learns has a gradient, a copy in float32 and Adam's two moments.
 _BYTES_WHILE_LEARNING, _BYTES_IN_A_CHECKPOINT = 16, 12
-_CHECKPOINTS, _CHECKPOINTS_WITH_THE_BEST = 3, 7  # On the disk at once, as a new one is written.
+_CHECKPOINTS = 3  # On the disk at once, as a new one is written.
 _BATCH_PAIRS, _BATCH_LISTS = 32, 16
 # A list costs three times what its reference does, and on Multi30k 6,000 did no better than 2,400.
 _FEWEST_LISTS, _LEAST_SHARE_OF_LISTS = 2400, 0.15
@@ -107,8 +106,8 @@ class ModelOptions:
             raise InputError(f"--model cannot be named {self.name!r}", "Give another name=")
 
 
-def neural_models(trainings: Trainings, name: str, *, writes: bool) -> list[Trained]:
-    """With `writes`, a model that can translate is trained to do that too."""
+def neural_models(trainings: Trainings, name: str, *, writes: bool, judges: bool) -> list[Trained]:
+    """Return what --model becomes: a judge, or with `writes` a writer and perhaps its `judges`."""
     settings, space = trainings.settings, trainings.settings.space
     options = ModelOptions(
         **typed_options(ModelOptions, settings.training.model_options, "--model")
@@ -121,7 +120,7 @@ def neural_models(trainings: Trainings, name: str, *, writes: bool) -> list[Trai
     stages = _Stages(trainings, model, options, files, revision, facts)
     if facts["is_encoder"]:
         return [stages.encoder()]
-    return stages.writer_and_judges() if writes else [stages.judge_alone()]
+    return stages.writer_and_judges(judges=judges) if writes else [stages.judge_alone()]
 
 
 @dataclass(frozen=True)
@@ -134,7 +133,6 @@ class _Stage:
     epochs: float = 1
     start: Path | None = None
     on_lists: bool = False
-    valid: Split | None = None  # It ends the training, and chooses the checkpoints to average.
 
 
 @dataclass(frozen=True)
@@ -159,7 +157,7 @@ class _Stages:
         return self._trained([self._step(stage)])
 
     def judge_alone(self) -> Trained:
-        """For the user's lists only: on all references, and then on the user's training lists."""
+        """Train a judge for the user's lists: on all references, then on the training lists."""
         train, epochs = self.trainings.train, self.options.epochs
         extending, first = self._extending(), self._first_stage(train, self._judge)
         if not train.has_lists:
@@ -168,7 +166,7 @@ class _Stages:
         first = replace(first, output=self._draft)
         return self._trained([extending, self._step(first), self._step(second)])
 
-    def writer_and_judges(self) -> list[Trained]:
+    def writer_and_judges(self, *, judges: bool) -> list[Trained]:
         trainings, settings = self.trainings, self.trainings.settings
         train, folder, seed = trainings.train, settings.space.work / "text", settings.tuning.seed
         share = min(_MOST_HELD_OUT, self._share_of_lists)
@@ -177,7 +175,6 @@ class _Stages:
             train.made(folder / "draft.jsonl", share=1 - share),
         )
         held_out = replace(train.made(folder / "held_out.jsonl", share=share), name="held-out text")
-        valid = trainings.valid.made(folder / "valid.jsonl")
         own = train.made(folder / "own.jsonl", beam=BEAM, share=share)
         texts = [
             text_step(train, pairs, list, None),
@@ -187,34 +184,38 @@ class _Stages:
 
         draft = self._first_stage(seen, self._draft)
         flags, output = self._flags(_ON_REFERENCES, 1 / 2), settings.space.models / WRITER
-        writer = _Stage(pairs, output, flags, 1, self._draft)
-        if trainings.valid.reference_tokens:  # A metric may do without references.
-            texts.append(text_step(trainings.valid, valid, _some, _MOST_VALID_PAIRS))
-            writer = replace(writer, epochs=_MOST_EPOCHS, valid=valid)
+        epochs = min(_MOST_EPOCHS, max(1, _PAIRS_FOR_ONE_EPOCH / train.lists))
+        writer = _Stage(pairs, output, flags, epochs, self._draft)
         feature = FeatureSpec("reranker", str(self._draft), name="draft")
         writing = self._writing(feature, seen, held_out, own)
         steps = [*texts, self._extending(), self._step(draft), self._step(writer)]
-        on_own, judges = replace(trainings, train=own), []
-        if settings.training.model_options.keys() & {"epochs", "name"}:  # It rarely pays.
-            judges.append(
-                self._trained([self._step(self._on_lists(own, self.options.epochs or 1))])
-            )
-        if "ngram" in FAMILIES:
-            judges += [on_own.ngram("own_ngram"), *on_own.memory_reranker([])]
-        trained = [self._trained(steps)._replace(writes=True, train_further=self._student), *judges]
-        if judges:
-            trained[1] = judges[0]._replace(steps=[*writing, *judges[0].steps])
+        written = self._trained(steps)._replace(
+            writes=True, train_further=self._student, title=f"Train {self.model} on your pairs"
+        )
+        trained = [written, *(self._judges_of(own, writing) if judges else ())]
         return [*trained, self._untrained()] if self._needs_untrained else trained
 
+    def _judges_of(self, own: Split, writing: list[Step]) -> list[Trained]:
+        """Return the judges that learn from the draft's lists, which the steps `writing` make."""
+        on_own, judges = replace(self.trainings, train=own), []
+        if "ngram" in FAMILIES:
+            judges += [on_own.ngram("own_ngram"), *on_own.memory_reranker([])]
+        if on_own.settings.training.model_options.keys() & {"epochs", "name"}:  # It rarely pays.
+            step = self._step(self._on_lists(own, self.options.epochs or 1))
+            judges.insert(0, self._trained([step]))
+        if judges:
+            judges[0] = judges[0]._replace(steps=[*writing, *judges[0].steps])
+        return judges
+
     def _student(self, picks: Split, output: Path) -> Step:
-        """Its loss on references may rise as it gains, so no validation ends its training."""
+        """Return the step that trains the writer further on a route's picks."""
         writer = self.trainings.settings.space.models / WRITER
         flags = self._flags(_ON_REFERENCES, _STUDENTS_SHARE_OF_RATE)
         step = self._step(_Stage(picks, output, flags, _STUDENTS_EPOCHS, writer))
         return replace(step, title=f"Train the {WRITER} further on those picks, as the {STUDENT}")
 
     def _writing(self, draft: FeatureSpec, seen: Split, held_out: Split, own: Split) -> list[Step]:
-        """The draft's lists. Its memory is what it has seen, so no sentence finds its own pair."""
+        """Return the steps for the draft's lists, whose memory lacks the held-out pairs."""
         settings, origins = self.trainings.settings, {draft.name: str(self.model)}
         if not self.trainings.remembers:
             drafter = ModelProposer(draft.name, feature=draft)
@@ -225,7 +226,7 @@ class _Stages:
 
     @property
     def _needs_untrained(self) -> bool:
-        """Without lists, the model as it came takes the decoder's part.
+        """Whether the model as it came takes the decoder's part, since there are no lists.
 
         It is the floor if training does harm, and its hypotheses differ from the writer's.
         """
@@ -238,7 +239,7 @@ class _Stages:
         return settings.data.is_text and not (is_given or is_checkpoint)
 
     def _untrained(self) -> Trained:
-        """A copy, so that `translate` needs nothing outside OUT."""
+        """Copy the untrained model, so that `translate` needs nothing outside OUT."""
         settings, model = self.trainings.settings, self.model
         facts = settings.space.remember(
             UNTRAINED, self.files, self.revision, lambda: survey_writer(model)
@@ -282,7 +283,7 @@ class _Stages:
 
     @property
     def _base(self) -> Path | None:
-        """With LoRA, the one copy of the model's weights, under each stage's adapters."""
+        """The one copy of the model's weights under each stage's adapters, if LoRA is used."""
         is_adapted = self._rank and not fairseq_task(self.model)  # Its training refuses a rank.
         return self.trainings.settings.space.models / BASE if is_adapted else None
 
@@ -312,7 +313,8 @@ class _Stages:
     def _trained(self, steps: list[Step]) -> Trained:
         output = steps[-1].output
         feature = FeatureSpec("reranker", str(output), name=output.name)
-        return Trained(steps, feature, str(self.model), rank=self._rank or None)
+        title = f"Train {self.model} to judge translations"
+        return Trained(steps, feature, str(self.model), rank=self._rank or None, title=title)
 
     def _on_lists(self, lists: Split, epochs: float) -> _Stage:
         flags = self._flags(_ON_LISTS, 1 / 4)
@@ -331,33 +333,23 @@ class _Stages:
         settings, batch = trainings.settings, _BATCH_LISTS if stage.on_lists else _BATCH_PAIRS
         updates = math.ceil(stage.epochs * data.lists / batch)
         flags = [*trainings.list_flags(settings.target.name), *_COMMON.split(), *stage.flags]
-        flags += schedule(updates)
-        if stage.valid:
-            interval = max(3, data.lists // batch // _VALIDATIONS_IN_AN_EPOCH)
-            flags += (
-                f"{_WHILE_IT_GAINS} {_NOT_BY_EPOCH} --validate-interval-updates {interval}".split()
-            )
-        else:
-            interval = max(20, updates // 8 + 1)
-            flags.append("--disable-validation")
+        flags += [*schedule(updates), "--disable-validation"]
+        interval = max(20, updates // 8 + 1)
 
         def make(unfinished: Path) -> None:
             start = stage.start if stage.start and any(stage.start.iterdir()) else self.model
             command = [trainings.folder, *flags, f"--hf-model={start}"]
             command += f"--save-interval-updates {interval} --keep-interval-updates 1".split()
             saved = trainings.run_in_passes(stage.output, command, batch, updates, unfinished)
-            kept = "checkpoint.best_*.pt" if stage.valid else "checkpoint_last.pt"
-            export(sorted(saved.glob(kept)), stage.output, self._base)
+            export([saved / "checkpoint_last.pt"], stage.output, self._base)
 
-        title = f"Train {self.model} on the {'lists' if stage.on_lists else 'references'}"
-        if stage.valid:
-            title = f"Train it further as the {WRITER}, while validation gains"
+        title = f"Train {stage.output.name} on the {'lists' if stage.on_lists else 'references'}"
         inputs = [*data.files.paths, *([stage.start] if stage.start else [])]
         if self._base and stage.start != self._base:
             inputs.append(self._base)
         if stage.start != self._draft:
             inputs += self.files
-        inputs += [*settings.target_identity[0], *(stage.valid.files.paths if stage.valid else ())]
+        inputs += settings.target_identity[0]
         known_by = [self.revision, flags, batch, settings.hardware.forbids_bf16]
         seconds, needs = partial(self._seconds, stage), partial(self._needs, stage)
         return Step(title, stage.output, inputs, known_by, make, seconds, needs=needs)
@@ -369,7 +361,7 @@ class _Stages:
         checkpoint = (adapters or size.stored) * width + learning * _BYTES_IN_A_CHECKPOINT
         return Bytes(
             lasting=4 * adapters or size.stored * size.bytes_in_files,
-            passing=checkpoint * (_CHECKPOINTS_WITH_THE_BEST if stage.valid else _CHECKPOINTS),
+            passing=checkpoint * _CHECKPOINTS,
             memory=(size.stored + adapters) * width + learning * _BYTES_WHILE_LEARNING,
         )
 
@@ -394,7 +386,3 @@ def _parted(
     held_out = set(random.Random(seed).sample(sources, max(1, round(share * len(sources)))))
     seen = [pair for pair in pairs if pair.source not in held_out]
     return seen, [pair for pair in pairs if pair.source in held_out]
-
-
-def _some(pairs: list[NBestList]) -> list[NBestList]:
-    return pairs[:: math.ceil(len(pairs) / _MOST_VALID_PAIRS) or 1]

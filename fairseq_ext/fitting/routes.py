@@ -1,7 +1,7 @@
 """The routes that `fit` compares, and the steps that make and score each one's lists."""
 
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.features.spec import FeatureSpec
@@ -41,6 +41,17 @@ def possible_routes(settings: FitSettings, proposers: Sequence[Proposer]) -> dic
     return lineups
 
 
+def only_compared(settings: FitSettings, lineups: Mapping[str, Lineup]) -> dict[str, Lineup]:
+    """Return the routes, of which those that are not compared add no proposer to the work."""
+    if STUDENT in lineups and settings.compares(STUDENT):  # Its teacher needs them all.
+        return dict(lineups)
+    used = [p for name, each in lineups.items() if settings.compares(name) for p in each.own]
+    kept = {
+        n: [p for p in each.proposers if p.is_given or p in used] for n, each in lineups.items()
+    }
+    return {n: replace(each, proposers=kept[n]) for n, each in lineups.items() if kept[n]}
+
+
 @dataclass(frozen=True)
 class Routes:
     """The routes of one `fit`. `specs` are all features, and `origins` as in `ScoredSplit`."""
@@ -49,9 +60,11 @@ class Routes:
     lineups: Mapping[str, Lineup]
     specs: list[FeatureSpec]
     origins: Mapping[str, str]
-    stand_ins: Container[str]  # The proposers that are meant to take the decoder's part.
+    stand_in: Proposer | None  # It takes the decoder's part where there are no lists.
     memories: Memories | None = None
     ranks: Mapping[str, int] = field(default_factory=dict)  # Each model's, as in `Trained`.
+    # For each route, the proposers that did not earn their time. `lineups` are without them.
+    spared: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def compared(self) -> list[str]:
@@ -79,17 +92,22 @@ class Routes:
     @property
     def own(self) -> list[Proposer]:
         """The proposers that some route needs, beside the user's lists."""
-        return self._proposers_of(self.needed)
+        return [each for each in self.proposers_of(self.needed) if not each.is_given]
 
-    def _proposers_of(self, names: Sequence[str]) -> list[Proposer]:
-        by_name = {each.name: each for name in names for each in self.lineups[name].own}
-        return list(by_name.values())
+    def proposers_of(self, names: Iterable[str]) -> list[Proposer]:
+        """Return the proposers of these routes. A selective one yields to its whole namesake."""
+        found: dict[str, Proposer] = {}
+        for each in (each for name in names for each in self.lineups[name].proposers):
+            if each.name not in found or found[each.name].is_selective:
+                found[each.name] = each
+        return list(found.values())
 
-    @property
-    def stand_in(self) -> Proposer:
-        """The proposer that takes the decoder's part where there are no lists."""
-        first = next(each for each in self.lineups[self.for_rerank].own if not each.reads_memory)
-        return next((each for each in self.own if each.name in self.stand_ins), first)
+    def with_stand_in(self, names: Iterable[str]) -> list[Proposer]:
+        """Return the proposers of these routes, and the one that gives the baseline."""
+        found = self.proposers_of(names)
+        return (
+            found if self.stand_in in (None, *found) else [*found, *filter(None, [self.stand_in])]
+        )
 
     def proposed(self, split: Split, proposer: Proposer) -> Split:
         """Return one proposer's lists for a split."""
@@ -100,14 +118,14 @@ class Routes:
 
     def baseline(self, split: Split) -> Split:
         """Return the lists whose first hypotheses are to be beaten."""
-        return split if split.has_lists else self.proposed(split, self.stand_in)
+        return self.proposed(split, self.stand_in) if self.stand_in else split
 
     def lists_of(self, split: Split, route: str) -> Split:
         """Return a route's lists for a split, before any feature has scored them."""
         lists = self._without_matches(split, route)
-        return self._with_matches(lists) if self.lineups[route].remembers else lists
+        return self.with_matches(lists) if self.lineups[route].remembers else lists
 
-    def _with_matches(self, split: Split) -> Split:
+    def with_matches(self, split: Split) -> Split:
         return self.memories.applied_to(split) if self.memories else split
 
     def _without_matches(self, split: Split, route: str) -> Split:
@@ -147,13 +165,21 @@ class Routes:
             rest = rest[len(earlier[parts[-1]]) :]
         return parts
 
-    def list_steps(self, split: Split, names: Sequence[str] | None = None) -> list[Step]:
-        """Return the steps that make each proposer's lists, and that merge them for each route."""
-        steps, names = [], self.needed if names is None else names
-        for each in self._proposers_of(names):
-            text = self._with_matches(split) if each.reads_memory else split
+    def list_steps(self, split: Split, names: Sequence[str]) -> list[Step]:
+        """Return the steps that make the lists of these routes."""
+        proposing = self.proposing_steps(split, self.proposers_of(names))
+        return proposing + self.merging_steps(split, names)
+
+    def proposing_steps(self, split: Split, proposers: Iterable[Proposer]) -> list[Step]:
+        steps = []
+        for each in (each for each in proposers if not each.is_given):
+            text = self.with_matches(split) if each.reads_memory else split
             made = self.proposed(split, each)
             steps.append(proposing_step(self.settings, each, self.origins, text, made))
+        return steps
+
+    def merging_steps(self, split: Split, names: Sequence[str]) -> list[Step]:
+        steps = []
         for name in names:
             if (lineup := self.lineups[name]).merges:
                 parts = [self.proposed(split, each) for each in lineup.proposers]

@@ -132,7 +132,6 @@ class ScoredSplit:
             [*known_by, split.files.settings],
             partial(self._score, spec),
             partial(self._seconds, spec),
-            f"Score {split.name}" + (f" for {self.route}" if self.route else ""),
         )
 
     def _score(self, spec: FeatureSpec, unfinished: Path) -> None:

@@ -30,7 +30,10 @@ class Bytes(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    """`make` writes the output. It gets a folder for unfinished work, which survives a kill."""
+    """A part of `fit` that makes one output. Its `title` is for --verbose, and may be empty.
+
+    `make` writes the output. It gets a folder for unfinished work, which survives a kill.
+    """
 
     title: str
     output: Path
@@ -38,7 +41,6 @@ class Step:
     settings: object  # As JSON. It names no path, so that a moved folder is still up to date.
     make: Callable[[Path], None]
     seconds: Callable[[], float] = lambda: 1.0  # An estimate, which may be slow to get.
-    heading: str = ""  # Steps with the same one share a line of the plan, in place of their titles.
     needs: Callable[[], Bytes] = Bytes  # An estimate too.
 
 

@@ -1,7 +1,7 @@
 """The steps that train the writer further on the picks of a reranked route."""
 
 import logging
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from fairseq_ext.fitting.deciding import tuned_folder
 from fairseq_ext.fitting.remembering import cross_matched
 from fairseq_ext.fitting.routes import Routes
 from fairseq_ext.fitting.screening.leaks import sentence_key
+from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step
 from fairseq_ext.fitting.writing import write_lists
 from fairseq_ext.lists.nbest import Hypothesis, NBestList
@@ -31,26 +32,23 @@ def student_feature(models: Path) -> FeatureSpec:
 
 @dataclass(frozen=True)
 class Teaching:
-    """`train_further` gives the step that trains the writer on a split, into a folder."""
+    """A student's lessons. `train_further` gives the step that trains the writer on a split."""
 
-    routes: Routes
     train: Split
     judged: list[Split]
     train_further: Callable[[Split, Path], Step]
+    settings: FitSettings
+    remembers: bool
 
-    @property
-    def teacher(self) -> str:
-        lineups = self.routes.lineups
-        return next(name for name in self.routes.tuned if not lineups[name].needs_lists)
-
-    def steps(self, unused: Container[str]) -> list[Step]:
-        """The features that are `unused` have no weight, and are not run."""
-        space, text = self.routes.settings.space, self._text
-        routes = replace(self.routes, memories=None)  # The text has its matches already.
-        scored = routes.scored(text, self.teacher, unused)
+    def steps(self, routes: Routes, unused: Mapping[str, Container[str]]) -> list[Step]:
+        """Return its steps, which do not run the features that are `unused` in each route."""
+        space, text = self.settings.space, self._text
+        teacher = next(name for name in routes.tuned if not routes.lineups[name].needs_lists)
+        routes = replace(routes, memories=None)  # The text has its matches already.
+        scored = routes.scored(text, teacher, unused[teacher])
         picks, weights = (
             text.made(space.work / "text/picks.jsonl"),
-            tuned_folder(space, self.teacher),
+            tuned_folder(space, teacher),
         )
 
         def pick(unfinished: Path) -> None:
@@ -64,7 +62,7 @@ class Teaching:
         inputs = [weights, *scored.split.files.paths, *(step.output for step in scoring)]
         return [
             self._text_step(),
-            *routes.list_steps(text, [self.teacher]),
+            *routes.list_steps(text, [teacher]),
             *scoring,
             Step("", picks.files.paths[0], inputs, None, pick),
             self.train_further(picks, space.models / STUDENT),
@@ -90,25 +88,25 @@ class Teaching:
 
     @property
     def _files(self) -> list[Path]:
-        return list(map(Path, self.routes.settings.training.student or ()))
+        return list(map(Path, self.settings.training.student or ()))
 
     @cached_property
     def _text(self) -> Split:
-        path = self.routes.settings.space.work / "text/unlabelled.jsonl"
+        path = self.settings.space.work / "text/unlabelled.jsonl"
         tokens = sum(len(source.encode()) for source in self._sources) // BYTES_OF_A_TOKEN
         count, files = len(self._sources), MadeFile(path, reads_hypotheses=False)
         return Split("unlabelled", files, count, 0, 0, True, tokens, tokens, 0)
 
     def _text_step(self) -> Step:
-        """A training source must not find its own pair, or its pick would be its reference."""
+        """Return the step that writes the sources with matches, but none with its own pair."""
 
         def lists() -> Iterator[NBestList]:
             bare = [NBestList(i, [Hypothesis("")], text) for i, text in enumerate(self._sources)]
-            yield from cross_matched(self.train, bare) if self.routes.memories else bare
+            yield from cross_matched(self.train, bare) if self.remembers else bare
 
         output, splits = self._text.files.paths[0], [self.train, *self.judged]
         inputs = [*self._files, *(path for split in splits for path in split.files.paths)]
-        known_by = [bool(self.routes.memories), self.train.files.settings]
+        known_by = [self.remembers, self.train.files.settings]
         return Step("", output, inputs, known_by, lambda _: write_lists(output, lists()))
 
 

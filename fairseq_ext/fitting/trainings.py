@@ -44,6 +44,7 @@ class Trained(NamedTuple):
     # For a writer: the step that trains it further on a split's pairs, into a folder.
     train_further: Callable[[Split, Path], Step] | None = None
     rank: int | None = None  # Of its adapters, if it lies over the one base. The base itself has 0.
+    title: str = "Train the light rerankers"  # Its line of the plan.
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ class Trainings:
         step = Step(title, output, inputs, known_by, make, seconds)
         kind = "channel" if reverse else "forward"
         feature = FeatureSpec(kind, str(output / "model.pt"), name=name)
-        return Trained([step], feature, writes=not reverse)
+        return Trained([step], feature, writes=not reverse, title=title)
 
     def require_sources(self, model: str) -> None:
         if not (self.train.has_sources and self.valid.has_sources):

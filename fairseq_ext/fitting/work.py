@@ -1,38 +1,62 @@
-"""The work of a route, which settles a tie: the weights that a token meets, times the tokens.
+"""The work of a route: the weights that a token meets, times the tokens.
 
 It is counted and not timed, so that the same data give the same route on a busy machine too.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.fitting.data import Split
 from fairseq_ext.fitting.pretrained import measure_model
 from fairseq_ext.fitting.routes import Routes
+from fairseq_ext.routes.lineup import Lineup
+from fairseq_ext.routes.proposer import Proposer
 
 # COMET's models have no configuration to count by. Most are built on XLM-R large, which has these.
 _WEIGHTS_OF_A_LEARNED_METRIC = 300_000_000
+_SCORING_BESIDE_SEARCHING = 0.4  # For a token, since scoring takes far larger batches.
 
 
-def route_work(routes: Routes, name: str, features: Sequence[FeatureSpec], split: Split) -> float:
-    """Return the work of a route that uses these features. The user's decoder is not counted."""
-    lineup, work = routes.lineups[name], 0.0
-    for each in lineup.own:
-        weights = each.work_for_a_token + _weights_met(each.feature, routes.origins)
-        work += weights * _tokens(routes.proposed(split, each))
-    if lineup.reranks:  # Reading the lists counts as one weight, and so does each feature.
-        weights = 1 + sum(1 + _weights_met(spec, routes.origins) for spec in features)
-        work += weights * _tokens(routes.lists_of(split, name))
-    return work
+@dataclass(frozen=True)
+class Work:
+    """The work that routes do on a split. The user's decoder is not counted."""
+
+    routes: Routes
+    split: Split
+    _weights: dict[str, float] = field(default_factory=dict)
+
+    def of_route(self, lineup: Lineup, features: Iterable[FeatureSpec] = ()) -> float:
+        work, tokens = 0.0, float(self.split.source_tokens)
+        for each in lineup.proposers:
+            lists, share = self.routes.proposed(self.split, each), self.share_wanted(each)
+            tokens += share * lists.hypothesis_tokens
+            if not each.is_given:
+                weights = each.work_for_a_token + each.searches * self.weights_met(each.feature)
+                work += share * weights * (lists.source_tokens + lists.hypothesis_tokens)
+        if lineup.reranks:  # Reading the lists counts as one weight, and so does each feature.
+            scoring = (1 + _SCORING_BESIDE_SEARCHING * self.weights_met(s) for s in features)
+            work += (1 + sum(scoring)) * tokens
+        return work
+
+    def share_wanted(self, proposer: Proposer) -> float:
+        """Return the share of the sources for which a proposer runs."""
+        if not proposer.is_selective:
+            return 1.0
+        lists = self.routes.proposed(self.split, proposer).files.lists
+        return sum(map(proposer.wants, lists)) / len(lists)
+
+    def weights_met(self, spec: FeatureSpec | None) -> float:
+        """Return the weights that a token meets in a feature's model. A light model has none."""
+        if not (spec and spec.model):
+            return 0
+        if spec.name not in self._weights:
+            self._weights[spec.name] = _count_weights(spec, self.routes.origins)
+        return self._weights[spec.name]
 
 
-def _tokens(lists: Split) -> int:
-    return lists.source_tokens + lists.hypothesis_tokens
-
-
-def _weights_met(spec: FeatureSpec | None, origins: Mapping[str, str]) -> float:
-    if not (spec and spec.model):
-        return 0
+def _count_weights(spec: FeatureSpec, origins: Mapping[str, str]) -> float:
+    assert spec.model is not None
     origin = origins.get(spec.name)
     sizes = map(measure_model, [origin] if origin else spec.model.members)
     weights = sum(size.layers + size.head for size in sizes)

@@ -91,7 +91,7 @@ def merging_step(lineup: Lineup, parts: list[Split], made: Split) -> Step:
     def make(unfinished: Path) -> None:
         write_lists(output, map(lineup.combine, zip(*(p.files.lists for p in parts), strict=True)))
 
-    known_by = [[each.name for each in lineup.proposers], [part.files.settings for part in parts]]
+    known_by = [[[p.kind, p.name] for p in lineup.proposers], [p.files.settings for p in parts]]
     return Step("", output, inputs, known_by, make)
 
 

@@ -37,10 +37,10 @@ def attached_examples(nbest: NBestList) -> Examples:
     return as_dataclass(dict[str, list[Match]], found, _REMEDY) if found else {}
 
 
-def has_close_match(nbest: NBestList) -> bool:
+def has_close_match(nbest: NBestList, least: float = CLOSE) -> bool:
     """Whether the memory has a close match for the list's source or one of its sentences."""
     found = (attached_matches(nbest), *attached_examples(nbest).values())
-    return any(own[0].closeness >= CLOSE for own in found if own)
+    return any(own[0].closeness >= least for own in found if own)
 
 
 def approved_texts(nbest: NBestList) -> list[str]:

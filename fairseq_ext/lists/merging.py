@@ -19,7 +19,7 @@ BY = "by:"  # 1.
 RANK = "rank:"  # The log of (its list's size + 1) / the hypothesis's rank.
 MARGIN = "margin:"  # The proposer's score, over that of its list's worst hypothesis.
 PROPOSED_BY = "proposed_by"
-# In the `extra` of the first proposer's hypotheses, for the risk: its score and its total.
+# In the `extra` of the hypotheses of the first proposer that has any, for the risk.
 PROPOSER_SCORE, PROPOSER_TOTAL = "proposer_score", "proposer_total"
 
 
@@ -40,15 +40,15 @@ def merge(
             proposals.setdefault(hypothesis.system or name, []).append(hypothesis)
 
     merged: dict[str, Hypothesis] = {}
-    for place, hypotheses in enumerate(proposals.values()):
+    for place, hypotheses in enumerate(filter(None, proposals.values())):
         for each in hypotheses:
             extra = {**each.extra, PROPOSED_BY: [], **(_own_scores(each) if place == 0 else {})}
             merged.setdefault(each.text.strip(), Hypothesis(each.text, extra=extra))
     for place, (name, hypotheses) in enumerate(proposals.items()):
         columns = _columns(name, hypotheses, is_first=place == 0, has_margin=name in margins)
         for text, hypothesis in merged.items():
-            if len(proposals) > 1:
-                hypothesis.features |= {key: by_text.get(text, 0.0) for key, by_text in columns}
+            varying = columns if len(proposals) > 1 else columns[1:]
+            hypothesis.features |= {key: by_text.get(text, 0.0) for key, by_text in varying}
             if text in columns[0][1]:
                 hypothesis.extra[PROPOSED_BY].append(name)
     return replace(nbest, hypotheses=list(merged.values()))

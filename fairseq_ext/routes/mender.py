@@ -3,19 +3,26 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fairseq_ext.lists.matches import IS_APPROVED, approved_texts, missing_approved
+from fairseq_ext.lists.matches import IS_APPROVED, approved_texts, has_close_match, missing_approved
 from fairseq_ext.lists.merging import MENDER
 from fairseq_ext.lists.nbest import LOG_PROBABILITY, Hypothesis, NBestList
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.routes.model import ModelProposer
 from fairseq_ext.routes.proposer import Materials, Propose, Proposer
 
+_CLOSE_ENOUGH = 0.7  # Where translators' tools begin to offer a match.
+
 
 @dataclass(frozen=True)
 class Mender(ModelProposer):
-    """Its scores hold what the memory says, which its model's own do not."""
+    """The first writer's beam search, which follows the memory's examples for each source."""
 
-    kind, reads_memory, has_margin = "mender", True, True
+    kind, reads_memory = "mender", True
+    searches = 1.7  # The model also scores each example.
+
+    @classmethod
+    def cheaper_kind(cls) -> type[Proposer] | None:
+        return CloseMender
 
     @classmethod
     def offered(cls, materials: Materials) -> Sequence[Proposer]:
@@ -36,6 +43,24 @@ class Mender(ModelProposer):
                     yield index, [Hypothesis(texts[0], 0.0, certain, extra={**IS_APPROVED})]
 
         return propose
+
+
+@dataclass(frozen=True)
+class CloseMender(Mender):
+    """A mender for the sources with a close match alone, which new text may have more of."""
+
+    kind, is_selective = "close_mender", True
+
+    @classmethod
+    def offered(cls, materials: Materials) -> Sequence[Proposer]:
+        return []
+
+    @classmethod
+    def cheaper_kind(cls) -> None:
+        return None
+
+    def wants(self, nbest: NBestList) -> bool:
+        return bool(approved_texts(nbest)) or has_close_match(nbest, _CLOSE_ENOUGH)
 
 
 def _behind(found: list[Hypothesis], nbest: NBestList) -> list[Hypothesis]:

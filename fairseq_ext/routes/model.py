@@ -8,21 +8,30 @@ from fairseq_ext.lists.matches import attached_examples
 from fairseq_ext.lists.nbest import Hypothesis, NBestList, attached_terms
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.spec import ModelSpec
-from fairseq_ext.routes.proposer import Materials, Propose, Proposer
+from fairseq_ext.routes.proposer import BEAM, Materials, Propose, Proposer
+
+_STAND_IN_BEAM = 4  # Beside the writer's 8 hypotheses, its next four add almost nothing.
 
 
 @dataclass(frozen=True)
 class ModelProposer(Proposer):
-    """It has no margin, because its model's score is a feature of every hypothesis."""
+    """A model's beam search. Its own scores are a column, so it need not score its texts again."""
 
-    kind = "model"
+    kind, has_margin = "model", True
 
     def __post_init__(self) -> None:
         _ = self._model
 
     @classmethod
     def offered(cls, materials: Materials) -> Sequence[Proposer]:
-        return [cls(spec.name, feature=spec) for spec in materials.writers]
+        return [
+            cls(
+                spec.name,
+                _STAND_IN_BEAM if spec.name in materials.stand_ins else BEAM,
+                feature=spec,
+            )
+            for spec in materials.writers
+        ]
 
     def load(self, options: ScoringOptions, sample: Sequence[NBestList]) -> Propose:
         from fairseq_ext.models.search import Search

@@ -1,7 +1,7 @@
 """What every kind of proposer says about itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -26,6 +26,7 @@ class Materials:
     folder: Path  # What lies here goes wherever the weights go.
     has_memory: bool = False  # Whether the training pairs are kept as a translation memory.
     student: FeatureSpec | None = None  # The model that learns from a reranked route's picks.
+    stand_ins: Container[str] = ()  # The writers that are there to take the decoder's part.
 
 
 @dataclass(frozen=True)
@@ -45,17 +46,29 @@ class Proposer(ABC):
     is_given: ClassVar[bool] = False  # Whether it only hands on the user's hypotheses.
     reads_memory: ClassVar[bool] = False  # Whether it sees what the memory has for a source.
     has_margin: ClassVar[bool] = False  # Whether its scores become a column of merged lists.
-    # What a token costs it beside any model, as a count of weights. It settles ties between routes.
+    # What a token costs it beside any model, as a count of weights, and how many beam searches
+    # its model's work comes to. They decide whether it earns its time, and ties between routes.
     work_for_a_token: ClassVar[float] = 1
+    searches: ClassVar[float] = 1
+    is_selective: ClassVar[bool] = False  # Whether `wants` turns some sources down.
 
     @classmethod
     def offered(cls, materials: Materials) -> Sequence["Proposer"]:
         """Return the proposers of this kind that a `fit` can use."""
         return [cls(cls.kind)]
 
+    @classmethod
+    def cheaper_kind(cls) -> type["Proposer"] | None:
+        """Return the selective kind that replaces this one where it does not earn its time."""
+        return None
+
+    def wants(self, nbest: NBestList) -> bool:
+        """Whether it proposes anything for this list's source."""
+        return True
+
     @abstractmethod
     def load(self, options: ScoringOptions, sample: Sequence[NBestList]) -> Propose:
-        """Make it ready for lists like `sample`. One that needs torch imports it only here."""
+        """Make the proposer ready for lists like `sample`. Import torch only here."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,7 +30,9 @@ class LoadedProposer:
         if journal and not self._proposer.is_given:
             keys = [key_of((self._proposer.name, nbest)) for nbest in seen]
             found = {i: journal.read(k).hypotheses for i, k in enumerate(keys) if k in journal}
-        waiting = [index for index in range(len(lists)) if index not in found]
+        waiting = [
+            i for i, each in enumerate(seen) if i not in found and self._proposer.wants(each)
+        ]
         proposed = self._propose([seen[index] for index in waiting])
         if not self._proposer.is_given:
             proposed = progress(proposed, self._proposer.name, len(waiting))

@@ -35,17 +35,19 @@ PLAIN_RERANKING = "lists"  # The only route of weights that hold none, as those 
 
 def proposer_kinds() -> dict[str, type[Proposer]]:
     """Return every kind of proposer that some route takes, by the name that weights give it."""
-    return {each.kind: each for route in ROUTES.values() for each in route.kinds}
+    kinds = [each for route in ROUTES.values() for each in route.kinds]
+    kinds += filter(None, [each.cheaper_kind() for each in kinds])
+    return {each.kind: each for each in kinds}
 
 
-def may_take(kind: type[Proposer], names: Collection[str] | None) -> bool:
-    """Whether a route of these names, or without names any route, takes this kind of proposer."""
+def may_compare(names: Collection[str] | None) -> list[Route]:
+    """Return the rows that routes of these names come from, or without names all rows."""
     names_a_proposer = any(name not in ROUTES for name in names or ())
-    return any(
-        not names or (names_a_proposer if EACH in name else name in names)
+    return [
+        route
         for name, route in ROUTES.items()
-        if any(issubclass(each, kind) for each in route.kinds)
-    )
+        if not names or (names_a_proposer if EACH in name else name in names)
+    ]
 
 
 def line_up(proposers: Sequence[Proposer]) -> dict[str, Lineup]:

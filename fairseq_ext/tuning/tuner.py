@@ -268,10 +268,22 @@ class Tuner:
         systems[column] = float(f"{systems[column] + head_start:.7g}")
         return named | systems
 
-    def _cross_validate(self, data: TuningSet) -> HeldOut:
+    def held_out_score(self, data: TuningSet) -> float | None:
+        """Return the cross-validated score alone, or None if there are too few lists for one."""
+        if len(data.sizes) < 2 * FOLDS:
+            return None
+        if len(set(data.units)) < FOLDS:
+            data = replace(data, units=np.arange(len(data.sizes)))
+        parts = (self._hold_out(data, lists, ablates=False) for lists in self._folds(data))
+        return self.metric.score(np.vstack([own.statistics[rows[1]] for rows, own in parts]).sum(0))
+
+    def _folds(self, data: TuningSet) -> list[np.ndarray]:
+        """Return a mask of the lists for each fold. A document stays in one."""
         order = np.random.default_rng(self.settings.seed).permutation(data.units.max() + 1)
-        fold_of, metric = order[data.units] % FOLDS, self.metric
-        parts = [self._hold_out(data, fold_of == fold) for fold in range(FOLDS)]
+        return [order[data.units] % FOLDS == fold for fold in range(FOLDS)]
+
+    def _cross_validate(self, data: TuningSet) -> HeldOut:
+        parts, metric = [self._hold_out(data, lists) for lists in self._folds(data)], self.metric
         # [the baseline, all columns, and all but each in turn; lists; width]
         table = np.concatenate([held_out.statistics[rows] for rows, held_out in parts], axis=1)
         units = np.concatenate([held_out.units for _, held_out in parts])
@@ -296,7 +308,9 @@ class Tuner:
         gain = interval(resampled[1] - resampled[0])
         return HeldOut(decoder, tuned, gain, adds, by_domain, picks)
 
-    def _hold_out(self, data: TuningSet, lists: np.ndarray) -> tuple[np.ndarray, TuningSet]:
+    def _hold_out(
+        self, data: TuningSet, lists: np.ndarray, *, ablates: bool = True
+    ) -> tuple[np.ndarray, TuningSet]:
         """Tune without the masked `lists`, and return the rows picked in them and those lists."""
         training = data.select(~lists)
         baseline = self.choose_baseline(training)
@@ -305,7 +319,7 @@ class Tuner:
         full, columns = optimizer.fit(used), np.eye(len(used), dtype=bool)
         reduced = [
             optimizer.fit(used & ~column, start=full)
-            if is_used and not name.startswith(SYSTEM)
+            if ablates and is_used and not name.startswith(SYSTEM)
             else full
             for name, is_used, column in zip(self.names, used, columns, strict=True)
         ]

@@ -17,7 +17,7 @@ from tests.docs.shell import fast_bash
 from tests.support import BAD_WORD, random_lists, save_tiny_encoder, start, write_split
 from tests.translation.models import save_translation_model
 
-MODEL = "--routes lists --model model prompt=say: lr=0.02"
+MODEL = "--verbose --routes lists --model model prompt=say: lr=0.02"
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +105,7 @@ def test_a_second_run_redoes_only_what_has_changed(bash, first_run, fitted):
 @pytest.mark.slow
 def test_a_changed_setting_or_a_damaged_model_is_trained_again(bash, fitted):
     titles = ran(bash(f"fairseq-ext fit data out {MODEL} epochs=0.5", fitted))
-    assert [title for title in titles if "Train" in title] == ["Train model on the lists"]
+    assert [title for title in titles if "Train" in title] == ["Train neural on the lists"]
     (fitted / "out/models/ngram/reranker.safetensors").write_bytes(b"")
     titles = ran(bash(f"fairseq-ext fit data out {MODEL} epochs=0.5", fitted))
     assert titles == ["Train the n-gram reranker"]
@@ -132,7 +132,7 @@ def test_a_killed_run_goes_on_where_it_stopped(bash, fitted):
     finally:
         process.kill()
         process.communicate()
-    assert ran(bash(f"fairseq-ext {command}", fitted))[0] == "Train model on the lists"
+    assert ran(bash(f"fairseq-ext {command}", fitted))[0] == "Train neural on the lists"
     assert "Loaded checkpoint" in (fitted / "out/logs/neural.log").read_text()
     bash(f"fairseq-ext {command.replace(' out ', ' unbroken ')}", fitted)
     found, expected = ((fitted / out / "valid.jsonl").read_text() for out in ("out", "unbroken"))

@@ -17,7 +17,7 @@ from tests.tuning.test_pools import write_pool
 
 # Every source has this reference. A model learns it at once, and no list holds it.
 ANSWER = " ".join(WORDS[:6])
-FIT = "fairseq-ext fit data out --model model prompt= lr=0.05"
+FIT = "fairseq-ext fit data out --verbose --model model prompt= lr=0.05"
 ROUTES = {"decoder", "lists", "writer", "mended", "own", "all"}
 
 
@@ -85,7 +85,7 @@ def test_the_model_becomes_a_judge_beside_the_writer_only_when_asked(bash, folde
     assert not (folder / "out/models/neural").exists()
     result = bash(f"{FIT} epochs=0.2 --routes own", folder)
     assert [step for step in ran(result) if step.startswith("Train")] == [
-        "Train model on the lists"
+        "Train neural on the lists"
     ]
     assert "neural" in next(iter(read_lists("out/valid.own.jsonl"))).hypotheses[0].features
 
