@@ -70,7 +70,7 @@ def test_every_command_runs_as_written(page, bash, checkout):
     assert "Traceback" not in result.stderr
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!https:)([^)]+)\)", (ROOT / page).read_text(encoding="utf-8")):
         name, _, anchor = link.partition("#")
