@@ -26,16 +26,17 @@ _ANNOUNCES = re.compile(
 )
 _ASSENTS = re.compile(r"\W*(?:sure|certainly|of course|okay|absolutely)\b[^\n]*\n", re.IGNORECASE)
 _STARTS_A_NOTE = re.compile(rf"[\s(（\[*。](?:{_NOTE})\**[:：]", re.IGNORECASE)
+# One test for the start of a word serves all the phrases, which makes the search much faster.
 _REFUSES = re.compile(
-    r"\bas an ai(?: language model| assistant|, i)\b|\b(?:i|we) ?"
+    r"\b(?:as an ai(?: language model| assistant|, i)\b|(?:i|we) ?"
     r"(?:can ?not|can['’]t|won['’]t|will not|(?:am|['’]m|are) (?:unable|not able) to) (?:\w+ ){0,3}"
     r"(?:translat|(?:assist|help)(?: you)? with|(?:comply with|fulfill?) \w+ request)"
-    r"|\bplease provide (?:\w+ ){0,9}translat"
-    r"|\b(?:ich kann|kann ich) (?:\w+ ){0,5}nicht (?:übersetzen|helfen|behilflich)"
-    r"|\bje ne (?:peux|suis) pas (?:\w+ ){0,3}(?:traduire|vous aider)"
-    r"|\bno puedo (?:traducir|ayudar|cumplir con \w+ solicitud)|\bnon posso (?:tradurre|aiutar)"
-    r"|\bnão posso (?:traduzir|ajudar)|\bя не могу (?:\w+ ){0,2}(?:перевести|помочь)"
-    r"|(?:无法|不能)(?:提供.{0,6})?翻译|我(?:无法|不能)(?:协助|帮助).{0,6}请求"
+    r"|please provide (?:\w+ ){0,9}translat"
+    r"|(?:ich kann|kann ich) (?:\w+ ){0,5}nicht (?:übersetzen|helfen|behilflich)"
+    r"|je ne (?:peux|suis) pas (?:\w+ ){0,3}(?:traduire|vous aider)"
+    r"|no puedo (?:traducir|ayudar|cumplir con \w+ solicitud)|non posso (?:tradurre|aiutar)"
+    r"|não posso (?:traduzir|ajudar)|я не могу (?:\w+ ){0,2}(?:перевести|помочь))"
+    r"|无法(?:提供.{0,6})?翻译|不能(?:提供.{0,6})?翻译|我(?:无法|不能)(?:协助|帮助).{0,6}请求"
     r"|翻訳(?:することは)?できません",
     re.IGNORECASE,
 )
@@ -62,6 +63,8 @@ def has_thinking(text: str, source: str) -> bool:
 def has_preamble(text: str, source: str) -> bool:
     """A lead-in that the source has not: a line that ends in a colon, or one that announces."""
     text = _answer(text)
+    if _is_a_plain_line(text):
+        return False
     if _ASSENTS.match(text) and _lines(text) > _lines(source):
         return True
     lead = _LEAD.match(text)
@@ -73,6 +76,8 @@ def has_preamble(text: str, source: str) -> bool:
 def has_note(text: str, source: str) -> bool:
     """More lines than the source and any preamble explain, or a remark that calls itself one."""
     text = _answer(text)
+    if _is_a_plain_line(text):
+        return False
     lead = has_preamble(text, source) and text.partition("\n")[0].rstrip("*_ ").endswith(
         (":", "：", "!")
     )
@@ -95,6 +100,10 @@ def is_refusal(text: str, source: str) -> bool:
 def _answer(text: str) -> str:
     thoughts = "</" in text and _THOUGHTS.match(text)
     return (text[thoughts.end() :] if thoughts else text).strip()
+
+
+def _is_a_plain_line(text: str) -> bool:
+    return "\n" not in text and not _colons(text)
 
 
 def _lines(text: str) -> int:

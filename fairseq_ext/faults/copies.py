@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 from fairseq_ext.text.markup import without_markup
-from fairseq_ext.text.words import LETTERS, TOKEN, UNSPACED
+from fairseq_ext.text.words import LETTERS, UNSPACED, folded_tokens
 
 _MOSTLY, _NEARLY_ALL, _IN_ORDER = 0.9, 0.95, 0.75
 _WORDS_OF_A_LONG_NAME = 4
@@ -24,7 +24,7 @@ def likely_copies(texts: Sequence[str], source: str) -> list[bool]:
     """Which have nine words in ten from the source, in any order."""
     known = set(LETTERS.findall(without_markup(source).casefold()))
     rows = (LETTERS.findall(without_markup(text).casefold()) for text in texts)
-    copies = [sum(word in known for word in row) >= _MOSTLY * len(row) > 0 for row in rows]
+    copies = [sum(map(known.__contains__, row)) >= _MOSTLY * len(row) > 0 for row in rows]
     is_fault = any(copies) and are_at_fault(copies, source, is_gross=False)
     return copies if is_fault else [False] * len(copies)
 
@@ -33,7 +33,7 @@ def is_copy(text: str, source: str) -> bool:
     """Whether it is the source, but for case, punctuation and a word in twenty."""
     words, source_words = _words(text), _words(source)
     known = set(source_words)
-    if not words or sum(word in known for word in words) < _NEARLY_ALL * len(words):
+    if not words or sum(map(known.__contains__, words)) < _NEARLY_ALL * len(words):
         return False
     pairs, source_pairs = list(pairwise(words)), set(pairwise(source_words))
     return sum(pair in source_pairs for pair in pairs) >= _IN_ORDER * len(pairs) > 0
@@ -85,5 +85,5 @@ def _plain_words(text: str) -> list[str]:
 
 
 @lru_cache(maxsize=8)
-def _words(text: str) -> list[str]:
-    return TOKEN.findall(without_markup(text).casefold())
+def _words(text: str) -> Sequence[str]:
+    return folded_tokens(without_markup(text))

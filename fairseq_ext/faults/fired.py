@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fairseq_ext.faults.guards import GUARDS, EachAlone
-from fairseq_ext.text.words import TOKEN
+from fairseq_ext.text.words import folded_tokens
 
 _WORDS_TO_TELL_A_LANGUAGE = 4
 _LEFT_TO_GROSS_FAULTS = ("copy", "refusal")  # Their guards also fire on names and on apologies.
@@ -38,12 +38,12 @@ class FiredGuards:
 
         Telling the languages costs more than all other guards together.
         """
-        own = set(TOKEN.findall(self.texts[index].casefold()))
+        own = set(folded_tokens(self.texts[index]))
         if len(own) < _WORDS_TO_TELL_A_LANGUAGE:
             return False
         alike = 0
         for text in self.texts:
-            alike += 2 * len(own.intersection(TOKEN.findall(text.casefold()))) >= len(own)
+            alike += 2 * len(own.intersection(folded_tokens(text))) >= len(own)
             if 2 * alike > len(self.texts):
                 return False
         return True

@@ -20,7 +20,7 @@ from fairseq_ext.lists.nbest import (
     is_unfinished,
 )
 from fairseq_ext.text.markup import breaks_markup
-from fairseq_ext.text.words import TOKEN
+from fairseq_ext.text.words import folded_tokens
 
 # Where every hypothesis has a fault, the least severe one wins.
 SEVERITY = {"repaired": 1, "markup": 2, "unknown": 2, "cut_off": 3, "empty": 5, "blocked": 6}
@@ -86,7 +86,7 @@ class GrossFaults:
         """What looks like one is a translation if a hypothesis that does not is much like it."""
         if not chatter.is_refusal(text, self.nbest.source or ""):
             return False
-        words = set(TOKEN.findall(text.casefold()))
+        words = set(folded_tokens(text))
         return all(
             2 * len(words & other) < _ALIKE * (len(words) + len(other)) for other in self._answers
         )
@@ -115,7 +115,7 @@ class GrossFaults:
     @cached_property
     def _answers(self) -> list[set[str]]:
         texts = (text for text in self.nbest.texts[:100] if not chatter.is_refusal(text, ""))
-        return [set(TOKEN.findall(text.casefold())) for text in texts]
+        return [set(folded_tokens(text)) for text in texts]
 
     @cached_property
     def _usual_length(self) -> float:

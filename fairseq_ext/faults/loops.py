@@ -1,10 +1,11 @@
 """A hypothesis that says the same thing over and over, where its source does not."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from fairseq_ext.text.words import TOKEN, UNSPACED, split_words
+from fairseq_ext.text.words import UNSPACED, folded_tokens, split_words
 
 _REPEATED = re.compile(r"(.{1,60}?)\1+", re.DOTALL)
 _WITHIN_A_WORD = re.compile(r"([^\W\d]{1,12}?)\1{9,}")
@@ -16,7 +17,7 @@ _FEWEST_CHARACTERS = 10  # In Chinese, 哈哈哈哈 is one laugh.
 
 def is_loop(text: str, source: str) -> bool:
     """A word or two four times in a row, or a longer phrase three times."""
-    words = TOKEN.findall(_THOUSANDS.sub("", text.casefold()))
+    words = _words(text)
     long_words = (word for word in words if len(word) > _LONGEST_WORD)
     if any(map(_WITHIN_A_WORD.search, long_words)) and not _WITHIN_A_WORD.search(source):
         return True
@@ -33,7 +34,7 @@ def is_loop(text: str, source: str) -> bool:
 
 def repetition(text: str, source: str) -> float:
     """Its share of repeated word pairs beyond the source's, unless sound text has as much."""
-    words = TOKEN.findall(_THOUSANDS.sub("", text.casefold()))
+    words = _words(text)
     if len(words) - len(set(words)) < 2:
         return 0.0
     excess = _repeated_share(text) - _repeated_share(source)
@@ -44,13 +45,17 @@ def repetition(text: str, source: str) -> float:
     return max(excess, 0.0) if stutters or excess > _USUAL_EXCESS else 0.0
 
 
+def _words(text: str) -> Sequence[str]:
+    return folded_tokens(_THOUSANDS.sub("", text.casefold()) if "000" in text else text)
+
+
 @lru_cache(maxsize=8)
 def _repeated_share(text: str) -> float:
     pairs = list(pairwise(split_words(text.casefold())))
     return 1 - len(set(pairs)) / len(pairs) if pairs else 0.0
 
 
-def _runs(words: list[str]) -> list[tuple[int, int]]:
+def _runs(words: Sequence[str]) -> list[tuple[int, int]]:
     """For each phrase that follows itself: its words, and how many times it stands there."""
     symbols: dict[str, str] = {}
     text = "".join(symbols.setdefault(word, chr(len(symbols))) for word in words)
@@ -59,4 +64,4 @@ def _runs(words: list[str]) -> list[tuple[int, int]]:
 
 @lru_cache(maxsize=8)
 def _most_times(source: str) -> int:
-    return max((times for _, times in _runs(TOKEN.findall(source.casefold()))), default=1)
+    return max((times for _, times in _runs(folded_tokens(source))), default=1)

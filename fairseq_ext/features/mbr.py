@@ -1,7 +1,8 @@
 """Minimum Bayes risk: how well a hypothesis scores with the rest of its list as references."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -27,55 +28,71 @@ _WORTH_OF_A_FAULT = {
 
 @dataclass
 class _Ngrams:
-    """Each occurrence of an n-gram of one order in a list's texts."""
+    """Each occurrence of an n-gram in a list's texts, sorted by order, n-gram and text.
+
+    All orders are handled at once, because on a short list the calls to NumPy take the time.
+    """
 
     text: np.ndarray  # Which text it is in.
-    gram: np.ndarray  # Which n-gram it is.
+    gram: np.ndarray  # Which n-gram it is, as the place of that n-gram's first occurrence.
     repeat: np.ndarray  # How often that text has had it before.
+    counts: np.ndarray  # [texts, orders]
 
-    def pair_matches(self, texts: int) -> np.ndarray:
-        """[texts, texts] of clipped matches.
+    @classmethod
+    def of(cls, symbols: np.ndarray, lengths: np.ndarray, orders: int) -> "_Ngrams":
+        """Find the n-grams of `symbols`, which holds all the texts end to end."""
+        ahead = np.arange(orders)[:, None]
+        narrow = symbols.astype(np.min_scalar_type(symbols.max(initial=0)))  # It sorts faster.
+        windows = narrow.take(ahead + np.arange(len(symbols)), mode="wrap")  # [orders, symbols]
+        # Equal n-grams of every order are neighbours once the longest ones are sorted.
+        position = np.lexsort(windows[::-1])
+        windows = windows.take(position, axis=1)
+        is_new = np.ones(windows.shape, dtype=bool)
+        is_new[:, 1:] = np.logical_or.accumulate(windows[:, 1:] != windows[:, :-1])
+        owner = np.arange(len(lengths)).repeat(lengths)[position]
+        fits = ahead < lengths.cumsum()[owner] - position
+        keys = np.sort((is_new.cumsum().reshape(is_new.shape) << 32 | owner)[fits])
+        repeat = np.arange(len(keys)) - _run_starts(keys)
+        counts = np.maximum(lengths[:, None] - ahead.T, 0)
+        return cls(keys & 0xFFFFFFFF, _run_starts(keys >> 32), repeat, counts)
+
+    def pair_matches(self) -> np.ndarray:
+        """[texts, texts, orders] of clipped matches.
 
         Count the second "the" of a text as another thing than the first. Then a text is a set,
         the smaller of two counts is the size of an intersection, and all pairs are one product.
         """
-        keys = self.gram * (self.repeat.max(initial=0) + 1) + self.repeat
-        shared = np.bincount(keys) > 1
-        kept = shared[keys]
-        holds = np.zeros((texts, shared.sum()), dtype=np.float32)
-        holds[self.text[kept], shared.cumsum()[keys[kept]] - 1] = 1
-        matches = holds @ holds.T
-        np.fill_diagonal(matches, np.bincount(self.text, minlength=texts))
+        texts, orders = self.counts.shape
+        keys = self.gram + self.repeat
+        is_shared = np.bincount(keys, minlength=len(keys)) > 1
+        shared_before = np.append(0, is_shared.cumsum())
+        kept = np.flatnonzero(is_shared[keys])
+        rows, columns = self.text[kept], shared_before[keys[kept]]
+        bounds = np.append(0, self.counts.sum(0).cumsum())
+        spans = pairwise(kept.searchsorted(bounds).tolist())
+        matches = np.empty((texts, texts, orders), dtype=np.float32)
+        for order, (first, last) in enumerate(pairwise(shared_before[bounds].tolist())):
+            own = slice(*next(spans))
+            holds = np.zeros((texts, last - first), dtype=np.float32)
+            holds[rows[own], columns[own] - first] = 1
+            matches[..., order] = holds @ holds.T
+        matches[range(texts), range(texts)] = self.counts
         return matches
 
     def aggregate_matches(self, shares: np.ndarray) -> np.ndarray:
-        """[texts, 1] of matches, clipped at the n-gram's mean count in the list."""
+        """[texts, 1, orders] of matches, clipped at the n-gram's mean count in the list."""
+        texts, orders = self.counts.shape
         mean_counts = np.bincount(self.gram, shares[self.text])
         credit = np.clip(mean_counts[self.gram] - self.repeat, 0, 1)
-        return np.bincount(self.text, credit, minlength=len(shares))[:, None]
+        cells = self.text * orders + np.arange(orders).repeat(self.counts.sum(0))
+        return np.bincount(cells, credit, minlength=texts * orders).reshape(texts, 1, orders)
 
 
-def _ngrams(symbols: np.ndarray, lengths: np.ndarray, orders: int) -> Iterator[_Ngrams]:
-    """`symbols` holds all the texts end to end."""
-    text = np.repeat(np.arange(len(lengths)), lengths)
-    end = lengths.cumsum()[text]
-    position = np.arange(len(symbols))
-    gram = np.zeros(len(symbols), dtype=np.int64)
-    base = symbols.max(initial=0) + 1
-    for order in range(orders):
-        fits = position + order < end[position]
-        position = position[fits]
-        keys = gram[fits] * base + symbols[position + order]
-        # The sort is stable, so the occurrences in one text stay next to each other.
-        by_key = np.argsort(keys, kind="stable")
-        position, keys = position[by_key], keys[by_key]
-        owner = text[position]
-        starts_gram = np.ones(len(keys), dtype=bool)
-        starts_gram[1:] = keys[1:] != keys[:-1]
-        starts_run = starts_gram.copy()
-        starts_run[1:] |= owner[1:] != owner[:-1]
-        gram, index = starts_gram.cumsum(), np.arange(len(keys))
-        yield _Ngrams(owner, gram, index - np.maximum.accumulate(index * starts_run))
+def _run_starts(ordered: np.ndarray) -> np.ndarray:
+    """Return for each value the place where its run of equal values starts."""
+    starts = np.arange(len(ordered))
+    starts[1:] *= ordered[1:] != ordered[:-1]
+    return np.maximum.accumulate(starts)
 
 
 class OverlapMbr(Scorer):
@@ -97,15 +114,13 @@ class OverlapMbr(Scorer):
 
     def _score(self, nbest: NBestList) -> np.ndarray:
         texts, shares, places = distinct_texts(nbest)
-        size, (symbols, lengths) = len(texts), self._encode(texts)
-        ngrams = _ngrams(symbols, lengths, self.orders)
-        counts = np.maximum(lengths[:, None] - np.arange(self.orders), 0)  # [texts, orders]
+        ngrams = _Ngrams.of(*self._encode(texts), self.orders)
+        size, counts = len(texts), ngrams.counts
         if self.aggregate:
-            matches = np.stack([order.aggregate_matches(shares) for order in ngrams], -1)
+            matches = ngrams.aggregate_matches(shares)
             reference_counts, shares = (shares @ counts)[None], np.ones(1)
         else:
-            matches = np.stack([order.pair_matches(size) for order in ngrams], -1)
-            reference_counts = counts
+            matches, reference_counts = ngrams.pair_matches(), counts
         step = max(1, _PAIRS_AT_ONCE // len(shares))
         blocks = [slice(start, start + step) for start in range(0, size, step)]
         means = np.concatenate(

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
+import numpy as np
+
 _CHARACTERS = 300
 _CONFIDENT, _POSSIBLE = 0.7, 0.01
 _SAMPLED_TEXTS, _CHARACTERS_OF_A_VOTE, _SHARE_OF_THE_VOTES = 300, 150, 0.9
@@ -19,7 +21,15 @@ _CONFUSED = frozenset("no nb nn bs hr sr id ms wuu yue ary arz zxx".split())
 def language_identifier() -> Any:
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    # It computes in float32, and would convert its rows again for each text.
+    identifier.nb_ptc = identifier.nb_ptc.astype(np.float32)
+    return identifier
+
+
+@lru_cache(maxsize=256)
+def _likeliest(text: str) -> tuple[str, float]:
+    return language_identifier().classify(text)
 
 
 @lru_cache(maxsize=256)
@@ -29,7 +39,7 @@ def _ranked(text: str) -> list[tuple[str, float]]:
 
 def language_of(text: str) -> str | None:
     """None where the text is too short or too mixed to tell."""
-    language, confidence = _ranked(text[:_CHARACTERS])[0]
+    language, confidence = _likeliest(text[:_CHARACTERS])
     return language if confidence >= _CONFIDENT else None
 
 

@@ -1,6 +1,8 @@
 """Words, also in the scripts that put no spaces between them."""
 
 import re
+from collections.abc import Sequence
+from functools import lru_cache
 
 import regex
 
@@ -15,6 +17,12 @@ TOKEN = regex.compile(
     rf"[[{_UNSPACED}]&&\w]\p{{M}}*|[\w--[{_UNSPACED}]]+", regex.V1
 )  # No punctuation.
 LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}\u200c\u200d]*")
+
+
+@lru_cache(maxsize=64)
+def folded_tokens(text: str) -> Sequence[str]:
+    """Return the words without case or punctuation. Several tests for faults ask for the same."""
+    return TOKEN.findall(text.casefold())
 
 
 def split_words(text: str) -> list[str]:

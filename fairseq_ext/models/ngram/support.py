@@ -5,8 +5,9 @@ Stored models depend on these facts, so a change needs a new format version.
 
 from bisect import bisect
 from collections import Counter
-from collections.abc import Iterator
+from functools import cache, partial
 from itertools import chain, product
+from operator import itemgetter
 
 from fairseq_ext.text.memory.pairs import Examples
 from fairseq_ext.text.memory.wording import LONGEST_NGRAM, Ngram, ngrams_of
@@ -29,29 +30,34 @@ class Support:
     """Of one list. A fact names no word, so what is learned holds for any pairs."""
 
     def __init__(self, examples: Examples) -> None:
-        self._steps: dict[Ngram, int] = {}  # That of the closest example which has it.
-        self._counts: Counter[Ngram] = Counter()
-        self._of_closest: list[tuple[Ngram, int]] = []
+        steps: dict[Ngram, int] = {}  # That of the closest example which has it.
+        counts: Counter[Ngram] = Counter()
+        of_closest: list[tuple[Ngram, int]] = []
+        held = []
         for matches in examples.values():
             for place, match in enumerate(matches):
                 step, ngrams = bisect(_STEPS, match.closeness), set(ngrams_of(match.translation))
-                self._counts.update(ngrams)
-                self._steps |= {each: max(step, self._steps.get(each, 0)) for each in ngrams}
+                held.append((step, ngrams))
                 if not place:
-                    self._of_closest += [(each, step) for each in sorted(ngrams) if len(each) <= 2]
+                    short = (each for each in ngrams if len(each) <= 2)
+                    of_closest += [(each, step) for each in sorted(short)]
+        for step, ngrams in sorted(held, key=itemgetter(0)):
+            counts.update(ngrams)
+            steps |= dict.fromkeys(ngrams, step)
+        self._if_lacking = [
+            (ngram, FACTS["lacks", len(ngram), step, min(counts[ngram], _MANY)])
+            for ngram, step in of_closest
+        ]
+        self._attested = cache(partial(_attested, steps, counts))  # Hypotheses share most n-grams.
 
     def facts(self, text: str) -> list[int]:
-        """Return the number of each fact about a hypothesis."""
-        return [FACTS[fact] for fact in self._facts(text)]
-
-    def _facts(self, text: str) -> Iterator[tuple[str | int, ...]]:
-        """Yield how well its n-grams are attested, and what it lacks of the closest match."""
-        yield ("end",)
+        """Return the facts of a hypothesis by number: its n-grams' support, and what it lacks."""
         ngrams = ngrams_of(text)
-        for ngram in ngrams:
-            yield "closest", len(ngram), self._steps.get(ngram, -1)
-            yield "count", len(ngram), min(self._counts[ngram], _MANY)
         held = set(ngrams)
-        for ngram, step in self._of_closest:
-            if ngram not in held:
-                yield "lacks", len(ngram), step, min(self._counts[ngram], _MANY)
+        lacking = [fact for ngram, fact in self._if_lacking if ngram not in held]
+        return [FACTS["end",], *chain.from_iterable(map(self._attested, ngrams)), *lacking]
+
+
+def _attested(steps: dict[Ngram, int], counts: Counter[Ngram], ngram: Ngram) -> tuple[int, int]:
+    order, count = len(ngram), min(counts.get(ngram, 0), _MANY)
+    return FACTS["closest", order, steps.get(ngram, -1)], FACTS["count", order, count]

@@ -32,6 +32,7 @@ def breaks_markup(text: str, source: str) -> bool:
     return not (_summary(text).keeps(_summary(source)) or _copies_every_mark(text, source))
 
 
+@lru_cache(maxsize=64)  # Most guards ask for each text of a list.
 def without_markup(text: str) -> str:
     """Return the text with a space for each mark. What may be a number or a letter stays."""
     if not syntax.SIGNS.search(text):

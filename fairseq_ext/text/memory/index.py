@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairseq_ext.text.memory.wording import closeness, folded, number_of, outline_of, words_of
+from fairseq_ext.text.memory.wording import closeness_to_each, folded, number_of, outline_of, words_of
 
 _MOST_POSTINGS, _MOST_MEASURED = 120_000, 200
 _MOST_ALIKE = 64
@@ -54,13 +54,12 @@ class TextIndex:
         lists = self._lists(np.array(_whole_terms(text), np.uint32))
         return list(dict.fromkeys(n for own in lists for n in own[-_MOST_ALIKE:].tolist()))
 
-    def near(self, text: str) -> list[tuple[float, int]]:
-        """Return the closeness and the number of the texts that share the most with this one."""
-        words = list(map(number_of, words_of(text)))
+    def near(self, words: list[int]) -> np.ndarray:
+        """Return the numbers of the texts that share the most with these words."""
         terms = np.unique(_terms(np.array([0, *words, 0], np.uint32)))
         lists = sorted(self._lists(terms[terms != 0]), key=len)
         if not (words and lists):
-            return []
+            return self.postings[:0]
         taken = np.searchsorted(np.cumsum(list(map(len, lists))), _MOST_POSTINGS, "right")
         met = np.sort(np.concatenate(lists[:taken] or [lists[0][-_MOST_POSTINGS:]]))
         firsts = _first_places(met)
@@ -69,12 +68,21 @@ class TextIndex:
         # Of two that share as much, the one whose length is more like the text's is closer.
         promise = counts / (len(words) + np.abs(ends - starts - len(words)))
         best = np.argpartition(-promise, min(_MOST_MEASURED, len(promise) - 1))[:_MOST_MEASURED]
-        rows = zip(numbers[best].tolist(), starts[best].tolist(), ends[best].tolist(), strict=True)
-        return [(closeness(words, self.words[a:b].tolist()), number) for number, a, b in rows]
+        return numbers[best]
+
+    def closeness(self, words: list[int], numbers: np.ndarray) -> np.ndarray:
+        """Return how close each of the numbered texts is to these words."""
+        starts, ends = self.word_starts[numbers] + 1, self.word_starts[numbers + 1]
+        stored = self.words.data  # A view is sliced several times faster than an array.
+        texts = [stored[a:b].tolist() for a, b in zip(starts.tolist(), ends.tolist(), strict=True)]
+        return closeness_to_each(words, texts)
 
     def having(self, word: int) -> np.ndarray:
         """Return the texts that hold a word."""
-        return next(iter(self._lists(np.array([word], np.uint32))), self.postings[:0])
+        place = self.terms.searchsorted(np.uint32(word))
+        if place == len(self.terms) or self.terms[place] != word:
+            return self.postings[:0]
+        return self.postings[self.term_starts[place] : self.term_starts[place + 1]]
 
     def words_at(self, number: int) -> list[int]:
         return self.words[self.word_starts[number] + 1 : self.word_starts[number + 1]].tolist()

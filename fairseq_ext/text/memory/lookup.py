@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from fairseq_ext.text.memory.adapting import adapt, is_same_source
 from fairseq_ext.text.memory.pairs import Examples, Match, Pair
 from fairseq_ext.text.memory.sentence_pairs import sentences_of
 from fairseq_ext.text.memory.shelf import Shelf
-from fairseq_ext.text.memory.wording import closeness, number_of, words_of
+from fairseq_ext.text.memory.wording import number_of, words_of
 
 MOST_MATCHES, _MOST_APPROVED = 8, 8
 _CLOSEST_EXAMPLES, _MOST_EXAMPLES_FOR_WORDS = 6, 8  # For each sentence.
 _MOST_TRIED_FOR_A_WORD = 32
+_TRIED_FOR_EACH = 2  # Some entries turn out to be replaced.
 _MOST_SENTENCES = 64  # The later ones of a longer source get no examples.
 
 
@@ -80,15 +83,24 @@ class Memory:
         return [Match(*pair[:2], round(p.closeness, 4), p.times) for pair, p in found if pair]
 
     def _near(self, text: str) -> list[_Place]:
+        words = list(map(number_of, words_of(text)))
         return [
-            _Place(value, age, int(shelf.counts[number]), number)
+            place
             for age, shelf in enumerate(self.shelves)
-            for value, number in shelf.index.near(text)
-            if value
+            for place in self._closest(age, words, shelf.index.near(words), MOST_MATCHES)
+            if place.closeness
         ]
 
+    def _closest(self, age: int, words: list[int], numbers: np.ndarray, count: int) -> list[_Place]:
+        """Return those of a shelf's entries that `_best` may look at for `count` of them."""
+        shelf = self.shelves[age]
+        values, times = shelf.index.closeness(words, numbers), shelf.counts[numbers]
+        best = np.lexsort((numbers, times, values))[-_TRIED_FOR_EACH * count :]
+        rows = zip(values[best].tolist(), times[best].tolist(), numbers[best].tolist(), strict=True)
+        return [_Place(value, age, often, number) for value, often, number in rows]
+
     def _best(self, places: Iterable[_Place], count: int) -> list[_Place]:
-        best = heapq.nlargest(2 * count, places)
+        best = heapq.nlargest(_TRIED_FOR_EACH * count, places)
         return [each for each in best if self._pair(each.shelf, each.number)][:count]
 
     def _for_other_words(self, sentence: str, closest: list[_Place]) -> list[_Place]:
@@ -106,9 +118,8 @@ class Memory:
 
     def _having(self, word: int, words: list[int]) -> Iterator[_Place]:
         for age, shelf in enumerate(self.shelves):
-            for number in shelf.index.having(word)[-_MOST_TRIED_FOR_A_WORD:].tolist():
-                value = closeness(words, shelf.index.words_at(number))
-                yield _Place(value, age, int(shelf.counts[number]), number)
+            numbers = shelf.index.having(word)[-_MOST_TRIED_FOR_A_WORD:]
+            yield from self._closest(age, words, numbers, 1)
 
     def _words(self, place: _Place) -> list[int]:
         return self.shelves[place.shelf].index.words_at(place.number)

@@ -7,8 +7,11 @@ import unicodedata
 import zlib
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
+from itertools import chain
 
+import numpy as np
 import regex
+from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
 from fairseq_ext.text.words import TOKEN
@@ -26,11 +29,13 @@ def words_of(text: str) -> list[str]:
     return _WORD.findall(folded(text))
 
 
-def ngrams_of(translation: str) -> list[Ngram]:
+@lru_cache(maxsize=2**10)  # The same examples come up for many sources.
+def ngrams_of(translation: str) -> Sequence[Ngram]:
     """Return its runs of up to four words, which keep their case."""
     words = _WORD.findall(translation)
-    orders = range(1, LONGEST_NGRAM + 1)
-    return [tuple(words[i : i + n]) for n in orders for i in range(len(words) - n + 1)]
+    shifted = [words[start:] for start in range(LONGEST_NGRAM)]
+    orders = (zip(*shifted[:n], strict=False) for n in range(1, LONGEST_NGRAM + 1))
+    return tuple(chain.from_iterable(orders))
 
 
 def outline_of(text: str) -> str:
@@ -41,6 +46,12 @@ def outline_of(text: str) -> str:
 def closeness(first: Sequence[Hashable], second: Sequence[Hashable]) -> float:
     """Return 1 less the share of the longer text's words that have to be edited."""
     return Levenshtein.normalized_similarity(first, second)
+
+
+def closeness_to_each(words: Sequence[int], others: Sequence[Sequence[int]]) -> np.ndarray:
+    """Return the `closeness` of one text to each of many, in one call."""
+    scorer = Levenshtein.normalized_similarity
+    return process.cdist([words], others, scorer=scorer, dtype=np.float64)[0]
 
 
 @lru_cache(maxsize=2**16)
