@@ -1,13 +1,16 @@
 """Finds the command, runs it, and turns a user's mistake into one line."""
 
 import argparse
+import atexit
+import gc
 import io
 import logging
 import os
 import shlex
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 from fairseq_ext import __version__
@@ -32,6 +35,7 @@ COMMANDS = {
 }
 # Under torchrun, these share their scoring.
 _SCORING_COMMANDS = ("score", "tune", "rerank", "fit", "translate")
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,11 +47,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        return _run(sys.argv[1:] if argv is None else argv)
+        with _rare_collections():
+            return _run(sys.argv[1:] if argv is None else argv)
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = True
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Spare most searches for cycles, which walk the million objects of torch and transformers."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # Python would search several times more as it ends.
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _run(argv: Sequence[str]) -> int:

@@ -26,9 +26,15 @@ class Demerits:
             TermCheck(nbest),
         )
         self._approved = set(approved_texts(nbest))
+        self._counted: dict[int, int] = {}
 
     def of(self, index: int) -> int:
         """0 for a sound hypothesis that meets every term. A forbidden translation adds 1."""
+        if index not in self._counted:
+            self._counted[index] = self._count(index)
+        return self._counted[index]
+
+    def _count(self, index: int) -> int:
         worth = len(self.terms.allowed) + len(self.terms.forbidden) + 1
         text = self.nbest.hypotheses[index].text
         breaches = len(self.terms.lacking(text)) + len(self.terms.misused(text))

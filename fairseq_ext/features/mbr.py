@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from fairseq_ext.lists.nbest import NBestList, distinct_texts
 from fairseq_ext.lists.scorer import Scorer, ScoringOptions
 from fairseq_ext.models.learned_metrics import DEFAULT_MODELS, open_metric_model
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.tuning.metrics.ngrams import Ngrams
 from fairseq_ext.tuning.metrics.overlap import Bleu, Chrf, sacrebleu_metric
 from fairseq_ext.tuning.metrics.scripts import tokenizer_of_script
 
@@ -26,75 +26,6 @@ _WORTH_OF_A_FAULT = {
 }  # A fifth of the scale.
 
 
-@dataclass
-class _Ngrams:
-    """Each occurrence of an n-gram in a list's texts, sorted by order, n-gram and text.
-
-    All orders are handled at once, because on a short list the calls to NumPy take the time.
-    """
-
-    text: np.ndarray  # Which text it is in.
-    gram: np.ndarray  # Which n-gram it is, as the place of that n-gram's first occurrence.
-    repeat: np.ndarray  # How often that text has had it before.
-    counts: np.ndarray  # [texts, orders]
-
-    @classmethod
-    def of(cls, symbols: np.ndarray, lengths: np.ndarray, orders: int) -> "_Ngrams":
-        """Find the n-grams of `symbols`, which holds all the texts end to end."""
-        ahead = np.arange(orders)[:, None]
-        narrow = symbols.astype(np.min_scalar_type(symbols.max(initial=0)))  # It sorts faster.
-        windows = narrow.take(ahead + np.arange(len(symbols)), mode="wrap")  # [orders, symbols]
-        # Equal n-grams of every order are neighbours once the longest ones are sorted.
-        position = np.lexsort(windows[::-1])
-        windows = windows.take(position, axis=1)
-        is_new = np.ones(windows.shape, dtype=bool)
-        is_new[:, 1:] = np.logical_or.accumulate(windows[:, 1:] != windows[:, :-1])
-        owner = np.arange(len(lengths)).repeat(lengths)[position]
-        fits = ahead < lengths.cumsum()[owner] - position
-        keys = np.sort((is_new.cumsum().reshape(is_new.shape) << 32 | owner)[fits])
-        repeat = np.arange(len(keys)) - _run_starts(keys)
-        counts = np.maximum(lengths[:, None] - ahead.T, 0)
-        return cls(keys & 0xFFFFFFFF, _run_starts(keys >> 32), repeat, counts)
-
-    def pair_matches(self) -> np.ndarray:
-        """[texts, texts, orders] of clipped matches.
-
-        Count the second "the" of a text as another thing than the first. Then a text is a set,
-        the smaller of two counts is the size of an intersection, and all pairs are one product.
-        """
-        texts, orders = self.counts.shape
-        keys = self.gram + self.repeat
-        is_shared = np.bincount(keys, minlength=len(keys)) > 1
-        shared_before = np.append(0, is_shared.cumsum())
-        kept = np.flatnonzero(is_shared[keys])
-        rows, columns = self.text[kept], shared_before[keys[kept]]
-        bounds = np.append(0, self.counts.sum(0).cumsum())
-        spans = pairwise(kept.searchsorted(bounds).tolist())
-        matches = np.empty((texts, texts, orders), dtype=np.float32)
-        for order, (first, last) in enumerate(pairwise(shared_before[bounds].tolist())):
-            own = slice(*next(spans))
-            holds = np.zeros((texts, last - first), dtype=np.float32)
-            holds[rows[own], columns[own] - first] = 1
-            matches[..., order] = holds @ holds.T
-        matches[range(texts), range(texts)] = self.counts
-        return matches
-
-    def aggregate_matches(self, shares: np.ndarray) -> np.ndarray:
-        """[texts, 1, orders] of matches, clipped at the n-gram's mean count in the list."""
-        texts, orders = self.counts.shape
-        mean_counts = np.bincount(self.gram, shares[self.text])
-        credit = np.clip(mean_counts[self.gram] - self.repeat, 0, 1)
-        cells = self.text * orders + np.arange(orders).repeat(self.counts.sum(0))
-        return np.bincount(cells, credit, minlength=texts * orders).reshape(texts, 1, orders)
-
-
-def _run_starts(ordered: np.ndarray) -> np.ndarray:
-    """Return for each value the place where its run of equal values starts."""
-    starts = np.arange(len(ordered))
-    starts[1:] *= ordered[1:] != ordered[:-1]
-    return np.maximum.accumulate(starts)
-
-
 class OverlapMbr(Scorer):
     """The mean sentence score against every hypothesis of the list, itself and duplicates too.
 
@@ -104,7 +35,6 @@ class OverlapMbr(Scorer):
 
     def __init__(self, utility: str, aggregate: bool = False, tokenize: str | None = None) -> None:
         self.metric = Chrf() if utility == "chrf" else Bleu(tokenize)
-        self.orders = 6 if utility == "chrf" else 4
         self.aggregate = aggregate
 
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
@@ -114,10 +44,10 @@ class OverlapMbr(Scorer):
 
     def _score(self, nbest: NBestList) -> np.ndarray:
         texts, shares, places = distinct_texts(nbest)
-        ngrams = _Ngrams.of(*self._encode(texts), self.orders)
+        ngrams = self._ngrams(texts)
         size, counts = len(texts), ngrams.counts
         if self.aggregate:
-            matches = ngrams.aggregate_matches(shares)
+            matches = ngrams.aggregate_matches(shares)[:, None]
             reference_counts, shares = (shares @ counts)[None], np.ones(1)
         else:
             matches, reference_counts = ngrams.pair_matches(), counts
@@ -129,18 +59,12 @@ class OverlapMbr(Scorer):
         # Rounding keeps a true tie a tie, whatever the order of the additions.
         return means.round(10)[places]
 
-    def _encode(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """What the metric counts, as numbers, and how many of them each text has."""
+    def _ngrams(self, texts: list[str]) -> Ngrams:
         if isinstance(self.metric, Chrf):
-            pieces: list = ["".join(text.split()) for text in texts]
-            symbols = np.frombuffer("".join(pieces).encode("utf-32-le"), dtype="<u4")
-        else:
-            tokenize = self.metric.tokenize or tokenizer_of_script(texts)
-            tokenizer = sacrebleu_metric("bleu", tokenize).tokenizer
-            pieces = [tokenizer(text.rstrip()).split() for text in texts]
-            ids: dict[str, int] = {}
-            symbols = np.array([ids.setdefault(w, len(ids)) for words in pieces for w in words])
-        return symbols.astype(np.int64), np.array([len(piece) for piece in pieces])
+            return Ngrams.of_characters(texts)
+        tokenize = self.metric.tokenize or tokenizer_of_script(texts)
+        tokenizer = sacrebleu_metric("bleu", tokenize).tokenizer
+        return Ngrams.of_words([tokenizer(text.rstrip()) for text in texts])
 
     def _utility(
         self, counts: np.ndarray, reference_counts: np.ndarray, matches: np.ndarray

@@ -33,14 +33,14 @@ def split_options(words: Sequence[str], remedy: str) -> dict[str, str]:
 
 def typed_options(kind: Any, given: Mapping[str, object], owner: str) -> dict[str, Any]:
     """The arguments for the dataclass `kind`. `owner` says in an error whose options they are."""
-    known, types, values = option_help(kind), get_type_hints(kind), {}
+    known, values = option_help(kind), {}
     for name, text in given.items():
         if name not in known:
             remedy = f"It takes {', '.join(dict.fromkeys(['name', *known]))}"
             remedy += "; each further feature needs its own --feature"
             raise InputError(f"{owner} has no option {name!r}", remedy)
         key = name.replace("-", "_")
-        values[key] = _parse(name, str(text), types[key])
+        values[key] = _parse(name, str(text), get_type_hints(kind)[key])
     return values
 
 

@@ -135,6 +135,7 @@ def _are_forms(word: str, own: str, language: str | None) -> bool:
     return is_form_of(word, own, language) or is_form_of(own, word, language)
 
 
+@lru_cache(maxsize=50_000)  # The hypotheses of a list have mostly the same words.
 def _stands_for(word: str, own: str, language: str | None) -> bool:
     return _are_forms(word, own, language) or is_compound_of(word, own, language)
 

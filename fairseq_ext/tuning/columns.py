@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import filterfalse, islice
 
 import numpy as np
 
@@ -166,10 +167,10 @@ class Ranking:
 
     def top(self, count: int | None) -> list[int]:
         """The start of `order`. If the best scores have no demerit, no others are checked."""
-        first = self.by_score[:count]
-        return self.order[:count] if any(map(self.demerits.of, first)) else first
+        first = list(islice(filterfalse(self.demerits.of, self.by_score), count))
+        return first if len(first) == count else self.order[:count]
 
-    @property
+    @cached_property
     def best(self) -> int | None:
         """None for an empty list."""
         return next(iter(self.top(1)), None)

@@ -1,17 +1,19 @@
 """BLEU, chrF and TER.
 
-sacrebleu counts the statistics. The scores are its formulas over arrays, because tuning and the
-bootstrap score millions of sums.
+sacrebleu counts the statistics, except chrF's, which are counted for a whole list at once. The
+scores are its formulas over arrays, because tuning and the bootstrap score millions of sums.
 """
 
 from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fairseq_ext.errors import InputError, check_known
 from fairseq_ext.lists.nbest import NBestList, real_references
 from fairseq_ext.tuning.metrics.base import Metric, ratio
+from fairseq_ext.tuning.metrics.ngrams import Ngrams
 from fairseq_ext.tuning.metrics.scripts import UNSPACED_LETTER
 
 ASIAN_TOKENIZERS = ("zh", "ja-mecab", "ko-mecab", "char")
@@ -26,13 +28,18 @@ class _SacrebleuMetric(Metric):
 
     def statistics(self, nbest: NBestList) -> np.ndarray:
         self.check_references(nbest)
+        places = {text: place for place, text in enumerate(dict.fromkeys(nbest.texts))}
+        texts, references = (
+            list(map(self._prepared, each)) for each in (places, real_references(nbest))
+        )
+        rows = np.asarray(self._count(texts, references), dtype=float).reshape(-1, self.width)
+        return rows[[places[text] for text in nbest.texts]]
+
+    def _count(self, texts: list[str], references: list[str]) -> ArrayLike:
+        """Return the statistics of each text. All have been prepared."""
         # sacrebleu's public calls would process the references again for every hypothesis.
-        backend = self.backend
-        prepare = self._prepared
-        references = backend._extract_reference_info(list(map(prepare, real_references(nbest))))
-        texts = nbest.texts
-        rows = {t: backend._compute_segment_statistics(prepare(t), references) for t in set(texts)}
-        return np.array([rows[text] for text in texts], dtype=float).reshape(-1, self.width)
+        known = self.backend._extract_reference_info(references)
+        return [self.backend._compute_segment_statistics(text, known) for text in texts]
 
     def _prepared(self, text: str) -> str:
         return self.backend._preprocess_segment(text)
@@ -68,6 +75,18 @@ class Chrf(_SacrebleuMetric):
     """Statistics: for character 1- to 6-grams, the hypothesis's, the reference's, the matches."""
 
     name, label, width = "chrf", "chrF", 18
+
+    def _count(self, texts: list[str], references: list[str]) -> ArrayLike:
+        ngrams, size = Ngrams.of_characters(texts + references), len(texts)
+        rows = np.empty((size, len(references), self.width))
+        for number, wanted in enumerate(ngrams.counts[size:]):
+            rows[:, number, 0::3] = ngrams.counts[:size] * (wanted > 0)
+            rows[:, number, 1::3] = wanted
+            rows[:, number, 2::3] = ngrams.matches_with(size + number)[:size]
+        if len(references) == 1:
+            return rows
+        # sacrebleu's own formula, so that rounding breaks a tie between references as it does.
+        return [max(each, key=self.backend._compute_f_score) for each in rows.tolist()]
 
     def scores(self, sums: np.ndarray) -> np.ndarray:
         counts, reference_counts, matches = sums[..., 0::3], sums[..., 1::3], sums[..., 2::3]
