@@ -27,12 +27,18 @@ class Demerits:
             TermCheck(nbest),
         )
         self._approved = set(approved_texts(nbest))
+        self._counted: dict[int, int] = {}
 
     def of(self, index: int) -> int:
         """Return a hypothesis's demerits, which are 0 if it is sound and meets every term.
 
         A missing or forbidden translation of a term adds 1.
         """
+        if index not in self._counted:
+            self._counted[index] = self._count(index)
+        return self._counted[index]
+
+    def _count(self, index: int) -> int:
         worth = len(self.terms.allowed) + len(self.terms.forbidden) + 1
         text = self.nbest.hypotheses[index].text
         breaches = len(self.terms.lacking(text)) + len(self.terms.misused(text))

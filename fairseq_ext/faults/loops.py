@@ -1,10 +1,11 @@
 """A hypothesis that says the same thing over and over, where its source does not."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from fairseq_ext.text.words import TOKEN, UNSPACED, split_words
+from fairseq_ext.text.words import UNSPACED, folded_tokens, split_words
 
 _REPEATED = re.compile(r"(.{1,60}?)\1+", re.DOTALL)
 _WITHIN_A_WORD = re.compile(r"([^\W\d]{1,12}?)\1{9,}")
@@ -19,7 +20,7 @@ def is_loop(text: str, source: str) -> bool:
 
     A loop is a word or two four times in a row, or a longer phrase three times.
     """
-    words = TOKEN.findall(_THOUSANDS.sub("", text.casefold()))
+    words = _words(text)
     long_words = (word for word in words if len(word) > _LONGEST_WORD)
     if any(map(_WITHIN_A_WORD.search, long_words)) and not _WITHIN_A_WORD.search(source):
         return True
@@ -39,7 +40,7 @@ def repetition(text: str, source: str) -> float:
 
     The result is 0 where sound text may repeat as much.
     """
-    words = TOKEN.findall(_THOUSANDS.sub("", text.casefold()))
+    words = _words(text)
     if len(words) - len(set(words)) < 2:
         return 0.0
     excess = _repeated_share(text) - _repeated_share(source)
@@ -50,13 +51,17 @@ def repetition(text: str, source: str) -> float:
     return max(excess, 0.0) if stutters or excess > _USUAL_EXCESS else 0.0
 
 
+def _words(text: str) -> Sequence[str]:
+    return folded_tokens(_THOUSANDS.sub("", text.casefold()) if "000" in text else text)
+
+
 @lru_cache(maxsize=8)
 def _repeated_share(text: str) -> float:
     pairs = list(pairwise(split_words(text.casefold())))
     return 1 - len(set(pairs)) / len(pairs) if pairs else 0.0
 
 
-def _runs(words: list[str]) -> list[tuple[int, int]]:
+def _runs(words: Sequence[str]) -> list[tuple[int, int]]:
     """Return the length in words and the count of each phrase that repeats back to back."""
     symbols: dict[str, str] = {}
     text = "".join(symbols.setdefault(word, chr(len(symbols))) for word in words)
@@ -65,4 +70,4 @@ def _runs(words: list[str]) -> list[tuple[int, int]]:
 
 @lru_cache(maxsize=8)
 def _most_times(source: str) -> int:
-    return max((times for _, times in _runs(TOKEN.findall(source.casefold()))), default=1)
+    return max((times for _, times in _runs(folded_tokens(source))), default=1)
