@@ -21,7 +21,7 @@ from fairseq_ext.fitting.neural import neural_models
 from fairseq_ext.fitting.remembering import MEMORY_FOLDER, Memories, cross_matching_step
 from fairseq_ext.fitting.room import check_room
 from fairseq_ext.fitting.routes import Routes, only_compared, possible_routes
-from fairseq_ext.fitting.scoring import for_split, scores_each_alone
+from fairseq_ext.fitting.scoring import for_split
 from fairseq_ext.fitting.screening.outcome import screen
 from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step
@@ -213,7 +213,7 @@ def _last_tasks(
     valid: Split,
     test: Split | None,
     teaching: Teaching | None,
-    unused: dict[str, set[str]],
+    unused: dict[str, list[str]],
 ) -> list[Task]:
     """Return the tasks after tuning, which do not run the `unused` features of each route."""
     tasks = [Task(_TUNING, [deciding_step(routes, valid)])]
@@ -221,7 +221,7 @@ def _last_tasks(
         steps = teaching.steps(routes, unused) + routes.list_steps(valid, [STUDENT])
         tasks = [Task("Train a student on reranked translations", steps + tasks[0].steps)]
     if test:
-        scored = {route: routes.scored(test, route, names) for route, names in unused.items()}
+        scored = {route: routes.scored(test, route, unused) for route in unused}
         steps = routes.proposing_steps(test, routes.with_stand_in(routes.needed))
         steps += routes.merging_steps(test, routes.needed)
         steps += [step for each in scored.values() for step in each.steps()]
@@ -232,18 +232,10 @@ def _last_tasks(
     return tasks
 
 
-def _unused_features(routes: Routes, *, is_tuned: bool) -> dict[str, set[str]]:
-    """Return for each tuned route the features that it, and those built on it, do without."""
-    unused: dict[str, set[str]] = {route: set() for route in routes.tuned}
-    for route in routes.tuned if is_tuned else ():
-        unused[route] = set(
-            Weights.load(tuned_folder(routes.settings.space, route)).tuning["left_out"]
-        )
-    shared = {spec.name for spec in routes.specs if scores_each_alone(spec, routes.origins)}
-    for route in reversed(routes.tuned):
-        for part in routes.parts_of(route):  # The route takes its models' scores from there.
-            unused[part] -= shared - unused[route]
-    return unused
+def _unused_features(routes: Routes, *, is_tuned: bool) -> dict[str, list[str]]:
+    """Return for each tuned route the features that it does without, once that is known."""
+    folders = {route: tuned_folder(routes.settings.space, route) for route in routes.tuned}
+    return {n: Weights.load(f).tuning["left_out"] if is_tuned else [] for n, f in folders.items()}
 
 
 def _with_tokenizer(settings: FitSettings, valid: Split) -> FitSettings:

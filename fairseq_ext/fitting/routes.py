@@ -136,34 +136,22 @@ class Routes:
         path = self.settings.space.work / "merged" / f"{split.name}.{route}.jsonl"
         return split.made(path, beam=sum(part.largest_list for part in parts))
 
-    def scored(self, split: Split, route: str, unused: Container[str] = ()) -> ScoredSplit:
-        """Return the lists of a route that reranks, with the columns of its features."""
-        specs = [spec for spec in self.specs if spec.name not in unused]
+    def scored(
+        self, split: Split, route: str, unused: Mapping[str, Container[str]] | None = None
+    ) -> ScoredSplit:
+        """Return a reranked route's lists, with the features that are not `unused` in it."""
+        specs = [spec for spec in self.specs if not (unused and spec.name in unused[route])]
         lists = self.lists_of(split, route)
         if not self.lineups[route].own:
             return ScoredSplit(
                 self.settings, lists, specs, self.origins, has_writers=bool(self.own)
             )
         specs = [spec for spec in specs if not spec.feature.needs_given_lists]
-        parts = tuple(self.scored(split, part) for part in self.parts_of(route))
+        before = [n for n in self.tuned[: self.tuned.index(route)] if not unused or n in unused]
+        earlier = tuple(self.scored(split, name, unused) for name in before)
         return ScoredSplit(
-            self.settings, lists, specs, self.origins, route, parts, has_writers=True
+            self.settings, lists, specs, self.origins, route, earlier, has_writers=True
         )
-
-    def parts_of(self, route: str) -> list[str]:
-        """Return earlier tuned routes whose lists together are this one's, if there are such.
-
-        It then takes its models' scores from them.
-        """
-        earlier = {n: self.lineups[n].proposers for n in self.tuned[: self.tuned.index(route)]}
-        parts, rest = [], self.lineups[route].proposers
-        while rest:
-            starts = [name for name, own in earlier.items() if own == rest[: len(own)]]
-            if not starts:
-                return []
-            parts.append(max(starts, key=lambda name: len(earlier[name])))
-            rest = rest[len(earlier[parts[-1]]) :]
-        return parts
 
     def list_steps(self, split: Split, names: Sequence[str]) -> list[Step]:
         """Return the steps that make the lists of these routes."""

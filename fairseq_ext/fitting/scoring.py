@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import repeat
+from itertools import chain, repeat
 from pathlib import Path
 
 import numpy as np
@@ -23,23 +23,19 @@ from fairseq_ext.fitting.steps import Step
 from fairseq_ext.lists.formats.json_lines import to_json
 from fairseq_ext.lists.nbest import EXAMPLES, NBestList, without_keys
 from fairseq_ext.lists.reading import Shard
+from fairseq_ext.lists.scorer import Lists
 
-_HYPOTHESES_A_SECOND, _LOADING_SECONDS = 10_000, 10
+_HYPOTHESES_A_SECOND, _LOADING_SECONDS = 20_000, 5
 
 
 def for_split(spec: FeatureSpec, split: str) -> FeatureSpec:
     return replace(spec, value=spec.value.replace(SPLIT, split))
 
 
-def scores_each_alone(spec: FeatureSpec, trained: Container[str]) -> bool:
-    """Whether it is a model whose score for a hypothesis is the same in any list."""
-    return spec.name in trained or spec.feature.scores_each_alone
-
-
 def identity_of(
     spec: FeatureSpec, settings: FitSettings, trained: Container[str]
 ) -> tuple[list[Path], list[object]]:
-    """The inputs and the settings that a feature adds to a step that runs it."""
+    """Return the inputs and the settings that a feature adds to a step that runs it."""
     files, model, value = list(map(Path, spec.feature.list_files)), spec.model, Path(spec.value)
     identity, paths = None if files else spec.value, ["model", *(model.files if model else ())]
     if spec.name in trained:
@@ -65,7 +61,7 @@ class ScoredSplit:
     specs: list[FeatureSpec]
     origins: Mapping[str, str]
     route: str = ""  # The one that the lists are made for, unless they are the user's.
-    parts: tuple["ScoredSplit", ...] = ()  # Between them, these hold every text of these lists.
+    earlier: tuple["ScoredSplit", ...] = ()  # Other routes' lists, whose scores need no repeating.
     has_writers: bool = False  # Then no feature may refuse a text for its length.
 
     def __len__(self) -> int:
@@ -91,12 +87,19 @@ class ScoredSplit:
         return f"{self.split.name}.{self.route}" if self.route else self.split.name
 
     def seconds_for_a_list(self, specs: list[FeatureSpec]) -> float:
-        """What these features took, without their loading."""
-        steps = (each._columns(spec) for spec in specs for each in self._scorers_of(spec))
+        """Return what these features took without their loading, in the earlier routes too."""
+        steps = (each._columns(s) for s in specs for each in (self, *self._lenders(s)))
         return sum(map(self.settings.space.seconds_for_a_list, steps))
 
-    def _scorers_of(self, spec: FeatureSpec) -> tuple["ScoredSplit", ...]:
-        return self.parts if self.parts and scores_each_alone(spec, self.origins) else (self,)
+    def _lenders(self, spec: FeatureSpec) -> list["ScoredSplit"]:
+        """Return the earlier routes' lists from which a feature's scores can be taken."""
+        if not (spec.name in self.origins or spec.feature.scores_each_alone):
+            return []
+        return [
+            replace(each, specs=[spec])
+            for each in self.earlier
+            if spec.name in {other.name for other in each.specs}
+        ]
 
     def steps(self) -> list[Step]:
         return [*map(self.feature_step, self.specs), self._storing_step()]
@@ -118,13 +121,9 @@ class ScoredSplit:
 
     def feature_step(self, spec: FeatureSpec) -> Step:
         split, spec = self.split, for_split(spec, self.split.name)
-        if self.parts and scores_each_alone(spec, self.origins):
-            inputs = [
-                p for part in self.parts for p in (*part.split.files.paths, part._columns(spec))
-            ]
-            inputs += split.files.paths
-            return Step("", self._columns(spec), inputs, None, lambda _: self._look_up(spec))
         files, known_by = identity_of(spec, self.settings, self.origins)
+        for each in self._lenders(spec):
+            files += [*each.split.files.paths, each._columns(spec)]
         return Step(
             f"Score {split.name} with {spec.name}" + (f" for {self.route}" if self.route else ""),
             self._columns(spec),
@@ -135,9 +134,30 @@ class ScoredSplit:
         )
 
     def _score(self, spec: FeatureSpec, unfinished: Path) -> None:
-        """Each chunk is saved under the number of the list after it, so a kill costs one."""
+        """Score the texts that no earlier route has, and save the columns for all texts."""
+        lists, lenders = self.split.files.lists, self._lenders(spec)
+        if not lenders:
+            _save(self._columns(spec), self._run(spec, lists, unfinished))
+            return
+        known = [
+            {h.text: [h.features[c] for c in spec.columns] for own in row for h in own.hypotheses}
+            for row in zip(*lenders, strict=True)
+        ]
+        new = [
+            replace(nbest, hypotheses=[h for h in nbest.hypotheses if h.text not in own])
+            for nbest, own in zip(lists, known, strict=True)
+        ]
+        wanted = [nbest for nbest in new if nbest.hypotheses]
+        found = chain.from_iterable(self._run(spec, wanted, unfinished) if wanted else ())
+        for nbest, own in zip(new, known, strict=True):
+            own.update((text, next(found)) for text in nbest.texts)
+        rows = [own[text] for n, own in zip(lists, known, strict=True) for text in n.texts]
+        _save(self._columns(spec), [np.reshape(rows, (-1, len(spec.columns)))])
+
+    def _run(self, spec: FeatureSpec, lists: Lists, unfinished: Path) -> list[np.ndarray]:
+        """Return a feature's rows in chunks. Each is saved at once, so that a kill costs one."""
         ends = sorted(int(path.stem) for path in unfinished.glob("[0-9]*.npy"))
-        rest = Shard(self.split.files.lists, max(ends, default=0), len(self))
+        rest = Shard(lists, max(ends, default=0), len(lists))
         release_models()
         options = self.settings.options
         features = LoadedFeatures([spec], cutting(options) if self.has_writers else options)
@@ -149,19 +169,12 @@ class ScoredSplit:
                 _save(unfinished / f"{ends[-1]}.npy", [each.matrix(spec.columns) for each in chunk])
                 yield from chunk
 
-        timed = self.settings.space.timed(self._columns(spec), scored_lists())
+        timed = self.settings.space.timed(
+            self._columns(spec), scored_lists(), len(lists) / len(self)
+        )
         with self.settings.cut_warning.at_most_once() if self.has_writers else nullcontext():
             deque(self.settings.progress(timed, "lists", len(rest)), maxlen=0)
-        _save(self._columns(spec), [np.load(unfinished / f"{end}.npy") for end in ends])
-
-    def _look_up(self, spec: FeatureSpec) -> None:
-        rows = []
-        for nbest, *others in zip(
-            self.split.files.lists, *(replace(p, specs=[spec]) for p in self.parts), strict=True
-        ):
-            known = {h.text: h.features for other in others for h in other.hypotheses}
-            rows += [[known[text][name] for name in spec.columns] for text in nbest.texts]
-        _save(self._columns(spec), [np.array(rows)])
+        return [np.load(unfinished / f"{end}.npy") for end in ends]
 
     def _seconds(self, spec: FeatureSpec) -> float:
         split, name = self.split, self.origins.get(spec.name, spec.model and spec.model.members[0])
@@ -169,8 +182,11 @@ class ScoredSplit:
         if not name:
             return reading
         size, tokens = measure_model(name), split.source_tokens + split.hypothesis_tokens
-        work = self.settings.hardware.seconds(size.layers + size.head, tokens, learning=False)
-        return reading + _LOADING_SECONDS + work
+        tokens -= sum(each.split.hypothesis_tokens for each in self._lenders(spec))
+        work = self.settings.hardware.seconds(
+            size.layers + size.head, max(tokens, 0), learning=False
+        )
+        return reading + (_LOADING_SECONDS + work if size.total else 0)
 
     def _columns(self, spec: FeatureSpec) -> Path:
         return self.settings.space.work / "scores" / f"{self._stem}-{spec.name}.npy"

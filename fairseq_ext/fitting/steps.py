@@ -53,7 +53,7 @@ class Workspace:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system releases the lock when its process ends, in whatever way."""
+        """Lock the folder. The system releases the lock when its process ends, in whatever way."""
         try:
             self.work.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.work / "lock").acquire(blocking=False)
@@ -86,7 +86,7 @@ class Workspace:
         return not output.is_relative_to(self.work)
 
     def outdated(self, steps: Sequence[Step]) -> list[Step]:
-        """The steps that have to run, or that read the output of one that has to."""
+        """Return the steps that have to run, or that read the output of one that has to."""
         found: list[Step] = []
         for step in steps:
             if any(other.output in step.inputs for other in found) or not self.is_current(step):
@@ -94,7 +94,7 @@ class Workspace:
         return found
 
     def bytes_replaced(self, steps: Sequence[Step]) -> int:
-        """The disk that these steps have taken in earlier runs, and take over or give back."""
+        """Return the disk that these steps took in earlier runs, and take over or give back."""
         folders = [self.work / "unfinished" / self._record(step.output).name for step in steps]
         folders += [step.output for step in steps]
         return sum(
@@ -125,7 +125,7 @@ class Workspace:
     def remember(
         self, name: str, inputs: Sequence[Path], settings: object, find: Callable[[], Any]
     ) -> Any:
-        """What `find` gives, as JSON, from the last time if nothing has changed since."""
+        """Return what `find` gives, as JSON, from the last time if nothing has changed since."""
         output = self.work / "facts" / f"{name}.json"
         self.run(
             Step(
@@ -134,14 +134,14 @@ class Workspace:
         )
         return json.loads(output.read_bytes())
 
-    def timed(self, output: Path, lists: Iterable[Any]) -> Iterator[Any]:
-        """The same lists. The time that each took to come is kept, beside the step's record."""
+    def timed(self, output: Path, lists: Iterable[Any], share: float = 1) -> Iterator[Any]:
+        """Pass on this `share` of a step's lists, and record the time that a list takes."""
         start, count = time.perf_counter(), 0
         for nbest in lists:
             count += 1
             yield nbest
         if count:
-            write_lines(self._pace(output), [str((time.perf_counter() - start) / count)])
+            write_lines(self._pace(output), [str(share * (time.perf_counter() - start) / count)])
 
     def seconds_for_a_list(self, output: Path) -> float:
         return float(self._pace(output).read_text()) if self._pace(output).exists() else 0.0

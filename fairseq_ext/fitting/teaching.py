@@ -45,7 +45,7 @@ class Teaching:
         space, text = self.settings.space, self._text
         teacher = next(name for name in routes.tuned if not routes.lineups[name].needs_lists)
         routes = replace(routes, memories=None)  # The text has its matches already.
-        scored = routes.scored(text, teacher, unused[teacher])
+        scored = routes.scored(text, teacher, {teacher: unused[teacher]})
         picks, weights = (
             text.made(space.work / "text/picks.jsonl"),
             tuned_folder(space, teacher),
