@@ -1,4 +1,4 @@
-"""`evaluate`, `inspect_lists` and surveys: they load the models that `evaluation/` judges by."""
+"""`evaluate`, `inspect_lists` and surveys, which load the models that `evaluation/` judges by."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import numpy as np
 from fairseq_ext.api.arguments import collect, first_list
 from fairseq_ext.api.picking import Reranker
 from fairseq_ext.errors import InputError, check_known
-from fairseq_ext.evaluation.comparing import Comparer
+from fairseq_ext.evaluation.comparing import Comparer, with_oracle_of
 from fairseq_ext.evaluation.inspection import Inspection, count_and_compare
 from fairseq_ext.evaluation.preparing import (
     check_translations,
@@ -18,7 +18,7 @@ from fairseq_ext.evaluation.preparing import (
     prepare_metrics,
 )
 from fairseq_ext.evaluation.result import Evaluation, opponent
-from fairseq_ext.evaluation.shipping import score_risks, score_terms
+from fairseq_ext.evaluation.shipping import score_markup, score_risks, score_terms
 from fairseq_ext.evaluation.surveying import Survey
 from fairseq_ext.features.learned import MAX_EXACT_HYPOTHESES
 from fairseq_ext.features.mbr import OverlapMbr
@@ -64,7 +64,12 @@ def evaluate(
 
 @dataclass(frozen=True)
 class Judging:
-    """The settings of `evaluate`. `is_checked` says that the lists' faults have been reported."""
+    """The settings of `evaluate`.
+
+    `is_checked` says that the lists' faults have been reported. `stand_in` names the model of ours
+    that wrote the lists. `candidates` are the lists that the first set of translations was picked
+    from, where those are not the baseline's: the oracle then picks from them too.
+    """
 
     metric: str
     metrics: Sequence[str] | None
@@ -75,6 +80,8 @@ class Judging:
     seed: int
     options: ScoringOptions | None
     is_checked: bool = False
+    stand_in: str | None = None
+    candidates: Lists | None = None
 
 
 def evaluate_several(
@@ -84,7 +91,7 @@ def evaluate_several(
     progress: Progress,
     risks: Sequence[Sequence[float | None] | None] = (),
 ) -> list[Evaluation]:
-    """`evaluate` for each set of translations, with one pass over the lists."""
+    """Evaluate each set of translations, with one pass over the lists."""
     collected, baseline, metrics, notes = collect(lists), judging.baseline, judging.metrics, []
     for translations in outputs:
         check_translations(translations, len(collected))
@@ -109,9 +116,14 @@ def evaluate_several(
         warn_of_faults(collected, list(by_name), judging.tokenize)
     prepare_metrics(loaded, collected, outputs, progress)
     shown = progress(collected, "metrics", len(collected))
-    results = Comparer(loaded, systems, baseline, judging.seed).compare(shown, outputs, pickers)
+    comparer = Comparer(loaded, systems, baseline, judging.seed, judging.stand_in)
+    results = comparer.compare(shown, outputs, pickers)
+    if judging.candidates is not None:
+        loaded[0].prepare(judging.candidates, progress)
+        results[0] = with_oracle_of(results[0], judging.candidates, outputs[0], loaded)
     for result, texts, own in zip_longest(results, outputs, risks):
         result.notes += notes
+        result.markup = score_markup(collected, texts, result.baseline)
         result.terms = score_terms(collected, texts, result.baseline)
         if result.terms:
             result.verdict += f" {result.terms.describe(opponent(result))}"
@@ -127,7 +139,7 @@ def evaluate_several(
 def _metric_of_risk(
     name: str, loaded: Sequence[Metric], lists: Lists, tokenize: str | None
 ) -> Metric | None:
-    """No model is loaded only to judge the risks."""
+    """Return the metric that the risks were learned for, unless that would load another model."""
     found = next((each for each in loaded if each.name == name), None)
     if found is None and first_list(lists).references and not METRICS[name].is_learned:
         return load_metric(name, tokenize)
@@ -143,7 +155,7 @@ def _baseline_of(weights: Weights, systems: Sequence[str]) -> str | None:
 
 
 def _pickers(weights: Weights | None, picked_by: Sequence[str] | None) -> set[str] | None:
-    """The metrics that helped to pick. Learned ones share their faults, so one stands for all."""
+    """Return the metrics that helped to pick. Learned ones share faults, so one stands for all."""
     if weights is None and picked_by is None:
         return None
     names = list(picked_by or ())
@@ -168,7 +180,7 @@ def inspect_lists(
     options: ScoringOptions | None = None,
     progress: Progress = no_progress,
 ) -> Inspection:
-    """What the lists hold, and the headroom in `metric`, which is BLEU if they have references."""
+    """Count what the lists hold, and measure their headroom in `metric`, by default BLEU."""
     collected, target = collect(lists), None
     if metric or first_list(collected).references:
         tokenize = tokenize or tokenizer_for(collected)

@@ -9,13 +9,8 @@ from pathlib import Path
 
 from fairseq_ext.cli import arguments, terminal
 from fairseq_ext.errors import InputError
-from fairseq_ext.evaluation.explaining import (
-    describe_risk,
-    describe_routes,
-    negative_decoder_weight,
-    route_rows,
-)
-from fairseq_ext.evaluation.summaries import layout, results, tuning
+from fairseq_ext.evaluation.explaining import describe_risk
+from fairseq_ext.evaluation.summaries import choice, results, tuning
 from fairseq_ext.features.options import describe_options, split_options
 from fairseq_ext.fitting.data import SPLIT
 from fairseq_ext.fitting.entry import FLAGS, fit
@@ -146,16 +141,7 @@ def run(args: argparse.Namespace) -> None:
     for warning in kept.tuning.get("warnings", ()):
         logger.warning(warning)
     print()
-    if rows := route_rows(weights, evaluation):
-        print(
-            layout.table(rows, words=2),
-            describe_routes(weights, evaluation),
-            "",
-            sep="\n\n",
-            end="",
-        )
-    for line in filter(None, [kept.tuning and _features(kept), negative_decoder_weight(kept)]):
-        print(line)
+    print(choice.describe(weights, evaluation))
     if not evaluation and describe_risk(kept):
         print(describe_risk(kept))
     if weights.memory:
@@ -187,13 +173,6 @@ def _next_command(weights: Weights, args: argparse.Namespace) -> str:
         words += ["--feature", "column=FILE", f"name={spec.name}"]
     command = "translate" if weights.routes else "rerank"
     return f"{command.capitalize()} with: fairseq-ext {command} {shlex.join(words)}"
-
-
-def _features(weights: Weights) -> str:
-    used = ", ".join(spec.name for spec in weights.features) or "no feature"
-    unused = ", ".join(weights.tuning["left_out"])
-    left_out = f" Left out, for earning no weight: {unused}." if unused else ""
-    return f"The weights use {used}.{left_out}"
 
 
 def _verdict_without_a_test(weights: Weights) -> str:

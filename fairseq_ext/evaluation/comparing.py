@@ -39,7 +39,10 @@ def measure(nbest: NBestList, metric: Metric) -> Measured:
 def measure_pool(
     lists: Iterable[NBestList], metric: Metric, baseline: str | None
 ) -> tuple[list[Measured], dict[str, pools.SystemScore], str]:
-    """The lists with the baseline first, each system's score, and the baseline or the best."""
+    """Return the lists with the baseline first, each system's score, and the baseline's name.
+
+    The best system is the baseline unless one is named.
+    """
     measured = [measure(pools.reordered(n, pools.pool_order(n)), metric) for n in lists]
     systems = (([m.nbest.hypotheses[i].system for i in m.judged], m.statistics) for m in measured)
     scores = pools.score_systems(systems, metric)
@@ -78,11 +81,20 @@ class _Tally:
 
 
 class Comparer:
-    """Judges by the first of the metrics, and reports the others for the same three choices."""
+    """Scores the baseline, the translations and the oracle. The first metric gives the verdict.
+
+    `stand_in` names the model of ours that wrote the lists, if they are not the user's.
+    """
 
     def __init__(
-        self, metrics: Sequence[Metric], systems: Sequence[str], baseline: str | None, seed: int
+        self,
+        metrics: Sequence[Metric],
+        systems: Sequence[str],
+        baseline: str | None,
+        seed: int,
+        stand_in: str | None = None,
     ) -> None:
+        self.stand_in = stand_in
         self.metrics, self.metric, self.seed = metrics, metrics[0], seed
         self.systems, self.baseline, self._is_named = systems, baseline, baseline is not None
         self._system_scores: dict[str, pools.SystemScore] = {}
@@ -154,7 +166,7 @@ class Comparer:
                 )
 
     def _outside(self, nbest: NBestList, text: str, line: int, tally: _Tally) -> np.ndarray:
-        """The statistics of a translation that is not in its list."""
+        """Return the statistics of a translation that is not in its list."""
         if self.metric.is_given:
             raise InputError(
                 f"translation {line} is not in its list, so it has no score",
@@ -173,7 +185,9 @@ class Comparer:
         result = Evaluation(self.metric.name, len(units), oracle_curve=self._curve.scores())
         result.ranks = dict(sorted(tally.ranks.items()))
         result.changes = sorted(tally.changes, key=lambda change: -change.gain)
-        result.baseline, result.unfair = self.baseline, _unfairness(tally, len(units))
+        result.baseline, result.stand_in = self.baseline, self.stand_in
+        # Both sides are then our own output, so a difference in style is one that training made.
+        result.unfair = None if self.stand_in else _unfairness(tally, len(units))
         result.systems = pools.with_picks(self._system_scores, self.systems, tally.picked)
         if not all(isinstance(unit, int) for unit in self._units):
             result.documents = len(set(units[is_judged]))
@@ -209,7 +223,7 @@ class Comparer:
             yield domain, DomainScore(len(rows), before, after, p_value)
 
     def _on_baseline(self) -> list[str]:
-        """A sentence, unless the baseline is what everyone would assume: the best of a beam."""
+        """Say what the baseline is, unless it is what everyone would assume: the best of a beam."""
         if self.systems:
             chosen = f"The baseline is the best single system on these lists, {self.baseline}."
             return [] if self._is_named else [chosen]
@@ -227,8 +241,29 @@ class Comparer:
         return []
 
 
+def with_oracle_of(
+    result: Evaluation,
+    lists: Iterable[NBestList],
+    translations: Sequence[str],
+    metrics: Sequence[Metric],
+) -> Evaluation:
+    """Return the result with the oracle and the ranks of the lists that the picks came from."""
+    judge, curve = metrics[0], OracleCurve(metrics[0])
+    sums = [np.zeros(metric.width) for metric in metrics]
+    ranks: Counter[int] = Counter()
+    for nbest, text in zip(lists, translations, strict=True):
+        ranks[_find(nbest, text)[0]] += 1
+        best = curve.add(nbest, judge.choice_statistics(nbest))
+        alone = replace(nbest, hypotheses=[(nbest.hypotheses or [Hypothesis("")])[best]])
+        for total, metric in zip(sums, metrics, strict=True):
+            total += metric.statistics(alone)[0]
+    oracle = {each.name: each.score(total) for each, total in zip(metrics, sums, strict=True)}
+    by_rank = dict(sorted(ranks.items()))
+    return replace(result, oracle=oracle, oracle_curve=curve.scores(), ranks=by_rank)
+
+
 def _kind_of_list(nbest: NBestList) -> str:
-    """A beam is sorted, and holds no text twice with one score."""
+    """Tell a beam from samples: a beam is sorted, and holds no text twice with one score."""
     pairs = [(hypothesis.text, hypothesis.score) for hypothesis in nbest.hypotheses]
     if len(pairs) < 2:
         return "single"
@@ -253,7 +288,7 @@ def _unfairness(tally: _Tally, sentences: int) -> str | None:
 
 
 def _find(nbest: NBestList, text: str) -> tuple[int, int]:
-    """The rank from 1 and the index of a translation in its list, or rank 0."""
+    """Return the rank from 1 and the index of a translation in its list, or rank 0."""
     words, texts = text.split(), nbest.texts or [""]
     for rank, index in enumerate(decoder_order(nbest) or [0], 1):
         if texts[index].split() == words:

@@ -2,64 +2,76 @@
 
 from collections.abc import Mapping
 
+from fairseq_ext.evaluation.kept_route import describe_kept
+from fairseq_ext.evaluation.parts import describe_column
 from fairseq_ext.evaluation.protocols import FittedRoute, Weights
 from fairseq_ext.evaluation.result import Evaluation, Explanation
 from fairseq_ext.evaluation.shipping import cannot_tell, describe_auc, what_is_bad
 from fairseq_ext.evaluation.significance import SIGNIFICANCE_LEVEL, describe_p
-from fairseq_ext.lists.merging import BY, DECODER, MARGIN, RANK, WRITER
-from fairseq_ext.tuning.columns import DECODER_RANK, DECODER_SCORE, LENGTH
+from fairseq_ext.lists.merging import DECODER, MARGIN
+from fairseq_ext.tuning.columns import DECODER_RANK, DECODER_SCORE
 from fairseq_ext.tuning.metrics import METRICS, format_score
 from fairseq_ext.tuning.tuner import FOLDS
 
-_BUILT_IN = {
-    DECODER_SCORE: "the decoder's score",
-    DECODER_RANK: "the place in the list",
-    LENGTH: "the number of words",
-}
-_PROPOSERS = {BY: "whether {} proposed it", RANK: "its rank by {}", MARGIN: "its score by the {}"}
-
 
 def explain(weights: Weights, result: Evaluation | None, command: str | None) -> Explanation:
-    """Of the kept route, if there are routes."""
-    kept = next((route.weights for route in weights.routes.values()), weights)
-    routes = route_rows(weights, result)
-    notes = describe_routes(weights, result) if routes else ""
-    return Explanation(routes, notes, weight_rows(kept), negative_decoder_weight(kept), command)
+    """Describe how the translations were picked: by the kept route, or else by the weights."""
+    route = next(iter(weights.routes.values()), None)
+    kept = route.weights if route else weights
+    first = "the first model" if route and not route.needs_lists else "the decoder"
+    return Explanation(
+        routes=route_rows(weights, result),
+        on_routes=describe_routes(weights, result) if route else "",
+        weights=weight_rows(kept),
+        on_weights=negative_decoder_weight(kept, first),
+        command=command,
+        unused_columns=describe_unused(kept),
+        kept=describe_kept(weights) if route else None,
+    )
 
 
 def weight_rows(weights: Weights) -> list[list[str]]:
-    """A header, and a row for each column: its name, weight, gain and meaning."""
+    """Return a header, and for each column with a weight its name, weight, gain and meaning."""
     metric, adds = weights.tuning.get("metric"), weights.tuning.get("adds")
     adds = adds if isinstance(adds, dict) and metric in list(METRICS) else {}
     title = f"adds ({METRICS[metric].label}, held out)" if adds and metric else ""
-    meanings = _BUILT_IN | {c: str(spec) for spec in weights.features for c in spec.columns}
-    for_risk = weights.risk.columns if weights.risk else []
-    rows = [["column", "weight", title, "from"]]
+    rows = []
     for name, weight in weights.columns.items():
-        has_gain = weight and isinstance(adds.get(name), float | int)
-        gain = format_score(adds[name], str(metric), "+") if has_gain else ""
-        kind, colon, who = name.partition(":")
-        meaning = meanings.get(name) or _PROPOSERS.get(kind + colon, "").format(who)
-        rows.append(
-            [
-                name,
-                f"{weight:.4g}" if weight else "risk only" if name in for_risk else "unused",
-                gain,
-                meaning,
-            ]
-        )
-    return rows if weights.columns else []
+        if weight:
+            has_gain = isinstance(adds.get(name), float | int)
+            gain = format_score(adds[name], str(metric), "+") if has_gain else ""
+            rows.append([name, f"{weight:.4g}", gain, describe_column(name, weights.features)])
+    return [["column", "weight", title, "what it is"], *rows] if rows else []
 
 
-def negative_decoder_weight(weights: Weights) -> str:
-    """Why it is no fault, or nothing if the decoder counts in favour of a hypothesis."""
+def describe_unused(weights: Weights) -> str:
+    """Name the columns that have no weight, and the features that were left out for that."""
+    idle = [name for name, weight in weights.columns.items() if not weight]
+    for_risk = weights.risk.columns if weights.risk else []
+    groups = {
+        "Used only for the risk": [name for name in idle if name in for_risk],
+        "Unused": [name for name in idle if name not in for_risk],
+    }
+    lines = [f"{title}: {', '.join(names)}." for title, names in groups.items() if names]
+    return " ".join(filter(None, [*lines, describe_left_out(weights)]))
+
+
+def describe_left_out(weights: Weights) -> str:
+    names = weights.tuning.get("left_out")
+    if not (names and isinstance(names, list)):
+        return ""
+    return f"Left out, for earning no weight: {', '.join(map(str, names))}."
+
+
+def negative_decoder_weight(weights: Weights, decoder: str = "the decoder") -> str:
+    """Explain why a negative weight on the decoder's view is no fault, if there is such a one."""
     names = (DECODER_SCORE, DECODER_RANK, MARGIN + DECODER)
     if not (negative := [name for name in names if weights.columns.get(name, 0) < 0]):
         return ""
     return (
         f"The weight of {negative[0]} is negative, which is no fault. Other columns already hold "
-        "what the decoder knows, such as a stronger model's score or the same score as a sum. "
-        "Subtracting the decoder's view cancels the errors that they share with it."
+        f"what {decoder} knows, such as a stronger model's score or the same score as a sum. "
+        f"Subtracting {decoder}'s view cancels the errors that they share with it."
     )
 
 
@@ -73,47 +85,41 @@ def describe_risk(weights: Weights) -> str:
 
 
 def route_rows(weights: Weights, result: Evaluation | None) -> list[list[str]]:
-    """A header and a row for each route, with its scores on the test split if there is one."""
+    """Return a header and a row for each route, with its test scores if there are any."""
     if not weights.routes:
         return []
     metric, labels = weights.tuning["metric"], result.labels if result else {}
-    tested = [f"test {label}" for label in labels.values()] + (
-        ["against the first"] if result else []
-    )
-    rows = [["route", "hypotheses", f"valid {METRICS[metric].label}", *tested, "ms"]]
+    tested = [*(f"test {label}" for label in labels.values()), "against kept"] if result else []
+    rows = [["route", "made of", f"valid {METRICS[metric].label}", *tested, "ms"]]
     for place, (name, route) in enumerate(weights.routes.items()):
-        row = [name, _hypotheses(route), format_score(route.score, metric)]
+        row = [name, _made_of(route), format_score(route.score, metric)]
         if result:
             own = result.routes[name]
             row += [format_score(own.scores[each], each) for each in labels]
-            row.append(describe_p(own.p_value) if place else "")
+            row.append(describe_p(own.p_value) if place else "kept")
         rows.append([*row, f"{1000 * route.seconds:,.0f}"])
     return rows
 
 
 def describe_routes(weights: Weights, result: Evaluation | None) -> str:
-    routes = weights.routes
-    kept, alone = next(iter(routes)), [name for name in routes if not routes[name].needs_lists]
-    second = f", and {alone[0]} for when there are no lists" if alone and alone[0] != kept else ""
-    sentences = [
-        f"A route is a way to translate. The validation split chose the route {kept}{second}.",
-        "Tuned routes have cross-validated scores there, and the one with less work wins a tie.",
-        "ms is our time for a sentence.",
-    ]
-    if result:
-        label = METRICS[weights.tuning["metric"]].label
-        sentences.append(f"The p-values are for {label} on the test split.")
-    if any(each.name == WRITER for route in routes.values() for each in route.own):
-        sentences.append("The writer is your model after its training.")
+    """Say how to read the table of `route_rows`."""
+    metric, sentences = weights.tuning["metric"], ["A route is a way to translate."]
     if weights.tuning["lists"] < 2 * FOLDS:
-        sentences[1] = "It has too few sentences to tell whether reranking gains."
-    if result and (better := _clearly_better(weights.tuning["metric"], result, kept)):
-        sentences.append(f"On the test split, {' and '.join(better)} did clearly better.")
+        sentences.append("The validation split is too small to tell whether reranking gains.")
+    elif any(route.reranks for route in weights.routes.values()):
+        sentences.append("A reranked route's validation score is cross-validated.")
+    sentences.append("ms is our time for a sentence.")
+    if result:
+        label = METRICS[metric].label
+        sentences.append(f"The p-values are for {label} on the test split, which chose nothing.")
+        if better := _clearly_better(metric, result, next(iter(weights.routes))):
+            which = "route" if len(better) == 1 else "routes"
+            sentences.append(f"There, the {which} {' and '.join(better)} did clearly better.")
     return " ".join(sentences)
 
 
 def advice_to_translate(weights: Weights) -> str:
-    """For a user of `rerank`, if `translate` was clearly better."""
+    """Tell a user of `rerank` that `translate` was clearly better, or nothing if it was not."""
     kept = next(iter(weights.routes.values()), None)
     lists = next((each for each in weights.routes.values() if each.reranks and not each.own), None)
     metric = weights.tuning.get("metric")
@@ -139,6 +145,7 @@ def _clearly_better(metric: str, result: Evaluation, kept: str) -> list[str]:
     ]
 
 
-def _hypotheses(route: FittedRoute) -> str:
-    proposers = (["yours"] if route.needs_lists else []) + [each.name for each in route.own]
-    return " + ".join(proposers) + (", reranked" if route.reranks else ", not reranked")
+def _made_of(route: FittedRoute) -> str:
+    names = (["your lists"] if route.needs_lists else []) + [each.name for each in route.own]
+    ending = ", reranked" if route.reranks else ", not reranked" if route.needs_lists else " alone"
+    return " + ".join(names) + ending

@@ -1,14 +1,26 @@
 """What a report reads of the weights. Their classes can load models, and so lie above this part."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 from fairseq_ext.tuning.risk import RiskModel
 
 
+class Feature(Protocol):
+    @property
+    def help(self) -> str: ...
+
+
 class FeatureSpec(Protocol):
     @property
     def name(self) -> str: ...
+
+    @property
+    def value(self) -> str: ...
+
+    @property
+    def feature(self) -> Feature: ...
 
     @property
     def columns(self) -> Sequence[str]: ...
@@ -18,6 +30,7 @@ class Weights(Protocol):
     columns: dict[str, float]
     tuning: dict[str, Any]
     risk: RiskModel | None
+    memory: Path | None
 
     @property
     def features(self) -> Sequence[FeatureSpec]: ...
@@ -29,6 +42,18 @@ class Weights(Protocol):
 class Proposer(Protocol):
     @property
     def name(self) -> str: ...
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def feature(self) -> FeatureSpec | None: ...
+
+    @property
+    def is_given(self) -> bool: ...
+
+    @property
+    def reads_memory(self) -> bool: ...
 
 
 class FittedRoute(Protocol):
@@ -42,6 +67,12 @@ class FittedRoute(Protocol):
 
     @property
     def needs_lists(self) -> bool: ...
+
+    @property
+    def remembers(self) -> bool: ...
+
+    @property
+    def proposers(self) -> Sequence[Proposer]: ...
 
     @property
     def own(self) -> Sequence[Proposer]: ...

@@ -1,10 +1,15 @@
-"""What is wrong with a pick, in words for the person who reviews it."""
+"""What is wrong with a pick and where it came from, in words for the person who reviews it."""
+
+from collections import Counter
+from collections.abc import Iterable
 
 from fairseq_ext.evaluation.review import Choice
 from fairseq_ext.faults.particulars import wrong_markup, wrong_numbers, wrong_terms
 from fairseq_ext.lists.matches import IS_APPROVED
+from fairseq_ext.lists.merging import PROPOSED_BY
 from fairseq_ext.tuning.columns import Ranking
 
+MEMORY = "the memory"
 MEANINGS = {
     "blocked": "a text that the decoder ruled out",
     "copy": "an untranslated text",
@@ -47,3 +52,17 @@ def is_from_memory(ranking: Ranking, choice: Choice) -> bool:
     """Whether the pick is a translation that a person has approved for this source."""
     extra = {} if choice.index is None else ranking.nbest.hypotheses[choice.index].extra
     return IS_APPROVED.items() <= extra.items()
+
+
+def count_origins(rankings: Iterable[Ranking], sole_proposer: str) -> dict[str, int]:
+    """Count the picks that each proposer offered. An approved one counts only for the memory.
+
+    Lists that were not merged name no proposer, and count for `sole_proposer`.
+    """
+    counts: Counter[str] = Counter()
+    for ranking in rankings:
+        if (best := ranking.best) is not None:
+            extra = ranking.nbest.hypotheses[best].extra
+            is_approved = IS_APPROVED.items() <= extra.items()
+            counts.update([MEMORY] if is_approved else extra.get(PROPOSED_BY, [sole_proposer]))
+    return dict(counts.most_common())

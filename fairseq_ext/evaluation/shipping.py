@@ -1,4 +1,4 @@
-"""How far translations can ship: the terms that they meet, and how well their risks hold."""
+"""How far translations can ship: their markup, their terms, and how well their risks hold."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ import numpy as np
 from fairseq_ext.errors import counted
 from fairseq_ext.faults.terms import TermCheck
 from fairseq_ext.lists.nbest import REQUIRED_TERMS, Hypothesis, NBestList
+from fairseq_ext.text.markup import Accelerator, breaks_markup, find_marks
 from fairseq_ext.tuning.metrics import METRICS
 from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.resampling import numbered, unit_of
@@ -17,8 +18,17 @@ _LIMITS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 1.0)
 
 
 @dataclass(frozen=True)
+class MarkupScore:
+    """The number of sources with markup, and of the texts on each side that break or invent any."""
+
+    sources: int
+    baseline: int
+    translations: int
+
+
+@dataclass(frozen=True)
 class TermScore:
-    """Counts of terms."""
+    """The number of glossary terms in the sources, and how many of them each side meets."""
 
     required: int
     baseline: int
@@ -36,7 +46,10 @@ class TermScore:
 
 @dataclass(frozen=True)
 class RiskScore:
-    """Of the picks with a score. A row has a limit, the picks that pass it, and the bad ones."""
+    """How well the risks foretold the bad picks, among the picks that have a score.
+
+    A row has a limit on the risk, the number of picks that pass it, and the bad ones among those.
+    """
 
     metric: str
     bad_at: float
@@ -47,7 +60,10 @@ class RiskScore:
     bad_in_safer_half: float
 
     def table(self) -> list[list[str]]:
-        picks, rows = self.rows[-1][1], [["risk at most", "picks that pass", "", "of them bad", ""]]
+        picks, rows = (
+            self.rows[-1][1],
+            [["risk at most", "picks that pass", "share", "of them bad", "share"]],
+        )
         for limit, passed, bad in self.rows:
             shares = f"{passed / picks:.0%}", f"{bad / passed:.0%}"
             rows.append([f"{limit:g}", f"{passed:,}", shares[0], f"{bad:,}", shares[1]])
@@ -75,24 +91,39 @@ def cannot_tell(auc: float, interval: Sequence[float]) -> str:
     return f"These features cannot tell good picks from bad ones ({describe_auc(auc, interval)})."
 
 
+def score_markup(
+    lists: Iterable[NBestList], translations: Sequence[str], baseline: str | None
+) -> MarkupScore | None:
+    """Count broken markup, or return None without sources. `baseline` is a pool's system."""
+    sources = theirs = ours = 0
+    for nbest, text in zip(lists, translations, strict=True):
+        if (source := nbest.source) is None:
+            return None
+        sources += bool(find_marks(source) or Accelerator.of(source))
+        theirs += breaks_markup(_baseline_text(nbest, baseline), source)
+        ours += breaks_markup(text, source)
+    return MarkupScore(sources, theirs, ours)
+
+
 def score_terms(
     lists: Iterable[NBestList], translations: Sequence[str], baseline: str | None
 ) -> TermScore | None:
-    """None if the lists were read without a glossary. `baseline` is a pool's system."""
+    """Count the terms met, or return None without a glossary. `baseline` is a pool's system."""
     required = theirs = ours = 0
     for nbest, text in zip(lists, translations, strict=True):
         if REQUIRED_TERMS not in nbest.extra:
             return None
         check = TermCheck(nbest)
-        own = (
-            [h.text for h in nbest.hypotheses if h.system == baseline]
-            if baseline
-            else nbest.texts[nbest.decoder_pick :]
-        )
         required += len(check.terms)
-        theirs += len(check.missed("".join(own[:1])))
+        theirs += len(check.missed(_baseline_text(nbest, baseline)))
         ours += len(check.missed(text))
     return TermScore(required, required - theirs, required - ours)
+
+
+def _baseline_text(nbest: NBestList, system: str | None) -> str:
+    if system:
+        return next((each.text for each in nbest.hypotheses if each.system == system), "")
+    return nbest.hypotheses[nbest.decoder_pick].text if nbest.hypotheses else ""
 
 
 def score_risks(
@@ -102,7 +133,10 @@ def score_risks(
     metric: Metric,
     seed: int,
 ) -> RiskScore | None:
-    """`picks` has each list's translation and its risk. None if no pick has a risk and a score."""
+    """Judge the risks in `picks`, which has each list's translation and its risk.
+
+    Return None if no pick has both a risk and a score.
+    """
     rows, units = [], []
     for line, (nbest, (text, risk)) in enumerate(zip(lists, picks, strict=True)):
         known = [h for h in nbest.hypotheses if h.text.split() == text.split()]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fairseq_ext.errors import counted
-from fairseq_ext.evaluation.reasons import MEANINGS, describe_faults, is_from_memory
+from fairseq_ext.evaluation.reasons import MEANINGS, MEMORY, describe_faults, is_from_memory
 from fairseq_ext.evaluation.review import Choice, is_damaged
 from fairseq_ext.lists.matches import attached_matches
 from fairseq_ext.lists.nbest import KEY, NBestList
@@ -216,7 +216,7 @@ def _flagged(
         gravity,
         line,
         key=str(nbest.extra.get(KEY, "")),
-        origin="the memory" if is_from_memory(ranking, choice) else system,
+        origin=MEMORY if is_from_memory(ranking, choice) else system,
         source=nbest.source,
         text=choice.text,
         risk=choice.risk,

@@ -13,6 +13,8 @@ from fairseq_ext.api.loaded_route import weights_for_systems
 from fairseq_ext.api.outputs import Output
 from fairseq_ext.evaluation.choosing import Outputs
 from fairseq_ext.evaluation.explaining import explain
+from fairseq_ext.evaluation.parts import describe_proposer
+from fairseq_ext.evaluation.reasons import count_origins
 from fairseq_ext.evaluation.result import Evaluation, RouteScore
 from fairseq_ext.files import write_lines
 from fairseq_ext.fitting.data import Split
@@ -22,6 +24,7 @@ from fairseq_ext.fitting.settings import FitSettings
 from fairseq_ext.fitting.steps import Step, Workspace
 from fairseq_ext.lists.json_fields import as_dataclass
 from fairseq_ext.lists.lines import MAX_LINE_CHARACTERS, read_lines
+from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import Lists
 from fairseq_ext.lists.writing import as_lines, has_line_break
 from fairseq_ext.tuning.columns import Ranking
@@ -39,13 +42,13 @@ def judge_metric(settings: FitSettings) -> str:
 
 
 def stored_evaluation(space: Workspace) -> Evaluation:
-    """The last verdict, which a run that reuses every step does not work out again."""
+    """Read the last verdict, which a run that reuses every step does not work out again."""
     return as_dataclass(Evaluation, json.loads((space.work / "verdict.json").read_bytes()))
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`scored` has the test lists of each tuned route."""
+    """The steps that judge the kept route. `scored` has the test lists of each tuned route."""
 
     routes: Routes
     test: Split
@@ -96,7 +99,7 @@ class Verdict:
     def _weights(self) -> Weights:
         return Weights.load(self.routes.settings.space.folder)
 
-    @property
+    @cached_property
     def _compared(self) -> dict[str, FittedRoute]:
         return self._weights.routes or {self.routes.for_rerank: self._weights.plain_route}
 
@@ -117,17 +120,25 @@ class Verdict:
 
     def _judge(self) -> list[str]:
         routes, settings, seed = self.routes, self.routes.settings, self.routes.settings.tuning.seed
-        texts = {name: [each.best_text for each in self._rank(name)] for name in self._compared}
+        kept, rankings = self._compared[self._kept], list(self._rank(self._kept))
+        texts = {
+            name: [each.best_text for each in (rankings if route is kept else self._rank(name))]
+            for name, route in self._compared.items()
+        }
         risks = [json.loads(line)["risk"] for line in self._picks()]
-        weights = replace(self._weights, risk=self._compared[self._kept].weights.risk)
-        lists: Lists = routes.baseline(self.test).files.lists
-        if not routes.lineups[routes.for_rerank].own:
-            lists = self.scored[routes.for_rerank]
-        used = self._compared[self._kept].weights.features
+        weights, lists = replace(self._weights, risk=kept.weights.risk), self._baseline()
+        used = kept.weights.features
         picked_by = [spec.feature.metric_name for spec in used if spec.feature.metric_name]
         measuring = settings.measuring
         about = (measuring.metrics, measuring.tokenize, None, weights, picked_by, seed)
-        judging = Judging(judge_metric(settings), *about, settings.options, is_checked=True)
+        judging = Judging(
+            judge_metric(settings),
+            *about,
+            settings.options,
+            is_checked=True,
+            stand_in=None if self.test.has_lists else routes.stand_in.name,
+            candidates=[each.nbest for each in rankings] if kept.own else None,
+        )
         results = evaluate_several(
             lists, list(texts.values()), judging, settings.metric_progress, [risks]
         )
@@ -137,11 +148,34 @@ class Verdict:
                 name: RouteScore(result.translations, outputs.p_value(name, self._kept))
                 for name, result in zip(texts, results, strict=True)
             }
-        if not self.test.has_lists:
-            note = f"The decoder here is {routes.stand_in.name}, translating alone."
-            results[0].notes.append(note)
-        results[0].notes += self.test.notes
+        if kept.own:
+            results[0].origins = count_origins(rankings, kept.proposers[0].name)
+        results[0].notes += [*self._on_baseline(results[0]), *self.test.notes]
         return [json.dumps(asdict(results[0]))]
+
+    def _baseline(self) -> Lists:
+        """Return the lists whose first hypotheses the verdict is against."""
+        routes = self.routes
+        if not routes.lineups[routes.for_rerank].own:
+            return self.scored[routes.for_rerank]
+        lists = routes.baseline(self.test).files.lists
+        if self.test.has_lists:
+            return lists
+        # A model of ours picks as its route does, past gross faults, so that it has one score.
+        reranker = Reranker(Weights({}), allow_faults=routes.settings.tuning.allow_faults)
+        return list(map(_only_the_pick, reranker.rank(lists)))
+
+    def _on_baseline(self, result: Evaluation) -> list[str]:
+        """Say what the baseline is, where the table of routes leaves that in doubt."""
+        if result.stand_in:
+            model = describe_proposer(self.routes.stand_in)
+            return [f"The baseline is the {result.stand_in} model translating alone: {model}."]
+        if result.routes and not (result.baseline or self.routes.settings.tuning.allow_faults):
+            return [
+                "The baseline is your decoder's first choice, even where that has a gross fault. "
+                "Every route passes over those."
+            ]
+        return []
 
     def _draw(self) -> list[str]:
         from fairseq_ext.evaluation.report import render_reports
@@ -150,3 +184,8 @@ class Verdict:
         result = stored_evaluation(settings.space)
         about = explain(self._weights, result, settings.command)
         return [render_reports({"test.out": result}, "the test split", about)]
+
+
+def _only_the_pick(ranking: Ranking) -> NBestList:
+    hypotheses = ranking.nbest.hypotheses
+    return replace(ranking.nbest, hypotheses=[hypotheses[index] for index in ranking.top(1)])

@@ -10,7 +10,13 @@ from rapidfuzz.distance import Indel
 from regex import Match
 
 from fairseq_ext.errors import counted
-from fairseq_ext.evaluation.result import Evaluation, Explanation, describe_test, opponent
+from fairseq_ext.evaluation.result import (
+    Evaluation,
+    Explanation,
+    describe_test,
+    opponent,
+    side_names,
+)
 from fairseq_ext.evaluation.significance import SIGNIFICANCE_LEVEL, describe_p
 from fairseq_ext.text.words import WORD
 from fairseq_ext.tuning.metrics import METRICS, format_score
@@ -22,7 +28,7 @@ _FOLDERS = re.compile(r"""(?<![^\s=:'"])/(?!/)(?:[^/\s'"]+(?: (?!-)[^/\s'"=]+)*/
 def render_reports(
     results: Mapping[str, Evaluation], lists_name: str, about: Explanation | None = None
 ) -> str:
-    """One page, with a part for each file of translations."""
+    """Return one page, with a part for each file of translations."""
     content = {"results": results, "lists_name": lists_name, "about": about or Explanation()}
     return render("page.html", content)
 
@@ -40,6 +46,7 @@ def render(template: str, content: Mapping[str, object]) -> str:
         "tone": _tone,
         "rank_groups": _rank_groups,
         "opponent": opponent,
+        "side_names": side_names,
         "describe_test": describe_test,
         "mark_differences": mark_differences,
     }
@@ -49,7 +56,7 @@ def render(template: str, content: Mapping[str, object]) -> str:
 
 
 def without_folders(text: str) -> str:
-    """A report is passed on, so it shows only the ends of absolute paths."""
+    """Cut absolute paths to their ends, since a report is passed on to other people."""
     return _FOLDERS.sub("…/", text)
 
 
@@ -61,7 +68,7 @@ def _tone(result: Evaluation, name: str) -> str:
 
 
 def _rank_groups(result: Evaluation) -> Counter[str]:
-    """Ranks in groups that double in size: 1, 2, 3-4, 5-8. Rank 0 is "not in the list"."""
+    """Count the picks in groups of ranks that double: 1, 2, 3-4, 5-8. Rank 0 is not in the list."""
     longest = max(result.oracle_curve)
     groups: Counter[str] = Counter()
     for power in range((longest - 1).bit_length() + 1):
@@ -74,7 +81,7 @@ def _rank_groups(result: Evaluation) -> Counter[str]:
 
 
 def mark_differences(before: str, after: str) -> tuple[Markup, Markup]:
-    """Both texts as HTML, with the words that the other lacks in <del> and <ins>."""
+    """Return both texts as HTML, with the words that the other lacks in <del> and <ins>."""
     old, new = list(WORD.finditer(before)), list(WORD.finditer(after))
     steps = Indel.opcodes([word[0] for word in old], [word[0] for word in new]).as_list()
     edits = [edit for edit in steps if edit[0] != "equal"]

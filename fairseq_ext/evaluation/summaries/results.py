@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from fairseq_ext.errors import counted
-from fairseq_ext.evaluation.result import Change, Evaluation, describe_test, opponent
+from fairseq_ext.evaluation.result import Change, Evaluation, describe_test, opponent, side_names
 from fairseq_ext.evaluation.significance import describe_p
 from fairseq_ext.evaluation.summaries.layout import printable, table
 from fairseq_ext.evaluation.tables.grid import main_grid
@@ -16,14 +16,18 @@ from fairseq_ext.tuning.pools import SystemScore
 
 
 def describe(result: Evaluation, examples: int) -> str:
-    rows = [_header(result), _scores(result, _baseline(result), "decoder")]
-    rows += [_scores(result, name, name) for name in ("translations", "oracle")]
+    baseline, translations = map(printable, side_names(result))
+    rows = [_header(result), _scores(result, baseline, result.decoder)]
+    rows.append(_scores(result, translations, result.translations))
+    if result.ceilings:
+        rows.append(_scores(result, "oracle", result.ceilings))
     parts = [
         *_examples(result, examples),
         system_table(result.systems, result.metric, "picked"),
         _domain_table(result),
         table(rows + _differences(result)),
         _method(result),
+        _faults(result),
         _risks(result),
         _conclusion(result),
     ]
@@ -36,6 +40,7 @@ def describe_several(results: Mapping[str, Evaluation], examples: int) -> str:
         parts = [
             *_examples(result, examples),
             _domain_table(result),
+            _faults(result),
             _risks(result),
             _conclusion(result),
         ]
@@ -47,7 +52,7 @@ def describe_several(results: Mapping[str, Evaluation], examples: int) -> str:
 
 
 def as_json(results: Mapping[str, Evaluation], examples: int) -> str:
-    """One object, or for several files an object of them by name."""
+    """Return an evaluation as a JSON object, or for several files an object of them by name."""
     records = {name: result.to_dict() for name, result in results.items()}
     for name, result in results.items() if examples else ():
         records[name]["examples"] = [asdict(c) for c in _evenly_spaced(result.changes, examples)]
@@ -65,15 +70,11 @@ def system_table(systems: Mapping[str, SystemScore], metric: str, picked: str) -
 
 
 def _evenly_spaced(changes: list[Change], count: int) -> list[Change]:
-    """From the biggest win to the biggest loss, in even steps. One alone is the median."""
+    """Take changes in even steps from the biggest win to the biggest loss, or else the median."""
     count, last = min(count, len(changes)), len(changes) - 1
     if count == 1:
         return [changes[last // 2]]
     return [changes[round(step * last / (count - 1))] for step in range(count)]
-
-
-def _baseline(result: Evaluation) -> str:
-    return printable(result.baseline or "decoder")
 
 
 def _examples(result: Evaluation, count: int) -> list[str]:
@@ -82,7 +83,7 @@ def _examples(result: Evaluation, count: int) -> list[str]:
         texts = {
             "source": change.source,
             "reference": change.reference,
-            "baseline" if result.baseline else "decoder": change.decoder,
+            "baseline" if result.baseline or result.stand_in else "decoder": change.decoder,
             "translation": change.translation,
         }
         lines = [
@@ -99,8 +100,9 @@ def _header(result: Evaluation) -> list[str]:
     return [count, first, *(label + others for label in rest)]
 
 
-def _scores(result: Evaluation, title: str, row: str) -> list[str]:
-    return [title, *(format_score(getattr(result, row)[name], name) for name in result.labels)]
+def _scores(result: Evaluation, title: str, scores: Mapping[str, float]) -> list[str]:
+    cells = (format_score(scores[name], name) if name in scores else "" for name in result.labels)
+    return [title, *cells]
 
 
 def _differences(result: Evaluation) -> list[list[str]]:
@@ -116,12 +118,17 @@ def _differences(result: Evaluation) -> list[list[str]]:
 def _domain_table(result: Evaluation) -> str:
     metric = result.metric
     title = f"{result.labels[metric]} by domain"
-    rows = [[title, "sentences", _baseline(result), "translations", "", ""]]
+    rows = [[title, "sentences", *map(printable, side_names(result)), "", ""]]
     for name, own in result.domains.items():
         scores = (format_score(score, metric) for score in (own.decoder, own.translations))
         gain = format_score(own.translations - own.decoder, metric, "+")
         rows.append([printable(name), f"{own.sentences:,}", *scores, gain, describe_p(own.p_value)])
     return table(rows) if result.domains and not result.unfair else ""
+
+
+def _faults(result: Evaluation) -> str:
+    rows = [list(map(printable, row)) for row in result.fault_rows()]
+    return table(rows) if rows else ""
 
 
 def _risks(result: Evaluation) -> str:
@@ -130,7 +137,8 @@ def _risks(result: Evaluation) -> str:
 
 def _method(result: Evaluation) -> str:
     signatures = [f"{label}: {result.signatures[name]}" for name, label in result.labels.items()]
-    return "\n".join(map(printable, [*signatures, describe_test(result)]))
+    lines = [*signatures, describe_test(result), result.describe_oracle()]
+    return "\n".join(map(printable, filter(None, lines)))
 
 
 def _conclusion(result: Evaluation) -> str:

@@ -1,7 +1,12 @@
 """Tuned weights and their scores as text."""
 
 from fairseq_ext.errors import counted
-from fairseq_ext.evaluation.explaining import describe_risk, negative_decoder_weight, weight_rows
+from fairseq_ext.evaluation.explaining import (
+    describe_risk,
+    describe_unused,
+    negative_decoder_weight,
+    weight_rows,
+)
 from fairseq_ext.evaluation.protocols import Weights
 from fairseq_ext.evaluation.summaries.layout import printable, table
 from fairseq_ext.tuning.metrics import METRICS, format_score
@@ -41,7 +46,8 @@ def describe(weights: Weights) -> str:
     effects = ", ".join(_effect(name, **pair) for name, pair in record["side_effects"].items())
     parts = [
         score_table(weights),
-        table(columns),
+        table(columns) if columns else "",
+        printable(describe_unused(weights)),
         negative_decoder_weight(weights),
         describe_risk(weights),
     ]

@@ -1,0 +1,62 @@
+"""What each proposer, feature and column is, in words for someone who has not read the manual."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from fairseq_ext.evaluation.protocols import FeatureSpec, Proposer
+from fairseq_ext.evaluation.reasons import MEANINGS
+from fairseq_ext.lists.merging import BY, MARGIN, RANK, WRITER
+from fairseq_ext.tuning.columns import DECODER_RANK, DECODER_SCORE, LENGTH, SYSTEM
+
+# The models that `fit` makes, by their names. One that is missing here is shown by its path.
+_OWN_MODELS = {
+    WRITER: "your --model, trained on your pairs",
+    "untrained": "your --model, before any training on your pairs",
+    "student": "your --model, trained further on reranked picks",
+    "neural": "your --model, trained to rank lists",
+    "translator": "a small model, trained from scratch on your pairs",
+    "reverse": "a small model for the other direction, trained from scratch on your pairs",
+    "ngram": "an n-gram reranker, trained on your lists",
+    "own_ngram": "an n-gram reranker, trained on the model's own lists",
+    "by_memory": "a reranker that has learned when to follow the memory's matches",
+}
+_BUILT_IN = {
+    DECODER_SCORE: "the decoder's score",
+    DECODER_RANK: "the place in the list",
+    LENGTH: "the number of words",
+}
+_BY_PREFIX = {
+    BY: "whether {} proposed it",
+    RANK: "its rank by {}",
+    MARGIN: "its score by the {}",
+    SYSTEM: "whether {} wrote it",
+}
+
+
+def describe_proposer(proposer: Proposer) -> str:
+    if proposer.is_given:
+        return "the hypotheses in your lists"
+    if not (spec := proposer.feature):
+        return "the translation memory" if proposer.reads_memory else "a proposer without a model"
+    model = _own_model(spec) or f"the model {spec.value}"
+    return f"{model}, with the translation memory's help" if proposer.reads_memory else model
+
+
+def describe_feature(spec: FeatureSpec) -> str:
+    if model := _own_model(spec):
+        return f"the score by {model}"
+    return f"{spec.feature.help} ({spec})" if spec.value else spec.feature.help
+
+
+def describe_column(name: str, features: Sequence[FeatureSpec]) -> str:
+    """Say what a column holds, or return nothing for one that came with the user's lists."""
+    if spec := next((each for each in features if name in each.columns), None):
+        fault = MEANINGS.get(name.removeprefix(f"{spec.name}_")) if name != spec.name else None
+        return f"a penalty for {fault}" if fault else describe_feature(spec)
+    prefix, colon, who = name.partition(":")
+    return _BUILT_IN.get(name) or _BY_PREFIX.get(prefix + colon, "").format(who)
+
+
+def _own_model(spec: FeatureSpec) -> str | None:
+    """Describe a model that `fit` made. A user's model may share its name, but not its place."""
+    return _OWN_MODELS.get(spec.name) if "models" in PurePath(spec.value).parts[-3:-1] else None
