@@ -99,7 +99,7 @@ class Verdict:
     def _weights(self) -> Weights:
         return Weights.load(self.routes.settings.space.folder)
 
-    @cached_property
+    @property
     def _compared(self) -> dict[str, FittedRoute]:
         return self._weights.routes or {self.routes.for_rerank: self._weights.plain_route}
 
@@ -120,11 +120,10 @@ class Verdict:
 
     def _judge(self) -> list[str]:
         routes, settings, seed = self.routes, self.routes.settings, self.routes.settings.tuning.seed
-        kept, rankings = self._compared[self._kept], list(self._rank(self._kept))
-        texts = {
-            name: [each.best_text for each in (rankings if route is kept else self._rank(name))]
-            for name, route in self._compared.items()
-        }
+        kept = self._compared[self._kept]
+        texts = {name: [each.best_text for each in self._rank(name)] for name in self._compared}
+        # A route that only takes the user's lists shares its oracle with the baseline.
+        rankings = list(self._rank(self._kept)) if kept.own else []
         risks = [json.loads(line)["risk"] for line in self._picks()]
         weights, lists = replace(self._weights, risk=kept.weights.risk), self._baseline()
         used = kept.weights.features
@@ -137,7 +136,7 @@ class Verdict:
             settings.options,
             is_checked=True,
             stand_in=None if self.test.has_lists else routes.stand_in.name,
-            candidates=[each.nbest for each in rankings] if kept.own else None,
+            candidates=[each.nbest for each in rankings] or None,
         )
         results = evaluate_several(
             lists, list(texts.values()), judging, settings.metric_progress, [risks]
@@ -148,8 +147,7 @@ class Verdict:
                 name: RouteScore(result.translations, outputs.p_value(name, self._kept))
                 for name, result in zip(texts, results, strict=True)
             }
-        if kept.own:
-            results[0].origins = count_origins(rankings, kept.proposers[0].name)
+        results[0].origins = count_origins(rankings, kept.proposers[0].name)
         results[0].notes += [*self._on_baseline(results[0]), *self.test.notes]
         return [json.dumps(asdict(results[0]))]
 
