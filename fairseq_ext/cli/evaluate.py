@@ -101,7 +101,7 @@ def run(args: argparse.Namespace) -> None:
 def _as_pool(
     files: list[SentenceFile], lists: NBestFile | None, args: argparse.Namespace
 ) -> list[NBestList]:
-    """The outputs as the systems of a pool, with the sources and references of `lists` or files."""
+    """Make a pool of the outputs, with the sources and references of `lists` or of their files."""
     if args.target_scores:
         raise InputError("--target-scores are for lists", "Give the outputs as --systems")
     if files[0].name in (file.name for file in files[1:]):
@@ -122,7 +122,10 @@ def _as_pool(
 
 
 def _explanation(weights: Weights | None, command: str) -> Explanation:
-    """Weights with routes do not tell whether `rerank` or `translate` made these translations."""
+    """Describe the weights for the report, unless they have routes.
+
+    Those do not tell whether `rerank` or `translate` made the translations.
+    """
     if weights is None or weights.routes:
         return Explanation(command=command)
     return explain(weights, None, command)

@@ -32,7 +32,7 @@ class Outputs:
         metric: Metric,
         seed: int,
     ) -> "Outputs":
-        """`lists` has the sources and references. Blank references are left out."""
+        """Score each set of texts against `lists`, leaving out those with blank references."""
         rows = zip(lists, *texts.values(), strict=True)
         joined = (replace(nbest, hypotheses=list(map(Hypothesis, own))) for nbest, *own in rows)
         judged = list(
@@ -53,7 +53,7 @@ class Outputs:
         return compare_statistics(self.metric, *both, self.units, seed=self.seed).p_value
 
     def choose(self, costs: Mapping[str, float]) -> str:
-        """Of those in `costs`, the cheapest that ties with the best. Equal costs go by score."""
+        """Return the cheapest name in `costs` that ties with the best. Equal costs go by score."""
         best = max(costs, key=lambda name: self.metric.sign * self.score(name))
         ties = [name for name in costs if name == best or self.p_value(name, best) >= TIE_LEVEL]
         return min(ties, key=lambda name: (costs[name], -self.metric.sign * self.score(name)))

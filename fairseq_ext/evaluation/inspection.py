@@ -19,7 +19,7 @@ from fairseq_ext.tuning.metrics.from_file import TARGET_COLUMN
 
 @dataclass
 class Inspection:
-    """Counts, and with references the oracle's score by list size and any sign of a slip.
+    """What `inspect` found: counts, and with references the oracle and any sign of a slip.
 
     In a pool, `systems` has each one's score and how often the oracle picks its text.
     """
@@ -48,7 +48,7 @@ def count_and_compare(
     systems: Sequence[str] = (),
     baseline: str | None = None,
 ) -> Inspection:
-    """Without a metric, only what needs no references."""
+    """Count what the lists hold, and with a metric also score their oracle and their systems."""
     result = Inspection(metric.name if metric else None, baseline=baseline)
     scores: dict[str, pools.SystemScore] = {}
     items: Iterable[Measured]

@@ -62,7 +62,7 @@ class _Pair:
 
 
 class ReferenceCheck:
-    """Each file of references against the baseline's translations."""
+    """Finds files of references that do not line up with the baseline's translations."""
 
     def __init__(self) -> None:
         self._pairs: list[_Pair] = []
@@ -90,8 +90,9 @@ class ReferenceCheck:
 
 
 class SystemCheck:
-    """Each system against up to four others. The one that slips against most of them is at fault.
+    """Finds the systems of a pool whose lines have slipped.
 
+    Each is compared with up to four others, and one that slips against most of them is at fault.
     A reference stands as one more, so that it can tell which of two systems has slipped.
     """
 
@@ -135,7 +136,7 @@ def _overlap(first: set[str], second: set[str]) -> float:
 
 
 def _best_run(values: np.ndarray) -> tuple[float, int]:
-    """The largest sum of consecutive values, and where it starts."""
+    """Return the largest sum of consecutive values, and where it starts."""
     totals = np.concatenate([[0.0], values.cumsum()])
     gains = totals - np.minimum.accumulate(totals)
     end = int(gains.argmax())

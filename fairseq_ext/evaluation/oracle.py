@@ -26,6 +26,6 @@ class OracleCurve:
         return int(picks[-1])
 
     def scores(self) -> dict[int, float]:
-        """The corpus score by list size, up to the longest list."""
+        """Return the corpus score by list size, up to the longest list."""
         sizes = np.minimum(_SIZES, self._longest).tolist()
         return dict(zip(sizes, self._metric.scores(self._sums).tolist(), strict=True))

@@ -24,7 +24,7 @@ _NO_TER = (
 
 
 def default_metrics(lists: Lists, judge: str, tokenize: str | None) -> tuple[list[str], list[str]]:
-    """The metrics that stand beside the judge, and a note on any that is left out."""
+    """Return the metrics that stand beside the judge, and a note on any that is left out."""
     if judge != "ter" and _ter_is_slow(lists, tokenize):
         return ["bleu", "chrf"], [_NO_TER]
     return ["bleu", "chrf", "ter"], []
@@ -40,7 +40,7 @@ def _ter_is_slow(lists: Lists, tokenize: str | None) -> bool:
 def prepare_metrics(
     metrics: Sequence[Metric], lists: Lists, outputs: Sequence[Sequence[str]], progress: Progress
 ) -> None:
-    """Run the first on all hypotheses, and the learned ones on the baseline and the outputs."""
+    """Run the first metric on all hypotheses, and learned ones on the baseline and the outputs."""
     check_stand_beside(metrics[1:])
     metrics[0].prepare(lists, progress)
     for learned in (each for each in metrics if each.is_learned):
@@ -55,7 +55,7 @@ def check_stand_beside(metrics: Sequence[Metric]) -> None:
 
 
 def in_form_of_lists(translations: Sequence[str], lists: Lists) -> Sequence[str]:
-    """Translations in another Unicode form than the references would match none of their words."""
+    """Give translations the Unicode form of the references, or they would match no word."""
     references = (text for nbest in islice(lists, SAMPLE_LISTS) for text in nbest.references)
     own, wanted = Forms.of(translations).usual, Forms.of(references).usual
     if own is None or wanted is None or own == wanted:

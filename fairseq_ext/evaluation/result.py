@@ -166,7 +166,7 @@ class Evaluation:
         return f"{amount} {unit(self.metric)} {'better' if change.gain > 0 else 'worse'}"
 
     def to_dict(self) -> dict[str, Any]:
-        """What `evaluate --json` prints."""
+        """Return the record that `evaluate --json` prints."""
         record = asdict(replace(self, changes=[]))
         del record["changes"], record["labels"]
         extras = {"changed": len(self.changes), "gap_closed": self.gap_closed}

@@ -10,8 +10,9 @@ _MILD_FAULTS = {"length_ratio"}
 
 @dataclass(frozen=True)
 class Choice:
-    """`index` is None for an empty list, and `risk` unless the weights have learned one.
+    """The pick for one source, with its risk, its faults and its missed terms.
 
+    `index` is None for an empty list, and `risk` unless the weights have learned one.
     `review` says that a person should check it: it has a fault other than its length, a missed
     term, or too high a risk.
     """

@@ -33,7 +33,10 @@ def compare_statistics(
     *,
     seed: int = 1,
 ) -> Comparison:
-    """Both arrays are [sentences, metric.width]. `units` has the number of each one's document."""
+    """Test the difference between two sets of translations, and find its intervals.
+
+    Both arrays are [sentences, metric.width]. `units` has the number of each one's document.
+    """
     if units is not None:
         baseline, translations = sums_by_unit(baseline, units), sums_by_unit(translations, units)
     generator = np.random.default_rng(seed)

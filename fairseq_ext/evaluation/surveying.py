@@ -22,7 +22,7 @@ _CLOSE_ENOUGH = 0.5  # A match that is further off helps no reviewer.
 
 @dataclass
 class Tally:
-    """Of one system's texts, or of the picks. `agreement` is a sum."""
+    """The counts for one system's texts, or for the picks. `agreement` is a sum."""
 
     texts: int = 0
     picked: int = 0
@@ -51,7 +51,10 @@ class Flagged:
 
 @dataclass
 class Survey:
-    """`mean_chrf` scores each hypothesis against its whole list, as `mbr=chrf` does."""
+    """Gathers each system's agreement and faults, and the picks that a person should review.
+
+    `mean_chrf` scores each hypothesis against its whole list, as `mbr=chrf` does.
+    """
 
     mean_chrf: Callable[[NBestList], np.ndarray]
     max_risk: float | None = None
@@ -67,7 +70,7 @@ class Survey:
     _disputes: list[Flagged] = field(default_factory=list)
 
     def add(self, ranking: Ranking, line: int, objection: str | None = None) -> None:
-        """`objection` says why the pick was not written."""
+        """Count a ranked list and flag its pick. `objection` says why the pick was not written."""
         nbest, demerits, best = ranking.nbest, ranking.demerits, ranking.best
         for index, agreement in enumerate(agreements := _agreement(nbest, self.mean_chrf(nbest))):
             own = self.systems[nbest.hypotheses[index].system or "all hypotheses"]
@@ -106,7 +109,7 @@ class Survey:
 
     @property
     def reviews(self) -> list[Flagged]:
-        """Those without a translation first, and then by their risk and their gravity."""
+        """The picks to review: missing translations first, and then by risk and gravity."""
         return sorted(self._reviews, reverse=True)
 
     @property
@@ -115,7 +118,7 @@ class Survey:
 
     @property
     def disputes(self) -> list[Flagged]:
-        """Of the other picks, the riskiest, or those that their lists agree with least."""
+        """The picks without a fault that are the riskiest, or that their lists agree with least."""
         return sorted(self._disputes, reverse=True)
 
     def describe(self) -> list[str]:
@@ -137,7 +140,7 @@ class Survey:
         return sentences
 
     def meanings(self) -> list[tuple[str, str]]:
-        """Each fault that the table names, with what it means."""
+        """Return each fault that the table names, with what it means."""
         found = {name for tally in self.systems.values() for name in tally.faults}
         return [(name, meaning) for name, meaning in MEANINGS.items() if name in found]
 
@@ -192,12 +195,12 @@ def describe_reviews(picks: int, to_review: int, max_risk: float | None) -> str:
 
 
 def _keep(heap: list[Flagged], pick: Flagged, most: int) -> None:
-    """The heap holds the gravest picks."""
+    """Add a pick to a heap that keeps only the `most` gravest."""
     (heapq.heappush if len(heap) < most else heapq.heappushpop)(heap, pick)
 
 
 def _agreement(nbest: NBestList, means: np.ndarray) -> list[float]:
-    """Each hypothesis's mean chrF against the others of its list."""
+    """Return each hypothesis's mean chrF against the others of its list."""
     size = len(nbest.hypotheses)
     if size < 2:
         return means.tolist()

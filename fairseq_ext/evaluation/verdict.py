@@ -9,7 +9,10 @@ from fairseq_ext.tuning.metrics.base import Metric
 
 
 def verdict(result: Evaluation, metrics: Sequence[Metric], pickers: Collection[str] | None) -> str:
-    """`pickers` names the metrics that helped to pick the translations, if that is known."""
+    """Say whether the translations beat the baseline, and whether that may be chance.
+
+    `pickers` names the metrics that helped to pick the translations, if that is known.
+    """
     if result.unfair:
         return f"No verdict, since the difference is not that of reranking: {result.unfair}."
     if not result.changes and not result.unjudged:
@@ -52,7 +55,7 @@ def _difference(result: Evaluation, metric: Metric) -> tuple[str, str, str]:
 def _on_bias(
     result: Evaluation, metrics: Sequence[Metric], pickers: Collection[str] | None
 ) -> list[str]:
-    """A metric that picked the translations overrates them (Kovacs et al., 2024)."""
+    """Warn if the judging metric helped to pick, and so overrates (Kovacs et al., 2024)."""
     judge = metrics[0]
     if pickers is None:
         advice = "If it or a similar metric helped to pick them, it overrates them: say so with"

@@ -33,7 +33,7 @@ class Watch:
             yield ranking
 
     def see(self, ranking: Ranking, line: int, objection: str | None = None) -> None:
-        """`objection` says why the pick was not written."""
+        """Count one pick. `objection` says why the pick was not written."""
         self.picks += 1
         if not ranking.nbest.hypotheses and ERROR in ranking.nbest.extra:
             self.errors += 1

@@ -7,7 +7,7 @@ from typing import Literal
 def table(
     rows: Sequence[Sequence[str]], align: Literal["left", "right"] = "right", words: int = 1
 ) -> str:
-    """The first `words` columns are flush left, and the others as `align` says."""
+    """Lay out rows: the first `words` columns flush left, and the others as `align` says."""
     from tabulate import tabulate
 
     return tabulate(
@@ -16,5 +16,5 @@ def table(
 
 
 def printable(text: str) -> str:
-    """A user's text for the terminal, where control characters would be commands."""
+    """Replace a text's control characters, which a terminal would take as commands."""
     return "".join(" " if c < " " or "\x7f" <= c <= "\x9f" else c for c in text)

@@ -10,7 +10,7 @@ from fairseq_ext.tuning.metrics import METRICS, format_score
 
 @dataclass(frozen=True)
 class Grid:
-    """Plain text that has yet to be escaped. A rule may part the `sections` of rows."""
+    """A table's cells and caption, not yet escaped. A rule may part the `sections` of rows."""
 
     header: list[str]
     sections: list[list[list[str]]]

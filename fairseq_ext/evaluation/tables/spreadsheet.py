@@ -50,7 +50,7 @@ def _as_csv(records: Sequence[Record], table: Table) -> str:
 
 
 def _cell(value: str | float | None) -> str | float | None:
-    """A spreadsheet would run a text that starts like a formula, unless an apostrophe leads it."""
+    """Put an apostrophe before a text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return value
     text = printable(value)
