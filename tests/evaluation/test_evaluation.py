@@ -1,4 +1,5 @@
 import random
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,10 @@ from sacrebleu.significance import PairedTest
 
 from fairseq_ext import Hypothesis, InputError, NBestList, Reranker, evaluate
 from fairseq_ext.evaluation.inspection import count_and_compare
+from fairseq_ext.evaluation.report import render_reports
 from fairseq_ext.evaluation.significance import compare_statistics
+from fairseq_ext.evaluation.summaries.results import describe
+from fairseq_ext.lists.nbest import REQUIRED_TERMS
 from fairseq_ext.tuning.metrics import get_metric
 from tests.support import random_lists
 
@@ -147,3 +151,35 @@ def test_misaligned_references_are_noticed():
     lost_line = references[:70] + references[71:] + ["x"]
     assert "line 71, translations fit the reference 1 line further up" in misalignment(lost_line)
     assert "no better" in misalignment(random.Random(0).sample(references, len(references)))
+
+
+def test_an_oracle_that_the_translations_beat_is_not_shown():
+    within, beyond = (evaluate(LISTS, texts) for texts in (DECODER, REFERENCES[0]))
+    assert "\noracle " in describe(within, 0) and "\noracle " not in describe(beyond, 0)
+    for result, is_shown in (within, True), (beyond, False):
+        page = render_reports({"out": result}, "lists")
+        assert (">oracle<" in page, "Headroom" in page) == (is_shown, is_shown)
+    assert beyond.to_dict()["oracle"] == within.oracle
+
+    within.translations["ter"] = within.oracle["ter"] - 1
+    assert list(within.ceilings) == ["bleu", "chrf"] and "beat it in TER" in describe(within, 0)
+
+
+def test_broken_markup_and_missed_terms_are_counted_for_both_sides():
+    rows = [  # The source, the decoder's text and the translation.
+        ("Open <b>file</b>", "Öffne Akte", "Öffne <b>Datei</b>"),
+        ("Save %s", "Speichere", "Speichere %s"),
+        ("Copy {name}", "Kopiere {Name}", "Kopiere"),
+        ("The file", "Die Akte", "Die Akte"),
+    ]
+    lists = [NBestList(0, [Hypothesis(theirs)], source, [ours]) for source, theirs, ours in rows]
+    for nbest in lists:
+        nbest.extra[REQUIRED_TERMS] = {"file": ["Datei"]} if "file" in nbest.source else {}
+    result = evaluate(lists, [ours for _, _, ours in rows])
+    assert result.to_dict()["markup"] == {"sources": 3, "baseline": 3, "translations": 1}
+    page = re.sub("<[^>]*>", " ", render_reports({"out": result}, "lists"))
+    for text in describe(result, 0), page:
+        assert re.search(r"broken markup \(3 sources have any\) +3 +1\s", text)
+        assert re.search(r"missed terms \(of 2\) +2 +1\s", text)
+    unchecked = evaluate([replace(nbest, source=None) for nbest in LISTS], DECODER)
+    assert "Markup was not checked" in render_reports({"out": unchecked}, "lists")
