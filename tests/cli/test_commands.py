@@ -86,7 +86,8 @@ def test_the_report_shows_the_weights_and_explains_a_negative_decoder(cli):
     command = f"evaluate {VALID} --translations <a>.out --weights weights.json --html report.html"
     cli(command)
     page = Path("report.html").read_text(encoding="utf-8")
-    assert "decoder_score is negative" in page and "mbr=chrf" in page
+    assert "decoder_score is negative" in page and ">decoder_score</th>" in page
+    assert "mbr_chrf" in page and ">mbr_chrf</th>" not in page  # It has earned no weight.
     assert "fairseq-ext evaluate --nbest" in page and "<a>" not in page
 
 
