@@ -1,6 +1,6 @@
 """Minimum Bayes risk: how well a hypothesis scores with the rest of its list as references."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from fairseq_ext.lists.nbest import NBestList, distinct_texts
 from fairseq_ext.lists.scorer import Scorer, ScoringOptions
 from fairseq_ext.models.learned_metrics import DEFAULT_MODELS, open_metric_model
 from fairseq_ext.models.spec import ModelSpec
+from fairseq_ext.tuning.metrics.ngrams import Ngrams
 from fairseq_ext.tuning.metrics.overlap import Bleu, Chrf, sacrebleu_metric
 from fairseq_ext.tuning.metrics.scripts import tokenizer_of_script
 
@@ -25,59 +26,6 @@ _WORTH_OF_A_FAULT = {
 }  # A fifth of the scale.
 
 
-@dataclass
-class _Ngrams:
-    """Each occurrence of an n-gram of one order in a list's texts."""
-
-    text: np.ndarray  # Which text it is in.
-    gram: np.ndarray  # Which n-gram it is.
-    repeat: np.ndarray  # How often that text has had it before.
-
-    def pair_matches(self, texts: int) -> np.ndarray:
-        """[texts, texts] of clipped matches.
-
-        Count the second "the" of a text as another thing than the first. Then a text is a set,
-        the smaller of two counts is the size of an intersection, and all pairs are one product.
-        """
-        keys = self.gram * (self.repeat.max(initial=0) + 1) + self.repeat
-        shared = np.bincount(keys) > 1
-        kept = shared[keys]
-        holds = np.zeros((texts, shared.sum()), dtype=np.float32)
-        holds[self.text[kept], shared.cumsum()[keys[kept]] - 1] = 1
-        matches = holds @ holds.T
-        np.fill_diagonal(matches, np.bincount(self.text, minlength=texts))
-        return matches
-
-    def aggregate_matches(self, shares: np.ndarray) -> np.ndarray:
-        """[texts, 1] of matches, clipped at the n-gram's mean count in the list."""
-        mean_counts = np.bincount(self.gram, shares[self.text])
-        credit = np.clip(mean_counts[self.gram] - self.repeat, 0, 1)
-        return np.bincount(self.text, credit, minlength=len(shares))[:, None]
-
-
-def _ngrams(symbols: np.ndarray, lengths: np.ndarray, orders: int) -> Iterator[_Ngrams]:
-    """`symbols` holds all the texts end to end."""
-    text = np.repeat(np.arange(len(lengths)), lengths)
-    end = lengths.cumsum()[text]
-    position = np.arange(len(symbols))
-    gram = np.zeros(len(symbols), dtype=np.int64)
-    base = symbols.max(initial=0) + 1
-    for order in range(orders):
-        fits = position + order < end[position]
-        position = position[fits]
-        keys = gram[fits] * base + symbols[position + order]
-        # The sort is stable, so the occurrences in one text stay next to each other.
-        by_key = np.argsort(keys, kind="stable")
-        position, keys = position[by_key], keys[by_key]
-        owner = text[position]
-        starts_gram = np.ones(len(keys), dtype=bool)
-        starts_gram[1:] = keys[1:] != keys[:-1]
-        starts_run = starts_gram.copy()
-        starts_run[1:] |= owner[1:] != owner[:-1]
-        gram, index = starts_gram.cumsum(), np.arange(len(keys))
-        yield _Ngrams(owner, gram, index - np.maximum.accumulate(index * starts_run))
-
-
 class OverlapMbr(Scorer):
     """The mean sentence score against every hypothesis of the list, itself and duplicates too.
 
@@ -87,7 +35,6 @@ class OverlapMbr(Scorer):
 
     def __init__(self, utility: str, aggregate: bool = False, tokenize: str | None = None) -> None:
         self.metric = Chrf() if utility == "chrf" else Bleu(tokenize)
-        self.orders = 6 if utility == "chrf" else 4
         self.aggregate = aggregate
 
     def score(self, lists: Sequence[NBestList]) -> list[np.ndarray]:
@@ -97,15 +44,13 @@ class OverlapMbr(Scorer):
 
     def _score(self, nbest: NBestList) -> np.ndarray:
         texts, shares, places = distinct_texts(nbest)
-        size, (symbols, lengths) = len(texts), self._encode(texts)
-        ngrams = _ngrams(symbols, lengths, self.orders)
-        counts = np.maximum(lengths[:, None] - np.arange(self.orders), 0)  # [texts, orders]
+        ngrams = self._ngrams(texts)
+        size, counts = len(texts), ngrams.counts
         if self.aggregate:
-            matches = np.stack([order.aggregate_matches(shares) for order in ngrams], -1)
+            matches = ngrams.aggregate_matches(shares)[:, None]
             reference_counts, shares = (shares @ counts)[None], np.ones(1)
         else:
-            matches = np.stack([order.pair_matches(size) for order in ngrams], -1)
-            reference_counts = counts
+            matches, reference_counts = ngrams.pair_matches(), counts
         step = max(1, _PAIRS_AT_ONCE // len(shares))
         blocks = [slice(start, start + step) for start in range(0, size, step)]
         means = np.concatenate(
@@ -114,18 +59,12 @@ class OverlapMbr(Scorer):
         # Rounding keeps a true tie a tie, whatever the order of the additions.
         return means.round(10)[places]
 
-    def _encode(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """What the metric counts, as numbers, and how many of them each text has."""
+    def _ngrams(self, texts: list[str]) -> Ngrams:
         if isinstance(self.metric, Chrf):
-            pieces: list = ["".join(text.split()) for text in texts]
-            symbols = np.frombuffer("".join(pieces).encode("utf-32-le"), dtype="<u4")
-        else:
-            tokenize = self.metric.tokenize or tokenizer_of_script(texts)
-            tokenizer = sacrebleu_metric("bleu", tokenize).tokenizer
-            pieces = [tokenizer(text.rstrip()).split() for text in texts]
-            ids: dict[str, int] = {}
-            symbols = np.array([ids.setdefault(w, len(ids)) for words in pieces for w in words])
-        return symbols.astype(np.int64), np.array([len(piece) for piece in pieces])
+            return Ngrams.of_characters(texts)
+        tokenize = self.metric.tokenize or tokenizer_of_script(texts)
+        tokenizer = sacrebleu_metric("bleu", tokenize).tokenizer
+        return Ngrams.of_words([tokenizer(text.rstrip()) for text in texts])
 
     def _utility(
         self, counts: np.ndarray, reference_counts: np.ndarray, matches: np.ndarray

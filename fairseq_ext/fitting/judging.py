@@ -135,7 +135,7 @@ class Verdict:
             *about,
             settings.options,
             is_checked=True,
-            stand_in=None if self.test.has_lists else routes.stand_in.name,
+            stand_in=routes.stand_in.name if routes.stand_in else None,
             candidates=[each.nbest for each in rankings] or None,
         )
         results = evaluate_several(
@@ -157,7 +157,7 @@ class Verdict:
         if not routes.lineups[routes.for_rerank].own:
             return self.scored[routes.for_rerank]
         lists = routes.baseline(self.test).files.lists
-        if self.test.has_lists:
+        if not routes.stand_in:
             return lists
         # A model of ours picks as its route does, past gross faults, so that it has one score.
         reranker = Reranker(Weights({}), allow_faults=routes.settings.tuning.allow_faults)
@@ -165,9 +165,9 @@ class Verdict:
 
     def _on_baseline(self, result: Evaluation) -> list[str]:
         """Say what the baseline is, where the table of routes leaves that in doubt."""
-        if result.stand_in:
-            model = describe_proposer(self.routes.stand_in)
-            return [f"The baseline is the {result.stand_in} model translating alone: {model}."]
+        if stand_in := self.routes.stand_in:
+            model = describe_proposer(stand_in)
+            return [f"The baseline is the {stand_in.name} model translating alone: {model}."]
         if result.routes and not (result.baseline or self.routes.settings.tuning.allow_faults):
             return [
                 "The baseline is your decoder's first choice, even where that has a gross fault. "

@@ -6,20 +6,23 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from fairseq_ext.text.memory.adapting import adapt, is_same_source
 from fairseq_ext.text.memory.pairs import Examples, Match, Pair
 from fairseq_ext.text.memory.sentence_pairs import sentences_of
 from fairseq_ext.text.memory.shelf import Shelf
-from fairseq_ext.text.memory.wording import closeness, number_of, words_of
+from fairseq_ext.text.memory.wording import number_of, words_of
 
 MOST_MATCHES, _MOST_APPROVED = 8, 8
 _CLOSEST_EXAMPLES, _MOST_EXAMPLES_FOR_WORDS = 6, 8  # For each sentence.
 _MOST_TRIED_FOR_A_WORD = 32
+_TRIED_FOR_EACH = 2  # Some entries turn out to be replaced.
 _MOST_SENTENCES = 64  # The later ones of a longer source get no examples.
 
 
 class _Place(NamedTuple):
-    """An entry that was found. In this order, the greatest is the best."""
+    """A memory entry that a search found. Compared as tuples, the greatest is the best."""
 
     closeness: float
     shelf: int
@@ -29,7 +32,10 @@ class _Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Found:
-    """`matches` are for the whole source, and `examples` for its sentences and its words."""
+    """What the translation memory has for one source.
+
+    `matches` are for the whole source, and `examples` for its sentences and its words.
+    """
 
     approved: list[str]
     matches: list[Match]
@@ -37,7 +43,10 @@ class Found:
 
 
 class Memory:
-    """Approved pairs. A later shelf's pair replaces those with its source and its context."""
+    """A translation memory, which finds approved translations and close matches for a source.
+
+    A later shelf's pair replaces those with its source and its context.
+    """
 
     def __init__(self, shelves: Sequence[Shelf]) -> None:
         self.shelves = list(shelves)
@@ -60,9 +69,10 @@ class Memory:
         return self._as_matches(self._best(self._near(source), MOST_MATCHES))
 
     def approved(self, source: str, context: str = "") -> list[str]:
-        """Return the source's translations, the commonest first.
+        """Return the source's approved translations, the commonest first.
 
-        Those of its context beat others, then those of the very same source, and then the later.
+        Translations with the same context beat others, then those of the very same source, and then
+        those on a later shelf.
         """
         found = []
         for age, shelf in enumerate(self.shelves):
@@ -80,19 +90,28 @@ class Memory:
         return [Match(*pair[:2], round(p.closeness, 4), p.times) for pair, p in found if pair]
 
     def _near(self, text: str) -> list[_Place]:
+        words = list(map(number_of, words_of(text)))
         return [
-            _Place(value, age, int(shelf.counts[number]), number)
+            place
             for age, shelf in enumerate(self.shelves)
-            for value, number in shelf.index.near(text)
-            if value
+            for place in self._closest(age, words, shelf.index.near(words), MOST_MATCHES)
+            if place.closeness
         ]
 
+    def _closest(self, age: int, words: list[int], numbers: np.ndarray, count: int) -> list[_Place]:
+        """Return those of a shelf's entries that `_best` may look at for `count` of them."""
+        shelf = self.shelves[age]
+        values, times = shelf.index.closeness(words, numbers), shelf.counts[numbers]
+        best = np.lexsort((numbers, times, values))[-_TRIED_FOR_EACH * count :]
+        rows = zip(values[best].tolist(), times[best].tolist(), numbers[best].tolist(), strict=True)
+        return [_Place(value, age, often, number) for value, often, number in rows]
+
     def _best(self, places: Iterable[_Place], count: int) -> list[_Place]:
-        best = heapq.nlargest(2 * count, places)
+        best = heapq.nlargest(_TRIED_FOR_EACH * count, places)
         return [each for each in best if self._pair(each.shelf, each.number)][:count]
 
     def _for_other_words(self, sentence: str, closest: list[_Place]) -> list[_Place]:
-        """Return the closest entry for each word that those so far lack, the rarest word first."""
+        """Return the closest entry for each word that the examples still lack, rarest first."""
         words = list(map(number_of, words_of(sentence)))
         lacking = set(words).difference(*map(self._words, closest))
         indexes = [shelf.index for shelf in self.shelves]
@@ -106,9 +125,8 @@ class Memory:
 
     def _having(self, word: int, words: list[int]) -> Iterator[_Place]:
         for age, shelf in enumerate(self.shelves):
-            for number in shelf.index.having(word)[-_MOST_TRIED_FOR_A_WORD:].tolist():
-                value = closeness(words, shelf.index.words_at(number))
-                yield _Place(value, age, int(shelf.counts[number]), number)
+            numbers = shelf.index.having(word)[-_MOST_TRIED_FOR_A_WORD:]
+            yield from self._closest(age, words, numbers, 1)
 
     def _words(self, place: _Place) -> list[int]:
         return self.shelves[place.shelf].index.words_at(place.number)
