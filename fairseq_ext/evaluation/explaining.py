@@ -52,15 +52,29 @@ def describe_unused(weights: Weights) -> str:
         "Used only for the risk": [name for name in idle if name in for_risk],
         "Unused": [name for name in idle if name not in for_risk],
     }
-    lines = [f"{title}: {', '.join(names)}." for title, names in groups.items() if names]
-    return " ".join(filter(None, [*lines, describe_left_out(weights)]))
+    return f"{_listed(groups)} {describe_left_out(weights)}".strip()
 
 
 def describe_left_out(weights: Weights) -> str:
-    names = weights.tuning.get("left_out")
-    if not (names and isinstance(names, list)):
-        return ""
-    return f"Left out, for earning no weight: {', '.join(map(str, names))}."
+    """Name the features and searches that `fit` tried and then did without, by its reason."""
+
+    def names(key: str) -> list[str]:
+        found = weights.tuning.get(key)
+        return list(map(str, found)) if isinstance(found, list) else []
+
+    judges = names("spared_judges")
+    groups = {
+        "Left out, for earning no weight": [n for n in names("left_out") if n not in judges],
+        "Judges left out, for adding too little for their time": judges,
+        "Searches left out or cut short, for adding too little for their time": names(
+            "spared_proposers"
+        ),
+    }
+    return _listed(groups)
+
+
+def _listed(groups: Mapping[str, list[str]]) -> str:
+    return " ".join(f"{title}: {', '.join(names)}." for title, names in groups.items() if names)
 
 
 def negative_decoder_weight(weights: Weights, decoder: str = "the decoder") -> str:

@@ -28,7 +28,7 @@ _BUILT_IN = {
 _BY_PREFIX = {
     BY: "whether {} proposed it",
     RANK: "its rank by {}",
-    MARGIN: "its score by the {}",
+    MARGIN: "its score by {}",
     SYSTEM: "whether {} wrote it",
 }
 
@@ -39,7 +39,10 @@ def describe_proposer(proposer: Proposer) -> str:
     if not (spec := proposer.feature):
         return "the translation memory" if proposer.reads_memory else "a proposer without a model"
     model = _own_model(spec) or f"the model {spec.value}"
-    return f"{model}, with the translation memory's help" if proposer.reads_memory else model
+    if not proposer.reads_memory:
+        return model
+    where = " where that has a close match" if proposer.is_selective else ""
+    return f"{model}, led by the translation memory{where}"
 
 
 def describe_feature(spec: FeatureSpec) -> str:

@@ -44,9 +44,6 @@ class Proposer(Protocol):
     def name(self) -> str: ...
 
     @property
-    def size(self) -> int: ...
-
-    @property
     def feature(self) -> FeatureSpec | None: ...
 
     @property
@@ -54,6 +51,9 @@ class Proposer(Protocol):
 
     @property
     def reads_memory(self) -> bool: ...
+
+    @property
+    def is_selective(self) -> bool: ...
 
 
 class FittedRoute(Protocol):

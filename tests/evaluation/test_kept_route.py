@@ -9,7 +9,7 @@ from fairseq_ext import FeatureSpec, Weights
 from fairseq_ext.evaluation.explaining import explain
 from fairseq_ext.evaluation.summaries import choice
 from fairseq_ext.routes.given import GIVEN
-from fairseq_ext.routes.mender import Mender
+from fairseq_ext.routes.mender import CloseMender, Mender
 from fairseq_ext.routes.model import ModelProposer
 from fairseq_ext.weights import FittedRoute
 
@@ -57,8 +57,16 @@ def test_the_parts_are_those_that_take_part():
     proposers, judges = text.split("It reranks")[1].split("It judges them by:")
     assert re.findall(r"^  (\w+)", proposers, re.M) == ["mender", "decoder"]
     assert re.findall(r"^  (\w+)", judges, re.M) == ["writer"]
-    assert "trained on your pairs, with the translation memory" in proposers
+    assert "trained on your pairs, led by the translation memory" in proposers
     assert "no weight: guards." in judges and "the route alone is taken" in judges
+
+
+def test_what_was_spared_for_its_time_is_not_said_to_have_no_weight():
+    record = {"left_out": ["a", "b"], "spared_judges": ["b"], "spared_proposers": ["mender"]}
+    weights = Weights({"length": 1.0}, tuning=record)
+    text = said(cut=route(30, CloseMender("mender", feature=TRAINED), WRITER, weights=weights))
+    assert "no weight: a. " in text and "their time: b. " in text and "their time: mender." in text
+    assert "memory where that has a close match" in text
 
 
 def test_a_users_model_is_not_taken_for_one_that_fit_trained():
