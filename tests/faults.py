@@ -26,6 +26,17 @@ def fail_writing(name, *, kill, skip=0):
     sys.addaudithook(on_open)
 
 
+def fail_copying(name, *, kill, skip=0):
+    """As `fail_writing`, on a file system that has no hard links."""
+
+    def on_link(event, arguments):
+        if event == "os.link":
+            raise PermissionError
+
+    sys.addaudithook(on_link)
+    fail_writing(name, kill=kill, skip=skip)
+
+
 def label_in_small_chunks_and_die():
     """SIGKILL, as for lack of memory, reaches only the main process, while its workers live."""
     from fairseq_ext.training.reranking import split

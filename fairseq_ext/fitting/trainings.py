@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 _KL = "--task nbest_reranking --criterion kl_divergence_reranking --target-dist-norm minmax"
 _NGRAM = "--arch ngram_reranker --temperature 0.25 --optimizer adam --lr 0.001 --batch-size 64"
 _BY_MEMORY = "--arch memory_reranker --temperature 0.25 --optimizer adam --lr 0.003 --batch-size 64"
+# So t5-small can be resumed from a checkpoint of at most five minutes ago.
+_SPARING_THE_DISK = ["--max-save-rate", "2"]
 BY_MEMORY, _FEWEST_MATCHED, _MEMORY_EPOCHS = "by_memory", 200, 10
 REVERSE = "reverse"
 _PAIRS_FOR_A_REVERSE, _REVERSE_EPOCHS, _MOST_REVERSE_UPDATES = 4000, 16, 3000
@@ -83,7 +85,8 @@ class Trainings:
 
         def make(unfinished: Path) -> None:
             hardware = ["--cpu", "--distributed-world-size", "1"]
-            saved = self.run(output, [self.folder, *flags], hardware, updates, unfinished)
+            command = [self.folder, *flags, *_SPARING_THE_DISK]
+            saved = self.run(output, command, hardware, updates, unfinished)
             export([saved / kept], output)
 
         seconds = START_SECONDS + train.hypotheses / LABELS_A_SECOND
@@ -154,7 +157,7 @@ class Trainings:
         """As `run`. GPUs and passes share one batch, so the schedule holds for any number."""
         hardware = self.settings.hardware
         ranks = math.gcd(batch, 2 ** int(math.log2(hardware.gpus or 1)))
-        size = batch // ranks
+        size, flags = batch // ranks, [*flags, *_SPARING_THE_DISK]
         while True:
             sizes = f"--batch-size {size} --update-freq {batch // ranks // size}".split()
             try:

@@ -17,7 +17,7 @@ from fairseq.utils import split_paths
 from omegaconf import II, MISSING, DictConfig
 
 from fairseq_ext.engine.attention import without_cudnn_attention
-from fairseq_ext.errors import InputError
+from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.training import checkpoint, flag
 from fairseq_ext.training.early_stopping import EarlyStopping
 from fairseq_ext.training.patches.stopping import request_stop
@@ -52,6 +52,9 @@ class RestoringTaskConfig(FairseqDataclass):
         None, "stop after this many validations without improving (3)"
     )
     early_stop_threshold: Optional[float] = flag(None, "stop once the metric is this good")
+    max_save_rate: Optional[float] = flag(
+        None, "in MB/s; saves that come faster skip checkpoint_last.pt and the optimizer's state"
+    )
 
 
 @dataclass
@@ -76,6 +79,8 @@ class SelfContainedTask(FairseqTask):
 
     def __init__(self, cfg: RestoringTaskConfig) -> None:
         super().__init__(cfg)
+        if cfg.max_save_rate is not None:
+            check_range("--max-save-rate", cfg.max_save_rate, 0)
         self._is_sharded = str(cfg.ddp_backend) == "fully_sharded"
         if self._is_sharded and find_spec("fairscale") is None:
             raise InputError(

@@ -8,7 +8,12 @@ import pytest
 import torch
 
 from fairseq_ext.training.checkpoint import read_checkpoint
-from tests.faults import fail_writing, label_in_small_chunks_and_die, race_for_the_save_dir
+from tests.faults import (
+    fail_copying,
+    fail_writing,
+    label_in_small_chunks_and_die,
+    race_for_the_save_dir,
+)
 from tests.runs import LAST, Run, assert_one_line
 from tests.storage.test_opening import Payload
 from tests.support import finish, fork
@@ -26,12 +31,43 @@ def updates_of(checkpoint):
 
 def test_a_run_killed_while_it_saves_resumes_as_if_unbroken(runs):
     # checkpoint_last.pt is a copy, made after updates 2 and 3. The kill cuts the second.
-    flags, kill = "--save-interval-updates 2", partial(fail_writing, LAST, kill=True, skip=1)
+    flags, kill = "--save-interval-updates 2", partial(fail_copying, LAST, kill=True, skip=1)
     killed = runs.train("killed", flags, check=False, prepare=kill)
     assert killed.result.returncode == -signal.SIGXFSZ and updates_of(killed.folder / LAST) == 2
     resumed = runs.train("killed", flags)
     assert resumed.updates[0]["num_updates"] == 3 and not list(resumed.folder.glob("*/*.tmp"))
     assert_equals_plain(resumed, runs)
+
+
+def test_the_names_of_one_checkpoint_share_its_bytes(ngram):
+    folder = ngram.train("linked", "--max-epoch 1").folder
+    assert (folder / LAST).samefile(folder / "checkpoint_best.pt")
+
+
+def test_saves_beyond_the_rate_keep_only_the_best_weights_and_the_end(ngram):
+    flags = "--save-interval-updates 1 --max-save-rate 0 --keep-best-checkpoints 9"
+    kill = partial(fail_writing, "checkpoint_best", kill=True, skip=1)
+    killed = ngram.train("sparing", flags, check=False, prepare=kill)
+    assert not (killed.folder / LAST).exists()
+    assert "last_optimizer_state" not in read_checkpoint(killed.folder / "checkpoint_best.pt")
+
+    run = ngram.train("sparing", flags)
+    assert not list(run.folder.glob("checkpoint_[0-9]*"))
+    assert "last_optimizer_state" in read_checkpoint(run.folder / LAST)
+    assert_equals_plain(run, ngram)
+
+
+@pytest.mark.parametrize(
+    "end", ["--max-update 2", "--early-stop-threshold 99", "--stop-time-hours 1e-9"]
+)
+def test_a_run_saves_its_end_whatever_the_rate(ngram, end):
+    run = ngram.train(end.split()[0].strip("-"), f"{end} --max-save-rate 0")
+    assert updates_of(run.folder / LAST) == run.updates[-1]["num_updates"]
+
+
+def test_a_small_model_is_saved_as_often_as_asked(ngram):
+    run = ngram.train("often", "--save-interval-updates 1 --max-save-rate 1e6")
+    assert "last_optimizer_state" in read_checkpoint(run.folder / "checkpoint_1_2.pt")
 
 
 def test_a_full_save_dir_keeps_the_last_checkpoint(ngram):

@@ -76,6 +76,10 @@ TESTS = {
         partial(processes.test_a_dummy_after_a_real_batch_does_not_hide_it, backend="legacy_ddp"),
         "not close",
     ),
+    "limit_the_rate_of_saving": (
+        faults.test_saves_beyond_the_rate_keep_only_the_best_weights_and_the_end,
+        "checkpoint_last.pt",
+    ),
     "let_a_task_stop_training": (processes.test_early_stopping_ends_the_run, "3.0 == 1"),
 }
 

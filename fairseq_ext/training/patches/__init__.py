@@ -6,6 +6,7 @@ from fairseq_ext.training.patches import (
     numpy_names,
     precision,
     processes,
+    saving,
     stopping,
 )
 
@@ -27,5 +28,6 @@ PATCHES = [
     processes.join_ranks_that_hydra_left_apart,
     processes.allow_c10d_on_cpus,
     processes.count_real_batches_beside_a_dummy,
+    saving.limit_the_rate_of_saving,
     stopping.let_a_task_stop_training,
 ]

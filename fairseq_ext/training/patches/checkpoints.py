@@ -1,5 +1,6 @@
 """Checkpoints are written whole or not at all, and read without running their code."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -96,6 +97,8 @@ def explain_optimizers_that_do_not_resume() -> None:
 def write_checkpoints_whole() -> None:
     """fairseq writes one name of a checkpoint and copies it over the others in place, so a kill
     leaves checkpoint_last.pt cut off. After a failed write, it tries again in the same open file.
+
+    Here the other names are hard links, where the file system has those.
     """
 
     @around(checkpoint_utils, "torch_persistent_save")
@@ -113,6 +116,9 @@ def write_checkpoints_whole() -> None:
         def copy(source: str, target: str, overwrite: bool = False) -> bool:
             if not PathManager.supports_rename(target):
                 return PathManager.copy(source, target, overwrite)
+            with suppress(OSError), drafted(Path(target), Path(f"{target}.tmp")) as draft:
+                os.link(source, draft)
+                return True
             with PathManager.open(source, "rb") as original, _replacing(target) as file:
                 shutil.copyfileobj(original, file, 1 << 24)
             return True

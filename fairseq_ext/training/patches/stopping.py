@@ -10,7 +10,7 @@ from fairseq_ext.training.patches.wrapping import Function, around
 
 TRAINING_PROGRAM = "fairseq_cli.train"
 _stop = threading.Event()
-request_stop = _stop.set
+request_stop, is_stopping = _stop.set, _stop.is_set
 
 
 def let_a_task_stop_training() -> None:
@@ -21,7 +21,9 @@ def let_a_task_stop_training() -> None:
     wrapped: set[str] = set()
 
     def should_stop(original: Function, *args: object) -> bool:
-        return _stop.is_set() or original(*args)
+        if not is_stopping() and original(*args):
+            request_stop()
+        return is_stopping()
 
     @around(checkpoint_utils, "load_checkpoint")
     def begin(original: Function, *args: Any, **kwargs: Any) -> Any:
