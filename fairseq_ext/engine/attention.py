@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from fairseq_ext.engine.kernels.short_attention import ShortAttention, suits_short_attention
 from fairseq_ext.engine.packing import Blocks, take
 
 _WIDEST_HEAD = 128  # Beyond that, not every GPU has a backward pass with dropout.
@@ -56,6 +57,7 @@ class Attention:
             self._slots = F.pad(blocks.slots, (0, rows - len(blocks.slots)))
         self._mask: Tensor | None = None
         self._pieces: list[Tensor] = []
+        self._short: ShortAttention | None = None
 
     def __call__(self, own: Tensor, stored: Tensor | None, heads: Heads) -> Tensor:
         """[rows, 3 * heads * size] of queries, keys and values -> [rows, heads * size]
@@ -80,6 +82,8 @@ class Attention:
             return flash(*own.unbind(1), *bounds, dropout, False, False, scale=scale)[0].flatten(1)
 
         keys = len(own if blocks.keys is None else blocks.keys) // blocks.count
+        if own.requires_grad and not dropout and suits_short_attention(own, keys):
+            return self._on_kernels(own, keys)(own, source, scale)
         is_small = own.is_cpu and keys <= _MOST_KEYS and not torch.is_grad_enabled()
         query, key, value = (self._by_pieces if is_small else self._by_rows)(own, source)
         mask = self._additive_mask(query.dtype)
@@ -96,6 +100,16 @@ class Attention:
         if is_small:
             return mixed.flatten(0, 2).index_select(0, self._pieces[3]).view(len(own), -1)
         return take(mixed.transpose(1, 2).flatten(2).flatten(0, 1), self._slots)
+
+    def _on_kernels(self, own: Tensor, keys: int) -> ShortAttention:
+        if self._short is None:
+            blocks, mask = self.blocks, self._additive_mask(own.dtype)
+            queries = len(own if blocks.queries is None else blocks.queries) // blocks.count
+            shape = (blocks.count, own.shape[2], queries, keys)
+            # All layers share it, so a layer that is recomputed must not count it as its own.
+            with torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x):
+                self._short = ShortAttention(blocks, self._slots, mask, shape)
+        return self._short
 
     def _by_rows(self, own: Tensor, source: Tensor | None) -> list[Tensor]:
         """Queries, keys and values, each [blocks, heads, Q or K, size]."""

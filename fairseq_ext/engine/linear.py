@@ -1,5 +1,8 @@
 """Linear layers in floating point, through the faster of torch's two CPU libraries."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -7,10 +10,29 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fairseq_ext.engine.kernels.matrices import multiplies_in_int8, product_in_int8
+
 # Below this many multiplications, preparing oneDNN's kernel takes longer than it saves.
 MIN_PRODUCTS = 2**22
 # oneDNN keeps a kernel for each shape, so it gets only the few that `round_up_rows` makes.
 ROW_MULTIPLE = 64
+# With fewer, quantizing the weight takes longer than int8 saves.
+_FEWEST_INT8_ROWS = 64
+
+_in_int8 = ContextVar("in_int8", default=False)
+
+
+@contextmanager
+def int8_products(enabled: bool = True) -> Iterator[None]:
+    """Let `linear` round the operands of large float32 products to int8, on a CPU with VNNI.
+
+    That includes the products of their gradients. The weights and all results stay in float32.
+    """
+    token = _in_int8.set(enabled and multiplies_in_int8())
+    try:
+        yield
+    finally:
+        _in_int8.reset(token)
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -19,12 +41,12 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
         inputs.is_cpu
         and inputs.dtype == weight.dtype == torch.float32
         and len(inputs) * weight.numel() >= MIN_PRODUCTS
-        and len(inputs) % ROW_MULTIPLE == 0
         and not (is_autocasting() or torch.compiler.is_compiling())
-        and torch.backends.mkldnn.enabled
-        and onednn_is_faster()
     ):
-        return _OneDnnLinear.apply(inputs, weight, bias)
+        if _in_int8.get() and min(*inputs.shape, len(weight)) >= _FEWEST_INT8_ROWS:
+            return _Linear.apply(inputs, weight, bias, product_in_int8)
+        if len(inputs) % ROW_MULTIPLE == 0 and torch.backends.mkldnn.enabled and onednn_is_faster():
+            return _Linear.apply(inputs, weight, bias, _product_by_onednn)
     return F.linear(inputs, weight, bias)
 
 
@@ -186,20 +208,28 @@ def has_avx512(extension: str) -> bool:
     return is_used and bool(torch.cpu.get_capabilities().get(f"avx512_{extension}"))
 
 
-class _OneDnnLinear(torch.autograd.Function):
+def _product_by_onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if not weight.T.is_contiguous():  # On a slice of columns, oneDNN takes a plain loop.
+        weight = weight.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+class _Linear(torch.autograd.Function):
+    """A linear layer by a `product` that has no gradient of its own."""
+
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+        bias, product = rest
         ctx.save_for_backward(inputs if ctx.needs_input_grad[1] else None, weight)
-        if not weight.T.is_contiguous():  # On a slice of columns, oneDNN takes a plain loop.
-            weight = weight.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        return product(inputs, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = ctx.saved_tensors
-        for_inputs, for_weight, for_bias = ctx.needs_input_grad
+        for_inputs, for_weight, for_bias, _ = ctx.needs_input_grad
         return (
             linear(gradient, weight.T) if for_inputs else None,
             linear(gradient.T, inputs.T) if for_weight else None,
             gradient.sum(dim=0) if for_bias else None,
+            None,
         )

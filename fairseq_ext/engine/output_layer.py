@@ -13,7 +13,7 @@ from fairseq_ext.engine.kernels.backend import packed_layer
 from fairseq_ext.engine.kernels.library import load_kernels
 from fairseq_ext.engine.kernels.output_layer import KernelOutputLayer
 from fairseq_ext.engine.kernels.weights import PackedLinear
-from fairseq_ext.engine.linear import Product, Slot, is_plain, linear, round_up_rows
+from fairseq_ext.engine.linear import Product, Slot, int8_products, is_plain, linear, round_up_rows
 from fairseq_ext.engine.memory import size_for
 
 _TILE_WORDS, _TILE_WORDS_ON_A_GPU = 2048, 8192
@@ -120,9 +120,12 @@ def rows_at_once(device: torch.device, words: int) -> int:
 class _ByTiles(torch.autograd.Function):
     """A running logsumexp over the tiles. Beside it runs the expected output embedding, which is
     all that the states' gradient needs: only a head that learns makes its logits twice.
+
+    `int8_products` would round a frozen head the same way in every update, which biases training.
     """
 
     @staticmethod
+    @int8_products(False)
     def forward(ctx: Any, states: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, Any]:
         _, nodes, targets, layer, is_learning, counts_hits = rest
         picked = torch.zeros_like(nodes, dtype=torch.float32)
@@ -152,6 +155,7 @@ class _ByTiles(torch.autograd.Function):
         return picked - normalizer[nodes, 0], hits
 
     @staticmethod
+    @int8_products(False)
     def backward(ctx: Any, gradient: Tensor, _: object) -> tuple[Tensor | None, ...]:
         states, weight, nodes, targets, normalizer, expected = ctx.saved_tensors
         by_node = torch.zeros_like(normalizer).index_add_(0, nodes, gradient[:, None])

@@ -11,6 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fairseq_ext.engine.kernels.matrices import SparseMatrix, suits_sparse_kernels
+
 MAX_DENSITY = 0.125  # Beyond this, dense products are faster.
 
 
@@ -54,12 +56,22 @@ class Active(NamedTuple):
         )
         return self._replace(values=values)
 
-    def transposed(self) -> "Active":
+    def transposed_times(self, matrix: Tensor, *, by_columns: bool = False) -> Tensor:
+        """`self.T @ matrix`. Only the kernels gain from storing it `by_columns`."""
         columns, order = self.columns.sort(stable=True)
-        return Active(columns, self.rows[order], self.values[order], self.shape[::-1])
+        return Active(columns, self.rows[order], self.values[order], self.shape[::-1]).times(matrix)
 
 
-def contract_active(states: Tensor, active: Active, expand: Any, contract: Any) -> Tensor:
+def find_active(features: Tensor, width: int) -> Active | SparseMatrix | None:
+    """Return the positive features of a block of this `width`, or None if there are too many."""
+    if suits_sparse_kernels(features.shape[1], width):
+        return SparseMatrix.of(features, int(MAX_DENSITY * features.numel()))
+    return Active.of(features)
+
+
+def contract_active(
+    states: Tensor, active: Active | SparseMatrix, expand: Any, contract: Any
+) -> Tensor:
     """`contract(relu(expand(states)))`, given the active features."""
     outputs = _Block.apply(states, expand.weight, expand.bias, contract.weight, active)
     return outputs if contract.bias is None else outputs + contract.bias
@@ -69,7 +81,9 @@ class _Block(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, states: Tensor, expand: Tensor, *rest: Any) -> Tensor:
         _, contract, ctx.active = rest
-        by_feature = contract.detach().T.contiguous()
+        by_feature = contract.detach().T
+        if isinstance(ctx.active, Active):  # The kernels read it either way.
+            by_feature = by_feature.contiguous()
         ctx.save_for_backward(states, expand, by_feature)
         return ctx.active.times(by_feature)
 
@@ -80,8 +94,8 @@ class _Block(torch.autograd.Function):
         slopes = ctx.active.sample(gradient, by_feature)
         return (
             slopes.times(expand) if for_states else None,
-            slopes.transposed().times(states) if for_expand else None,
+            slopes.transposed_times(states) if for_expand else None,
             slopes.columns.bincount(slopes.values, len(expand)).float() if for_bias else None,
-            ctx.active.transposed().times(gradient).T if for_contract else None,
+            ctx.active.transposed_times(gradient, by_columns=True).T if for_contract else None,
             None,
         )

@@ -11,7 +11,7 @@ from fairseq_ext.engine.attention import Attention, DistanceBias, dropout_mask, 
 from fairseq_ext.engine.linear import Projection, Slot, is_autocasting, round_up_rows
 from fairseq_ext.engine.norm import Normalize
 from fairseq_ext.engine.packing import Blocks, Layout
-from fairseq_ext.engine.sparse_relu import Active, contract_active
+from fairseq_ext.engine.sparse_relu import contract_active, find_active
 
 
 @dataclass(eq=False)
@@ -88,7 +88,8 @@ def _feed_forward(fused: FusedLinear, inputs: Tensor) -> Tensor:
     expand, contract = fused.first, fused.second
     features = expand(inputs)
     are_plain = all(x.is_plain for x in (expand, contract) if isinstance(x, Projection))
-    if are_plain and _may_be_sparse(fused, features) and (active := Active.of(features.float())):
+    may_be_sparse = are_plain and _may_be_sparse(fused, features)
+    if may_be_sparse and (active := find_active(features.float(), inputs.shape[1])):
         return contract_active(inputs, active, expand, contract)
     if fused.is_gated:
         features, gate = features.chunk(2, dim=1)

@@ -17,6 +17,7 @@ from fairseq.utils import split_paths
 from omegaconf import II, MISSING, DictConfig
 
 from fairseq_ext.engine.attention import without_cudnn_attention
+from fairseq_ext.engine.linear import int8_products
 from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.training import checkpoint, flag
 from fairseq_ext.training.early_stopping import EarlyStopping
@@ -54,6 +55,9 @@ class RestoringTaskConfig(FairseqDataclass):
     early_stop_threshold: Optional[float] = flag(None, "stop once the metric is this good")
     max_save_rate: Optional[float] = flag(
         None, "in MB/s; saves that come faster skip checkpoint_last.pt and the optimizer's state"
+    )
+    int8_products: bool = flag(
+        False, "in float32 on a CPU with VNNI, multiply an update's large matrices in int8"
     )
 
 
@@ -101,7 +105,7 @@ class SelfContainedTask(FairseqTask):
             raise InputError(f"{_SHARDING}, and this model has some", _NO_SHARDING)
 
     def train_step(self, *args: Any, **kwargs: Any) -> Any:
-        with without_cudnn_attention():
+        with without_cudnn_attention(), int8_products(self.cfg.int8_products):
             return super().train_step(*args, **kwargs)
 
     def valid_step(self, *args: Any, **kwargs: Any) -> Any:

@@ -100,7 +100,8 @@ def test_all_of_this_passes_under_the_sanitizers(tmp_path):
         command = [sys.executable, *arguments]
         return subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
 
-    result = run("-m", "pytest", "-s", "-m", "not slow", __file__)
+    for_training = Path(__file__).with_name("test_training_kernels.py")
+    result = run("-m", "pytest", "-s", "-m", "not slow", __file__, for_training)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
     overrun = (
         "import sys, pathlib, torch; from fairseq_ext.engine.kernels import library, weights\n"
@@ -126,7 +127,7 @@ def test_the_declared_structures_are_those_in_c(tmp_path):
     lines += [f'_Static_assert({check}, "");' for check in checks]
     (tmp_path / "check.c").write_text("\n".join(lines))
     flags = ["-fsyntax-only", "-fopenmp", "-march=haswell", '-DSOURCE_HASH=""']
-    assert len(kinds) == 5 and not subprocess.call(["gcc", *flags, tmp_path / "check.c"])
+    assert len(kinds) == 9 and not subprocess.call(["gcc", *flags, tmp_path / "check.c"])
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ def test_onednn_gives_the_values_and_gradients_of_torch(monkeypatch, rows, learn
     operands = [torch.randn(rows, 50)[:, :48], torch.randn(33, 48), torch.randn(33)]
     leaves = [operands[index].requires_grad_() for index in learning]
     found, expected = linear.linear(*operands), F.linear(*operands)
-    assert "OneDnn" in found.grad_fn.name()
+    assert "_Linear" in found.grad_fn.name()
     torch.testing.assert_close(found, expected)
     gradients = (torch.autograd.grad(reduce(output), leaves) for output in (found, expected))
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-5)

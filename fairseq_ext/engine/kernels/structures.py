@@ -53,6 +53,26 @@ class Attention(Structure):
     ]
 
 
+class Matrix(Structure):
+    _fields_ = [("data", c_void_p), *_fields(c_int64, "rows columns row_step column_step")]
+
+
+class Sparse(Structure):
+    _fields_ = [("rows", c_int64), *_fields(c_void_p, "starts columns values")]
+
+
+class ShortAttention(Structure):
+    _fields_ = [
+        *_fields(c_int64, "rows heads size length query_stride key_stride"),
+        *_fields(c_void_p, "queries keys values key_rows mask weights"),
+        ("scale", c_float),
+    ]
+
+
+class Gradients(Structure):
+    _fields_ = _fields(c_void_p, "outputs queries keys values mask")
+
+
 # The result and the arguments of each.
 FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "source_hash": (c_char_p, []),
@@ -64,6 +84,13 @@ FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
         [POINTER(POINTER(FusedLinear)), c_int64, c_void_p, c_int64, POINTER(Wanted), c_int64],
     ),
     "attend": (c_int64, [POINTER(Attention), c_void_p, c_int64, c_int64, c_void_p, c_int64]),
+    "multiply_in_int8": (c_int64, [POINTER(Matrix), POINTER(Matrix), c_void_p, c_int64]),
+    "find_positive": (c_int64, [c_void_p, c_int64, c_int64, POINTER(Sparse), c_int64]),
+    "attend_short": (c_int64, [POINTER(ShortAttention), c_void_p, POINTER(Gradients), c_int64]),
+    "multiply_sparse": (
+        c_int64,
+        [c_int64, POINTER(Sparse), POINTER(Matrix), POINTER(Matrix), c_int64],
+    ),
 }
 
 

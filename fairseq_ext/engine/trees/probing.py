@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
+from fairseq_ext.engine.linear import int8_products
 from fairseq_ext.engine.trees.prefix_tree import build_trees
 from fairseq_ext.engine.trees.rows import Rows
 
@@ -70,7 +71,7 @@ def probing(model: nn.Module) -> Iterator[None]:
     was_training, device = model.training, next(model.parameters()).device
     model.eval()
     try:
-        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        with torch.no_grad(), torch.autocast(device.type, enabled=False), int8_products(False):
             yield
     finally:
         model.train(was_training)

@@ -4,6 +4,7 @@
  * memory ran out.
  */
 
+#include <float.h>
 #include <omp.h>
 
 #include "vectors.h"
@@ -13,6 +14,8 @@
 #include "fused.h"
 #include "softmax.h"
 #include "attention.h"
+#include "matrices.h"
+#include "short_attention.h"
 
 #ifdef WITH_AMX
 #include <sys/syscall.h>
@@ -131,4 +134,98 @@ int64_t attend(const Attention *attention, const Queries *groups, int64_t count,
         free(scratch);
     }
     return succeeded;
+}
+
+/* `left` times the transpose of `right`, with a scale for each row of either. Not where sums are in 16 bits.
+ *
+ * A column that stands out in one would leave the others few levels. So gains even each column out
+ * between the two, and cancel in the product (SmoothQuant; Xiao et al., ICML 2023). */
+int64_t multiply_in_int8(const Matrix *left, const Matrix *right, float *outputs, int64_t threads) {
+    const int64_t inner = round_up(left->columns, 64), width = round_up(right->rows, FEATURE_COLUMNS);
+    const int64_t block = 96 /* Whole tiles and squares. */, height = round_up(left->rows, block);
+    const int64_t stride = inner / 4 + 16, longest = height > width ? height : width;
+    float *const gains = allocate(2 * inner + longest + 3 * width + height + width * inner / 4 + (height + AMX_ROWS) * stride);
+    if (!gains) return 0;
+    float *inverses = gains + inner, *ones = inverses + inner, *bias = ones + longest, *scales = bias + width;
+    int32_t *corrections = (int32_t *)(scales + width), *panels = corrections + width;
+    const Encoded inputs = {panels + width * inner / 4 + height, stride, (float *)(panels + width * inner / 4)};
+    const Linear layer = {INT8, left->columns, right->rows, inner / 4, panels, bias, scales, NULL, corrections};
+    memset(gains, 0, 4 * (2 * inner + longest + 3 * width));
+    for (int64_t i = 0; i < longest; i++) ones[i] = 1;
+#pragma omp parallel num_threads(threads)
+    {
+        const Team team = {omp_get_thread_num(), omp_get_num_threads()};
+        const Span own = share_of(left->columns, 64, team);
+        find_peaks(transposed(part_of(*left, 0, left->rows, own.first, own.end - own.first)), ones, inverses + own.first);
+        /* Any gains are right, so a few rows of the weights will do. */
+        find_peaks(transposed(part_of(*right, 0, FEATURE_COLUMNS, own.first, own.end - own.first)), ones, gains + own.first);
+        for (int64_t i = own.first; i < own.end; i++) inverses[i] = 1 / (gains[i] = sqrtf(gains[i] / inverses[i]));
+        wait_for(team);
+#pragma omp for
+        for (int64_t first = 0; first < right->rows; first += FEATURE_COLUMNS)
+            quantize_matrix(part_of(*right, first, FEATURE_COLUMNS, 0, inner), inverses, panels + first * layer.int32s,
+                            layer.int32s, scales + first, corrections + first);
+#pragma omp for schedule(dynamic) nowait
+        for (int64_t first = 0; first < left->rows; first += block) {
+            const Matrix rows = part_of(*left, first, block, 0, inner);
+            const Encoded encoded = {inputs.data + first * stride, stride, inputs.scales + first};
+            quantize_matrix(rows, gains, encoded.data, stride, encoded.scales, NULL);
+            multiply(&layer, encoded, rows.rows, (Span){0, right->rows}, (Rows){outputs + first * right->rows, right->rows}, 0);
+        }
+    }
+    free(gains);
+    return 1;
+}
+
+/* A `SparseProduct`, whose dense matrices have a multiple of 64 columns. It writes `by_row`, writes
+ * `by_column`, or adds to the values. Threads share the strips, or else the rows, whose sums span strips. */
+int64_t multiply_sparse(int64_t kind, const Sparse *sparse, const Matrix *by_row, const Matrix *by_column, int64_t threads) {
+    int succeeded = 1;
+#pragma omp parallel num_threads(threads) reduction(& : succeeded)
+    {
+        const Team team = {omp_get_thread_num(), omp_get_num_threads()};
+        const Span rows = share_of(sparse->rows, 1, kind == SAMPLE ? team : ALONE);
+        const Span columns = share_of(by_row->columns, STRIP, kind == SAMPLE ? ALONE : team);
+        const Sparse own = {rows.end - rows.first, sparse->starts + rows.first, sparse->columns, sparse->values};
+        float *panel = allocate(STRIP * by_column->rows);
+        succeeded = panel != NULL;
+        for (int64_t first = columns.first; succeeded && first < columns.end; first += STRIP) {
+            const Matrix near = part_of(*by_row, rows.first, own.rows, first, STRIP);
+            const Matrix far = part_of(*by_column, 0, by_column->rows, first, STRIP);
+            if (kind == TIMES) multiply_strip(TIMES, own, near, far, panel);
+            else if (kind == TRANSPOSED_TIMES) multiply_strip(TRANSPOSED_TIMES, own, near, far, panel);
+            else multiply_strip(SAMPLE, own, near, far, panel);
+        }
+        free(panel);
+    }
+    return succeeded;
+}
+
+/* The entries above 0 of [rows][width], as a `Sparse`. `entries` has room for `room` of them and one more
+ * row. It ends early once they are more than `room`, and leaves their count in the last of the `starts`. */
+int64_t find_positive(const float *x, int64_t width, int64_t room, const Sparse *entries, int64_t threads) {
+    int64_t count = 0;
+    for (int64_t row = 0; row < entries->rows && count <= room; row++, x += width) {
+        entries->starts[row] = count;
+        for (int64_t first = 0; first < width; first += 64) {
+            uint64_t bits = 0;
+            UNROLLED for (int i = 0; i < 64; i += LANES) bits |= bits_from(x + first + i, FLT_MIN) << i;
+            for (; bits; bits &= bits - 1, count++)
+                entries->values[count] = x[entries->columns[count] = first + __builtin_ctzll(bits)];
+        }
+    }
+    entries->starts[entries->rows] = count;
+    return 1;
+}
+
+/* It writes the `outputs`, or else adds to the `gradients`. Threads share the heads, and so no key. */
+int64_t attend_short(const ShortAttention *attention, float *outputs, const Gradients *gradients, int64_t threads) {
+#pragma omp parallel num_threads(threads)
+    {
+        const Span heads = share_of(attention->heads, 1, (Team){omp_get_thread_num(), omp_get_num_threads()});
+        /* With a constant size, a head stays in registers. */
+        if (attention->size == 64) attend_heads(*attention, heads, outputs, gradients, 64 / LANES);
+        else attend_heads(*attention, heads, outputs, gradients, attention->size / LANES);
+    }
+    return 1;
 }

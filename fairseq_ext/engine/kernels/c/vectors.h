@@ -55,6 +55,14 @@ INLINE uint64_t bits_from(const float *x, float floor) {
 #endif
 }
 
+INLINE float sum_of_lanes(floats x) {
+#if LANES == 16
+    return _mm512_reduce_add_ps((__m512)x);
+#else
+    return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]));
+#endif
+}
+
 /* A square of LANES vectors, in place. Each round interleaves its two halves. */
 INLINE void transpose(floats *square) {
     ints low;
