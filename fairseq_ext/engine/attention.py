@@ -72,7 +72,10 @@ class Attention:
         return self._attend(queries, stored.unflatten(1, shape), heads.scale, heads.dropout)
 
     def _attend(self, own: Tensor, source: Tensor | None, scale: float, dropout: float) -> Tensor:
-        """`own` is [rows, 3 or 1, heads, size], and `source` [its rows, 2, heads, size]."""
+        """Mix the values that each query sees, into [rows, heads * size].
+
+        `own` is [rows, 3 or 1, heads, size], and `source` [its rows, 2, heads, size].
+        """
         blocks = self.blocks
         is_plain = source is None and self._bias is None and blocks.offsets is not None
         if is_plain and has_unpadded_kernel(own):
@@ -119,7 +122,7 @@ class Attention:
         return [part.unflatten(0, (blocks.count, -1)).transpose(1, 2) for part in parts]
 
     def _by_pieces(self, own: Tensor, source: Tensor | None) -> list[Tensor]:
-        """The same in one copy, where no gradient is needed. A piece is one head of one token."""
+        """Gather as `_by_rows` does, in one copy with no gradient. A piece is a token's head."""
         blocks, (rows, _, heads, size) = self.blocks, own.shape
         inputs = [own, *[own if source is None else source] * 2]
         if not self._pieces:

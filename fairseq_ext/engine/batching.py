@@ -36,7 +36,7 @@ def packed_batches(
 def padded_batches(
     order: Integers, sizes: Integers, max_tokens: int | None, max_items: int | None = None
 ) -> list[np.ndarray]:
-    """As `packed_batches`, but padding counts too. `order` must go from large to small."""
+    """Cut items into batches whose padding counts too. `order` must go from large to small."""
     order = np.asarray(order, dtype=np.int64)
     batches, start = [], 0
     while start < len(order):
@@ -52,7 +52,7 @@ def largest_first(sizes: Integers) -> np.ndarray:
 
 
 def joined(rows: Iterable[Iterable[int]]) -> np.ndarray:
-    """The rows end to end."""
+    """Lay rows of ids end to end in one array."""
     return np.fromiter(chain.from_iterable(rows), dtype=np.int64)
 
 

@@ -94,7 +94,10 @@ class DeviceScorer(Scorer):
 
     @torch.inference_mode()
     def _start(self, lists: Chunk, size: int, ready: Work | None) -> Callable[[], list[np.ndarray]]:
-        """`ready` was prepared for batches of `size`, which may no longer fit."""
+        """Start to score lists on the device.
+
+        `ready` was prepared for batches of `size`, which may no longer fit.
+        """
         counts = [len(nbest.hypotheses) for nbest in lists]
         if not any(counts):
             return lambda: [np.zeros(0) for _ in lists]

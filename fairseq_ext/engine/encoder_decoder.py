@@ -77,7 +77,7 @@ class Half:
         return with_dropout(self.last_norm(states) if self.last_norm else states, self.last_dropout)
 
     def on_kernels(self, *, even_in_fp32: bool) -> "Half | None":
-        """None if they cannot run it. An adapter on the embeddings is no part of their weight."""
+        """Pack this half for the kernels, or return None, as for embeddings with an adapter."""
         embed, norms = self.embed, (self.first_norm, self.last_norm)
         if not (isinstance(embed, nn.Embedding) and all(isinstance(n, Norm | None) for n in norms)):
             return None
@@ -98,7 +98,7 @@ class Half:
 
 @dataclass(frozen=True)
 class PackedTranslator:
-    """A `TreeModel`. On the kernels it is only tensors, and needs nothing of transformers."""
+    """A translation model over packed trees. On the kernels it needs nothing of transformers."""
 
     encoder: Half | None  # A language model has none, and ignores its sources.
     decoder: Half
@@ -107,7 +107,7 @@ class PackedTranslator:
 
     @property
     def members(self) -> list["PackedTranslator"]:
-        """As an `Ensemble` has them."""
+        """The model as the only member of an `Ensemble`."""
         return [self]
 
     @property
@@ -150,7 +150,7 @@ class PackedTranslator:
         return [*(slot for half in halves for slot in half.stack.slots()), *self.output.slots()]
 
     def on_kernels(self, *, even_in_fp32: bool = False) -> "PackedTranslator | None":
-        """The same model in the precision that its slots have now, if the kernels can run it."""
+        """Pack the model for the kernels in its slots' precision, or return None if they cannot."""
         if isinstance(self.output, KernelOutputLayer):
             return self
         if not self.output.tiles:

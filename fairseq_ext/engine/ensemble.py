@@ -23,7 +23,7 @@ def log_of_mean(log_probabilities: Sequence[Tensor]) -> Tensor:
 
 @dataclass(frozen=True)
 class Ensemble:
-    """It stands wherever a `PackedTranslator` can. Its members have one vocabulary and backend."""
+    """Several models with one vocabulary and backend, which act as one `PackedTranslator`."""
 
     members: list[PackedTranslator]
 

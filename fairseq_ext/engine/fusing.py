@@ -31,7 +31,10 @@ class PackedLayers(nn.Module):
 
 
 class FusedEncoder(PackedLayers):
-    """It keeps the stock modules, so parameters and their keys stay, and an optimizer is valid."""
+    """A stock encoder that runs on the engine's layers.
+
+    It keeps the stock modules, so parameters and their keys stay, and an optimizer is valid.
+    """
 
     def __init__(self, stock: Any) -> None:
         super().__init__(None)
@@ -45,7 +48,7 @@ class FusedEncoder(PackedLayers):
         return stock
 
     def stack(self) -> Stack:
-        """A new view each time, because adapters, hooks and dropout rates may have changed."""
+        """View the stock layers anew, because adapters, hooks and dropout rates may change."""
         return view_of_stack(self, ARCHITECTURES[self.config.model_type])
 
     def forward(

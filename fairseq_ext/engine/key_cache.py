@@ -8,7 +8,9 @@ from fairseq_ext.engine.transfer import on_device
 
 
 class KeyCache:
-    """Each node of the growing prefix trees has a slot, which is a row of each layer's table.
+    """The keys and values that a search has computed.
+
+    Each node of the growing prefix trees has a slot, which is a row of each layer's table.
 
     Nothing is copied when beams are reordered. A node on no beam's path gives up its slot, so the
     tables grow with the paths that are alive and not with all that were tried.

@@ -33,17 +33,17 @@ class Backend(Protocol):
     def begin(
         self, states: Tensor, layout: Layout | Blocks, bias: DistanceBias | None
     ) -> tuple[Tensor, Attend]:
-        """The states as it wants them, perhaps with further rows, and their self-attention."""
+        """Return the states in the backend's form, perhaps padded, and their self-attention."""
 
     def attention(self, states: Tensor, layout: Layout) -> Attend:
         """Attention from the states that `begin` gave to other tokens."""
 
     def padded(self, rows: Tensor) -> Tensor:
-        """The same rows, and perhaps a few more that make a product faster."""
+        """Add a few rows, if that makes a product faster."""
 
     @property
     def linear(self) -> Callable[[Any, Tensor, Tensor | None], Tensor]:
-        """It takes an operation, its inputs, and a residual to add its outputs to."""
+        """The function that runs an operation on inputs, and adds its outputs to a residual."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Layer:
         return [*parts, self.feed_forward]
 
     def converted(self, convert: Callable[[Any], Operation]) -> "Layer":
-        """The same layer with other operations."""
+        """Return a copy of the layer, with each operation converted."""
 
         def in_block(block: AttentionBlock) -> AttentionBlock:
             from_source = block.source_inputs and convert(block.source_inputs)
@@ -130,7 +130,7 @@ class Stack:
 
     @property
     def dtype(self) -> torch.dtype:
-        """That of its products. The kernels take and give float32, whatever they multiply in."""
+        """The precision of the products. On the kernels, inputs and outputs are in float32."""
         first = self.layers[0].attention.inputs
         return first.dtype if isinstance(first, FusedLinear) else torch.float32
 
@@ -164,13 +164,13 @@ class Stack:
         return states[:tokens] if len(states) > tokens else states
 
     def slots(self) -> Iterator[Slot]:
-        """Its linear layers, in whose place a lower precision can be put."""
+        """Yield the linear layers, in whose place a lower precision can be put."""
         for layer in self.layers:
             for operation in layer.operations():
                 yield from operation.slots()
 
     def on_kernels(self, *, even_in_fp32: bool = False) -> "Stack | None":
-        """None if the kernels are absent or lack a part of it.
+        """Pack the layers for the kernels. Return None if those are absent or lack an operation.
 
         In float32, torch is faster for all but the few rows of a search.
         """

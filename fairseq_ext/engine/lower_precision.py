@@ -151,7 +151,7 @@ def _search(
 
 
 def _fingerprint(layers: Iterable[Any], scores: np.ndarray) -> str:
-    """Of the layers, each by one product, and through its scores of all else in the model."""
+    """Fingerprint a model: each layer by one product, and all else through its scores."""
     digest = hashlib.sha256(scores.tobytes())
     for layer in layers:
         weight = weight_of(layer)

@@ -18,7 +18,9 @@ _USUAL_GIB = 16  # For a device that does not tell.
 
 
 def size_for(device: torch.device, *, on_cpu: int, for_each_gib: int) -> int:
-    """A CPU is fastest while a layer's activations stay in its cache; a GPU needs work to fill it.
+    """Choose a batch's size for a device.
+
+    A CPU is fastest while a layer's activations stay in its cache; a GPU needs work to fill it.
 
     The GPU's memory is taken down to a power of two, so that like cards cut the same batches.
     """
@@ -37,14 +39,14 @@ def device_gib(device: torch.device) -> float:
 
 @dataclass
 class BatchLimit:
-    """It is halved whenever the device runs out of memory, and stays so."""
+    """A limit on batches that is halved for good whenever the device runs out of memory."""
 
     size: int
     unit: str = "tokens"
     smallest: int = 64
 
     def attempt(self, run: Callable[[int], Result]) -> Result:
-        """`run` gets the size, and may be called again with a smaller one."""
+        """Call `run` with the size, and again with a smaller one if memory runs out."""
         while True:
             try:
                 return run(self.size)

@@ -13,7 +13,7 @@ Normalize = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Norm:
-    """It runs in the precision of its input, which need not be that of its weights."""
+    """A layer norm that runs in the precision of its input, whatever that of its weights."""
 
     weight: Tensor
     bias: Tensor | None
@@ -31,7 +31,7 @@ class Norm:
 
 
 class _RmsNorm(torch.autograd.Function):
-    """On a CPU, `F.rms_norm` and its gradient take twice as many passes over the states."""
+    """T5's norm for a CPU, in fewer passes over the states than `F.rms_norm` takes."""
 
     @staticmethod
     def forward(ctx: Any, states: Tensor, weight: Tensor, epsilon: float) -> Tensor:

@@ -51,7 +51,7 @@ class OutputLayer:
         return self.head.weight.device
 
     def on_kernels(self) -> KernelOutputLayer:
-        """Its tiles in the precision that they have now."""
+        """Pack the tiles for the kernels, in the precision that they have now."""
         return KernelOutputLayer([PackedLinear(packed_layer(tile)) for tile in self.tiles])
 
     def slots(self) -> list[Slot]:
@@ -175,7 +175,7 @@ class _ByTiles(torch.autograd.Function):
 
 
 def _exp_(values: Tensor) -> Tensor:
-    """In place. Far smaller results would be denormal numbers, which a CPU multiplies slowly.
+    """Exponentiate in place, with a floor, because a CPU multiplies denormal numbers slowly.
 
     On AMD CPUs, torch's exp2 is several times faster than its exp.
     """

@@ -92,7 +92,7 @@ class Packing(TensorBatch):
         return self._parents, self._last_descendants
 
     def with_blocks(self) -> "Packing":
-        """The same packing with its blocks worked out, which a data worker can do in advance."""
+        """Return a copy with its blocks worked out, which a data worker can do in advance."""
         return replace(self, prepared=self.blocks())
 
     def padded(self) -> Blocks:
@@ -157,12 +157,12 @@ class Packing(TensorBatch):
 
     @cached_property
     def _parents(self) -> np.ndarray:
-        """Counted through all the sequences."""
+        """[tokens], the parent of each, counted through all the sequences."""
         return np.where(self.parents < 0, -1, self.parents + self.starts.repeat(self.lengths))
 
     @cached_property
     def _last_descendants(self) -> np.ndarray:
-        """From each token's last child, by steps that double in length."""
+        """[tokens], the last descendant of each, found by steps that double in length."""
         last, children = np.arange(len(self), dtype=np.int32), np.flatnonzero(self._parents >= 0)
         np.maximum.at(last, self._parents[children], children.astype(np.int32))
         while not np.array_equal(further := last[last], last):
@@ -183,7 +183,7 @@ class ToSources(TensorBatch):
         return replace(self, prepared=self.blocks())
 
     def blocks(self) -> Blocks:
-        """One for each sequence."""
+        """Return a block for each sequence, with the keys of its source."""
         if self.prepared is not None:
             return self.prepared
         offsets = np.arange(self.source_lengths.max())
@@ -201,7 +201,7 @@ class Paths:
     keys: np.ndarray  # [beams, depth], each a slot of the `KeyCache`
 
     def blocks(self) -> Blocks:
-        """One for each beam."""
+        """Return a block for each beam, with the keys along its path."""
         return Blocks(len(self.keys), keys=torch.from_numpy(self.keys).flatten())
 
 

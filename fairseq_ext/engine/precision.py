@@ -18,7 +18,7 @@ StoredDtype = Callable[[], torch.dtype]
 
 
 def scoring_device(options: ScoringOptions) -> torch.device:
-    """Checks the options too, before a model is loaded under them."""
+    """Return the device to score on, and check the options before a model is loaded."""
     check_known("precision", options.precision, PRECISIONS)
     return resolve_device(options.device)
 
@@ -36,14 +36,17 @@ def device_and_dtype(
 def float_device_and_dtype(
     options: ScoringOptions, stored: StoredDtype | None = None
 ) -> tuple[torch.device, torch.dtype]:
-    """For a model that has no int8 path."""
+    """Return the device and the precision for a model that has no int8 path."""
     if options.precision == "int8":
         logger.warning("This model has no int8 path, and runs in fp32.")
     return device_and_dtype(options, stored)
 
 
 def merges_adapters(device: torch.device) -> bool:
-    """A CPU's kernels and int8 need plain layers. A GPU has more speed than memory to spare."""
+    """Whether adapters are merged into their base model on this device.
+
+    A CPU's kernels and int8 need plain layers. A GPU has more speed than memory to spare.
+    """
     return device.type == "cpu"
 
 

@@ -27,7 +27,7 @@ class Prepared:
         self._entry, self._kinds = Entry("prepared", (identity, machine)), list(kinds)
 
     def load(self) -> Any:
-        """None if there is none, or if it is damaged."""
+        """Return the stored model, or None if it is absent or damaged."""
         if folder := self._entry.find():
             try:
                 with torch.serialization.safe_globals(list(self._kinds)):
@@ -45,6 +45,6 @@ class Prepared:
 
 
 def _cpu() -> list[str]:
-    """Its instruction sets, and which of them torch uses."""
+    """Describe the CPU's instruction sets, and which of them torch uses."""
     sets = (name for name, value in torch.cpu.get_capabilities().items() if value is True)
     return [*sorted(sets), torch.backends.cpu.get_cpu_capability()]

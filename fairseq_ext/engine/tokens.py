@@ -105,7 +105,7 @@ def _fault(what: str, rows: Rows, unknown: int | None, remedy: str) -> str | Non
 def tokenizer_faults(
     tokenizer: "PreTrainedTokenizerBase", sample: Sequence[NBestList]
 ) -> list[str]:
-    """For a model that reads sources and hypotheses with one Hugging Face tokenizer."""
+    """Return warnings about lists that a model reads with one Hugging Face tokenizer."""
     sides = [n.source or "" for n in sample], [text for n in sample for text in n.texts]
     sources, hypotheses = (
         tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"] for texts in sides

@@ -38,12 +38,12 @@ class FusedLinear:
 
     @property
     def dtype(self) -> torch.dtype:
-        """That of its first product."""
+        """The precision of the first product."""
         is_stock = isinstance(self.first, Projection)
         return (next(self.first.parts[0].parameters()) if is_stock else self.first.weight).dtype
 
     def slots(self) -> Iterator[Slot]:
-        """Its linear layers, to be replaced for scoring. It transposes some weights in memory."""
+        """Yield the linear layers to replace for scoring, and transpose some weights in memory."""
         if self.is_relu:
             weight = self.second.weight  # The sparse product reads it feature by feature.
             weight.data = weight.data.T.contiguous().T
@@ -100,7 +100,7 @@ def _feed_forward(fused: FusedLinear, inputs: Tensor) -> Tensor:
 
 
 def _may_be_sparse(fused: FusedLinear, features: Tensor) -> bool:
-    """Not with dropout, or with a second layer of a lower precision."""
+    """Whether a block is a ReLU's on a CPU, without dropout and with a float32 second layer."""
     if not (fused.is_relu and features.is_cpu) or fused.feature_dropout or is_autocasting():
         return False
     return fused.second.weight.dtype == torch.float32

@@ -32,7 +32,7 @@ def view_of_stack(stock: nn.Module, table: Architecture) -> Stack:
 
 
 def view_of_translator(model: Any, shortlist: Tensor | None = None) -> PackedTranslator:
-    """`shortlist` has the ids that its softmax runs over."""
+    """View a stock translation model. `shortlist` has the ids that its softmax runs over."""
     table, halves = (
         ARCHITECTURES[model.config.model_type],
         (model.get_encoder(), model.get_decoder()),

@@ -73,7 +73,7 @@ SAFE_GLOBALS: list[Any] = [
 
 
 def read_checkpoint(path: StrPath) -> Checkpoint:
-    """Any fairseq checkpoint. Its tensors are read from the disk only when they are used."""
+    """Open any fairseq checkpoint. Its tensors are read from the disk only when they are used."""
     remedy = "Give a checkpoint that fairseq-train wrote"
     state = load_safely(path, remedy, _OLD_METERS)
     if not isinstance(state, dict) or not isinstance(state.get("model"), dict):
@@ -82,7 +82,10 @@ def read_checkpoint(path: StrPath) -> Checkpoint:
 
 
 def load_safely(path: StrPath, remedy: str, stand_ins: list[Any]) -> Any:
-    """`stand_ins` has pairs of a harmless class and the name in the file that it stands for."""
+    """Load a file of torch without running its code.
+
+    `stand_ins` has pairs of a harmless class and the name in the file that it stands for.
+    """
     if not Path(path).is_file():
         raise InputError("no such file", remedy, path=path)
     torch.serialization.add_safe_globals(SAFE_GLOBALS)

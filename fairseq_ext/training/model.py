@@ -34,7 +34,7 @@ class NetworkModel(BaseFairseqModel):
 
     @classmethod
     def build_network(cls, cfg: FairseqDataclass, stored: Description | None) -> nn.Module:
-        """`stored` is the description in the checkpoint that training goes on from, if any.
+        """Build the network, from the `stored` description if training goes on from a checkpoint.
 
         Import transformers only in here: it takes seconds, which runs of other models are spared.
         """
@@ -61,7 +61,7 @@ def set_dropout(network: nn.Module, rate: float | None) -> None:
 
 
 def parse_layers(flag: str, text: str | None) -> list[int] | None:
-    """`0,5,11` as sorted, distinct numbers."""
+    """Parse `0,5,11` into sorted, distinct numbers."""
     if text is None:
         return None
     try:

@@ -119,7 +119,10 @@ class SelfContainedTask(FairseqTask):
     def build_described_model(
         self, kind: str, build: Callable[[checkpoint.Description | None], BaseFairseqModel]
     ) -> BaseFairseqModel:
-        """`build` gets the stored description, or None in a new run. Its model describes itself."""
+        """Build a model, and keep its description for the checkpoints.
+
+        `build` gets the stored description, or None in a new run. Its model describes itself.
+        """
         stored = self.state.state_dict.get(checkpoint.DESCRIPTION_KEY)
         if stored is not None:  # fairseq is loading a checkpoint, as in fairseq-validate.
             model = build(checkpoint.check_description(stored, "the checkpoint", kind))
@@ -147,12 +150,15 @@ class SelfContainedTask(FairseqTask):
         return iterator
 
     def data_folder(self, split: str, epoch: int) -> str:
-        """With DATA1:DATA2, training takes them in turn and validation reads the first."""
+        """Find a split's folder. Of DATA1:DATA2, training alternates; validation takes DATA1."""
         folders = [self.cfg.data] if Path(self.cfg.data).is_dir() else split_paths(self.cfg.data)
         return folders[(epoch - 1) % len(folders) if split == self.cfg.train_subset else 0]
 
     def check_metrics(self, maximize: dict[str, bool]) -> None:
-        """`maximize` has the logged keys. fairseq would fail late, or keep the worst model."""
+        """Check the flags that name a metric, and set up early stopping.
+
+        `maximize` has the logged keys. fairseq would fail late, or keep the worst model.
+        """
         name = self.cfg.best_checkpoint_metric
         if name not in maximize:
             raise InputError(

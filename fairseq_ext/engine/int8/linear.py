@@ -17,7 +17,7 @@ _ROUNDER = 1.5 * 2**23
 
 
 class InputRange(NamedTuple):
-    """For each dimension of a layer's input: its mean, and how far from that it strays."""
+    """The mean of each dimension of a layer's input, and how far it strays from that."""
 
     means: Tensor
     peaks: Tensor
@@ -79,8 +79,11 @@ def _adds_in_16_bits() -> bool:
 
 
 def _weight_scales(weight: Tensor) -> Tensor:
-    """Where products are added in 16 bits, each sum's weights have a limit on their norm, and each
-    pair of one sign may add up to 128. That gives finer steps than a limit on each weight would."""
+    """Return the step between the int8 levels of each output's weights.
+
+    Where products are added in 16 bits, each sum's weights have a limit on their norm, and each
+    pair of one sign may add up to 128. That gives finer steps than a limit on each weight would.
+    """
     if not _adds_in_16_bits():
         return _row_scales(weight, largest_weight())
     runs = F.pad(weight, (0, -weight.shape[1] % (4 * RUN))).unflatten(1, (-1, RUN, 4))

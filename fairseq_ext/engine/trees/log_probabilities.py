@@ -30,7 +30,7 @@ Text = tuple[Ids, int]
 
 
 class TextTree(NamedTuple):
-    """The tree's paths are the texts without their last ids."""
+    """A source with its texts, as a tree whose paths are the texts without their last ids."""
 
     tree: PrefixTree
     texts: Sequence[Text]
@@ -79,7 +79,7 @@ class PairReader(ABC):
 
     @property
     def longest_segment(self) -> int | None:
-        """In tokens, for a model that translates a sentence at a time."""
+        """The most tokens of a segment, for a model that translates a sentence at a time."""
         return None
 
     @property
@@ -102,7 +102,7 @@ class PairReader(ABC):
         return ModelSource(text, self.alphabet, self.longest_segment, at_any_stop=at_any_stop)
 
     def pairs(self, nbest: NBestList, *, reverse: bool = False) -> list[list[tuple[str, str]]]:
-        """For each hypothesis, the input and the output of each segment, as the search has them.
+        """Return the input and output of each hypothesis's segments, as the search has them.
 
         With `reverse`, the inputs are the hypothesis's parts.
         """
@@ -131,7 +131,7 @@ class PairReader(ABC):
         """Refuse inputs that leave the model to guess its target language."""
 
     def faults(self, pairs: Sequence[tuple[str, str]], *, reverse: bool = False) -> list[str]:
-        """As `Scorer.faults`. With `reverse`, the inputs are hypotheses."""
+        """Return warnings about the lists. With `reverse`, the inputs are hypotheses."""
         # Markup gets masks, so its characters may well be unknown.
         inputs = self.plain_ids([without_markup(text) for text, _ in pairs], as_output=False)
         outputs = self.plain_ids([without_markup(text) for _, text in pairs], as_output=True)
@@ -199,7 +199,7 @@ def sum_log_probabilities(model: TreeModel, pairs: Sequence[tuple[Ids, Text]]) -
 
 @dataclass(frozen=True)
 class Predictions(TensorBatch):
-    """Each is [scored tokens]: the node that predicts it, its id, and the text that it is in."""
+    """The scored tokens: the node that predicts each, its id, and the text that it is in."""
 
     nodes: Tensor
     targets: Tensor
@@ -208,7 +208,7 @@ class Predictions(TensorBatch):
 
     @classmethod
     def of(cls, trees: Sequence[TextTree], starts: Integers) -> "Predictions":
-        """`starts` has the number of each tree's first node."""
+        """Collect the trees' scored tokens. `starts` has the number of each tree's first node."""
         texts = [text for item in trees for text in item.texts]
         paths = (path for item in trees for path in item.tree.paths)
         lengths = [len(ids) - given for ids, given in texts]

@@ -23,7 +23,7 @@ _GIVE_A_CHECKPOINT = "Give a checkpoint that fairseq-train wrote"
 
 
 class _MissingCheckpoint(InputError, OSError):
-    """Also the OSError that callers of fairseq expect."""
+    """A missing checkpoint, which is also the OSError that callers of fairseq expect."""
 
 
 def load_checkpoints_safely() -> None:

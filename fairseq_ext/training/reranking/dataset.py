@@ -83,7 +83,7 @@ class NBestDataset(ListDataset):
         return len(self.sizes)
 
     def collater(self, samples: list[UnlabelledList]) -> Sample:
-        """`sizes` counts the hypotheses, without a reference that follows them."""
+        """Make a batch, whose `sizes` count the hypotheses without the reference after them."""
         batch = super().collater(samples)
         return batch and batch | {"sizes": [size - self.adds_reference for size in batch["sizes"]]}
 

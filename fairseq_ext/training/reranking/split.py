@@ -47,7 +47,7 @@ class NBestSplit:
         elsewhere: Mapping[str, Path] | None = None,
         languages: LanguagePair = ANY_LANGUAGES,
     ) -> None:
-        """`elsewhere` has files by their extension that do not lie in the folder.
+        """Find a split's files. `elsewhere` has those outside the folder, by their extension.
 
         `languages` choose the terms of a glossary that has several.
         """
@@ -144,7 +144,7 @@ class NBestSplit:
         return self.adds_reference or self.needs_references
 
     def as_read_by_the_model(self, nbest: NBestList) -> NBestList:
-        """With the first reference after the hypotheses, or in their place, if the loss has it."""
+        """Put the first reference after the hypotheses or in their place, if the loss reads it."""
         if not self.adds_reference:
             return nbest
         if not nbest.references:
