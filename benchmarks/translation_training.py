@@ -2,11 +2,15 @@
 
     python benchmarks/translation_training.py SOURCE REFERENCE [--model NAME] [--profile]
 
-Ours is a whole update of fairseq's trainer with the flags that `fit` gives, from collating to Adam.
+Ours is a whole update of fairseq's trainer, from collating to Adam: once exact, and once with the
+flags that trade exactness for speed. `--int8-products` does nothing in bf16, or without VNNI.
 The peer gets its padded batches ready-made and trains as transformers' Trainer does: autocast,
-clipping and torch's fused AdamW. Both have no dropout, freeze the embeddings, and take turns on the
+clipping and torch's fused AdamW. All have no dropout, freeze the embeddings, and take turns on the
 same batches, whose pairs have like lengths. The last column is the loss on held-out pairs after
-those updates, by transformers in float32 for both.
+those updates, by transformers in float32 over the whole vocabulary.
+
+`fit` keeps freed memory, which helps everyone here. For that, set MALLOC_MMAP_MAX_=0 and
+MALLOC_TRIM_THRESHOLD_=17179869184.
 """
 
 import argparse
@@ -28,6 +32,7 @@ from fairseq_ext.engine.precision import fast_precisions
 from fairseq_ext.models.storage import pretrained
 
 RATE, BETAS, HELD_OUT = 5e-4, (0.9, 0.98), 128
+PEER, FURTHER_FLAGS = "transformers", ["", "--shortlist --int8-products"]
 FLAGS = (
     "--task nbest_reranking --criterion kl_divergence_reranking --arch translation_reranker "
     "--reference-weight 1 --kl-weight 0 --optimizer fused_adam --freeze-embeddings --clip-norm 1 "
@@ -35,10 +40,10 @@ FLAGS = (
 )
 
 
-def ours(args, pairs, folder):
+def ours(args, further_flags, pairs, folder):
     lists = ({"source": s, "references": [r], "hypotheses": [{"text": r}]} for s, r in pairs)
     Path(folder, "train.jsonl").write_text("".join(json.dumps(each) + "\n" for each in lists))
-    flags = [folder, *FLAGS.split(), "--adam-betas", str(BETAS), *args.flags.split()]
+    flags = [folder, *FLAGS.split(), "--adam-betas", str(BETAS), *further_flags.split()]
     flags += ["--hf-model", args.model, "--prompt", args.prompt]
     flags += ["--save-dir", folder, "--cache-dir", folder]
     if args.precision == "bf16":
@@ -86,7 +91,7 @@ def padded(tokenizer, prompt, pairs):
 
 def batches_of_like_lengths(tokenizer, pairs, size, count):
     """As transformers' `group_by_length`: 50 batches at a time are sorted by length."""
-    lengths = [len(tokenizer.encode(f"{source} {text}")) for source, text in pairs]
+    lengths = list(map(len, tokenizer([" ".join(pair) for pair in pairs])["input_ids"]))
     batches = []
     for first in range(0, len(pairs), 50 * size):
         rows = sorted(range(len(pairs))[first : first + 50 * size], key=lengths.__getitem__)
@@ -104,7 +109,7 @@ def seconds(update, batch):
 def read_pairs(args):
     lines = (Path(path).read_text().splitlines() for path in (args.source, args.reference))
     pairs = list(zip(*lines, strict=True))
-    return random.Random(0).sample(pairs, min(len(pairs), HELD_OUT + 3200))
+    return random.Random(0).sample(pairs, min(len(pairs), HELD_OUT + 8000))
 
 
 def parse_arguments():
@@ -115,7 +120,9 @@ def parse_arguments():
     parser.add_argument("--model", default="google-t5/t5-small")
     parser.add_argument("--prompt", default="translate English to German: ")
     parser.add_argument("--precision", choices=["fp32", "bf16"], default=native)
-    parser.add_argument("--flags", default="", help="further flags of fairseq-train")
+    parser.add_argument(
+        "--flags", action="append", help="further flags of fairseq-train; each use gives a row"
+    )
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--updates", type=int, default=12)
     parser.add_argument("--profile", action="store_true", help="show where our time goes")
@@ -129,31 +136,32 @@ def main():
     tokenizer, pairs = pretrained.load_tokenizer(args.model), read_pairs(args)
     held_out, pairs = padded(tokenizer, args.prompt, pairs[:HELD_OUT]), pairs[HELD_OUT:]
     batches = batches_of_like_lengths(tokenizer, pairs, args.batch_size, 1 + args.updates)
+    judge, stock_update = stock(args)
     with tempfile.TemporaryDirectory() as folder:
-        (our_model, our_update), (stock_model, stock_update) = (
-            ours(args, pairs, folder),
-            stock(args),
-        )
-        tokens = our_time = stock_time = 0
+        own = {
+            f"Ours {flags}".strip(): ours(args, flags, pairs, folder)
+            for flags in args.flags or FURTHER_FLAGS
+        }
+        tokens, times = 0, dict.fromkeys([PEER, *own], 0.0)
         for turn, rows in enumerate(batches):
             batch = padded(tokenizer, args.prompt, [pairs[i] for i in rows])
-            times = seconds(our_update, rows), seconds(stock_update, batch)
+            taken = {name: seconds(update, rows) for name, (_, update) in own.items()}
+            taken[PEER] = seconds(stock_update, batch)
             if turn:  # The first allocates the optimizers' state.
                 tokens += int(batch["attention_mask"].sum() + (batch["labels"] >= 0).sum())
-                our_time, stock_time = our_time + times[0], stock_time + times[1]
+                times = {name: times[name] + taken[name] for name in times}
 
         print(f"{args.updates} updates of {args.batch_size} pairs in {args.precision}")
         print("| | Tokens/s | Ratio | Loss |\n|---|--:|--:|--:|")
-        for name, time_taken in (("transformers", stock_time), ("Ours", our_time)):
-            if name == "Ours":
-                stock_model.load_state_dict(our_model.state_dict())
+        for name, total in times.items():
+            if name in own:
+                judge.load_state_dict(own[name][0].state_dict())
             with torch.no_grad():
-                loss = stock_model(**held_out, use_cache=False).loss
-            rate, ratio = tokens / time_taken, stock_time / time_taken
-            print(f"| {name} | {rate:,.0f} | {ratio:.2f}× | {loss:.3f} |")
+                loss = judge(**held_out, use_cache=False).loss
+            print(f"| {name} | {tokens / total:,.0f} | {times[PEER] / total:.2f}× | {loss:.3f} |")
         if args.profile:
             with torch.profiler.profile() as profile:
-                our_update(batches[-1])
+                own[name][1](batches[-1])
             print(profile.key_averages().table(sort_by="self_cpu_time_total", row_limit=20))
 
 
