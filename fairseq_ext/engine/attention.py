@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from fairseq_ext.engine.kernels.short_attention import ShortAttention, suits_short_attention
 from fairseq_ext.engine.packing import Blocks, take
 
 _WIDEST_HEAD = 128  # Beyond that, not every GPU has a backward pass with dropout.
@@ -56,6 +57,7 @@ class Attention:
             self._slots = F.pad(blocks.slots, (0, rows - len(blocks.slots)))
         self._mask: Tensor | None = None
         self._pieces: list[Tensor] = []
+        self._short: ShortAttention | None = None
 
     def __call__(self, own: Tensor, stored: Tensor | None, heads: Heads) -> Tensor:
         """[rows, 3 * heads * size] of queries, keys and values -> [rows, heads * size]
@@ -70,7 +72,10 @@ class Attention:
         return self._attend(queries, stored.unflatten(1, shape), heads.scale, heads.dropout)
 
     def _attend(self, own: Tensor, source: Tensor | None, scale: float, dropout: float) -> Tensor:
-        """`own` is [rows, 3 or 1, heads, size], and `source` [its rows, 2, heads, size]."""
+        """Mix the values that each query sees, into [rows, heads * size].
+
+        `own` is [rows, 3 or 1, heads, size], and `source` [its rows, 2, heads, size].
+        """
         blocks = self.blocks
         is_plain = source is None and self._bias is None and blocks.offsets is not None
         if is_plain and has_unpadded_kernel(own):
@@ -80,6 +85,8 @@ class Attention:
             return flash(*own.unbind(1), *bounds, dropout, False, False, scale=scale)[0].flatten(1)
 
         keys = len(own if blocks.keys is None else blocks.keys) // blocks.count
+        if own.requires_grad and not dropout and suits_short_attention(own, keys):
+            return self._on_kernels(own, keys)(own, source, scale)
         is_small = own.is_cpu and keys <= _MOST_KEYS and not torch.is_grad_enabled()
         query, key, value = (self._by_pieces if is_small else self._by_rows)(own, source)
         mask = self._additive_mask(query.dtype)
@@ -97,6 +104,16 @@ class Attention:
             return mixed.flatten(0, 2).index_select(0, self._pieces[3]).view(len(own), -1)
         return take(mixed.transpose(1, 2).flatten(2).flatten(0, 1), self._slots)
 
+    def _on_kernels(self, own: Tensor, keys: int) -> ShortAttention:
+        if self._short is None:
+            blocks, mask = self.blocks, self._additive_mask(own.dtype)
+            queries = len(own if blocks.queries is None else blocks.queries) // blocks.count
+            shape = (blocks.count, own.shape[2], queries, keys)
+            # All layers share it, so a layer that is recomputed must not count it as its own.
+            with torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x):
+                self._short = ShortAttention(blocks, self._slots, mask, shape)
+        return self._short
+
     def _by_rows(self, own: Tensor, source: Tensor | None) -> list[Tensor]:
         """Queries, keys and values, each [blocks, heads, Q or K, size]."""
         blocks = self.blocks
@@ -105,7 +122,7 @@ class Attention:
         return [part.unflatten(0, (blocks.count, -1)).transpose(1, 2) for part in parts]
 
     def _by_pieces(self, own: Tensor, source: Tensor | None) -> list[Tensor]:
-        """The same in one copy, where no gradient is needed. A piece is one head of one token."""
+        """Gather as `_by_rows` does, in one copy with no gradient. A piece is a token's head."""
         blocks, (rows, _, heads, size) = self.blocks, own.shape
         inputs = [own, *[own if source is None else source] * 2]
         if not self._pieces:

@@ -11,7 +11,7 @@ from fairseq_ext.engine.attention import Attention, DistanceBias, dropout_mask, 
 from fairseq_ext.engine.linear import Projection, Slot, is_autocasting, round_up_rows
 from fairseq_ext.engine.norm import Normalize
 from fairseq_ext.engine.packing import Blocks, Layout
-from fairseq_ext.engine.sparse_relu import Active, contract_active
+from fairseq_ext.engine.sparse_relu import contract_active, find_active
 
 
 @dataclass(eq=False)
@@ -38,12 +38,12 @@ class FusedLinear:
 
     @property
     def dtype(self) -> torch.dtype:
-        """That of its first product."""
+        """The precision of the first product."""
         is_stock = isinstance(self.first, Projection)
         return (next(self.first.parts[0].parameters()) if is_stock else self.first.weight).dtype
 
     def slots(self) -> Iterator[Slot]:
-        """Its linear layers, to be replaced for scoring. It transposes some weights in memory."""
+        """Yield the linear layers to replace for scoring, and transpose some weights in memory."""
         if self.is_relu:
             weight = self.second.weight  # The sparse product reads it feature by feature.
             weight.data = weight.data.T.contiguous().T
@@ -88,7 +88,8 @@ def _feed_forward(fused: FusedLinear, inputs: Tensor) -> Tensor:
     expand, contract = fused.first, fused.second
     features = expand(inputs)
     are_plain = all(x.is_plain for x in (expand, contract) if isinstance(x, Projection))
-    if are_plain and _may_be_sparse(fused, features) and (active := Active.of(features.float())):
+    may_be_sparse = are_plain and _may_be_sparse(fused, features)
+    if may_be_sparse and (active := find_active(features.float(), inputs.shape[1])):
         return contract_active(inputs, active, expand, contract)
     if fused.is_gated:
         features, gate = features.chunk(2, dim=1)
@@ -99,7 +100,7 @@ def _feed_forward(fused: FusedLinear, inputs: Tensor) -> Tensor:
 
 
 def _may_be_sparse(fused: FusedLinear, features: Tensor) -> bool:
-    """Not with dropout, or with a second layer of a lower precision."""
+    """Whether a block is a ReLU's on a CPU, without dropout and with a float32 second layer."""
     if not (fused.is_relu and features.is_cpu) or fused.feature_dropout or is_autocasting():
         return False
     return fused.second.weight.dtype == torch.float32
