@@ -152,17 +152,17 @@ def run(args: argparse.Namespace) -> None:
     print(choice.describe(weights, evaluation))
     if not evaluation and describe_risk(kept):
         print(describe_risk(kept))
+    if evaluation:
+        print(f"\n{results.describe(evaluation, args.examples)}\n")
+        print(f"The report is {Path(args.out, 'report.html')}.")
+    elif weights.routes:
+        print("\nAdd a test split for a verdict with a p-value.\n")
+    else:
+        print(f"\n{tuning.score_table(weights)}\n\n{_verdict_without_a_test(weights)}\n")
     if weights.memory:
         folder = Path(args.out, MODELS_FOLDER, weights.memory.name)
         print(f"The training pairs are kept in {folder}, as a translation memory.")
     print(_next_command(weights, args))
-    if evaluation:
-        print(f"The report is {Path(args.out, 'report.html')}.\n")
-        print(results.describe(evaluation, args.examples))
-    elif weights.routes:
-        print("Add a test split for a verdict with a p-value.")
-    else:
-        print(f"\n{tuning.score_table(weights)}\n\n{_verdict_without_a_test(weights)}")
 
 
 @contextmanager

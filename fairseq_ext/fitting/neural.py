@@ -341,7 +341,7 @@ class _Stages:
             command = [trainings.folder, *flags, f"--hf-model={start}"]
             command += f"--save-interval-updates {interval} --keep-interval-updates 1".split()
             saved = trainings.run_in_passes(stage.output, command, batch, updates, unfinished)
-            export([saved / "checkpoint_last.pt"], stage.output, self._base)
+            export(saved / "checkpoint_last.pt", stage.output, self._base)
 
         title = f"Train {stage.output.name} on the {'lists' if stage.on_lists else 'references'}"
         inputs = [*data.files.paths, *([stage.start] if stage.start else [])]

@@ -88,7 +88,7 @@ class Trainings:
             hardware = ["--cpu", "--distributed-world-size", "1"]
             command = [self.folder, *flags, *_SPARING_THE_DISK]
             saved = self.run(output, command, hardware, updates, unfinished)
-            export([saved / kept], output)
+            export(saved / kept, output)
 
         seconds = START_SECONDS + train.hypotheses / LABELS_A_SECOND
         return Step(title, output, inputs, flags, make, lambda: seconds)
@@ -210,23 +210,15 @@ def schedule(updates: int, parts: int = 20) -> list[str]:
     ).split()
 
 
-def export(checkpoints: list[Path], folder: Path, base: Path | None = None) -> None:
-    """The model whose weights are the mean of these checkpoints'. Over a `base`, only adapters."""
-    import torch
-
+def export(checkpoint: Path, folder: Path, base: Path | None = None) -> None:
+    """Export a checkpoint's model. Over a `base`, only its adapters are written."""
     from fairseq_ext.models.storage.opening import open_model
 
-    first, *others = map(open_model, checkpoints)
-    if others and first.checkpoint:
-        states = [each.checkpoint["model"] for each in (first, *others) if each.checkpoint]
-        first.checkpoint["model"] = {
-            name: torch.stack([state[name].float() for state in states]).mean(0)
-            for name in states[0]
-        }
+    stored = open_model(checkpoint)
     if base:
-        first.export_over(base, folder)
+        stored.export_over(base, folder)
     else:
-        first.export(folder)
+        stored.export(folder)
 
 
 def _without_history(checkpoint: Path, copy: Path) -> None:
