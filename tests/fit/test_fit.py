@@ -72,7 +72,8 @@ def test_it_says_its_plan_and_ends_with_one_table_and_one_verdict(first_run):
     assert result.stderr.index("The plan, which takes") < result.stderr.index("fairseq-train ")
     assert result.stderr.count("fairseq-train data --task nbest_reranking") == 3
     assert result.stdout.count("oracle  ") == 1
-    assert "better than the decoder's" in result.stdout.splitlines()[-1]
+    ending = result.stdout.splitlines()[-5:]
+    assert "better than the decoder's" in ending[0] and ending[-1].startswith("Rerank with: ")
     assert "train_inner" in (folder / "out/logs/neural.log").read_text()
     assert (
         "train_inner" not in result.stderr and "<html" in (folder / "out/report.html").read_text()
@@ -197,7 +198,11 @@ def test_a_training_does_not_repeat_a_warning(bash, tmp_path):
     path = write_data(tmp_path, train=20, valid=20) / "data/valid.nbest"
     path.write_text(path.read_text().replace(" ||| w", " ||| w ▁"))
     warning = "data/valid.nbest:1: a hypothesis holds"
-    assert bash("fairseq-ext fit data out", tmp_path).stderr.count(warning) == 1
+    said = bash("fairseq-ext fit data out", tmp_path).stderr
+    assert said.count(warning) == 1
+    assert re.search(r"Train the light rerankers \(.* left in all\)", said)
+    assert "fairseq-train" not in said and "Score valid with" not in said
+    assert (tmp_path / "out/logs/ngram.log").read_text().startswith("fairseq-train ")
     assert warning in (tmp_path / "out/logs/ngram.log").read_text()
 
 

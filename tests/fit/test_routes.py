@@ -7,7 +7,7 @@ import shutil
 import pytest
 import sacrebleu
 
-from fairseq_ext import InputError, Translator, Weights, generate_lists, read_lists
+from fairseq_ext import InputError, Translator, Weights, generate_lists, read_lists, score_lists
 from fairseq_ext.cli.main import main
 from tests.docs.shell import fast_bash
 from tests.lm.models import save_tiny_lm
@@ -58,18 +58,57 @@ def ran(result):
 def test_the_model_beats_the_lists_and_the_cheapest_way_to_it_is_kept(first_run):
     folder, result = first_run
     routes = Weights.load(folder / "out").routes
-    assert routes.keys() == ROUTES and next(iter(routes)) == "mended"
+    assert routes.keys() == ROUTES and next(iter(routes)) == "own"
+    assert [each.kind for each in routes["own"].own] == ["close_mender", "model"]
     assert routes["writer"].score == pytest.approx(100) and routes["lists"].p_value < 0.05
     assert 0 < routes["writer"].seconds <= routes["own"].seconds
     assert lines(folder / "out/test.out") == [ANSWER] * 20
-    assert result.stderr.index("Translate valid with writer (") < result.stderr.index(
-        "fairseq-train"
-    )
+    assert result.stderr.index("Translate the validation") < result.stderr.index("fairseq-train")
     report = (folder / "out/report.html").read_text()
     for name in ROUTES:
         assert re.search(rf"^{name} .* \d+$", result.stdout, re.MULTILINE)
         assert f">{name}</th>" in report
     assert FIT in report
+
+
+def test_a_model_that_adds_nothing_as_a_judge_is_not_run(first_run):
+    out = first_run[0] / "out"
+    for name in ("own", "all"):
+        weights = Weights.load(out).routes[name].weights
+        assert weights.tuning["spared_judges"] == ["writer"]
+        assert "writer" not in [spec.name for spec in weights.features]
+        assert "writer" not in next(read_lists(out / f"test.{name}.jsonl")).hypotheses[0].features
+
+
+def test_scores_that_routes_share_equal_those_of_the_model(folder):
+    stored = list(read_lists("out/valid.all.jsonl"))
+    expected = [h.features["writer"] for nbest in stored for h in nbest.hypotheses]
+    again = score_lists(stored, ["reranker=out/models/writer"])
+    found = [h.features["reranker"] for nbest in again for h in nbest.hypotheses]
+    assert found == pytest.approx(expected, abs=1e-4) and len(set(found)) > 30
+
+
+def test_a_mender_that_is_spared_still_follows_a_close_match(folder):
+    known = max(lines(folder / "data/train.src"), key=len)
+    rankings = Translator("out").rank([f"{known} {WORDS[0]}", " ".join(WORDS[:1] * 12)])
+    close, distant = (
+        {name for h in each.nbest.hypotheses for name in h.extra["proposed_by"]}
+        for each in rankings
+    )
+    assert (close, distant) == ({"mender", "writer"}, {"writer"})
+
+
+@pytest.mark.parametrize("lists", ["", "data/*.nbest"])
+@pytest.mark.parametrize(("route", "proposer"), [("writer", "writer"), ("mended", "mender")])
+def test_a_route_that_does_not_rerank_needs_no_judge_and_no_other_search(
+    bash, cli, folder, lists, route, proposer
+):
+    unneeded = "out/models/*ngram out/models/by_memory out/work/written out/work/text/own.jsonl"
+    result = bash(f"rm -r {unneeded} {lists}; {FIT} --routes {route}", folder)
+    assert not [title for title in ran(result) if "Train" in title or "draft" in title]
+    written = {path.name.split(".")[1] for path in folder.glob("out/work/written/*")}
+    assert written == {proposer, *(["writer"] if lists else [])}
+    assert cli("translate --weights out --source data/test.src").stdout == f"{ANSWER}\n" * 20
 
 
 def test_the_judge_learns_from_sentences_that_the_draft_never_saw(first_run):
@@ -114,7 +153,7 @@ def test_without_lists_it_takes_the_first_route_that_needs_none(folder):
     assert translator.translate(iter([WORDS[3], " "])) == [ANSWER, " "]
     ranking = next(translator.rank(read_lists("data/test.nbest", "data/test.src")))
     proposers = {name for h in ranking.nbest.hypotheses for name in h.extra["proposed_by"]}
-    assert proposers == {"mender", "writer", "decoder"}
+    assert proposers == {"writer", "decoder"}
     for wrong in ("one string", [WORDS[0], ranking.nbest], read_lists("data/test.nbest")):
         with pytest.raises(InputError):
             translator.translate(wrong)
@@ -140,7 +179,8 @@ def test_parallel_text_is_enough_and_trains_nothing_again(bash, cli, folder):
     routes = Weights.load("out").routes
     assert routes.keys() == {"writer", "mended", "own", "untrained"}
     assert routes["untrained"].p_value < 0.05
-    assert [spec.name for spec in routes["own"].own] == ["mender", "writer", "untrained"]
+    assert [spec.name for spec in routes["own"].own] == ["mender", "writer"]
+    assert "untrained" in routes["own"].weights.tuning["spared_proposers"]
     verdict = json.loads((folder / "out/work/verdict.json").read_text())
     assert verdict["routes"]["untrained"]["scores"] == verdict["decoder"]
     shutil.rmtree("model")
@@ -153,7 +193,7 @@ def test_parallel_text_is_enough_and_trains_nothing_again(bash, cli, folder):
 
 def test_routes_can_leave_out_the_untrained_model(bash, folder):
     bash(f"rm -f data/*.nbest data/test.*; {FIT} --routes writer own", folder)
-    assert [spec.name for spec in Weights.load("out").routes["own"].own] == ["mender", "writer"]
+    assert not list(folder.glob("out/work/written/*untrained*"))
 
 
 @pytest.mark.slow
@@ -162,7 +202,7 @@ def test_a_causal_lm_writes_before_and_after_its_training(bash, cli, folder):
     for path in [*folder.glob("data/*.src"), *folder.glob("data/*.ref")]:
         path.write_text("".join(f"{line[:12]}\n" for line in lines(path)[:10]))
     bash("rm data/*.nbest; fairseq-ext fit data new --model lm 'prompt={source}: '", folder)
-    expected = generate_lists("lm", lines(folder / "data/test.src"), prompt="{source}: ", beam=8)
+    expected = generate_lists("lm", lines(folder / "data/test.src"), prompt="{source}: ", beam=4)
     written = read_lists("new/work/written/test.untrained.jsonl")
     assert [each.texts for each in written] == [each.texts for each in expected]
     shutil.rmtree("lm")
@@ -175,7 +215,7 @@ def test_a_model_that_its_training_harms_is_kept_as_it_came(bash, cli, folder):
     """The references to judge by are the model's own translations, which it is trained out of."""
     for split in ("valid", "test"):
         sources = lines(folder / f"data/{split}.src")
-        texts = [each.texts[0] for each in generate_lists("model", sources, prompt="", beam=8)]
+        texts = [each.texts[0] for each in generate_lists("model", sources, prompt="", beam=4)]
         (folder / f"data/{split}.ref").write_text("".join(f"{text}\n" for text in texts))
     bash(f"rm data/*.nbest; {FIT} --no-memory", folder)
     assert next(iter(Weights.load("out").routes)) == "untrained"

@@ -179,6 +179,24 @@ def test_less_work_wins_a_tie_and_a_stall_changes_nothing(shouting, monkeypatch)
     assert Translator("stalled").translate(["a house"]) == ["A HOUSE"]
 
 
+def test_a_search_that_adds_nothing_is_left_out_of_its_route(shouting, monkeypatch):
+    both = fit("data", "out").weights.routes["both"]
+    assert [each.name for each in both.proposers] == ["capitals"]
+    monkeypatch.setattr(CostlyCapitals, "load", None)
+    assert Translator("out", "both").translate(["a house"]) == ["A HOUSE"]
+
+
+@pytest.mark.parametrize(("work", "kept"), [(1000, True), (1e200, False)])
+def test_a_search_stays_if_its_gain_pays_for_its_work(
+    add_route, half_known, monkeypatch, work, kept
+):
+    """The phrasebook gains tens of points, which pay for 10 doublings of the work and not 660."""
+    monkeypatch.setattr(Phrasebook, "work_for_a_token", work)
+    add_route("both", Phrasebook, Capitals, GivenLists, reranks=True)
+    both = fit("data", "out").weights.routes["both"]
+    assert ("phrasebook" in [each.name for each in both.proposers]) == kept
+
+
 def test_weights_with_an_unknown_proposer_are_refused(shouting, monkeypatch):
     fit("data", "out")
     for name in (EACH, "both"):

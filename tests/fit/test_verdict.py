@@ -49,6 +49,6 @@ def test_the_baseline_is_named_and_scored_once_and_the_oracle_is_the_kept_routes
 
     assert "Kept: the route strong. It has the best validation score" in said
     assert re.search(rf"^weak \(baseline\) +{sound:.2f} ", said, re.MULTILINE)
-    assert "better than the weak model's" in said.splitlines()[-1]
+    assert "better than the weak model's" in said.splitlines()[-4]
     assert "The kept route: strong" in page and "The baseline is the weak model" in page
     assert "decoder" not in (said + page).lower()
