@@ -16,6 +16,7 @@ import sys
 import tempfile
 from collections import Counter
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -137,7 +138,8 @@ def write_inputs(folder, lists, past):
         "terms.tsv": glossary(lists),
         "past.po": po((nbest.source, nbest.references[0]) for nbest in past),
     }
-    files |= {f"half{i}": list(map(to_json, lists[i::2])) for i in range(2)}
+    for half in range(2):
+        files[f"half{half}"] = [to_json(replace(n, id=n.id // 2)) for n in lists[half::2]]
     outputs = {f"system{i}": [n.texts[i % len(n.texts)] for n in lists] for i in range(SYSTEMS)}
     for name, texts in (outputs | {"new": [""] * len(lists)}).items():
         pairs = list(zip(sources, texts, strict=True))

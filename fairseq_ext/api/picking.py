@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from fairseq_ext.api.arguments import Features, GivenGlossary, collect
 from fairseq_ext.api.functions import Function, split_features, with_functions
@@ -189,9 +190,8 @@ class Reranker:
         has_match = self._has_no_settings and has_close_match(nbest)
         if self._has_no_settings and (lacks_scores or has_match):
             facts = {"has_source": nbest.source is not None, "has_memory": has_match}
-            specs = default_features(len(nbest.hypotheses), **facts)
-            [scored] = LoadedFeatures(specs, None).run([scored.nbest])
-            weights = untuned_weights(specs)
+            features, weights = _defaults(len(nbest.hypotheses), **facts)
+            [scored] = features.run([scored.nbest])
         elif self._has_no_settings:
             weights = {DECODER_SCORE: 1.0}
         elif not self._weights:
@@ -258,6 +258,12 @@ def failed_ranking(nbest: NBestList, error: InputError) -> Ranking:
     """Return a stream's answer to an input that it cannot take, with that input's own keys."""
     failed = NBestList(nbest.id, [], nbest.source, extra=nbest.extra | {ERROR: str(error)})
     return ScoredList(failed, {}).rank({})
+
+
+@lru_cache(maxsize=64)  # Making them costs as much as running them on a short list.
+def _defaults(size: int, **facts: bool) -> tuple[LoadedFeatures, dict[str, float]]:
+    specs = default_features(size, **facts)
+    return LoadedFeatures(specs, None), untuned_weights(specs)
 
 
 def _in_decoder_order(scored: ScoredList, allow_faults: bool, risk: RiskModel | None) -> Ranking:

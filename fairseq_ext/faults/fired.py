@@ -17,9 +17,12 @@ class FiredGuards:
     texts: Sequence[str]
     source: str
     _of_the_list: dict[str, Sequence[float]] = field(default_factory=dict)
+    _fired: dict[int, list[str]] = field(default_factory=dict)
 
     def of(self, index: int) -> list[str]:
-        return [name for name in GUARDS if self._fires(name, index)]
+        if index not in self._fired:
+            self._fired[index] = [name for name in GUARDS if self._fires(name, index)]
+        return self._fired[index]
 
     def _fires(self, name: str, index: int) -> bool:
         if name in _LEFT_TO_GROSS_FAULTS:

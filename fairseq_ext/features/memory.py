@@ -48,5 +48,7 @@ def _f_score(text: str, expected: dict[Ngram, float], total: float) -> float:
     if not expected:
         return 0.0
     counts = Counter(ngrams_of(text))
-    shared = sum(min(count, expected[ngram]) for ngram, count in counts.items() if ngram in expected)
+    shared = sum(
+        min(count, expected[ngram]) for ngram, count in counts.items() if ngram in expected
+    )
     return 200 * shared / (counts.total() + total)

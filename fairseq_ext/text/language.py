@@ -4,10 +4,14 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from fairseq_ext.store import Entry
 
 _CHARACTERS = 300
 _CONFIDENT, _POSSIBLE = 0.7, 0.01
@@ -15,16 +19,28 @@ _SAMPLED_TEXTS, _CHARACTERS_OF_A_VOTE, _SHARE_OF_THE_VOTES = 300, 150, 0.9
 _NO_LANGUAGE = re.compile(r"<[^<>]*>|\S*[/\\_@={%]\S*")  # Markup, addresses and identifiers.
 # The identifier takes each of these for a close relative too often, or finds no language at all.
 _CONFUSED = frozenset("no nb nn bs hr sr id ms wuu yue ary arz zxx".split())
+_TABLES = ("nb_ptc", "nb_pc", "nb_classes", "tk_nextmove", "tk_output", "tk_row")
 
 
 @cache
 def language_identifier() -> Any:
+    """Return py3langid's identifier. Its tables are stored unpacked, which saves half a second."""
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
-    identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-    # It computes in float32, and would convert its rows again for each text.
-    identifier.nb_ptc = identifier.nb_ptc.astype(np.float32)
-    return identifier
+    def save(folder: Path) -> None:
+        stock = LanguageIdentifier.from_model_file(MODEL_FILE)
+        stock.nb_ptc = stock.nb_ptc.astype(np.float32)  # Or each text would convert its rows.
+        for name in _TABLES:
+            np.save(folder / f"{name}.npy", getattr(stock, name))
+
+    with suppress(OSError):  # A store that cannot be written only costs time.
+        folder = Entry("languages", MODEL_FILE).make(save)
+        weights, priors, labels, moves, outputs, rows = (
+            np.asarray(np.load(folder / f"{name}.npy", "r")) for name in _TABLES
+        )
+        tables = weights, priors, labels.tolist(), moves.data, outputs.tolist()
+        return LanguageIdentifier(*tables, norm_probs=True, tk_row=rows.tolist())
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
 @lru_cache(maxsize=256)

@@ -10,7 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairseq_ext.text.memory.wording import closeness_to_each, folded, number_of, outline_of, words_of
+from fairseq_ext.text.memory.wording import (
+    closeness_to_each,
+    folded,
+    number_of,
+    outline_of,
+    words_of,
+)
 
 _MOST_POSTINGS, _MOST_MEASURED = 120_000, 200
 _MOST_ALIKE = 64

@@ -48,8 +48,8 @@ class Shelf:
 
     def __getitem__(self, number: int) -> Pair:
         a, b, c, d = self.text_starts[3 * number : 3 * number + 4].tolist()
-        parts = (self.texts[a:b], self.texts[b:c], self.texts[c:d])
-        return Pair(*(part.tobytes().decode(errors="replace") for part in parts))
+        data = self.texts.data
+        return Pair(*[str(part, "utf-8", "replace") for part in (data[a:b], data[b:c], data[c:d])])
 
     def save(self, folder: Path) -> None:
         """Write it into an empty folder."""

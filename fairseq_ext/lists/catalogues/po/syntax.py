@@ -74,7 +74,7 @@ def read_entries(content: Content) -> Iterator[Entry]:
         if kind == "other":
             raise _unreadable(token[kind], line)
         keyword = f"msgstr[{int(token['form'])}]" if token["form"] else token["keyword"]
-        if entry.forms and keyword in (None, "msgctxt", "msgid"):
+        if keyword in (None, "msgctxt", "msgid") and entry.fields and entry.forms:
             yield entry
             entry = Entry()
         if keyword or entry.fields:
