@@ -106,7 +106,8 @@ def po(pairs):
 
 def xliff(pairs):
     units = (
-        f'<trans-unit id="{n}"><source>{escape(a)}</source><target>{escape(b)}</target></trans-unit>'
+        f'<trans-unit id="{n}"><source>{escape(a)}</source>'
+        f"<target>{escape(b)}</target></trans-unit>"
         for n, (a, b) in enumerate(pairs)
     )
     return [

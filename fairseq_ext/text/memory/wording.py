@@ -29,13 +29,12 @@ def words_of(text: str) -> list[str]:
     return _WORD.findall(folded(text))
 
 
-@lru_cache(maxsize=2**10)  # The same examples come up for many sources.
-def ngrams_of(translation: str) -> Sequence[Ngram]:
+def ngrams_of(translation: str) -> list[Ngram]:
     """Return its runs of up to four words, which keep their case."""
     words = _WORD.findall(translation)
     shifted = [words[start:] for start in range(LONGEST_NGRAM)]
     orders = (zip(*shifted[:n], strict=False) for n in range(1, LONGEST_NGRAM + 1))
-    return tuple(chain.from_iterable(orders))
+    return list(chain.from_iterable(orders))
 
 
 def outline_of(text: str) -> str:
