@@ -170,6 +170,7 @@ def main(args, root):
     sizes = (TINY, len(lists) // 2)
     for size in sizes:
         write_inputs(root / str(size), lists[:size], lists[size : 2 * size])
+    cpu_seconds(ours(f"score {LISTS} {FEATURES}"), root / str(TINY))  # This fills the cache.
     print("| Case | Yardstick |", *(f"{size:,} lists, s | × yardstick |" for size in sizes))
     print("|---|---|" + "--:|" * 2 * len(sizes))
     for name in args.only or CASES:

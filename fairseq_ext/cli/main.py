@@ -35,7 +35,7 @@ COMMANDS = {
 }
 # Under torchrun, these share their scoring.
 _SCORING_COMMANDS = ("score", "tune", "rerank", "fit", "translate")
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_OBJECTS_BETWEEN_COLLECTIONS = 5_000  # With many more, a dropped model would linger.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -57,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 @contextmanager
 def _rare_collections() -> Iterator[None]:
-    """Spare most searches for cycles, which walk the million objects of torch and transformers."""
+    """Spare most searches for cycles, which walk all the objects of torch and transformers."""
     usual = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)  # Python would search several times more as it ends.

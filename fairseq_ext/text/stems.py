@@ -32,7 +32,7 @@ def is_form_of(word: str, base: str, language: str | None) -> bool:
         return True
     if _HANGUL.match(word):  # Particles join their noun.
         return word.startswith(base) and len(base) >= 2 and len(word) - len(base) <= 2
-    bases = {base} if language == "en" else {base, _FLEETING_VOWEL.sub("", base)}
+    bases = {base} if language == "en" else {base, _without_fleeting_vowel(base)}
     return any(_inflects(w, b, language) for w in _spellings(word, language) for b in bases)
 
 
@@ -46,17 +46,25 @@ def start(word: str) -> str:
     return unaccented(word)[: 2 if _HANGUL.match(word) else _SHORTEST_STEM]
 
 
+@lru_cache(maxsize=50_000)
 def _spellings(word: str, language: str | None) -> set[str]:
     """The word, and the same without a change inside it that no stemmer undoes."""
     if language == "en" and word[2:] == "ing":  # "using" has too short a stem, and "used" has not.
         return {word, f"{word[:2]}ed"}
     if language == "de" and (verb := _GERMAN_VERB.fullmatch(word)):
         return {word, f"{verb[1] or ''}{verb[2]}"}
-    return {word, _FLEETING_VOWEL.sub("", word)} if _CYRILLIC.match(word) else {word}
+    return {word, _without_fleeting_vowel(word)} if _CYRILLIC.match(word) else {word}
+
+
+@lru_cache(maxsize=50_000)
+def _without_fleeting_vowel(word: str) -> str:
+    return _FLEETING_VOWEL.sub("", word)
 
 
 def _inflects(word: str, base: str, language: str | None) -> bool:
     letters, base_letters = unaccented(word), unaccented(base)
+    if letters[:_SHORTEST_STEM] != base_letters[:_SHORTEST_STEM]:  # As with nearly all pairs.
+        return False
     shared = len(commonprefix([letters, base_letters]))
     ending, base_ending = letters[shared:], base_letters[shared:]
     if shared < _SHORTEST_STEM:
