@@ -16,6 +16,7 @@ import sys
 import tempfile
 from collections import Counter
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -105,7 +106,8 @@ def po(pairs):
 
 def xliff(pairs):
     units = (
-        f'<trans-unit id="{n}"><source>{escape(a)}</source><target>{escape(b)}</target></trans-unit>'
+        f'<trans-unit id="{n}"><source>{escape(a)}</source>'
+        f"<target>{escape(b)}</target></trans-unit>"
         for n, (a, b) in enumerate(pairs)
     )
     return [
@@ -137,7 +139,8 @@ def write_inputs(folder, lists, past):
         "terms.tsv": glossary(lists),
         "past.po": po((nbest.source, nbest.references[0]) for nbest in past),
     }
-    files |= {f"half{i}": list(map(to_json, lists[i::2])) for i in range(2)}
+    for half in range(2):
+        files[f"half{half}"] = [to_json(replace(n, id=n.id // 2)) for n in lists[half::2]]
     outputs = {f"system{i}": [n.texts[i % len(n.texts)] for n in lists] for i in range(SYSTEMS)}
     for name, texts in (outputs | {"new": [""] * len(lists)}).items():
         pairs = list(zip(sources, texts, strict=True))
@@ -167,6 +170,7 @@ def main(args, root):
     sizes = (TINY, len(lists) // 2)
     for size in sizes:
         write_inputs(root / str(size), lists[:size], lists[size : 2 * size])
+    cpu_seconds(ours(f"score {LISTS} {FEATURES}"), root / str(TINY))  # This fills the cache.
     print("| Case | Yardstick |", *(f"{size:,} lists, s | × yardstick |" for size in sizes))
     print("|---|---|" + "--:|" * 2 * len(sizes))
     for name in args.only or CASES:
