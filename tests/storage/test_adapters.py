@@ -11,7 +11,8 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
-from fairseq_ext import InputError, ScoringOptions, Translator, generate_lists
+from fairseq_ext import FeatureSpec, InputError, ScoringOptions, Translator, generate_lists
+from fairseq_ext.features.spec import load_feature
 from fairseq_ext.models.adapters import folder as adapters
 from fairseq_ext.models.identity import recorded_hash
 from fairseq_ext.models.lm.model import HfCausalLmConfig, HfCausalLmModel
@@ -47,8 +48,8 @@ def scores(scorer):
 def save_adapters(folder, family):
     """`models/writer` over `models/base`, with random values. Gives their network's scores."""
     base = folder / "models/base"
-    if family == "llama":
-        save_tiny_lm(base)
+    if family != "t5":
+        save_tiny_lm(base, family)
     else:  # It gets a character, whose embedding learns.
         model = ModelSpec(save_word_translator(folder / "model"))
         assert extend_for_training(model, ["w1"], ["<"], base)
@@ -141,6 +142,16 @@ def test_a_route_holds_a_models_weights_once_and_then_lets_them_go(tmp_path, kin
     del translator, held
     gc.collect()
     assert first() is None
+
+
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_on_a_gpu_adapters_hold_no_second_copy_of_their_base(tmp_path, family, cuda):
+    """peft wraps a layer of experts once for each of its weights."""
+    save_adapters(tmp_path, family)
+    options = ScoringOptions(cuda, "fp32")
+    writer = load_reranker(tmp_path / "models/writer", options).network
+    base = load_feature(FeatureSpec("lm", str(tmp_path / "models/base")), options).network
+    assert set(base.parameters()) < set(writer.parameters())
 
 
 def test_a_model_that_has_changed_is_not_taken_for_the_one_in_use(moved):

@@ -1,5 +1,6 @@
 """Low-rank adapters, through peft."""
 
+import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,7 +13,8 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.models.adapters.base_model import BaseModel
 from fairseq_ext.training.checkpoint import Description, NamedTensors, dtype_name
 
-_BASE = ".base_layer."  # peft moves an adapted layer's own weights here.
+# peft moves an adapted layer's own weights here, and those of experts one level for each adapter.
+_BASE = re.compile(r"\.base_layer(?=\.)")
 _ADAPTER = ".lora_"
 
 
@@ -63,7 +65,7 @@ def is_adapter(name: str) -> bool:
 
 def stock_name(name: str) -> str:
     """The name that a weight had before its layer was adapted."""
-    return name.replace(_BASE, ".")
+    return _BASE.sub("", name)
 
 
 class Adaptable(nn.Module):

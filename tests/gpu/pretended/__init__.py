@@ -58,7 +58,13 @@ def _cuda_module(card):
     def properties():
         major, minor = card.capability
         return SimpleNamespace(
-            name="pretended", total_memory=card.capacity, major=major, minor=minor
+            name="pretended",
+            total_memory=card.capacity,
+            major=major,
+            minor=minor,
+            # An H100's, in kHz and bits. By them transformers chooses how to run experts.
+            memory_clock_rate=2_619_000,
+            memory_bus_width=5120,
         )
 
     event = SimpleNamespace(synchronize=card.start)
