@@ -18,6 +18,10 @@ from fairseq_ext.lists.nbest import LOG_PROBABILITY, Hypothesis
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
 
+# Whatever a model's generation config says. With a static cache, transformers would compile the
+# model on a GPU, and again for each new size of batch.
+_HOW_IT_RUNS = {"use_cache": True, "disable_compile": True, "return_dict_in_generate": False}
+
 
 @dataclass(frozen=True)
 class Search:
@@ -67,7 +71,7 @@ class Search:
         elif self.beam > 1:
             settings["length_penalty"] = 1.0
         config = copy.deepcopy(model.generation_config)
-        for name, value in settings.items():
+        for name, value in (settings | _HOW_IT_RUNS).items():
             setattr(config, name, value)
         devices = [ids.device] if ids.is_cuda else []
         with torch.random.fork_rng(devices), quietly(), without_cudnn_attention():

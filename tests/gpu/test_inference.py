@@ -23,7 +23,8 @@ from fairseq_ext.text.memory.pairs import Match
 from tests.engine.test_search import decoding, log_probability
 from tests.families.translators import TRANSLATORS
 from tests.learned_metrics.models import REFERENCES, save_metricx
-from tests.lm.models import save_tiny_lm
+from tests.lm.models import save_tiny_lm, stock
+from tests.storage.test_adapters import save_adapters
 from tests.support import random_lists, save_tiny_encoder, save_tiny_teacher
 from tests.translation.fairseq_models import LANGUAGE_MODEL, TRANSFORMER, save_fairseq_model
 from tests.translation.models import save_word_translator
@@ -55,6 +56,14 @@ def published(name):
     return write
 
 
+def adapted(family):
+    def write(folder):
+        save_adapters(folder, family)
+        return str(folder / "models/writer"), {}
+
+    return write
+
+
 def fairseq(*members):
     def write(folder):
         for seed, flags in enumerate(members):
@@ -71,6 +80,9 @@ MODELS = {
     "llama": saved(save_tiny_lm, prompt="{source} w0"),
     "words": saved(save_word_translator, prompt=""),
     **{name: published(name) for name in TRANSLATORS},
+    "llama-adapters": adapted("llama"),
+    "mixtral-adapters": adapted("mixtral"),
+    "t5-adapters": adapted("t5"),
     "fairseq": fairseq(TRANSFORMER),
     "ensemble": fairseq(TRANSFORMER, TRANSFORMER),
     "lstm": fairseq(LSTM),
@@ -80,12 +92,13 @@ MODELS = {
     "comet-qe": lambda _: (str(REFERENCES / "unified-qe"), {}),
     "metricx": saved(save_metricx),
 }
-WRITERS = ["llama", "words", *TRANSLATORS, "fairseq", "ensemble", "lstm"]
+CAUSAL = ["llama", "llama-adapters", "mixtral-adapters"]
+ENCODER_DECODERS = ["words", *TRANSLATORS, "t5-adapters", "fairseq", "ensemble", "lstm"]
 SCORERS = {
-    "reranker": ["trees", "pairs"],
+    "reranker": ["trees", "pairs", "llama-adapters", "t5-adapters"],
     "similarity": ["encoder"],
-    "lm": ["llama", "fairseq-lm", "adaptive-lm"],
-    "forward": WRITERS[1:],
+    "lm": [*CAUSAL, "fairseq-lm", "adaptive-lm"],
+    "forward": ENCODER_DECODERS,
     "channel": ["words", "fairseq"],
     "qe": ["comet-qe", "metricx"],
     "mbr": ["comet"],
@@ -152,16 +165,35 @@ def written(spec, search, options):
     return [h for nbest in sorted(lists, key=lambda each: each.id) for h in nbest.hypotheses]
 
 
-@pytest.mark.parametrize(("search", "model"), cases(dict.fromkeys(SEARCHES, WRITERS)))
+@pytest.mark.parametrize(
+    ("search", "model"), cases(dict.fromkeys(SEARCHES, CAUSAL + ENCODER_DECODERS))
+)
 def test_a_search_writes_what_it_writes_on_the_cpu(search, model, cuda, tmp_path):
     name, options = MODELS[model](tmp_path / model)
     write = partial(written, ModelSpec.parse(name, **options), SEARCHES[search])
     expected, found = write(EXACT), write(replace(EXACT, device=cuda))
     # Other libraries' searches draw from the device's own generator.
-    if search == "beam" or model not in ("llama", "fsmt", "umt5", "lstm"):
+    if search == "beam" or model not in (*CAUSAL, "fsmt", "umt5", "lstm"):
         assert [h.text for h in found] == [h.text for h in expected]
         assert [h.score for h in found] == pytest.approx([h.score for h in expected], abs=2e-3)
     assert all(-np.inf < h.score <= 0 for h in write(ScoringOptions(cuda, "bf16")))
+
+
+@pytest.mark.parametrize(
+    "config",
+    [{"cache_implementation": "static"}, {"use_cache": False}, {"return_dict_in_generate": True}],
+    ids=lambda config: next(iter(config)),
+)
+def test_a_search_runs_uncompiled_and_with_a_cache_whatever_the_model_ships(config, cuda, tmp_path):
+    model = stock(save_tiny_lm(tmp_path)).to(cuda)
+    model.generation_config.update(**config, eos_token_id=None)
+    model.get_compiled_call = lambda _: pytest.fail("it compiles the model")
+    lengths, ids = [], torch.ones(1, 3, dtype=torch.long, device=cuda)
+    model.get_input_embeddings().register_forward_pre_hook(
+        lambda _, inputs: lengths.append(inputs[0].shape[1])
+    )
+    rows = SEARCHES["sampling"].run(model, ids, ids.bool(), 1, max_new_tokens=3, pad_token_id=0)
+    assert rows.shape == (3, 6) and lengths == [3, 1, 1]
 
 
 @torch.no_grad()

@@ -4,7 +4,7 @@ import pytest
 
 from fairseq_ext import Weights
 from tests.gpu.pretended import IN_EVERY_PROCESS, pretend_for_good
-from tests.lm.models import save_tiny_lm
+from tests.lm.models import save_tiny_lm, stock
 from tests.recipes import RECIPES
 from tests.runs import PRECISIONS, Runs, assert_follows_float32, assert_same_run
 from tests.support import finish, random_lists, save_tiny_encoder, start, write_split
@@ -12,11 +12,18 @@ from tests.translation.fairseq_models import save_fairseq_model
 from tests.translation.models import save_word_translator
 
 pytestmark = pytest.mark.slow
+
+
+def save_lm_in_bf16(folder):
+    stock(save_tiny_lm(folder)).bfloat16().save_pretrained(folder)
+
+
 # How to save each model, and the words that name it.
 MODELS = {
     "encoder": (save_tiny_encoder, ["model"]),
     "translator": (save_word_translator, ["model", "prompt="]),
     "lm": (save_tiny_lm, ["model", "prompt={source}: "]),
+    "lora": (save_lm_in_bf16, ["model", "prompt={source}: ", "lora-rank=2"]),
     "fairseq": (save_fairseq_model, ["model/model.pt"]),
 }
 
