@@ -4,13 +4,14 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from fairseq_ext import ScoringOptions, read_lists
+from fairseq_ext import ScoringOptions, generate_lists, read_lists
 from fairseq_ext.models import family_part
 from fairseq_ext.models.search import Search
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.models.translation.generator import EngineDecoder
 from fairseq_ext.models.writer import model_family
 from tests.lm.models import save_tiny_lm, stock
+from tests.support import WORDS
 from tests.translation.models import save_translation_model, save_word_translator
 
 SOURCES = ["a house", "", "the old cat", "no", "one more line", "a house"]
@@ -122,3 +123,18 @@ def test_both_kinds_of_model_write_on_when_they_get_more_room(tmp_path, save):
     segments = generate.reader.source("bad w1").segments
     [[short]], [[long]] = (generate(segments, [1], stretch) for stretch in (1, 2))
     assert long.text.startswith(short.text) and len(long.text) > len(short.text)
+
+
+def test_a_causal_lm_finishes_a_translation_with_four_times_its_sources_tokens(
+    tmp_path, monkeypatch
+):
+    source, answer = " ".join(WORDS[:12]), "w" + "".join(map(str, range(10, 35)))
+    tokenizer = AutoTokenizer.from_pretrained(save_tiny_lm(tmp_path))
+    spelled = tokenizer.convert_tokens_to_ids([*answer, tokenizer.eos_token])
+
+    def run(search, model, ids, *_, max_new_tokens, **__):
+        return torch.cat([ids, torch.tensor([spelled[:max_new_tokens]])], 1)
+
+    monkeypatch.setattr(Search, "run", run)
+    [nbest] = generate_lists(tmp_path, [source], prompt="{source}:", beam=1)
+    assert nbest.texts == [answer] and not nbest.hypotheses[0].extra

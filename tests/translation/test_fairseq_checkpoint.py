@@ -6,7 +6,9 @@ import math
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import sentencepiece
@@ -274,10 +276,14 @@ def test_an_ensemble_scores_as_fairseq_generate_does(decoded, cli):
 
 
 @pytest.mark.parametrize("codes", ["w 1 90\nw1 2</w> 80\n", "#version: 0.2\nw 1\nw1 2</w>\n"])
-def test_codes_of_fastbpe_and_of_subword_nmt_split_alike(decoded, tmp_path, codes):
+def test_codes_of_fastbpe_and_of_subword_nmt_split_alike(decoded, tmp_path, codes, monkeypatch):
     pytest.importorskip("subword_nmt")
+    monkeypatch.setattr(
+        tempfile, "NamedTemporaryFile", named := Mock(wraps=tempfile.NamedTemporaryFile)
+    )
     shutil.copy(decoded / "checkpoint_last.pt", tmp_path)
     (tmp_path / "bpecodes").write_text(codes)
     model = load("forward", tmp_path / "checkpoint_last.pt").reader
     unknown, end = 3, 2
     assert model.encode(["w12 w13"], as_output=True)[0] == [(4 + 12, unknown, unknown, end)]
+    assert not named.called  # Not every system can open such a file a second time.
