@@ -63,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_features(
         parser, "a feature that the lists lack, or where a stored one's model is"
     )
-    parser.set_defaults(feature=[])
+    parser.set_defaults(feature=[], target_scores=None)
 
 
 def _group(text: str) -> tuple[str, list[str]]:
@@ -90,7 +90,7 @@ def run(args: argparse.Namespace) -> None:
         exclude=args.exclude,
         sizes=args.sizes,
         seeds=args.seeds,
-        metric=f"{args.metric}={args.metric_model}" if args.metric_model else args.metric,
+        metric=arguments.metric_name(args) if args.metric else None,
         metrics=args.metrics,
         tokenize=args.metric_tokenize,
         baseline=args.baseline,
