@@ -5,7 +5,9 @@ import hashlib
 import os
 import secrets
 import shutil
+import stat
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +16,10 @@ from typing import BinaryIO
 from fairseq_ext.errors import InputError
 
 StrPath = str | os.PathLike[str]
+
+# A file system's clock is coarse, so a newer file may change again and keep its time.
+_SECONDS_TO_SETTLE = 2
+_hashes: dict[tuple[int, ...], str] = {}
 
 
 def real_path(path: StrPath) -> Path:
@@ -136,13 +142,30 @@ def content_hash(path: StrPath, *, ignore: Callable[[Path], bool] = lambda _: Fa
     """The SHA-256 of a file, or of the names and contents of a folder's visible files."""
     root = Path(path)
     if not root.is_dir():
-        with root.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return _file_hash(root)
     digest = hashlib.sha256()
     for name in sorted(entry.relative_to(root) for entry in root.rglob("*") if entry.is_file()):
         if not any(part.startswith(".") for part in name.parts) and not ignore(root / name):
             digest.update(os.fsencode(f"{name.as_posix()}\0{content_hash(root / name)}\0"))
     return digest.hexdigest()
+
+
+def _file_hash(path: Path) -> str:
+    """Read a file only once while it stays the same. Many adapters may lie over one large model."""
+    with path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        if (state := file_state(status)) in _hashes:
+            return _hashes[state]
+        is_settled = time.time() - status.st_ctime > _SECONDS_TO_SETTLE
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if is_settled and stat.S_ISREG(status.st_mode):
+        _hashes[state] = digest
+    return digest
+
+
+def file_state(status: os.stat_result) -> tuple[int, ...]:
+    """Return what changes whenever a file is written or replaced."""
+    return status.st_dev, status.st_ino, status.st_ctime_ns, status.st_size
 
 
 def joint_hash(folder: Path, patterns: Iterable[str]) -> str:

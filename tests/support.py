@@ -145,6 +145,15 @@ def write_split(folder, split, lists):
         (folder / f"{split}.{extension}").write_text(text, encoding="utf-8")
 
 
+def write_data_with_one_answer(folder, answer, **sizes):
+    """Write splits in which every source has this reference, which a model learns at once."""
+    for seed, (split, size) in enumerate(sizes.items()):
+        lists = random_lists(size, seed)
+        for nbest in lists:
+            nbest.references = [answer]
+        write_split(folder, split, lists)
+
+
 def write_documents(path, count, seed):
     """Each document keeps to three words, so context tells both the masked word and the label."""
     rng = random.Random(seed)

@@ -1,3 +1,7 @@
+import hashlib
+import time
+from unittest.mock import Mock
+
 import pytest
 
 from fairseq_ext.files import atomic_output, content_hash
@@ -27,3 +31,15 @@ def test_a_folders_hash_follows_the_names_and_contents_of_its_files(tmp_path):
         (tmp_path / name).write_text(content)
         hashes.append(content_hash(tmp_path))
     assert len(set(hashes)) == 3 and hashes[2] == hashes[3]
+
+
+def test_a_file_is_hashed_again_only_if_it_is_new_or_has_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr(hashlib, "file_digest", reads := Mock(wraps=hashlib.file_digest))
+    (path := tmp_path / "weights").write_text("old")
+    changed = path.stat().st_ctime
+    for age, count in [(0, 2), (60, 3)]:
+        monkeypatch.setattr(time, "time", Mock(return_value=changed + age))
+        assert content_hash(path) == content_hash(path) and reads.call_count == count
+    time.sleep(0.05)  # For the file system's clock.
+    path.write_text("new")
+    assert content_hash(path) == hashlib.sha256(b"new").hexdigest()

@@ -7,7 +7,7 @@ The hashes below it are written into users' files, so their values must never ch
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_ext.errors import InputError
-from fairseq_ext.files import content_hash, joint_hash, real_path
+from fairseq_ext.files import content_hash, file_state, joint_hash, real_path
 from fairseq_ext.models.spec import ModelSpec
 
 WEIGHTS_FORMAT = "fairseq-ext weights"
@@ -64,6 +64,13 @@ def model_files(model: ModelSpec) -> list[Path]:
     paths = [*model.members, *model.files.values()] if model.is_local else []
     with _reading():
         return [file for path in paths for file in _own_files(Path(path))] + _borrowed_files(model)
+
+
+def model_stamp(model: ModelSpec) -> Hashable:
+    """Return a value that changes with a model's files, without reading them."""
+    if not model.is_local:
+        return str(model.pinned())
+    return tuple(file_state(path.stat()) for path in model_files(model) if path.exists())
 
 
 def _own_files(path: Path) -> list[Path]:
@@ -168,17 +175,19 @@ def fairseq_task(model: ModelSpec) -> str | None:
 
 
 def _stock_task(checkpoint: Path) -> _StockTask | None:
-    status = checkpoint.stat()
-    return _read_task(checkpoint.absolute(), (status.st_ctime_ns, status.st_size))
+    return _read_task(checkpoint.absolute(), file_state(checkpoint.stat()))
 
 
 @lru_cache(maxsize=16)
 def _read_task(path: Path, _state: object) -> _StockTask | None:
     """A checkpoint is read once while its `_state` stays the same."""
-    from fairseq_ext.training import checkpoint  # It imports torch.
+    import torch
+
+    from fairseq_ext.training import checkpoint
 
     try:
-        state = checkpoint.read_checkpoint(path)
+        with torch.serialization.skip_data():  # torch's old format would be read whole.
+            state = checkpoint.read_checkpoint(path)
     except InputError:  # Loading the model reports it.
         return None
     name, flags = checkpoint.task_name(state), checkpoint.stored_flags(state, "task")

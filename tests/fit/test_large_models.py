@@ -4,6 +4,7 @@ import logging
 import re
 import shutil
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from fairseq_ext import FeatureSpec, InputError, ScoringOptions, Translator, Weights, fit
 from fairseq_ext.engine import linear, precision
 from fairseq_ext.engine.trees.rows import Rows
-from fairseq_ext.fitting import hardware, plan
+from fairseq_ext.fitting import hardware, plan, room
 from fairseq_ext.fitting.hardware import Hardware
 from fairseq_ext.fitting.pretrained import measure_model
 from fairseq_ext.lists.nbest import NBestList
@@ -26,7 +27,11 @@ from fairseq_ext.weights import FittedRoute
 from tests.docs.shell import fast_bash
 from tests.lm.models import save_tiny_lm, tiny_tokenizer
 from tests.storage.test_adapters import parameters_in_use
-from tests.support import WORDS, random_lists, save_checkpoint, write_split
+from tests.support import (
+    WORDS,
+    save_checkpoint,
+    write_data_with_one_answer,
+)
 from tests.translation.models import save_word_translator
 
 PROMPT = "{source} : "
@@ -35,11 +40,8 @@ CARD, WEIGHTS = 80e9, 2 * 8_030_261_248  # Those of Llama 3 8B, in bytes.
 
 def write_text(folder, **sizes):
     """Parallel text without lists. The translation models lack a character of it."""
-    for seed, (split, size) in enumerate(sizes.items()):
-        lists = random_lists(size, seed)
-        for nbest in lists:
-            nbest.references = [" ".join([*WORDS[:3], "<"])]
-        write_split(folder, split, lists)
+    write_data_with_one_answer(folder, " ".join([*WORDS[:3], "<"]), **sizes)
+    for split in sizes:
         (folder / f"{split}.nbest").unlink()
     return folder
 
@@ -100,6 +102,12 @@ def test_the_plan_shows_the_room_for_an_8b_model_and_refuses_what_cannot_fit(
     monkeypatch.setattr(Hardware, "memory", 16e9)
     with pytest.raises(InputError, match="the GPU has 16.0 GB.*a smaller model"):
         plan_on_a_card()
+
+
+def test_the_room_for_all_routes_takes_one_look_at_the_model(plan_on_a_card, monkeypatch):
+    monkeypatch.setattr(room, "measure_model", looks := Mock(wraps=measure_model))
+    plan_on_a_card()
+    assert looks.call_count == 1
 
 
 @pytest.mark.parametrize("routes", [None, ["own"]])

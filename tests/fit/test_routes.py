@@ -11,7 +11,7 @@ from fairseq_ext import InputError, Translator, Weights, generate_lists, read_li
 from fairseq_ext.cli.main import main
 from tests.docs.shell import fast_bash
 from tests.lm.models import save_tiny_lm
-from tests.support import WORDS, random_lists, write_split
+from tests.support import WORDS, write_data_with_one_answer
 from tests.translation.models import save_word_translator
 from tests.tuning.test_pools import write_pool
 
@@ -30,11 +30,7 @@ def bash():
 @pytest.fixture(scope="module")
 def first_run(bash, tmp_path_factory):
     folder = tmp_path_factory.mktemp("routes")
-    for seed, (split, size) in enumerate({"train": 400, "valid": 30, "test": 20}.items()):
-        lists = random_lists(size, seed)
-        for nbest in lists:
-            nbest.references = [ANSWER]
-        write_split(folder / "data", split, lists)
+    write_data_with_one_answer(folder / "data", ANSWER, train=400, valid=30, test=20)
     save_word_translator(folder / "model")
     return folder, bash(FIT, folder)
 

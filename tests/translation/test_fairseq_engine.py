@@ -25,7 +25,7 @@ from fairseq_ext.fitting.settings import TrainingSettings
 from fairseq_ext.fitting.trainings import reverse_updates
 from fairseq_ext.models.translation.base import TranslationNetwork
 from tests.docs.shell import fast_bash
-from tests.support import WORDS, finish, fork, random_lists, write_split
+from tests.support import WORDS, finish, fork, random_lists, write_data_with_one_answer
 from tests.translation.fairseq_models import LANGUAGE_MODEL, TRANSFORMER, save_fairseq_model, sizes
 
 EXACT, END = ScoringOptions("cpu", "fp32"), 2
@@ -118,6 +118,25 @@ def test_scores_and_lists_equal_fairseqs(tmp_path, variant):
     models = [save_fairseq_model(tmp_path, flags)]
     assert_scores_equal("forward", tmp_path / "model.pt", models, is_on_the_engine)
     assert_lists_equal(tmp_path / "model.pt", models)
+
+
+def test_a_checkpoint_in_the_old_layout_and_format_has_its_weights_read_once(tmp_path, monkeypatch):
+    from fairseq.logging.meters import AverageMeter
+
+    models, path = [save_fairseq_model(tmp_path)], tmp_path / "model.pt"
+    state = torch.load(path, weights_only=False)
+    state |= {"args": state.pop("cfg")["model"], "extra_state": {"meters": [AverageMeter()]}}
+    del state["args"]._name
+    torch.save(state, path, _use_new_zipfile_serialization=False)
+    load, reads = torch.load, []
+
+    def loading(*arguments, **options):
+        reads.append(not torch.serialization._serialization_tls.skip_data)
+        return load(*arguments, **options)
+
+    monkeypatch.setattr(torch, "load", loading)
+    assert_scores_equal("forward", path, models, True)
+    assert sum(reads) == 1
 
 
 def test_training_on_the_engine_has_the_models_dropout(tmp_path):
@@ -220,11 +239,7 @@ ANSWER = " ".join(WORDS[:2])  # Every source's reference, which a model learns a
 @pytest.fixture(scope="module")
 def fitted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
-    for seed, (split, size) in enumerate({"train": 300, "valid": 20, "test": 10}.items()):
-        lists = random_lists(size, seed)
-        for nbest in lists:
-            nbest.references = [ANSWER]
-        write_split(folder / "data", split, lists)
+    write_data_with_one_answer(folder / "data", ANSWER, train=300, valid=20, test=10)
     save_fairseq_model(folder / "forward", f"{TRANSFORMER} {BEFORE}")
     further = [nbest.source for nbest in random_lists(25, seed=1)]
     (folder / "further.txt").write_text("\n".join(further))

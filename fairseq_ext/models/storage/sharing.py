@@ -4,13 +4,13 @@ Each user has its own modules, in which it may replace layers. Only the paramete
 none may change their values.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
 
-from fairseq_ext.models.identity import model_files
+from fairseq_ext.models.identity import model_stamp
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.turns import taking_turn
 
@@ -30,7 +30,7 @@ def share(
     """
     device = torch.empty(0, device=device).device  # With its index.
     origins = {each.name: each for each in (origin, *(spec for spec, _ in borrowed.values()))}
-    stamps = {name: _stamp(each) for name, each in origins.items()}
+    stamps = {name: model_stamp(each) for name, each in origins.items()}
     placed: dict[Tensor, nn.Parameter] = {}
     for name, weight in model.named_parameters():
         owner, name = borrowed.get(weight, (origin, name))
@@ -43,11 +43,3 @@ def share(
             setattr(module, name, placed[weight])
         for name, buffer in list(module.named_buffers(recurse=False, remove_duplicate=False)):
             setattr(module, name, buffer.to(device))
-
-
-def _stamp(model: ModelSpec) -> Hashable:
-    """What changes with a model's files, and takes no reading of them."""
-    if not model.is_local:
-        return str(model.pinned())
-    states = (path.stat() for path in model_files(model) if path.exists())
-    return tuple((each.st_dev, each.st_ino, each.st_ctime_ns, each.st_size) for each in states)

@@ -74,8 +74,8 @@ def _open(
     spec: ModelSpec, scoring: ScoringOptions, task: str
 ) -> tuple[TranslationNetwork, TranslationReader]:
     """Each branch imports only what it needs, since fairseq and transformers take seconds."""
-    first = Path(spec.members[0])
-    if not (fairseq_task(spec) or first.is_file() or first.suffix == ".pt"):
+    first, is_stock = Path(spec.members[0]), fairseq_task(spec) is not None
+    if not (is_stock or first.is_file() or first.suffix == ".pt"):
         from fairseq_ext.models.storage.pretrained import stored_dtype
         from fairseq_ext.models.translation.huggingface import load_translator
 
@@ -83,7 +83,7 @@ def _open(
     device, dtype = device_and_dtype(scoring)
     if first.is_dir():
         spec = open_model(spec, stock=StoredModel).spec
-    elif DESCRIPTION_KEY in (read_checkpoint(first).get("task_state") or {}):
+    elif not is_stock and DESCRIPTION_KEY in (read_checkpoint(first).get("task_state") or {}):
         stored: Any = open_model(spec, "translator")
         return stored.as_translation_model(device, dtype)
     import_fairseq()

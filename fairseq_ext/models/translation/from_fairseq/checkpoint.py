@@ -14,7 +14,6 @@ import torch
 from fairseq import checkpoint_utils, models
 from fairseq.data import Dictionary
 from fairseq.data.data_utils import infer_language_pair
-from fairseq.logging import meters
 from fairseq.tasks.translation import TranslationTask
 from omegaconf import OmegaConf
 
@@ -109,17 +108,18 @@ def read_models(spec: ModelSpec, task: str) -> tuple[Blueprint, list[models.Base
 
 
 def _read(path: Path, task: str) -> Checkpoint:
-    if (name := task_name(read_checkpoint(path))) != task:
+    """Return a checkpoint of this task, in the layout of today's fairseq."""
+    state = read_checkpoint(path)
+    if (name := task_name(state)) != task:
         raise InputError(
             f"this is a checkpoint of the task {name}",
             f"Give one trained with --task {task}, or a Hugging Face model",
             path=path,
         )
-    # Older checkpoints hold these plain counters, under their module's former name.
-    counters = (meters.AverageMeter, meters.StopwatchMeter, meters.TimeMeter)
-    torch.serialization.add_safe_globals([(c, f"fairseq.meters.{c.__name__}") for c in counters])
-    # Reading it again lets fairseq bring an old layout up to date, now that it is known to be safe.
-    return checkpoint_utils.load_checkpoint_to_cpu(str(path))
+    # fairseq's `load_checkpoint_to_cpu` does the same, but reads the optimizer's state too.
+    if state.get("cfg") is not None:
+        state["cfg"] = OmegaConf.create(state["cfg"], flags={"allow_objects": True})
+    return checkpoint_utils._upgrade_state_dict(state)
 
 
 def _as_plain_data(cfg: Any) -> Config:
