@@ -1,4 +1,4 @@
-"""One thread at a time loads or runs models, and a forked process goes on where it can.
+"""The lock under which one thread at a time loads or runs models, also after a fork.
 
 The turn is the whole process's, and no object's. While transformers loads a model it changes torch
 for every thread, and a search sets torch's seed, its thread count and its kind of attention.
@@ -49,7 +49,7 @@ def taking_turn() -> Iterator[None]:
 
 
 def in_turns(items: Iterable[Item]) -> Iterator[Item]:
-    """Make each item in a turn of its own. Other threads need not wait while it is used."""
+    """Yield a lazy iterable's items, holding the turn only while the next one is computed."""
     items = iter(items)
     while True:
         with taking_turn():

@@ -17,7 +17,7 @@ class BaseModel:
 
     @classmethod
     def of(cls, name: str) -> "BaseModel | None":
-        """Identify a model that was just loaded. None for what may change, as a checkpoint may."""
+        """Identify a model that was just loaded, or return None if it may change unnoticed."""
         spec, path = ModelSpec.parse(name).pinned(), Path(name)
         if path.is_dir():
             return cls(name, base_hash(path), str(path.resolve()))

@@ -43,7 +43,7 @@ class Adapters:
 
     @classmethod
     def read(cls, name: StrPath) -> "Adapters | None":
-        """None for any other model."""
+        """Read an export of adapters, or return None if `name` is another kind of model."""
         if not (path := Path(name, ADAPTERS_FILE)).is_file():
             return None
         with reading_export(name):
@@ -59,7 +59,7 @@ class Adapters:
         return cls(Path(name), base, lora)
 
     def write(self, weights: NamedTensors, draft: Path) -> None:
-        """Write into the draft of the folder. `weights` are named as in the stock model."""
+        """Write the adapters into their folder's draft. `weights` have the stock model's names."""
         base = Path(os.path.relpath(real_path(self.base), real_path(self.folder))).as_posix()
         record = {"format_version": VERSION, "base": base, "lora": asdict(self.lora)}
         (draft / ADAPTERS_FILE).write_text(json.dumps(record, indent=2) + "\n")
@@ -108,7 +108,7 @@ def load_adapted(
 def described_model(
     auto_class: Any, files: dict[str, str], base: str | None, dtype: torch.dtype
 ) -> PreTrainedModel:
-    """The model of a checkpoint. Its weights are those of `base`, or else yet to be loaded."""
+    """Build a checkpoint's model, with the weights of `base` or else with empty ones."""
     if base is None:
         model = pretrained.empty_model(auto_class.from_config, files, dtype)
     else:

@@ -27,7 +27,7 @@ class LoraSettings:
 
 
 def adapt(model: PreTrainedModel, settings: LoraSettings) -> Any:
-    """Adapt `model` in place and freeze the rest of it. Gives peft's handle on the adapters."""
+    """Add adapters to `model` in place, freeze its own weights, and return peft's handle."""
     import peft  # It takes seconds.
 
     targets: Any = settings.targets
@@ -53,7 +53,7 @@ def adapt(model: PreTrainedModel, settings: LoraSettings) -> Any:
 
 
 def merge(handle: Any) -> None:
-    """Fold the adapters into the weights, all of which but fixed sinusoids learn again."""
+    """Fold the adapters into the weights, and unfreeze all but fixed sinusoidal positions."""
     for module in handle.merge_and_unload().modules():
         for weight in module.parameters(recurse=False):
             weight.requires_grad_("Sinusoidal" not in type(module).__name__)
@@ -64,13 +64,14 @@ def is_adapter(name: str) -> bool:
 
 
 def stock_name(name: str) -> str:
-    """The name that a weight had before its layer was adapted."""
+    """Return the name that a weight had before its layer was adapted."""
     return _BASE.sub("", name)
 
 
 class Adaptable(nn.Module):
-    """A network that can take adapters. With a `base_model`, its state dict holds only what
-    training can change, and the rest is that model's.
+    """A network that can take LoRA's adapters.
+
+    With a `base_model`, its state dict leaves out the frozen weights, which that model has.
     """
 
     trained_parts: tuple[str, ...] = (_ADAPTER,)  # What is in the names of the weights that learn.
@@ -120,7 +121,7 @@ def _expect_no_base(network: Adaptable, keys: Any) -> None:
 
 
 def with_new_adapters(weights: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
-    """Weights that were stored without adapters, as `model` names them and with its adapters."""
+    """Rename a checkpoint's weights for an adapted `model`, and add its new adapters to them."""
     if any(map(is_adapter, weights)):
         return weights
     own = model.state_dict()
@@ -130,7 +131,10 @@ def with_new_adapters(weights: dict[str, Tensor], model: nn.Module) -> dict[str,
 
 
 def _attention_projections(model: nn.Module) -> list[str]:
-    """Their names, each with its parent's, because GPT-2 also has a c_proj outside attention."""
+    """Return the names of the linear layers in attention.
+
+    Each has its parent's name before it, because GPT-2 also has a c_proj outside attention.
+    """
     return sorted(
         {
             f"{name.rpartition('.')[2]}.{part}"

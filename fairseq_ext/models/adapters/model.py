@@ -45,7 +45,10 @@ class FineTunedModel(NetworkModel):
 
 
 def loading_dtype(cfg: FineTuningConfig) -> torch.dtype:
-    """fairseq would halve a float32 model only after every rank has held all of it."""
+    """Return the precision of the training, in which the model is loaded at once.
+
+    fairseq would halve a float32 model only after every rank has held all of it.
+    """
     return torch.float16 if cfg.fp16 else torch.bfloat16 if cfg.bf16 else torch.float32
 
 

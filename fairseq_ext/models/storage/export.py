@@ -51,7 +51,7 @@ def reading_export(folder: StrPath) -> Iterator[None]:
 
 @contextmanager
 def writing_export(folder: StrPath, description: Description) -> Iterator[Path]:
-    """A draft of the folder, for the weights. The description and its files are added to it."""
+    """Yield an export's draft for the weights, then add the description and move it into place."""
     target = real_path(folder)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError("exists already", "Give a new or empty folder", path=folder)

@@ -26,7 +26,10 @@ from fairseq_ext.training.checkpoint import (
 
 @dataclass(frozen=True)
 class StoredModel:
-    """Each family has a subclass. Without a description, this is a stock Hugging Face model."""
+    """A model that has been found and described, and can be loaded or exported.
+
+    Each family has a subclass. Without a description, this is a stock Hugging Face model.
+    """
 
     spec: ModelSpec
     description: Description
@@ -37,7 +40,7 @@ class StoredModel:
         return str(self.spec)
 
     def stored_dtype(self) -> torch.dtype:
-        """That of its weights. A checkpoint of ours counts as the model that it started from."""
+        """Return the precision of the model's files, or of those that its training started from."""
         from fairseq_ext.models.adapters.base_model import BaseModel
         from fairseq_ext.models.storage.pretrained import stored_dtype  # It imports transformers.
 
@@ -65,7 +68,7 @@ class StoredModel:
 
     @contextmanager
     def as_pretrained(self) -> Iterator[str]:
-        """A name that transformers can load: a checkpoint is exported for the time being."""
+        """Yield a name that transformers can load. A checkpoint gets a temporary export."""
         if self.checkpoint is None:
             yield self.name
             return
@@ -77,8 +80,9 @@ class StoredModel:
 def open_model(
     model: ModelSpec | StrPath, use: str | None = None, *, stock: type[StoredModel] | None = None
 ) -> StoredModel:
-    """One of our models, which must have this `use`. With `stock`, any other is opened as that.
+    """Open a checkpoint or an export as its family's `StoredModel`.
 
+    Its family must have this `use`, or else the model is opened as the class `stock`, if given.
     Whatever it is opened as, a model of ours brings the prompt and languages of its training.
     """
     spec = model if isinstance(model, ModelSpec) else ModelSpec.parse(model)

@@ -47,7 +47,7 @@ def load_config(name: str) -> PreTrainedConfig:
 
 
 def stored_dtype(name: str) -> torch.dtype:
-    """That of the model's weights. T5's activations overflow fp16, so it gets bf16 for that."""
+    """Return the precision of a model's files. T5 gets bf16 for fp16, which it would overflow."""
     config = load_config(name)
     dtype = config.dtype or config.get_text_config().dtype
     if dtype == torch.float16 and config.model_type in _T5_TYPES:
@@ -71,7 +71,7 @@ def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
 
 
 def load_model(auto_class: type[PreTrainedModel], name: str, **options: object) -> PreTrainedModel:
-    """By default in float32. Weights that the files lack start at random, and are logged."""
+    """Load a model, by default in float32, and warn of the weights that its files lack."""
     # With use_kernels, a GPU would make transformers fetch code from the hub.
     options = {"dtype": torch.float32, "use_kernels": False, "output_loading_info": True, **options}
     model, report = _from_pretrained(auto_class, name, "model", **options)
@@ -91,8 +91,10 @@ def _check_version(model: PreTrainedModel, name: str | None = None) -> None:
 
 
 def _mend_t5_embeddings(model: PreTrainedModel) -> None:
-    """madlad's files name its embeddings only for the decoder. Some releases of transformers then
-    give the encoder the output layer in their place."""
+    """Give a T5's encoder the decoder's embeddings, if it got the output layer in their place.
+
+    Some releases of transformers do that to madlad, whose files name only the decoder's.
+    """
     if model.config.model_type in _T5_TYPES and hasattr(model, "lm_head"):
         embeddings = model.decoder.embed_tokens.weight
         if model.shared.weight is model.lm_head.weight:
@@ -109,7 +111,7 @@ def _from_pretrained(auto_class: Any, name: str, part: str, **options: object) -
 
 @contextmanager
 def _without_conversion() -> Iterator[None]:
-    """For `.bin` weights, transformers would start a thread that downloads a second copy."""
+    """Keep transformers from downloading a second copy of `.bin` weights, as safetensors."""
     if _NO_CONVERSION in os.environ:
         yield
         return
@@ -121,7 +123,7 @@ def _without_conversion() -> Iterator[None]:
 
 
 def save_model(model: PreTrainedModel, folder: Path) -> None:
-    """`save_pretrained`, with the model's generation config as it is.
+    """Save a model as `save_pretrained` does, without checking its generation config.
 
     transformers loads many that it refuses to save, such as a temperature without sampling.
     """
@@ -138,7 +140,7 @@ def save_model(model: PreTrainedModel, folder: Path) -> None:
 def model_files(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, *, raw: bool = False
 ) -> dict[str, str]:
-    """The text files of a model's folder by name: with them and the weights, no hub is needed.
+    """Return the text files of a model's folder by name: all that it needs beside its weights.
 
     With `raw`, files that are no text are included, and all are read as Latin-1.
     """
@@ -160,7 +162,7 @@ def write_files(files: dict[str, str], folder: Path, *, raw: bool = False) -> No
 
 
 def stored_tokenizer(files: dict[str, str], *, raw: bool = False) -> PreTrainedTokenizerBase:
-    """The tokenizer that `model_files` describes."""
+    """Build a tokenizer from the files that `model_files` returned."""
     with tempfile.TemporaryDirectory() as folder:
         write_files(files, Path(folder), raw=raw)
         return load_tokenizer(folder)
@@ -176,7 +178,7 @@ def empty_model(
     dtype: torch.dtype = torch.float32,
     **options: object,
 ) -> PreTrainedModel:
-    """The model that `model_files` describes, with weights that are yet to be loaded."""
+    """Build a model with empty weights from the files that `model_files` returned."""
     with no_init_weights():
         model = build(stored_config(files), dtype=dtype, **options)
     _check_version(model)
@@ -186,7 +188,7 @@ def empty_model(
 
 @contextmanager
 def loading(name: str, part: str, remedy: str = _NAME_OR_FOLDER) -> Iterator[None]:
-    """Whatever goes wrong inside becomes an `InputError`."""
+    """Turn any failure to load a `part` of the model `name` into an `InputError`."""
     path = Path(name)
     if path.is_file():
         raise InputError("this is a file, not a model's folder", remedy, path=name)
@@ -210,7 +212,7 @@ def loading(name: str, part: str, remedy: str = _NAME_OR_FOLDER) -> Iterator[Non
 
 
 def _is_gated(error: BaseException | None) -> bool:
-    """transformers and PEFT wrap the hub's error in their own."""
+    """Return whether the hub refused a gated model. transformers and PEFT wrap that error."""
     while error is not None and not isinstance(error, GatedRepoError):
         error = error.__cause__ or error.__context__
     return error is not None

@@ -1,4 +1,4 @@
-"""What the kinds of reranker share in being loaded and exported."""
+"""Loading and exporting, for every kind of reranker."""
 
 import logging
 from pathlib import Path
@@ -28,7 +28,7 @@ _ENCODER = "encoder."
 
 class StoredReranker(StoredModel):
     def build(self, description: Description) -> RerankerNetwork:
-        """The network, with weights that are yet to be loaded."""
+        """Build the network, with weights that are yet to be loaded."""
         raise NotImplementedError
 
     def read(self) -> tuple[Description, NamedTensors]:
@@ -44,7 +44,7 @@ class StoredReranker(StoredModel):
         return self.description, weights
 
     def load(self) -> RerankerNetwork:
-        """In float32 on the CPU, with stock layers, ready to score."""
+        """Load the network for scoring: in float32 on the CPU, with its stock layers."""
         description, weights = self.read()
         network = self.build(description)
         load_weights(network, weights, self.name)

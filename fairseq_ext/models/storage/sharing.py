@@ -24,7 +24,7 @@ def share(
     device: torch.device,
     borrowed: Mapping[Tensor, tuple[ModelSpec, str]],
 ) -> None:
-    """Move a model that was read from `origin` to the device, but for the weights that are there.
+    """Move a model that was read from `origin` to the device, and reuse the weights already there.
 
     `borrowed` has the parameters that are another model's, with that model and their names in it.
     """

@@ -43,7 +43,7 @@ class Blueprint:
 
     @property
     def languages(self) -> list[str]:
-        """Those of the source and the target. A language model has one, which has no name."""
+        """The source's and the target's language. A language model has one, which has no name."""
         task = self.config["task"]
         if task["_name"] == LANGUAGE_MODELING:
             return [""]
@@ -80,7 +80,7 @@ class Blueprint:
         )
 
     def write_checkpoint(self, model: models.BaseFairseqModel, folder: Path) -> None:
-        """It holds only tensors and plain data, so fairseq loads it with torch's check left on."""
+        """Write a stock checkpoint of only tensors and plain data, which `weights_only` admits."""
         history = {"criterion_name": "", "optimizer_name": "", "num_updates": 0}
         state = {
             "cfg": self.config,
@@ -168,7 +168,10 @@ def _language_pair(
     given: tuple[str | None, str | None],
     trained: tuple[str | None, str | None],
 ) -> tuple[str, str]:
-    """Trained without -s and -t, a checkpoint does not hold them: they come from the data."""
+    """Return a checkpoint's source and target language.
+
+    One that was trained without -s and -t does not hold them, so they come from its data.
+    """
     inferred = (infer_language_pair(str(folder)) for folder in folders[::-1] if folder.is_dir())
     for source, target in (given, trained, *inferred):
         if source and target and (given == (None, None) or (source, target) == given):

@@ -30,7 +30,10 @@ _DECODERS = (transformer.TransformerDecoder, transformer.TransformerDecoderBase)
 
 
 class FairseqNetwork(TranslationNetwork):
-    """An ensemble averages its members' probabilities. A language model ignores its source."""
+    """One or more of fairseq's models, for scoring, searching and training.
+
+    An ensemble averages its members' probabilities. A language model ignores its source.
+    """
 
     model: nn.ModuleList
 
@@ -58,7 +61,10 @@ class FairseqNetwork(TranslationNetwork):
         return all(map(self._is_plain_transformer, self.members))
 
     def _is_plain_transformer(self, model: BaseFairseqModel) -> bool:
-        """Adaptive inputs and outputs, and embeddings of another width, have no place in it."""
+        """Return whether the engine's table describes a model.
+
+        Adaptive inputs and outputs, and embeddings of another width, have no place in the table.
+        """
         if self._has_source and type(model.encoder) not in _ENCODERS:
             return False
         if type(decoder := model.decoder) not in _DECODERS:
@@ -128,7 +134,10 @@ class FairseqNetwork(TranslationNetwork):
 
 @torch.no_grad()
 def _fold_projections(decoder: Any) -> None:
-    """Merge them into the embeddings and the head, which `transformer_lm` keeps 512 wide."""
+    """Merge a decoder's input and output projections into its embeddings and its head.
+
+    `transformer_lm` has them because it keeps both 512 wide, whatever the width of its layers.
+    """
     if type(decoder) not in _DECODERS or decoder.adaptive_softmax is not None:
         return
     if decoder.project_out_dim is not None:

@@ -29,7 +29,10 @@ class _Splitter(NamedTuple):
 
 @dataclass
 class FairseqReader(TranslationReader):
-    """`languages` and `symbols` are the source's and the target's. A language model has one."""
+    """Turns text into the ids of a fairseq model's dictionaries, and back.
+
+    `languages` and `symbols` are the source's and the target's. A language model has one of each.
+    """
 
     name: str
     languages: list[str]
@@ -76,12 +79,12 @@ class FairseqReader(TranslationReader):
 
     @property
     def has_spellings(self) -> bool:
-        """With BPE codes or Moses, whether a token follows a space depends on its neighbours."""
+        """Whether each token has a fixed text. With BPE codes or Moses, its neighbours count."""
         return not (self.tokenizer or CODES_FILE in self.subword_files)
 
     @cached_property
     def _ids(self) -> list[dict[str, int]]:
-        """A text that spells `</s>` or `<pad>` must not end or pad anything."""
+        """Each side's ids by symbol, without the special ones: `</s>` in a text must not end it."""
         return [{s: i for i, s in enumerate(own) if i > UNKNOWN_ID} for own in self.symbols]
 
     @cached_property
@@ -137,7 +140,7 @@ def _subwords(files: dict[str, str]) -> _Splitter:
 
 
 def _after_moses(subwords: _Splitter, language: str) -> _Splitter:
-    """With the settings of fairseq's `--tokenizer moses`."""
+    """Return a splitter that first tokenizes as fairseq's `--tokenizer moses` does."""
     from sacremoses import MosesDetokenizer, MosesTokenizer
 
     tokenize, detokenize = MosesTokenizer(language).tokenize, MosesDetokenizer(language).detokenize

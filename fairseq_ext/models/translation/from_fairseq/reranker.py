@@ -19,7 +19,10 @@ from fairseq_ext.training.checkpoint import Description
 
 
 class FairseqReranker(TreeReranker):
-    """Its dictionaries never change, so the result fits the lab's binarized data."""
+    """A fairseq translation model as a reranker.
+
+    Its dictionaries never change, so the trained model still fits the user's binarized data.
+    """
 
     translator: FairseqNetwork
 
@@ -36,7 +39,7 @@ class FairseqReranker(TreeReranker):
     def from_pretrained(
         cls, spec: ModelSpec, limit: int, dtype: torch.dtype, meant_for: torch.device | None = None
     ) -> "FairseqReranker":
-        """It is the same for any device, since it has no adapters."""
+        """Load a stock checkpoint to train. It has no adapters, so `meant_for` changes nothing."""
         if len(spec.members) > 1:
             remedy = "Train one of its members, and give the ensemble as --feature forward="
             raise InputError("an ensemble cannot be trained", remedy, path=spec.name)
@@ -51,7 +54,7 @@ class FairseqReranker(TreeReranker):
 
     @property
     def stock_model(self) -> NoReturn:
-        """Adapters and gradient checkpointing ask for a model of transformers."""
+        """Refuse adapters and gradient checkpointing, which need a model of transformers."""
         cause = "a fairseq model trains all its weights, and computes each layer once"
         raise InputError(cause, "Leave out the LoRA rank and --gradient-checkpointing")
 
