@@ -12,6 +12,13 @@ from tests.translation.fairseq_models import save_fairseq_model
 from tests.translation.models import save_word_translator
 
 pytestmark = pytest.mark.slow
+# The plan times a product that is sized for a GPU, and would take the CPU minutes.
+FAIRSEQ_EXT = (
+    "python",
+    "-c",
+    "import sys; from fairseq_ext.cli.main import main; from fairseq_ext.fitting import hardware; "
+    "hardware._WIDTH_ON_A_GPU //= 32; sys.exit(main())",
+)
 
 
 def save_lm_in_bf16(folder):
@@ -42,7 +49,7 @@ def test_a_recipe_trains_as_on_the_cpu_with_forked_data_workers(recipe, tmp_path
 @pytest.mark.parametrize("kind", MODELS)
 def test_fit_trains_and_compares_its_routes_and_the_kept_one_runs(kind, tmp_path):
     def run(*words):
-        return finish(start("fairseq-ext", *words, cwd=tmp_path, environment=IN_EVERY_PROCESS))
+        return finish(start(*FAIRSEQ_EXT, *words, cwd=tmp_path, environment=IN_EVERY_PROCESS))
 
     save, model = MODELS[kind]
     save(tmp_path / "model")
