@@ -1,5 +1,6 @@
 """Work on a stream of items in forked processes, with the results in order."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -48,6 +49,7 @@ def _call(item: Any) -> Any:
 def _start_worker(function: Callable[[Any], Any]) -> None:
     global _function
     _function = function
+    gc.freeze()  # The parent's garbage may hold a GPU's memory, which a fork cannot free.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to answer.
     threading.Thread(target=_end_with_parent, daemon=True).start()
 

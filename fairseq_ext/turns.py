@@ -40,7 +40,7 @@ def taking_turn() -> Iterator[None]:
             sys.modules["torch"].set_num_threads(1)
         try:
             yield
-        except RuntimeError as error:
+        except (RuntimeError, InputError) as error:
             if _process.is_forked_after_use and _is_about_a_forked_gpu(error):
                 raise InputError("a forked process cannot use its parent's GPU", _REMEDY) from error
             raise
@@ -60,8 +60,10 @@ def in_turns(items: Iterable[Item]) -> Iterator[Item]:
         yield item
 
 
-def _is_about_a_forked_gpu(error: RuntimeError) -> bool:
-    return any(words in str(error) for words in ("forked subprocess", "initialization error"))
+def _is_about_a_forked_gpu(error: Exception) -> bool:
+    """Return whether CUDA refused a forked process. Loading wraps that in an error of its own."""
+    said = f"{error} {error.__context__}"
+    return any(words in said for words in ("forked subprocess", "initialization error"))
 
 
 def _note_fork() -> None:

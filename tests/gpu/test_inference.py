@@ -211,15 +211,16 @@ def test_a_search_in_bf16_takes_any_nucleus_and_sums_its_scores_unrounded(cuda, 
         assert total == pytest.approx(log_probability(model.float(), source, tokens), abs=0.1)
 
 
-def test_a_fork_after_use_gets_the_remedy(cuda, tmp_path):
-    reranker = Reranker(
-        features=[feature("lm", "llama", tmp_path)], allow_faults=True, options=ScoringOptions(cuda)
-    )
+@pytest.mark.parametrize("loads_again", [False, True])
+def test_a_fork_after_use_gets_the_remedy(loads_again, cuda, tmp_path):
+    features = [feature("lm", "llama", tmp_path)]
+    load = partial(Reranker, features=features, allow_faults=True, options=ScoringOptions(cuda))
+    reranker = load()
     list(reranker.rerank(LISTS))
 
     def child():
         with pytest.raises(InputError, match="cannot use its parent's GPU"):
-            list(reranker.rerank(LISTS))
+            list((load() if loads_again else reranker).rerank(LISTS))
 
     process = multiprocessing.get_context("fork").Process(target=child)
     process.start()
