@@ -11,6 +11,7 @@ import transformers
 
 from fairseq_ext import FeatureSpec, InputError, Reranker, ScoringOptions
 from fairseq_ext.engine.device_scorer import DeviceScorer
+from fairseq_ext.engine.lower_precision import LOG_PROBABILITIES
 from fairseq_ext.engine.search.beam import beam_search
 from fairseq_ext.engine.search.sampling import Distribution, sample
 from fairseq_ext.engine.trees.log_probabilities import TreeScorer
@@ -136,6 +137,12 @@ def scores(scorer):
     return np.concatenate([row for chunk in scorer.score_chunks(CHUNKS) for row in chunk])
 
 
+@pytest.fixture(autouse=True)
+def as_if_wide(monkeypatch):
+    """`auto` would leave models this narrow in float32, and try no other precision."""
+    monkeypatch.setitem(vars(LOG_PROBABILITIES), "narrowest", 0)
+
+
 def test_no_kind_of_feature_is_left_out():
     assert SCORERS.keys() | WITHOUT_A_MODEL == FEATURES.keys()
 
@@ -176,7 +183,8 @@ def test_a_search_writes_what_it_writes_on_the_cpu(search, model, cuda, tmp_path
     if search == "beam" or model not in (*CAUSAL, "fsmt", "umt5", "lstm"):
         assert [h.text for h in found] == [h.text for h in expected]
         assert [h.score for h in found] == pytest.approx([h.score for h in expected], abs=2e-3)
-    assert all(-np.inf < h.score <= 0 for h in write(ScoringOptions(cuda, "bf16")))
+    for precision in ("auto", "bf16"):
+        assert all(-np.inf < h.score <= 0 for h in write(ScoringOptions(cuda, precision)))
 
 
 @pytest.mark.parametrize(
