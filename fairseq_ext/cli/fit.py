@@ -4,18 +4,15 @@ import argparse
 import logging
 import os
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from fairseq_ext.cli import arguments, terminal
 from fairseq_ext.errors import InputError
-from fairseq_ext.evaluation.explaining import (
-    describe_risk,
-    describe_routes,
-    negative_decoder_weight,
-    route_rows,
-)
-from fairseq_ext.evaluation.summaries import layout, results, tuning
+from fairseq_ext.evaluation.explaining import describe_risk
+from fairseq_ext.evaluation.summaries import choice, results, tuning
 from fairseq_ext.features.options import describe_options, split_options
 from fairseq_ext.fitting.data import SPLIT
 from fairseq_ext.fitting.entry import FLAGS, fit
@@ -96,6 +93,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="compare only these: "
         + ", ".join(f"{name} ({route.help})" for name, route in ROUTES.items()),
     )
+    add(
+        "--verbose",
+        action="store_true",
+        help="show every step and each fairseq-train command, which is otherwise only in OUT/logs",
+    )
     group = parser.add_argument_group("metric (in a file's name, {split} is valid or test)")
     group.add_argument(
         "--metric",
@@ -127,48 +129,55 @@ def run(args: argparse.Namespace) -> None:
         "metric": arguments.metric_name(args) if args.metric or args.metric_model else None,
         "tokenize": args.metric_tokenize,
     }
-    result = fit(
-        args.data,
-        args.out,
-        words[0] if words else None,
-        arguments.features(args),
-        routes=args.routes,
-        languages=args.languages,
-        options=ScoringOptions(
-            args.device, args.precision, not args.no_fused_encoder, args.cut_long_texts
-        ),
-        progress=lambda items, unit, total: terminal.slow_progress(items, "", total, unit),
-        command=args.command,
-        **{name: flags[name] for name in FLAGS},
-    )
+    with _saying(verbose=args.verbose):
+        result = fit(
+            args.data,
+            args.out,
+            words[0] if words else None,
+            arguments.features(args),
+            routes=args.routes,
+            languages=args.languages,
+            options=ScoringOptions(
+                args.device, args.precision, not args.no_fused_encoder, args.cut_long_texts
+            ),
+            progress=lambda items, unit, total: terminal.progress(items, "", total, unit),
+            command=args.command,
+            **{name: flags[name] for name in FLAGS},
+        )
     weights, evaluation = result.weights, result.evaluation
     kept = next((route.weights for route in weights.routes.values()), weights)
     for warning in kept.tuning.get("warnings", ()):
         logger.warning(warning)
     print()
-    if rows := route_rows(weights, evaluation):
-        print(
-            layout.table(rows, words=2),
-            describe_routes(weights, evaluation),
-            "",
-            sep="\n\n",
-            end="",
-        )
-    for line in filter(None, [kept.tuning and _features(kept), negative_decoder_weight(kept)]):
-        print(line)
+    print(choice.describe(weights, evaluation))
     if not evaluation and describe_risk(kept):
         print(describe_risk(kept))
+    if evaluation:
+        print(f"\n{results.describe(evaluation, args.examples)}\n")
+        print(f"The report is {Path(args.out, 'report.html')}.")
+    elif weights.routes:
+        print("\nAdd a test split for a verdict with a p-value.\n")
+    else:
+        print(f"\n{tuning.score_table(weights)}\n\n{_verdict_without_a_test(weights)}\n")
     if weights.memory:
         folder = Path(args.out, MODELS_FOLDER, weights.memory.name)
         print(f"The training pairs are kept in {folder}, as a translation memory.")
     print(_next_command(weights, args))
-    if evaluation:
-        print(f"The report is {Path(args.out, 'report.html')}.\n")
-        print(results.describe(evaluation, args.examples))
-    elif weights.routes:
-        print("Add a test split for a verdict with a p-value.")
-    else:
-        print(f"\n{tuning.score_table(weights)}\n\n{_verdict_without_a_test(weights)}")
+
+
+@contextmanager
+def _saying(*, verbose: bool) -> Iterator[None]:
+    """Show all of the steps, or else hide the line that each loading of a model writes."""
+    levels = dict.fromkeys(("engine", "models.translation.loading"), logging.WARNING)
+    if verbose:
+        levels = {"fitting": logging.DEBUG}
+    for name, level in levels.items():
+        logging.getLogger(f"fairseq_ext.{name}").setLevel(level)
+    try:
+        yield
+    finally:
+        for name in levels:
+            logging.getLogger(f"fairseq_ext.{name}").setLevel(logging.NOTSET)
 
 
 def _next_command(weights: Weights, args: argparse.Namespace) -> str:
@@ -187,13 +196,6 @@ def _next_command(weights: Weights, args: argparse.Namespace) -> str:
         words += ["--feature", "column=FILE", f"name={spec.name}"]
     command = "translate" if weights.routes else "rerank"
     return f"{command.capitalize()} with: fairseq-ext {command} {shlex.join(words)}"
-
-
-def _features(weights: Weights) -> str:
-    used = ", ".join(spec.name for spec in weights.features) or "no feature"
-    unused = ", ".join(weights.tuning["left_out"])
-    left_out = f" Left out, for earning no weight: {unused}." if unused else ""
-    return f"The weights use {used}.{left_out}"
 
 
 def _verdict_without_a_test(weights: Weights) -> str:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 from fairseq_ext.text.markup import without_markup
-from fairseq_ext.text.words import LETTERS, TOKEN, UNSPACED
+from fairseq_ext.text.words import LETTERS, UNSPACED, folded_tokens
 
 _MOSTLY, _NEARLY_ALL, _IN_ORDER = 0.9, 0.95, 0.75
 _WORDS_OF_A_LONG_NAME = 4
@@ -21,19 +21,23 @@ _COMMANDS = set(
 
 
 def likely_copies(texts: Sequence[str], source: str) -> list[bool]:
-    """Which have nine words in ten from the source, in any order."""
+    """Return for each hypothesis whether it is likely to be an untranslated copy.
+
+    A copy has nine words in ten from the source, in any order. Copies that may be right, as of a
+    name, do not count.
+    """
     known = set(LETTERS.findall(without_markup(source).casefold()))
     rows = (LETTERS.findall(without_markup(text).casefold()) for text in texts)
-    copies = [sum(word in known for word in row) >= _MOSTLY * len(row) > 0 for row in rows]
+    copies = [sum(map(known.__contains__, row)) >= _MOSTLY * len(row) > 0 for row in rows]
     is_fault = any(copies) and are_at_fault(copies, source, is_gross=False)
     return copies if is_fault else [False] * len(copies)
 
 
 def is_copy(text: str, source: str) -> bool:
-    """Whether it is the source, but for case, punctuation and a word in twenty."""
+    """Whether a hypothesis is its source, but for case, punctuation and a word in twenty."""
     words, source_words = _words(text), _words(source)
     known = set(source_words)
-    if not words or sum(word in known for word in words) < _NEARLY_ALL * len(words):
+    if not words or sum(map(known.__contains__, words)) < _NEARLY_ALL * len(words):
         return False
     pairs, source_pairs = list(pairwise(words)), set(pairwise(source_words))
     return sum(pair in source_pairs for pair in pairs) >= _IN_ORDER * len(pairs) > 0
@@ -41,7 +45,7 @@ def is_copy(text: str, source: str) -> bool:
 
 @lru_cache(maxsize=8)
 def _common_words(source: str) -> int:
-    """How many of its words are surely no part of a name. Two ideographs count as one."""
+    """Count the source's words that are surely no part of a name. Two ideographs count as one."""
     words = _plain_words(source)
     characters = len(UNSPACED.findall(without_markup(source))) // 2
     count = characters + sum(len(word) > 1 and word == word.lower() for word in words)
@@ -51,9 +55,10 @@ def _common_words(source: str) -> int:
 
 
 def are_at_fault(copies: Sequence[bool], source: str, *, is_gross: bool) -> bool:
-    """The more a source looks like a name, the more of its list must have translated it.
+    """Whether copying this source is a fault.
 
-    `copies` says which hypotheses of the list are copies.
+    The more a source looks like a name, the more of its list must have translated it. `copies` says
+    which hypotheses of the list are copies.
     """
     if (common := _common_words(source)) >= _WORDS_OF_A_SENTENCE:
         return True
@@ -78,12 +83,12 @@ def is_surely_kept(copies: Sequence[bool], totals: Sequence[float], source: str)
 
 
 def _plain_words(text: str) -> list[str]:
-    """Hashtags, file names and the like hold letters, and are no words."""
+    """Return a text's ordinary words, without hashtags, file names and the like."""
     chunks = UNSPACED.sub(" ", without_markup(text)).split()
     bare = (chunk.strip("\"'()[]“”„«».,:;!?…।؟،") for chunk in chunks)
     return [chunk for chunk in bare if all(map(LETTERS.fullmatch, re.split("['-]", chunk)))]
 
 
 @lru_cache(maxsize=8)
-def _words(text: str) -> list[str]:
-    return TOKEN.findall(without_markup(text).casefold())
+def _words(text: str) -> Sequence[str]:
+    return folded_tokens(without_markup(text))

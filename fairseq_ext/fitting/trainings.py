@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 _KL = "--task nbest_reranking --criterion kl_divergence_reranking --target-dist-norm minmax"
 _NGRAM = "--arch ngram_reranker --temperature 0.25 --optimizer adam --lr 0.001 --batch-size 64"
 _BY_MEMORY = "--arch memory_reranker --temperature 0.25 --optimizer adam --lr 0.003 --batch-size 64"
+# So t5-small can be resumed from a checkpoint of at most five minutes ago.
+_SPARING_THE_DISK = ["--max-save-rate", "2"]
 BY_MEMORY, _FEWEST_MATCHED, _MEMORY_EPOCHS = "by_memory", 200, 10
 REVERSE = "reverse"
 _PAIRS_FOR_A_REVERSE, _REVERSE_EPOCHS, _MOST_REVERSE_UPDATES = 4000, 16, 3000
@@ -44,6 +46,7 @@ class Trained(NamedTuple):
     # For a writer: the step that trains it further on a split's pairs, into a folder.
     train_further: Callable[[Split, Path], Step] | None = None
     rank: int | None = None  # Of its adapters, if it lies over the one base. The base itself has 0.
+    title: str = "Train the light rerankers"  # Its line of the plan.
 
 
 @dataclass(frozen=True)
@@ -83,8 +86,9 @@ class Trainings:
 
         def make(unfinished: Path) -> None:
             hardware = ["--cpu", "--distributed-world-size", "1"]
-            saved = self.run(output, [self.folder, *flags], hardware, updates, unfinished)
-            export([saved / kept], output)
+            command = [self.folder, *flags, *_SPARING_THE_DISK]
+            saved = self.run(output, command, hardware, updates, unfinished)
+            export(saved / kept, output)
 
         seconds = START_SECONDS + train.hypotheses / LABELS_A_SECOND
         return Step(title, output, inputs, flags, make, lambda: seconds)
@@ -124,7 +128,7 @@ class Trainings:
         step = Step(title, output, inputs, known_by, make, seconds)
         kind = "channel" if reverse else "forward"
         feature = FeatureSpec(kind, str(output / "model.pt"), name=name)
-        return Trained([step], feature, writes=not reverse)
+        return Trained([step], feature, writes=not reverse, title=title)
 
     def require_sources(self, model: str) -> None:
         if not (self.train.has_sources and self.valid.has_sources):
@@ -154,7 +158,7 @@ class Trainings:
         """As `run`. GPUs and passes share one batch, so the schedule holds for any number."""
         hardware = self.settings.hardware
         ranks = math.gcd(batch, 2 ** int(math.log2(hardware.gpus or 1)))
-        size = batch // ranks
+        size, flags = batch // ranks, [*flags, *_SPARING_THE_DISK]
         while True:
             sizes = f"--batch-size {size} --update-freq {batch // ranks // size}".split()
             try:
@@ -206,23 +210,15 @@ def schedule(updates: int, parts: int = 20) -> list[str]:
     ).split()
 
 
-def export(checkpoints: list[Path], folder: Path, base: Path | None = None) -> None:
-    """The model whose weights are the mean of these checkpoints'. Over a `base`, only adapters."""
-    import torch
-
+def export(checkpoint: Path, folder: Path, base: Path | None = None) -> None:
+    """Export a checkpoint's model. Over a `base`, only its adapters are written."""
     from fairseq_ext.models.storage.opening import open_model
 
-    first, *others = map(open_model, checkpoints)
-    if others and first.checkpoint:
-        states = [each.checkpoint["model"] for each in (first, *others) if each.checkpoint]
-        first.checkpoint["model"] = {
-            name: torch.stack([state[name].float() for state in states]).mean(0)
-            for name in states[0]
-        }
+    stored = open_model(checkpoint)
     if base:
-        first.export_over(base, folder)
+        stored.export_over(base, folder)
     else:
-        first.export(folder)
+        stored.export(folder)
 
 
 def _without_history(checkpoint: Path, copy: Path) -> None:

@@ -17,7 +17,8 @@ from fairseq.utils import split_paths
 from omegaconf import II, MISSING, DictConfig
 
 from fairseq_ext.engine.attention import without_cudnn_attention
-from fairseq_ext.errors import InputError
+from fairseq_ext.engine.linear import int8_products
+from fairseq_ext.errors import InputError, check_range
 from fairseq_ext.training import checkpoint, flag
 from fairseq_ext.training.early_stopping import EarlyStopping
 from fairseq_ext.training.patches.stopping import request_stop
@@ -52,6 +53,12 @@ class RestoringTaskConfig(FairseqDataclass):
         None, "stop after this many validations without improving (3)"
     )
     early_stop_threshold: Optional[float] = flag(None, "stop once the metric is this good")
+    max_save_rate: Optional[float] = flag(
+        None, "in MB/s; saves that come faster skip checkpoint_last.pt and the optimizer's state"
+    )
+    int8_products: bool = flag(
+        False, "in float32 on a CPU with VNNI, multiply an update's large matrices in int8"
+    )
 
 
 @dataclass
@@ -76,6 +83,8 @@ class SelfContainedTask(FairseqTask):
 
     def __init__(self, cfg: RestoringTaskConfig) -> None:
         super().__init__(cfg)
+        if cfg.max_save_rate is not None:
+            check_range("--max-save-rate", cfg.max_save_rate, 0)
         self._is_sharded = str(cfg.ddp_backend) == "fully_sharded"
         if self._is_sharded and find_spec("fairscale") is None:
             raise InputError(
@@ -96,7 +105,7 @@ class SelfContainedTask(FairseqTask):
             raise InputError(f"{_SHARDING}, and this model has some", _NO_SHARDING)
 
     def train_step(self, *args: Any, **kwargs: Any) -> Any:
-        with without_cudnn_attention():
+        with without_cudnn_attention(), int8_products(self.cfg.int8_products):
             return super().train_step(*args, **kwargs)
 
     def valid_step(self, *args: Any, **kwargs: Any) -> Any:
@@ -110,7 +119,10 @@ class SelfContainedTask(FairseqTask):
     def build_described_model(
         self, kind: str, build: Callable[[checkpoint.Description | None], BaseFairseqModel]
     ) -> BaseFairseqModel:
-        """`build` gets the stored description, or None in a new run. Its model describes itself."""
+        """Build a model, and keep its description for the checkpoints.
+
+        `build` gets the stored description, or None in a new run. Its model describes itself.
+        """
         stored = self.state.state_dict.get(checkpoint.DESCRIPTION_KEY)
         if stored is not None:  # fairseq is loading a checkpoint, as in fairseq-validate.
             model = build(checkpoint.check_description(stored, "the checkpoint", kind))
@@ -138,12 +150,15 @@ class SelfContainedTask(FairseqTask):
         return iterator
 
     def data_folder(self, split: str, epoch: int) -> str:
-        """With DATA1:DATA2, training takes them in turn and validation reads the first."""
+        """Find a split's folder. Of DATA1:DATA2, training alternates; validation takes DATA1."""
         folders = [self.cfg.data] if Path(self.cfg.data).is_dir() else split_paths(self.cfg.data)
         return folders[(epoch - 1) % len(folders) if split == self.cfg.train_subset else 0]
 
     def check_metrics(self, maximize: dict[str, bool]) -> None:
-        """`maximize` has the logged keys. fairseq would fail late, or keep the worst model."""
+        """Check the flags that name a metric, and set up early stopping.
+
+        `maximize` has the logged keys. fairseq would fail late, or keep the worst model.
+        """
         name = self.cfg.best_checkpoint_metric
         if name not in maximize:
             raise InputError(

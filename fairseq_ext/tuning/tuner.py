@@ -52,7 +52,7 @@ class HeldOut:
     picks: dict[int, int]
 
     def record(self) -> dict[str, object]:
-        """Its part of a weights file's `tuning`."""
+        """Return these figures as entries for a weights file's `tuning`."""
         return {
             "cross_validated": self.tuned,
             "cross_validated_gain": self.tuned - self.decoder,
@@ -64,7 +64,10 @@ class HeldOut:
 
 @dataclass
 class Fit:
-    """Scores are on the tuning lists. `rows` is [2, lists]: the baseline's and the tuned picks."""
+    """Tuned weights, with their scores on the tuning lists.
+
+    `rows` is [2, lists]: the baseline's and the tuned picks.
+    """
 
     weights: dict[str, float]
     decoder: float
@@ -79,7 +82,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class TuningSettings:
-    """As `tune` describes them."""
+    """The settings of tuning, each of which `tune` describes."""
 
     keep_length: bool | None = None
     exclude: Sequence[str] = ()
@@ -92,9 +95,10 @@ class TuningSettings:
 def choose_columns(
     lists: Lists, computed: Sequence[str], exclude: Sequence[str] = (), systems: Sequence[str] = ()
 ) -> list[str]:
-    """The decoder's column first, then length, the systems, the lists' own and the computed ones.
+    """Return the names of the columns to tune.
 
-    In a pool, the first only holds the place of the baseline's.
+    The decoder's column is first, then come length, the systems, the lists' own and the computed
+    ones. In a pool, the first only holds the place of the baseline's.
     """
     scored: set[bool] = set()
     stored: dict[str, float] = {}
@@ -126,7 +130,10 @@ def choose_columns(
 
 @dataclass(frozen=True)
 class Tuner:
-    """`penalties` names the columns that must never be a reward. `systems` makes it a pool."""
+    """Tunes the weights of the columns in `names` for a metric, and cross-validates them.
+
+    `penalties` names the columns that must never be a reward. With `systems`, the lists are a pool.
+    """
 
     names: Sequence[str]
     metric: Metric
@@ -135,7 +142,7 @@ class Tuner:
     systems: Sequence[str] = ()
 
     def fit(self, data: TuningSet) -> Fit:
-        """Where the weights gain nothing, on `data` or held out, they follow the baseline."""
+        """Tune the weights. If they gain nothing, on `data` or held out, follow the baseline."""
         baseline, metric = self.choose_baseline(data), self.metric
         marked = _with_baseline(data, baseline)
         optimizer, decoder = self._optimizer(marked), np.eye(len(self.names))[0]
@@ -195,7 +202,7 @@ class Tuner:
         )
 
     def _distrusted_length_change(self, data: TuningSet, weights: np.ndarray) -> float:
-        """Relative to the baseline's total length, or 0 if it needs no second look."""
+        """Return the relative change in total length from the baseline, or 0 if unsuspicious."""
         rewards_length = "bleu" in self.metric.name or self.metric.name == "ter"
         if self.settings.keep_length is not None or LENGTH not in self.names or not rewards_length:
             return 0.0
@@ -205,9 +212,10 @@ class Tuner:
         return change if least <= abs(change) <= most else 0.0
 
     def held_out_picks(self, data: TuningSet, fit: Fit) -> dict[int, int]:
-        """Each list's pick under weights from other lists, or the baseline's if there are too few.
+        """Return each list's pick under weights that were tuned on other lists.
 
-        With too few documents, the folds go by sentence.
+        With too few lists, it is the baseline's pick. With too few documents, the folds go by
+        sentence.
         """
         held_out = fit.held_out
         if held_out is None and len(data.sizes) >= 2 * FOLDS and not fit.follows_baseline:
@@ -219,7 +227,7 @@ class Tuner:
 
     @property
     def _always(self) -> np.ndarray:
-        """The columns that need show no evidence."""
+        """A mask of the built-in columns, which are tuned without first proving informative."""
         return np.array(list(map(is_built_in, self.names)))
 
     def _optimizer(self, data: TuningSet) -> Optimizer:
@@ -260,10 +268,22 @@ class Tuner:
         systems[column] = float(f"{systems[column] + head_start:.7g}")
         return named | systems
 
-    def _cross_validate(self, data: TuningSet) -> HeldOut:
+    def held_out_score(self, data: TuningSet) -> float | None:
+        """Return the cross-validated score alone, or None if there are too few lists for one."""
+        if len(data.sizes) < 2 * FOLDS:
+            return None
+        if len(set(data.units)) < FOLDS:
+            data = replace(data, units=np.arange(len(data.sizes)))
+        parts = (self._hold_out(data, lists, ablates=False) for lists in self._folds(data))
+        return self.metric.score(np.vstack([own.statistics[rows[1]] for rows, own in parts]).sum(0))
+
+    def _folds(self, data: TuningSet) -> list[np.ndarray]:
+        """Return a mask of the lists for each fold. A document stays in one."""
         order = np.random.default_rng(self.settings.seed).permutation(data.units.max() + 1)
-        fold_of, metric = order[data.units] % FOLDS, self.metric
-        parts = [self._hold_out(data, fold_of == fold) for fold in range(FOLDS)]
+        return [order[data.units] % FOLDS == fold for fold in range(FOLDS)]
+
+    def _cross_validate(self, data: TuningSet) -> HeldOut:
+        parts, metric = [self._hold_out(data, lists) for lists in self._folds(data)], self.metric
         # [the baseline, all columns, and all but each in turn; lists; width]
         table = np.concatenate([held_out.statistics[rows] for rows, held_out in parts], axis=1)
         units = np.concatenate([held_out.units for _, held_out in parts])
@@ -288,8 +308,10 @@ class Tuner:
         gain = interval(resampled[1] - resampled[0])
         return HeldOut(decoder, tuned, gain, adds, by_domain, picks)
 
-    def _hold_out(self, data: TuningSet, lists: np.ndarray) -> tuple[np.ndarray, TuningSet]:
-        """These lists, and the rows that weights from the other lists pick in them."""
+    def _hold_out(
+        self, data: TuningSet, lists: np.ndarray, *, ablates: bool = True
+    ) -> tuple[np.ndarray, TuningSet]:
+        """Tune without the masked `lists`, and return the rows picked in them and those lists."""
         training = data.select(~lists)
         baseline = self.choose_baseline(training)
         optimizer = self._optimizer(_with_baseline(training, baseline))
@@ -297,7 +319,7 @@ class Tuner:
         full, columns = optimizer.fit(used), np.eye(len(used), dtype=bool)
         reduced = [
             optimizer.fit(used & ~column, start=full)
-            if is_used and not name.startswith(SYSTEM)
+            if ablates and is_used and not name.startswith(SYSTEM)
             else full
             for name, is_used, column in zip(self.names, used, columns, strict=True)
         ]
@@ -323,7 +345,7 @@ def _with_baseline(data: TuningSet, baseline: str | None) -> TuningSet:
 
 
 def _where_baseline(data: TuningSet, baseline: str | None) -> TuningSet:
-    """The lists on which a pick can be compared with the baseline."""
+    """Return the lists on which a pick can be compared with the baseline."""
     return (
         data
         if baseline is None
