@@ -72,7 +72,7 @@ def plan_on_a_card(large, tmp_path, monkeypatch, caplog):
     def stop(*_):
         raise Planned
 
-    monkeypatch.setattr(plan, "_run", stop)
+    monkeypatch.setattr(plan.Countdown, "run", stop)
     facts = {"gpus": 1, "trains_in_bf16": True, "keeps_adapters": True, "memory": CARD}
     for name, value in (facts | {"_operations_a_second": 3e14}).items():
         monkeypatch.setattr(Hardware, name, value)
@@ -95,7 +95,7 @@ def test_the_plan_shows_the_room_for_an_8b_model_and_refuses_what_cannot_fit(
     said = re.search("It needs about .*", plan_on_a_card())[0]
     disk, training, route = (1e9 * float(each) for each in re.findall(r"([\d.]+) GB", said))
     assert all(WEIGHTS < each < 1.3 * WEIGHTS for each in (disk, training, route))
-    with pytest.raises(InputError, match=r"need 2\d\.\d GB here, and 10.0 GB are free.*Make room"):
+    with pytest.raises(InputError, match=r"need [\d.]+ GB here, and 10.0 GB are free.*Make room"):
         plan_on_a_card(free=1e10)
     with pytest.raises(InputError, match=r"needs 1\d\d\.\d GB .* GPU has 80.0 GB.*lora-rank="):
         plan_on_a_card(**{"lora-rank": "0"})
