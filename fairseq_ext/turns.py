@@ -1,4 +1,4 @@
-"""One thread at a time loads or runs models, and a forked process goes on where it can.
+"""The lock under which one thread at a time loads or runs models, also after a fork.
 
 The turn is the whole process's, and no object's. While transformers loads a model it changes torch
 for every thread, and a search sets torch's seed, its thread count and its kind of attention.
@@ -40,7 +40,7 @@ def taking_turn() -> Iterator[None]:
             sys.modules["torch"].set_num_threads(1)
         try:
             yield
-        except RuntimeError as error:
+        except (RuntimeError, InputError) as error:
             if _process.is_forked_after_use and _is_about_a_forked_gpu(error):
                 raise InputError("a forked process cannot use its parent's GPU", _REMEDY) from error
             raise
@@ -49,7 +49,7 @@ def taking_turn() -> Iterator[None]:
 
 
 def in_turns(items: Iterable[Item]) -> Iterator[Item]:
-    """Make each item in a turn of its own. Other threads need not wait while it is used."""
+    """Yield a lazy iterable's items, holding the turn only while the next one is computed."""
     items = iter(items)
     while True:
         with taking_turn():
@@ -60,8 +60,10 @@ def in_turns(items: Iterable[Item]) -> Iterator[Item]:
         yield item
 
 
-def _is_about_a_forked_gpu(error: RuntimeError) -> bool:
-    return any(words in str(error) for words in ("forked subprocess", "initialization error"))
+def _is_about_a_forked_gpu(error: Exception) -> bool:
+    """Return whether CUDA refused a forked process. Loading wraps that in an error of its own."""
+    said = f"{error} {error.__context__}"
+    return any(words in said for words in ("forked subprocess", "initialization error"))
 
 
 def _note_fork() -> None:

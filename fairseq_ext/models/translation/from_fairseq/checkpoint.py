@@ -14,7 +14,6 @@ import torch
 from fairseq import checkpoint_utils, models
 from fairseq.data import Dictionary
 from fairseq.data.data_utils import infer_language_pair
-from fairseq.logging import meters
 from fairseq.tasks.translation import TranslationTask
 from omegaconf import OmegaConf
 
@@ -44,7 +43,7 @@ class Blueprint:
 
     @property
     def languages(self) -> list[str]:
-        """Those of the source and the target. A language model has one, which has no name."""
+        """The source's and the target's language. A language model has one, which has no name."""
         task = self.config["task"]
         if task["_name"] == LANGUAGE_MODELING:
             return [""]
@@ -81,7 +80,7 @@ class Blueprint:
         )
 
     def write_checkpoint(self, model: models.BaseFairseqModel, folder: Path) -> None:
-        """It holds only tensors and plain data, so fairseq loads it with torch's check left on."""
+        """Write a stock checkpoint of only tensors and plain data, which `weights_only` admits."""
         history = {"criterion_name": "", "optimizer_name": "", "num_updates": 0}
         state = {
             "cfg": self.config,
@@ -109,17 +108,18 @@ def read_models(spec: ModelSpec, task: str) -> tuple[Blueprint, list[models.Base
 
 
 def _read(path: Path, task: str) -> Checkpoint:
-    if (name := task_name(read_checkpoint(path))) != task:
+    """Return a checkpoint of this task, in the layout of today's fairseq."""
+    state = read_checkpoint(path)
+    if (name := task_name(state)) != task:
         raise InputError(
             f"this is a checkpoint of the task {name}",
             f"Give one trained with --task {task}, or a Hugging Face model",
             path=path,
         )
-    # Older checkpoints hold these plain counters, under their module's former name.
-    counters = (meters.AverageMeter, meters.StopwatchMeter, meters.TimeMeter)
-    torch.serialization.add_safe_globals([(c, f"fairseq.meters.{c.__name__}") for c in counters])
-    # Reading it again lets fairseq bring an old layout up to date, now that it is known to be safe.
-    return checkpoint_utils.load_checkpoint_to_cpu(str(path))
+    # fairseq's `load_checkpoint_to_cpu` does the same, but reads the optimizer's state too.
+    if state.get("cfg") is not None:
+        state["cfg"] = OmegaConf.create(state["cfg"], flags={"allow_objects": True})
+    return checkpoint_utils._upgrade_state_dict(state)
 
 
 def _as_plain_data(cfg: Any) -> Config:
@@ -168,7 +168,10 @@ def _language_pair(
     given: tuple[str | None, str | None],
     trained: tuple[str | None, str | None],
 ) -> tuple[str, str]:
-    """Trained without -s and -t, a checkpoint does not hold them: they come from the data."""
+    """Return a checkpoint's source and target language.
+
+    One that was trained without -s and -t does not hold them, so they come from its data.
+    """
     inferred = (infer_language_pair(str(folder)) for folder in folders[::-1] if folder.is_dir())
     for source, target in (given, trained, *inferred):
         if source and target and (given == (None, None) or (source, target) == given):
