@@ -15,6 +15,7 @@ from torch import Tensor
 
 from fairseq_ext.engine.attention import without_cudnn_attention
 from fairseq_ext.engine.memory import BatchLimit, device_gib
+from fairseq_ext.engine.search.workers import count_workers, in_threads
 from fairseq_ext.engine.tokens import check_cuts
 from fairseq_ext.engine.transfer import fetch_later
 from fairseq_ext.errors import InputError
@@ -36,6 +37,8 @@ class Work:
 
 class DeviceScorer(Scorer):
     cuts_long_texts = False
+    # Whether each of a CPU's cores takes its own batch, so that none waits for Python or another.
+    runs_in_threads = False
 
     def __init__(self, device: torch.device, batch_tokens: int) -> None:
         self.limit = BatchLimit(batch_tokens)
@@ -105,12 +108,16 @@ class DeviceScorer(Scorer):
         def launch(batch_tokens: int) -> Callable[[], np.ndarray]:
             work = ready if ready and batch_tokens == size else self.prepare(lists, batch_tokens)
             with without_cudnn_attention():
-                fetch = self.gather(torch.cat([self.run(b) for b in work.batches]), work.places)
+                fetch = self.gather(torch.cat(self._run_all(work.batches)), work.places)
             firsts = work.firsts
             return fetch if firsts is None else lambda: np.add.reduceat(fetch(), firsts)
 
         fetch = self.limit.attempt(launch)
         return lambda: self.finish(lists, np.split(finite(fetch()), np.cumsum(counts)[:-1]))
+
+    def _run_all(self, batches: list[Any]) -> list[Tensor]:
+        workers = count_workers(torch.device("cpu")) if self.runs_in_threads else 1
+        return list(in_threads(torch.inference_mode()(self.run), batches, workers))
 
 
 def finite(scores: np.ndarray) -> np.ndarray:

@@ -69,9 +69,17 @@ def measure_model(name: str) -> Size:
         head,
         stored=total + own_head,
         bytes_in_files=stored_dtype(name).itemsize,
-        adapters=sum(sum(each.weight.shape) for each in model.modules() if is_linear(each)),
+        adapters=sum(sum(each.weight.shape) for each in model.modules() if is_linear(each))
+        + sum(_adapters_of_experts(*each) for each in model.named_parameters()),
         changed_tables=words + own_head if config.is_encoder_decoder else 0,
     )
+
+
+def _adapters_of_experts(name: str, weight: "Tensor") -> int:
+    """Count them for a unit of rank. peft doubles the rank where two layers share one tensor."""
+    if weight.ndim != 3 or ".experts." not in name:
+        return 0
+    return len(weight) * sum(weight.shape[1:]) * (2 if "gate_up" in name else 1)
 
 
 def _fairseq_weights(name: str) -> dict[str, "Tensor"]:

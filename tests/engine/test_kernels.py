@@ -393,6 +393,15 @@ def test_an_encoder_stays_near_fp32_in_any_batch(chosen, name, encoding):
         np.testing.assert_allclose(alone, together, atol=1e-5)
 
 
+def test_batches_in_threads_have_the_scores_of_one_thread(kernels, threads):
+    network = tiny_reranker(config={"hidden_size": 48, "num_attention_heads": 3})
+    set_precision(network, "int8")
+    scorer = RerankerScorer(network, batch_tokens=1)
+    expected = np.concatenate(scorer.score(LISTS))
+    scorer.runs_in_threads = True
+    np.testing.assert_allclose(np.concatenate(scorer.score(LISTS)), expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("architecture", ["t5", "mt5", "bart", "mbart", "marian", "m2m_100"])
 def test_a_translator_on_the_kernels_has_the_stock_models_scores(tmp_path, architecture):
     """In float32, where any mistake shows. T5's distances reach past its last bucket."""

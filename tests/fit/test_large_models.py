@@ -17,6 +17,7 @@ from fairseq_ext.fitting import hardware, plan, room
 from fairseq_ext.fitting.hardware import Hardware
 from fairseq_ext.fitting.pretrained import measure_model
 from fairseq_ext.lists.nbest import NBestList
+from fairseq_ext.models.adapters.lora import LoraSettings, adapt
 from fairseq_ext.models.lm import network as lm_network
 from fairseq_ext.models.storage import pretrained
 from fairseq_ext.models.storage.opening import open_model
@@ -216,3 +217,13 @@ def test_with_lora_the_models_folder_has_the_weights_once_and_can_move(tmp_path,
         found = bash(f"rm -r model out/work; mv out moved; {translate}", tmp_path).stdout
         assert found == (tmp_path / "moved/test.out").read_text()
         assert len(bash(f"{translate} --route own", tmp_path).stdout.splitlines()) == 4
+
+
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_the_plan_counts_the_adapters_that_peft_trains(tmp_path, family):
+    save_tiny_lm(tmp_path, family)
+    model = AutoModelForCausalLM.from_pretrained(tmp_path)
+    adapt(model, LoraSettings(4, 8, targets="all-linear"))
+    trained = sum(each.numel() for each in model.parameters() if each.requires_grad)
+    counted = 4 * measure_model(str(tmp_path)).adapters
+    assert counted == pytest.approx(trained, rel=0.02)  # It leaves out the experts' routers.

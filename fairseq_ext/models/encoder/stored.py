@@ -30,6 +30,7 @@ class StoredEncoder(StoredReranker):
             self.name, network.encoder, scoring, scorer.score, TOLERANCE
         )
         network.layout.makes_blocks = precision != "int8"
+        scorer.runs_in_threads = precision == "int8"
         return scorer
 
 
