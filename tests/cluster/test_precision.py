@@ -3,9 +3,10 @@
 import math
 
 import pytest
+import torch
 
 from tests.recipes import BY_NAME
-from tests.runs import PRECISIONS, assert_follows_float32, assert_one_line
+from tests.runs import PRECISIONS, Runs, assert_follows_float32, assert_one_line
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -32,3 +33,22 @@ def test_an_amp_overflow_repeats_the_batch_at_a_lower_scale(runs_of):
 def test_resuming_in_another_precision_names_the_remedy(ngram):
     flags = f"--restore-file {ngram.plain.folder}/checkpoint_1_1.pt --fp16"
     assert_one_line(ngram.train("changed", flags, check=False), "add --reset-optimizer")
+
+
+class WithoutMomentum(Runs):
+    def arguments(self, name, flags=""):
+        return " ".join(super().arguments(name, flags)).replace(" --momentum 0", "").split()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["", "--bf16", "--fp16", "--amp"])
+def test_fused_adam_follows_fairseq_adam_on_two_ranks(ngram, precision):
+    def run(optimizer):
+        # With so large an epsilon, a wrong scale of the gradients does not cancel. The two
+        # correct its bias differently, which a second beta of 0 hides.
+        flags = f"{precision} --optimizer {optimizer} --adam-eps 1 --clip-norm 0.5 --max-epoch 1"
+        flags += " --adam-betas (0.9,0.0) --ddp-backend legacy_ddp"
+        runs = WithoutMomentum(ngram.recipe, ngram.folder)
+        return runs.train_ranks(f"{optimizer}{precision}", flags)[0].weights
+
+    torch.testing.assert_close(run("fused_adam"), run("adam"), atol=1e-4, rtol=0.03)
