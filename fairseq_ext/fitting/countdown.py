@@ -62,9 +62,8 @@ class Countdown:
                 self._current = self._to_come.pop(step.output, 0.0)
                 if step.title and not self._space.is_current(step):
                     self._begin(title, step)
-                    self._done += self._run(step)
-                else:
-                    self._space.run(step)
+                self._space.run(step)
+                self._done += self._current
 
     def watch(self, items: Iterable[Any], unit: str, total: int) -> Iterator[Any]:
         """Pass on a step's items, as a `Progress` does, with the time left now and then."""
@@ -85,15 +84,6 @@ class Countdown:
             self._title = title
             self._tell(title, 0)
         logger.debug("%s ...", step.title)
-
-    def _run(self, step: Step) -> float:
-        """Run a step, and return its estimate."""
-        start = time.monotonic()
-        self._space.run(step)
-        logger.debug(
-            "That took %.0f s, of an estimated %.0f.", time.monotonic() - start, self._current
-        )
-        return self._current
 
     def _tell(self, what: str, share_of_step: float) -> None:
         logger.info("%s (%s left in all)", what, describe_time(self.seconds_left(share_of_step)))

@@ -24,7 +24,7 @@ from fairseq_ext.tuning.risk import RiskModel
 from fairseq_ext.tuning.tuner import TuningSettings
 from fairseq_ext.weights import FILE_NAME, FittedRoute, Weights, model_hash
 
-_HYPOTHESES_A_SECOND = 1500
+_HYPOTHESES_A_SECOND = 2500
 _HELD_OUT = "held_out.json"  # Each list's pick under weights that were tuned without it.
 
 

@@ -14,6 +14,7 @@ from fairseq_ext.lists.scorer import ScoringOptions
 # What a model reaches of the rate of plain matrix products.
 _SHARE_OF_PEAK_ON_A_CPU, _SHARE_OF_PEAK_ON_A_GPU = 0.7, 0.4
 _SLOWDOWN_IN_BF16 = 1.7  # Of a CPU's training, where the steps between the products gain nothing.
+_INT8_BESIDE_FP32, _INT8_BESIDE_BF16 = 0.42, 1.0  # The time of a search or of scoring on a CPU.
 _MOST_TOKENS_A_SECOND = 1e5  # On a GPU. Beyond that, Python sets the pace.
 # A GPU is done with a smaller product in the time that it takes to start it.
 _WIDTH_ON_A_CPU, _WIDTH_ON_A_GPU = 1024, 8192
@@ -21,7 +22,7 @@ _WIDTH_ON_A_CPU, _WIDTH_ON_A_GPU = 1024, 8192
 
 @dataclass
 class Hardware:
-    """It imports torch only when asked, which a run with nothing left to do never does."""
+    """The device that `fit` runs on. Only its properties import torch, which takes seconds."""
 
     options: ScoringOptions
 
@@ -62,7 +63,7 @@ class Hardware:
         return not merges_adapters(scoring_device(self.options))
 
     def bytes_of_a_weight(self, in_files: int) -> int:
-        """For scoring and writing, given its bytes in the model's files."""
+        """Return a weight's bytes in scoring and writing, given those in the model's files."""
         import torch
 
         from fairseq_ext.engine.precision import device_and_dtype
@@ -72,7 +73,10 @@ class Hardware:
 
     @property
     def forbids_bf16(self) -> bool:
-        """A step's setting. The precision that the hardware leads to is none, so OUT can move."""
+        """Whether the user ruled out bf16 and int8.
+
+        Only that choice is part of a step's key, so that OUT can move to another machine.
+        """
         return self.options.precision == "fp32"
 
     def flags(self, ranks: int) -> list[str]:
@@ -95,11 +99,15 @@ class Hardware:
         return {"CUDA_VISIBLE_DEVICES": visible.split(",")[int(index)] if visible else index}
 
     def seconds(self, parameters: float, tokens: float, *, learning: bool) -> float:
-        """A weight costs two operations for each token, and three times that while it learns."""
+        """Estimate a model's time: two operations for a weight and a token, six in learning."""
         seconds = (6 if learning else 2) * parameters * tokens / self._operations_a_second
         if self.gpus:
             return max(seconds, tokens / _MOST_TOKENS_A_SECOND)
-        return seconds * _SLOWDOWN_IN_BF16 if learning and self.trains_in_bf16 else seconds
+        if learning:
+            return seconds * _SLOWDOWN_IN_BF16 if self.trains_in_bf16 else seconds
+        if self.forbids_bf16:
+            return seconds
+        return seconds * (_INT8_BESIDE_BF16 if self.trains_in_bf16 else _INT8_BESIDE_FP32)
 
     @cached_property
     def _operations_a_second(self) -> float:

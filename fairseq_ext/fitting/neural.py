@@ -53,10 +53,9 @@ from fairseq_ext.routes.student import STUDENT
 _COMMON = "--optimizer fused_adam --freeze-embeddings --clip-norm 1"
 _ENCODER = "--arch hf_reranker --temperature 0.5"
 _TRANSLATOR = "--arch translation_reranker --dropout 0 --adam-betas (0.9,0.98)"
-_ON_REFERENCES = "--reference-weight 1 --kl-weight 0"
+_ON_REFERENCES = "--reference-weight 1 --kl-weight 0 --shortlist"
 _ON_LISTS = "--reference-weight 0.3 --temperature 0.25 --score-scale 5 --shortlist"
-# With 4,000 pairs or more, a second epoch after the draft raised the validation loss.
-_MOST_EPOCHS, _PAIRS_FOR_ONE_EPOCH = 2, 2500
+_WRITERS_EPOCHS = 1.5  # After the draft. Its BLEU still rises after its validation loss has turned.
 _MOST_HELD_OUT = 0.3
 # A student has to move far: at a quarter of the rate, one epoch kept a third as much of the gain.
 _STUDENTS_EPOCHS, _STUDENTS_SHARE_OF_RATE = 3, 2
@@ -67,6 +66,7 @@ _CHECKPOINTS = 3  # On the disk at once, as a new one is written.
 _BATCH_PAIRS, _BATCH_LISTS = 32, 16
 # A list costs three times what its reference does, and on Multi30k 6,000 did no better than 2,400.
 _FEWEST_LISTS, _LEAST_SHARE_OF_LISTS = 2400, 0.15
+_FEWEST_HELD_OUT = 1200  # The light judges learn little from more.
 # Adam moves every weight by about the rate, and T5's weights are ten times the size of Marian's.
 _RATE_FOR_A_WEIGHT_OF_1, _HIGHEST_RATE, _LORA_RATE, _ENCODER_RATE = 4e-3, 2e-3, 5e-4, 1e-4
 
@@ -169,7 +169,7 @@ class _Stages:
     def writer_and_judges(self, *, judges: bool) -> list[Trained]:
         trainings, settings = self.trainings, self.trainings.settings
         train, folder, seed = trainings.train, settings.space.work / "text", settings.tuning.seed
-        share = min(_MOST_HELD_OUT, self._share_of_lists)
+        share = min(_MOST_HELD_OUT, max(_LEAST_SHARE_OF_LISTS, _FEWEST_HELD_OUT / train.lists))
         pairs, seen = (
             train.made(folder / "train.jsonl"),
             train.made(folder / "draft.jsonl", share=1 - share),
@@ -184,8 +184,7 @@ class _Stages:
 
         draft = self._first_stage(seen, self._draft)
         flags, output = self._flags(_ON_REFERENCES, 1 / 2), settings.space.models / WRITER
-        epochs = min(_MOST_EPOCHS, max(1, _PAIRS_FOR_ONE_EPOCH / train.lists))
-        writer = _Stage(pairs, output, flags, epochs, self._draft)
+        writer = _Stage(pairs, output, flags, _WRITERS_EPOCHS, self._draft)
         feature = FeatureSpec("reranker", str(self._draft), name="draft")
         writing = self._writing(feature, seen, held_out, own)
         steps = [*texts, self._extending(), self._step(draft), self._step(writer)]
@@ -271,7 +270,11 @@ class _Stages:
         train = self.trainings.train
         inputs, known_by = [*self.files, *train.files.paths], [self.revision, train.files.settings]
         step = Step("", output, inputs, known_by, lambda _: copy(self.model, train.pairs(), output))
-        return replace(step, needs=lambda: Bytes(self._size.stored * self._size.bytes_in_files))
+        return replace(
+            step,
+            seconds=lambda: START_SECONDS / 2,
+            needs=lambda: Bytes(self._size.stored * self._size.bytes_in_files),
+        )
 
     def _first_stage(self, data: Split, output: Path) -> _Stage:
         flags = self._flags(_ON_REFERENCES, 1) + self.model.flags
@@ -326,7 +329,8 @@ class _Stages:
         rate = options.lr or (_LORA_RATE if rank else float(f"{rate:.1g}"))
         rate = min(rate * share_of_rate, max(rate, _HIGHEST_RATE))
         lora = f"--lora-rank {rank} --lora-targets all-linear" if rank else ""
-        return f"{_TRANSLATOR} {lora} {loss} --lr {rate}".split()
+        int8 = "" if self.trainings.settings.hardware.forbids_bf16 else "--int8-products"
+        return f"{_TRANSLATOR} {lora} {loss} {int8} --lr {rate}".split()
 
     def _step(self, stage: _Stage) -> Step:
         trainings, data = replace(self.trainings, train=stage.data), stage.data
@@ -367,13 +371,12 @@ class _Stages:
 
     def _seconds(self, stage: _Stage) -> float:
         data, hardware = stage.data, self.trainings.settings.hardware
-        tokens, head, labelling = data.source_tokens + data.reference_tokens, 1 / 3, 0.0
-        if stage.on_lists:  # There, the shortlist leaves little of the head.
-            tokens, head = tokens + data.hypothesis_tokens, 1 / 10
-            labelling = data.hypotheses / LABELS_A_SECOND
-        weights = self.facts["layers"] + head * self.facts["head"]
+        tokens, labelling = data.source_tokens + data.reference_tokens, 0.0
+        if stage.on_lists:
+            tokens, labelling = tokens + data.hypothesis_tokens, data.hypotheses / LABELS_A_SECOND
+        weights = self.facts["layers"] + self.facts["head"] / 10  # The shortlist leaves that much.
         work = hardware.seconds(weights, tokens * stage.epochs, learning=True)
-        return 2 * START_SECONDS + labelling + work / (hardware.gpus or 1)
+        return START_SECONDS + labelling + work / (hardware.gpus or 1)
 
 
 def _parted(

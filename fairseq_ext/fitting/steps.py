@@ -40,7 +40,7 @@ class Step:
     inputs: Sequence[Path]
     settings: object  # As JSON. It names no path, so that a moved folder is still up to date.
     make: Callable[[Path], None]
-    seconds: Callable[[], float] = lambda: 1.0  # An estimate, which may be slow to get.
+    seconds: Callable[[], float] = lambda: 0.5  # An estimate, which may be slow to get.
     needs: Callable[[], Bytes] = Bytes  # An estimate too.
 
 

@@ -22,8 +22,7 @@ from fairseq_ext.routes.running import LoadedProposer
 
 logger = logging.getLogger(__name__)
 
-_LOADING_SECONDS = 15
-_SLOWDOWN_BESIDE_BF16 = 3  # Decoding takes small steps, far below the rate of such products.
+_LOADING_SECONDS = 5
 
 
 def proposer_identity(
@@ -53,7 +52,7 @@ def learning_step(learner: Learner, train: Split) -> Step:
 def proposing_step(
     settings: FitSettings, proposer: Proposer, origins: Mapping[str, str], text: Split, made: Split
 ) -> Step:
-    """The lists in `made` have the sources, references and documents of `text`."""
+    """Return the step that writes a proposer's lists for `text` into `made`."""
     output = made.files.paths[0]
 
     def timed(lists: Iterable[Any], _: str, total: int) -> Iterable[Any]:
@@ -75,8 +74,7 @@ def proposing_step(
         size = measure_model(origins.get(proposer.feature.name, model.members[0]) or model.name)
         tokens = made.source_tokens + proposer.size * made.reference_tokens
         work = settings.hardware.seconds(size.layers + size.head, tokens, learning=False)
-        is_slowed = settings.hardware.trains_in_bf16
-        return _LOADING_SECONDS + work * (_SLOWDOWN_BESIDE_BF16 if is_slowed else 1)
+        return _LOADING_SECONDS + proposer.searches * work
 
     files, known_by = proposer_identity(proposer, settings, origins)
     title = f"Translate {text.name} with {proposer.name}"
@@ -85,7 +83,7 @@ def proposing_step(
 
 
 def merging_step(lineup: Lineup, parts: list[Split], made: Split) -> Step:
-    """`parts` has the lists of each of the route's proposers."""
+    """Return the step that merges `parts`, the lists of each of a route's proposers."""
     output, inputs = made.files.paths[0], [path for part in parts for path in part.files.paths]
 
     def make(unfinished: Path) -> None:
@@ -101,7 +99,7 @@ def text_step(
     choose: Callable[[list[NBestList]], list[NBestList]],
     known_by: object,
 ) -> Step:
-    """Those of the split's sentence pairs that `choose` takes from a list of them all."""
+    """Return the step that writes those of a split's sentence pairs that `choose` takes."""
     output = made.files.paths[0]
 
     def make(unfinished: Path) -> None:
