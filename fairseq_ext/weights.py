@@ -106,8 +106,9 @@ class FittedRoute(Lineup):
 
 @dataclass
 class Weights:
-    """`columns` maps a column to its weight, and `hashes` a feature to its model's SHA-256.
+    """The result of tuning: what `rerank` and `translate` need to choose among hypotheses.
 
+    `columns` maps a column to its weight, and `hashes` a feature to its model's SHA-256.
     `tuning` records how the weights did. It is for people to read; reranking ignores it.
     `routes` are those that `fit` compared. `translate` takes the first that its input allows.
     `reading` has the arguments of `read_lists` with which the tuning lists were cleaned.
@@ -191,7 +192,7 @@ class Weights:
 
     @classmethod
     def load(cls, path: StrPath) -> "Weights":
-        """From a file, or from the folder that `fit` wrote."""
+        """Read weights from a file, or from the folder that `fit` wrote."""
         path = Path(path, FILE_NAME) if Path(path).is_dir() else path
         with located(path):
             try:
@@ -272,7 +273,7 @@ def _proposer(entry: _StoredProposer, folder: Path) -> Proposer:
 
 
 def _feature(entry: _StoredFeature, folder: Path) -> FeatureSpec:
-    """A local model is looked for beside the weights, and then where it was."""
+    """Return a stored feature. A local model is sought beside the weights, then where it was."""
     spec = FeatureSpec(entry.kind, entry.value, name=entry.name, options=entry.options)
     if not (entry.sha256 and (model := spec.model)):
         return spec

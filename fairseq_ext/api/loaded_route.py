@@ -27,10 +27,7 @@ from fairseq_ext.weights import FittedRoute, Weights
 
 
 def weights_for_systems(route: FittedRoute, whole: Weights, systems: Collection[str]) -> Weights:
-    """A route's weights, which have no column if it takes the first hypothesis.
-
-    `systems` are those of the user's pool, which may have had other names in tuning.
-    """
+    """Return a route's weights under the names that a pool's `systems` have now."""
     columns = route.weights.columns
     if systems and route.needs_lists and route.own:
         renamed = renamed_systems(whole.columns, systems).items()
@@ -40,7 +37,10 @@ def weights_for_systems(route: FittedRoute, whole: Weights, systems: Collection[
 
 
 class LoadedRoute:
-    """`whole` are the weights that hold the route. `features` replace those of their names."""
+    """A route that loads its models at first use, and ranks sources or lists.
+
+    `whole` are the weights that hold the route. `features` replace those of their names.
+    """
 
     def __init__(
         self,

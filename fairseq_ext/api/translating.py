@@ -100,7 +100,7 @@ class Translator:
     def rank(
         self, inputs: Inputs, *, progress: Progress = no_progress, journal: Journal | None = None
     ) -> Iterator[Ranking]:
-        """For each input, all of the route's hypotheses in their order, as `Reranker.rank`.
+        """Rank all of the route's hypotheses for each input, as `Reranker.rank` does.
 
         Every input is checked before the first is translated. A `journal` keeps the finished work.
         """
@@ -129,9 +129,9 @@ class Translator:
         return iter(progress(rankings, "translate", len(whole)))
 
     def stream(self, inputs: Inputs) -> Iterator[Ranking]:
-        """As `rank`, but each input is answered before the next is read.
+        """Rank the inputs one by one, answering each before the next is read.
 
-        One that cannot be translated gets an empty list, with an `error` in its `extra`.
+        An input that cannot be translated gets an empty list, with an `error` in its `extra`.
         """
         items = iter(several(inputs))
         if not (first := list(islice(items, 1))):
@@ -175,7 +175,7 @@ class Translator:
 
 
 def _with_a_mender(route: FittedRoute) -> FittedRoute:
-    """A model that was kept alone, for want of a memory, follows the one that it gets now."""
+    """Return the route, in which a model that was kept alone now follows the user's memory."""
     if route.remembers or not isinstance(model := route.proposers[0], ModelProposer):
         return route
     return replace(route, proposers=[Mender(model.name, model.size, feature=model.feature)])

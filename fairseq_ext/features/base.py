@@ -15,7 +15,7 @@ from fairseq_ext.models.spec import ModelSpec
 
 @dataclass(frozen=True)
 class Feature(ABC):
-    """`--feature KIND=VALUE OPTION=VALUE ...`
+    """A kind of feature, which users ask for as `--feature KIND=VALUE OPTION=VALUE ...`.
 
     A subclass with options is a frozen dataclass, with a field from `option` for each.
     """
@@ -38,7 +38,7 @@ class Feature(ABC):
 
     @abstractmethod
     def load(self, scoring: ScoringOptions) -> Scorer:
-        """A feature that needs torch imports it only here, so that other commands start at once."""
+        """Return the scorer. Import torch only here, so that other commands start at once."""
 
     def reuse(self, name: str) -> Scorer:
         """The scorer for --reuse-scores, which takes the columns from the lists."""

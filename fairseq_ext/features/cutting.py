@@ -17,7 +17,7 @@ def cutting(options: ScoringOptions) -> ScoringOptions:
 
 
 class CutWarning:
-    """One warning for a whole run, in place of each judge's for each chunk."""
+    """Gives one warning of cut texts for a whole run, in place of each judge's own."""
 
     def __init__(self) -> None:
         self._is_given = False

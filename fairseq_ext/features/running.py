@@ -30,9 +30,10 @@ _SAMPLE_LISTS, _SAMPLE_HYPOTHESES = 200, 4
 
 @dataclass
 class LoadedFeatures:
-    """They load on first use. With `reuse_scores`, the lists hold what `score` stored.
+    """Features that load on first use, and score lists.
 
-    Each list gets what the `memory` has for its source before any feature sees it.
+    With `reuse_scores`, the lists hold what `score` stored. Each list gets what the `memory` has
+    for its source before any feature sees it.
     """
 
     specs: list[FeatureSpec]

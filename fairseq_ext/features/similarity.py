@@ -26,7 +26,7 @@ class Similarity(Feature):
         return ModelSpec.parse(self.value, self.prompt)
 
     def update_shortened(self, name: str, whole: NBestList, short: NBestList) -> bool:
-        """Only a copy's value depends on the list. Its own cosine is lost, and is taken as 1."""
+        """Mend the values of copies, which alone depend on the list. A lost cosine counts as 1."""
         were_copies = set(compress(whole.texts, likely_copies(whole.texts, whole.source or "")))
         cosines = [1.0 if h.text in were_copies else h.features[name] for h in short.hypotheses]
         values = demote_copies(short, np.array(cosines)).tolist()

@@ -18,7 +18,7 @@ USAGES = {kind: f"{kind}={each.value_name}".rstrip("=") for kind, each in FEATUR
 
 @dataclass(frozen=True)
 class FeatureSpec:
-    """`--feature KIND=VALUE name=NAME OPTION=VALUE`"""
+    """A feature as the user asks for it: `--feature KIND=VALUE name=NAME OPTION=VALUE`."""
 
     kind: str
     value: str = ""

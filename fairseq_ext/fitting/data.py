@@ -66,7 +66,7 @@ class Files(Protocol):
 
 @dataclass(frozen=True)
 class MadeFile:
-    """In place of a split's files: JSON lines that a step makes, with sources and references."""
+    """A split's JSON lines that a step makes, with their sources and references."""
 
     path: Path
     reads_hypotheses: bool = True
@@ -125,7 +125,7 @@ class Split:
         ]
 
     def made(self, path: Path, *, beam: int = 0, share: float = 1) -> "Split":
-        """A file that is yet to be made from a `share` of it, with lists of `beam` or with none."""
+        """Return a split that a step will make from a `share` of this one, with lists of `beam`."""
         lists, targets = math.ceil(share * self.lists), round(share * self.reference_tokens)
         new_tokens = round(_NEW_SHARE_OF_A_HYPOTHESIS * beam * targets)
         sizes = (lists, lists * beam, beam, True, round(share * self.source_tokens))
@@ -180,7 +180,7 @@ class Data:
 
     @property
     def languages(self) -> LanguagePair:
-        """Those that the user or the files name. They are never guessed from the text."""
+        """The languages that the user or the files name. They are never guessed from the text."""
         named = (past.languages for past in self._past.values())
         return reduce(filled, named, self.wanted_languages)
 
@@ -190,7 +190,7 @@ class Data:
         return self.is_text and not self._has("valid")
 
     def check_patterns(self, patterns: list[str]) -> None:
-        """A file that belongs to lists has to be named for each split."""
+        """Refuse a feature's file whose name does not say which split it belongs to."""
         if self._has("test") and (fixed := [path for path in patterns if SPLIT not in path]):
             remedy = f"Write {SPLIT} in its name where valid and test stand"
             raise InputError("fits one split, and there are two", remedy, path=fixed[0])

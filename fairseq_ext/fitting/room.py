@@ -75,7 +75,7 @@ def check_room(routes: Routes, to_do: Sequence[Step]) -> None:
 
 
 def _memory(routes: Routes, specs: Iterable[FeatureSpec]) -> int:
-    """Each set of weights counts once, and so does the base model of all adapters."""
+    """Count the bytes of these features' weights, with shared weights and a base model once."""
     hardware, sets, loads = routes.settings.hardware, dict[str, int](), 0
     for spec in specs:
         origin, rank = routes.origins.get(spec.name), routes.ranks.get(spec.name)

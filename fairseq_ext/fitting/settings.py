@@ -45,7 +45,7 @@ class TrainingSettings:
 
 @dataclass(frozen=True)
 class MetricSettings:
-    """`metric` is the one to train and tune for: its name, or for a learned one `NAME=MODEL`."""
+    """The metrics of a `fit`. It trains and tunes for `metric`: a name, or `NAME=MODEL`."""
 
     metric: str = "bleu+chrf"
     metrics: Sequence[str] | None = None  # The further ones that the verdict shows.
@@ -78,7 +78,7 @@ class FitSettings:
         return load_metric(self.measuring.metric, self.measuring.tokenize, self.options)
 
     def metric_progress(self, items: Iterable[Any], _: str, total: int) -> Iterable[Any]:
-        """Only a learned metric is slow enough to need it."""
+        """Show the progress of a learned metric. No other is slow enough to need it."""
         return self.progress(items, "lists", total) if self.target.is_learned else items
 
     @cached_property

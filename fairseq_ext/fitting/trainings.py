@@ -57,7 +57,7 @@ class Trainings:
     remembers: bool = False  # Whether the pairs are kept as a translation memory.
 
     def memory_reranker(self, first: list[Step]) -> list[Trained]:
-        """Return it if there is enough to learn from. The lists must have their matches."""
+        """Return the memory's reranker, if there are enough lists. They must have their matches."""
         if not (self.remembers and "ngram" in FAMILIES and self.train.lists >= _FEWEST_MATCHED):
             return []
         title = "Train the reranker that reads the memory"
@@ -155,7 +155,7 @@ class Trainings:
     def run_in_passes(
         self, output: Path, flags: list[str], batch: int, updates: int, unfinished: Path
     ) -> Path:
-        """As `run`. GPUs and passes share one batch, so the schedule holds for any number."""
+        """Train with one batch shared among GPUs and passes, so that the schedule always holds."""
         hardware = self.settings.hardware
         ranks = math.gcd(batch, 2 ** int(math.log2(hardware.gpus or 1)))
         size, flags = batch // ranks, [*flags, *_SPARING_THE_DISK]
@@ -185,7 +185,10 @@ class Trainings:
 
 
 def reverse_updates(settings: FitSettings, train: Split) -> int:
-    """By default only a fairseq model gets a reverse model. Beside T5, one added nothing."""
+    """Return the updates of the reverse model, which by default only a fairseq model gets.
+
+    Beside T5, one added nothing.
+    """
     model, given = settings.training.model, settings.training.reverse_updates
     if given is not None:
         return given

@@ -30,7 +30,10 @@ _HYPOTHESES_FOR_EACH_GIB = 32
 
 
 class Writer:
-    """`sample` shows what the sources are like, and is checked. `batch_size` counts sources."""
+    """A model with a search, which writes lists for sources.
+
+    `sample` shows what the sources are like, and is checked. `batch_size` counts sources.
+    """
 
     def __init__(
         self,
@@ -61,7 +64,7 @@ class Writer:
         terms: Sequence[Terms] = (),
         examples: Sequence[Examples] = (),
     ) -> Iterator[NBestList]:
-        """A list for each source that is not `done`, with its index as its id.
+        """Yield a list for each source that is not `done`, with its index as its id.
 
         Each source has its own seed, so a resumed run draws what an unbroken one would.
         `terms` and `examples` are empty, or have those of each source.
@@ -99,8 +102,11 @@ class Writer:
             )
 
     def _batches(self, longest_first: list[int], workers: int) -> list[list[int]]:
-        """The longest come first, so that a lack of memory shows at once, and the shortest last, so
-        that the workers end together. The rest are shuffled, so that the pace so far will hold."""
+        """Divide the sources into batches, in the order in which to run them.
+
+        The longest come first, so that a lack of memory shows at once, and the shortest last, so
+        that the workers end together. The rest are shuffled, so that the pace so far will hold.
+        """
         size = self._size
         if len(longest_first) <= size * workers:  # One for each worker, all alike.
             return [longest_first[first::workers] for first in range(workers)]

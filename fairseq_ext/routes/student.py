@@ -11,7 +11,7 @@ STUDENT = "student"
 
 @dataclass(frozen=True)
 class Student(ModelProposer):
-    """It is a kind of its own so that no reranked route takes it: one of those is its teacher."""
+    """The student's search. No reranked route takes this kind, since one is its teacher."""
 
     kind = STUDENT
 

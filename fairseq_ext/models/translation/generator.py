@@ -40,7 +40,7 @@ Decode = Callable[[list[Ids], Sequence[Segment], list[int], Sequence[int]], list
 
 
 class Generator:
-    """`workers` threads may call it at once."""
+    """Writes lists with a translation model. `workers` threads may call it at once."""
 
     def __init__(
         self, spec: ModelSpec, options: ScoringOptions, search: Search, sources: list[str]
@@ -150,7 +150,7 @@ class EngineDecoder:
 
     @cached_property
     def _spellings(self) -> Spellings:
-        """A token is decoded between two words, since a space at a text's edge is dropped."""
+        """The text of each token, decoded between two words since a space at an edge is dropped."""
         word = self.reader.plain_ids(["a"], as_output=True)[0]
         outputs = [(*word, token, *word) for token in range(self.reader.count_words)]
         edge, *texts = self.reader.to_texts([tuple(word), *outputs])
@@ -159,7 +159,7 @@ class EngineDecoder:
     def _hypotheses(
         self, found: list[Found], marks: Mapping[str, object], forced_end: float
     ) -> list[Hypothesis]:
-        """At the length `forced_end`, the end token was not the model's choice."""
+        """Turn found tokens into hypotheses. An end at the length `forced_end` is a cut."""
         texts, hypotheses = self.reader.to_texts([each.tokens for each in found]), []
         for text, (tokens, total) in zip(texts, found, strict=True):
             mean = total / (len(tokens) - (self.special.forced is not None))

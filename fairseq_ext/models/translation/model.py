@@ -21,7 +21,7 @@ from fairseq_ext.training.checkpoint import Description
 
 @dataclass
 class TranslationRerankerConfig(FineTuningConfig):
-    """A prompt or a language that is left out is as in the reranker that training starts from."""
+    """The flags of `translation_reranker`. A prompt or language is by default the model's own."""
 
     hf_model: Optional[str] = flag(
         None, "a translation model or a causal LM: a hub name, a folder, or a checkpoint of fairseq"

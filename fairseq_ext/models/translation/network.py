@@ -40,7 +40,10 @@ MAX_POSITIONS = 512
 
 
 class TreeReranker(Adaptable, RerankerNetwork):
-    """`translator` is an encoder-decoder, or a causal LM that reads the source in its prompt."""
+    """A reranker that scores by a `translator`'s log-probabilities, over prefix trees.
+
+    That is an encoder-decoder, or a causal LM that reads the source in its prompt.
+    """
 
     layout: TreeLayout
     translator: Any
@@ -140,7 +143,7 @@ class TranslationReranker(TreeReranker):
     def from_description(
         cls, spec: ModelSpec, description: Description, limit: int, dtype: torch.dtype
     ) -> "TranslationReranker":
-        """Without adapters. Its weights are yet to be loaded, but for those of a base model."""
+        """Build the network without adapters, and without weights but those of a base model."""
         files, base = description["raw_files"], BaseModel.described_in(description)
         is_causal = not pretrained.stored_config(files).is_encoder_decoder
         auto_class = AutoModelForCausalLM if is_causal else AutoModelForSeq2SeqLM
