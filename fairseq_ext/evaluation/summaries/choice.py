@@ -23,7 +23,7 @@ def describe(weights: Weights, result: Evaluation | None) -> str:
         start = "The weights rerank your lists"
         lines = [f"{start} by:", *_parts(features)] if features else [f"{start} by no feature."]
         lines.append(describe_left_out(weights))
-    return "\n\n".join([*blocks, "\n".join(filter(None, [*lines, about.on_weights]))])
+    return "\n\n".join([*blocks, "\n".join(filter(None, lines))])
 
 
 def _route_table(rows: Sequence[Sequence[str]]) -> str:
