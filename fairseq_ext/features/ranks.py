@@ -61,7 +61,8 @@ def load_distributed(spec: FeatureSpec, options: ScoringOptions | None) -> Score
 
 
 def release_models() -> None:
-    """Have the other ranks give back the memory of their devices."""
+    """Free the models that are no longer used, on every rank, to make room for the next."""
+    gc.collect()  # A search leaves its model in a cycle of references.
     if _ranks > 1:
         _scatter([_RELEASE] * _ranks)
         _gather(None)

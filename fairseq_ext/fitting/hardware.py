@@ -1,6 +1,5 @@
 """What this machine trains with, how much it holds, and about how long a model takes on it."""
 
-import gc
 import os
 import time
 from dataclasses import dataclass
@@ -90,7 +89,6 @@ class Hardware:
             return {}
         import torch
 
-        gc.collect()
         torch.cuda.empty_cache()
         index = self.options.device.partition(":")[2]
         if not index:

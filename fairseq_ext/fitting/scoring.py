@@ -158,7 +158,8 @@ class ScoredSplit:
         """Return a feature's rows in chunks. Each is saved at once, so that a kill costs one."""
         ends = sorted(int(path.stem) for path in unfinished.glob("[0-9]*.npy"))
         rest = Shard(lists, max(ends, default=0), len(lists))
-        release_models()
+        if spec.model:
+            release_models()
         options = self.settings.options
         features = LoadedFeatures([spec], cutting(options) if self.has_writers else options)
         features.load()  # Loading is not timed.
