@@ -43,6 +43,15 @@ def is_copy(text: str, source: str) -> bool:
     return sum(pair in source_pairs for pair in pairs) >= _IN_ORDER * len(pairs) > 0
 
 
+def is_padded_copy(text: str, source: str) -> bool:
+    """Whether a hypothesis has nine in ten of a phrase's words, and adds at most half as many."""
+    words, known = _words(text), set(_words(source))
+    if len(known) < _WORDS_OF_A_SENTENCE or len(known.intersection(words)) < _MOSTLY * len(known):
+        return False
+    kept = sum(map(known.__contains__, words))
+    return 2 * (len(words) - kept) <= kept and _common_words(source) > 0
+
+
 @lru_cache(maxsize=8)
 def _common_words(source: str) -> int:
     """Count the source's words that are surely no part of a name. Two ideographs count as one."""

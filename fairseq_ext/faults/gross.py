@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import median
 
 from fairseq_ext.faults import chatter
-from fairseq_ext.faults.copies import are_at_fault, is_copy, is_surely_kept
+from fairseq_ext.faults.copies import are_at_fault, is_copy, is_padded_copy, is_surely_kept
 from fairseq_ext.faults.loops import is_loop
 from fairseq_ext.lists.merging import PROPOSER_TOTAL
 from fairseq_ext.lists.nbest import (
@@ -19,7 +19,7 @@ from fairseq_ext.lists.nbest import (
     is_repaired,
     is_unfinished,
 )
-from fairseq_ext.text.markup import breaks_markup
+from fairseq_ext.text.markup import breaks_markup, without_markup
 from fairseq_ext.text.words import folded_tokens
 
 # Where every hypothesis has a fault, the least severe one wins.
@@ -68,7 +68,7 @@ class GrossFaults:
             return ["empty"]
         source = self.nbest.source
         found = {
-            "copy": source is not None and is_copy(text, source) and self._copies_are_faults,
+            "copy": source is not None and self._is_untranslated(text, source),
             "loop": is_loop(text, source or ""),
             "refusal": self._is_refusal(text),
             "cut_off": source is not None and self._is_cut_off(text, source),
@@ -81,6 +81,11 @@ class GrossFaults:
         if (source := self.nbest.source) is not None:
             return is_empty(text, source)
         return not text.strip() and not self._most_are_blank
+
+    def _is_untranslated(self, text: str, source: str) -> bool:
+        if is_copy(text, source):
+            return self._copies_are_faults
+        return is_padded_copy(text, source) and self._most_have_translated
 
     def _is_refusal(self, text: str) -> bool:
         """Whether a hypothesis is a refusal.
@@ -114,6 +119,13 @@ class GrossFaults:
         if is_surely_kept(copies, list(map(_log_probability, self.nbest.hypotheses)), source):
             return False
         return are_at_fault(copies, source, is_gross=True)
+
+    @cached_property
+    def _most_have_translated(self) -> bool:
+        """Whether most hypotheses keep under half of the source's words."""
+        known = set(folded_tokens(without_markup(self.nbest.source or "")))
+        kept = (known.intersection(folded_tokens(without_markup(t))) for t in self.nbest.texts)
+        return 2 * sum(2 * len(each) < len(known) for each in kept) > len(self.nbest.hypotheses)
 
     @cached_property
     def _answers(self) -> list[set[str]]:

@@ -147,3 +147,25 @@ def test_a_name_that_the_decoder_is_sure_of_stays(source, other, lead, stays, ha
         for text, total in totals.items()
     ]
     assert Reranker().rerank([NBestList(0, hypotheses, source)]) == [source if stays else other]
+
+
+@pytest.mark.parametrize(
+    ("source", "text", "others", "is_fault"),
+    [
+        ("Export of Old Orders", "In: Export of Old Orders.", "Ausfuhr alter Aufträge", True),
+        (
+            "Turns the wheel and stops the pump.",
+            "Turns the wheel and also it stops the pump.",
+            "Dreht das Rad und hält die Pumpe an.",
+            True,
+        ),
+        ("Add blend shape track", "Blend Shape Track hinzufügen", "Mischformspur anlegen", False),
+        ("Northern Rail Pass", "Der Northern Rail Pass", "Die Nordbahnkarte", False),
+        ("ovo je dobar dan", "ovo je baš dobar dan", "ovo je jedan lijep dan", False),
+    ],
+)
+def test_a_copy_with_a_few_more_words_is_a_copy_if_the_rest_have_translated(
+    source, text, others, is_fault
+):
+    nbest = NBestList(0, list(map(Hypothesis, [text, others, others])), source)
+    assert GrossFaults(nbest).of(0) == (["copy"] if is_fault else [])
