@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 
 from fairseq_ext import InputError, save_table
 from fairseq_ext.evaluation.significance import holm
+from fairseq_ext.evaluation.tables.grid import main_grid
 from fairseq_ext.evaluation.tables.latex import escape
 from fairseq_ext.evaluation.tables.table import Row, Score, SweepPoint, Table, with_correction
 
@@ -83,3 +84,14 @@ def test_no_file_is_written_unless_all_can_be(tmp_path):
     with pytest.raises(InputError, match="table.csv: this is a folder"):
         save_table(make(), tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["table.csv"]
+
+
+def test_a_significant_loss_is_marked_in_each_metrics_direction():
+    def row(name, score, against=None, p_value=0.001):
+        p_values = {"bleu": p_value, "ter": p_value} if against else {}
+        return Row(name, {"bleu": Score([score]), "ter": Score([score])}, against, p_values)
+
+    rows = [row("a", 30), row("b", 35, "a"), row("c", 33, "b"), row("d", 29, "a", 0.5)]
+    grid = main_grid(Table(with_correction(rows), {"bleu": "", "ter": ""}, 20))
+    marks = [["(worse)" in cell for cell in cells[2::2]] for cells in grid.rows[2:]]
+    assert marks == [[False, True], [True, False], [False, False]]

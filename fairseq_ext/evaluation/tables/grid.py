@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from fairseq_ext.errors import counted
+from fairseq_ext.evaluation.result import is_better
+from fairseq_ext.evaluation.significance import SIGNIFICANCE_LEVEL
 from fairseq_ext.evaluation.tables.table import Row, Score, Table
 from fairseq_ext.tuning.metrics import METRICS, format_score
 
@@ -31,7 +33,10 @@ def main_grid(table: Table) -> Grid:
     def cells(row: Row) -> list[str]:
         found = [row.name, _score(row.valid, tuned_for)] if tuned_for else [row.name]
         for metric, score in row.scores.items():
-            found += [_score(score, metric), _p_value(row.corrected_p_values.get(metric))]
+            p_value = _p_value(row.corrected_p_values.get(metric))
+            if _is_clearly_worse(table, row, metric):
+                p_value += " (worse)"
+            found += [_score(score, metric), p_value]
         return found
 
     # A row that others are compared with heads their section.
@@ -55,6 +60,14 @@ def sweep_grid(table: Table) -> Grid:
         "the list are computed anew, and the weights are tuned anew.",
     ]
     return Grid(header, [rows], caption, _signatures(table))
+
+
+def _is_clearly_worse(table: Table, row: Row, metric: str) -> bool:
+    """Whether the row's p-value is significant, and the row that it is against is the better."""
+    if row.corrected_p_values.get(metric, 1.0) >= SIGNIFICANCE_LEVEL:
+        return False
+    other = next(each for each in table.rows if each.name == row.against)
+    return is_better(metric, other.scores[metric].mean, row.scores[metric].mean)
 
 
 def _scores_of(table: Table) -> str:
