@@ -117,3 +117,19 @@ def test_the_review_page_breaks_no_systems_name(tmp_path, width):
 )
 def test_word_differences(before, after, marked):
     assert mark_differences(before, after) == marked
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        ("/data/x/a/m.pt lm=/data/x/b/m.pt /data/x/c/n.pt", "…/a/m.pt lm=…/b/m.pt …/n.pt"),
+        ("/data/x/a/saved/m.pt /data/x/b/saved/m.pt", "…/a/saved/m.pt …/b/saved/m.pt"),
+        ("/data/x/m.pt (a=/data/x/m.pt)", "…/m.pt (a=…/m.pt)"),
+        ("/home/ann/m.pt /home/bob/m.pt", "…/m.pt …/m.pt"),
+        ("/nfs/staff/eve/m.pt /data/lm/m.pt", "…/m.pt …/lm/m.pt"),
+    ],
+)
+def test_paths_keep_only_the_folders_that_tell_them_apart(command, shown, monkeypatch):
+    monkeypatch.setenv("HOME", "/nfs/staff/eve")
+    page = render("about.html", {"about": explain(Weights({}), None, command)})
+    assert f">{shown}</pre>" in page

@@ -1,6 +1,5 @@
 """An evaluation as one HTML page that needs no script and no other file."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 
@@ -10,6 +9,7 @@ from rapidfuzz.distance import Indel
 from regex import Match
 
 from fairseq_ext.errors import counted
+from fairseq_ext.evaluation.report.paths import PathShortener
 from fairseq_ext.evaluation.result import (
     Evaluation,
     Explanation,
@@ -21,8 +21,6 @@ from fairseq_ext.evaluation.significance import SIGNIFICANCE_LEVEL, describe_p
 from fairseq_ext.text.words import WORD
 from fairseq_ext.tuning.metrics import METRICS, format_score
 from fairseq_ext.tuning.resampling import RESAMPLES
-
-_FOLDERS = re.compile(r"""(?<![^\s=:'"])/(?!/)(?:[^/\s'"]+(?: (?!-)[^/\s'"=]+)*/(?=[^/\s]))+""")
 
 
 def render_reports(
@@ -50,14 +48,11 @@ def render(template: str, content: Mapping[str, object]) -> str:
         "describe_test": describe_test,
         "mark_differences": mark_differences,
     }
-    templates.filters["without_folders"] = without_folders
+    templates.filters["without_folders"] = shortener = PathShortener()
     page = templates.get_template(template).render(content)
+    if shortener.has_namesakes:  # Only now does it know all the paths that it must keep apart.
+        page = templates.get_template(template).render(content)
     return page.encode(errors="replace").decode() + "\n"  # A file name need not be Unicode.
-
-
-def without_folders(text: str) -> str:
-    """Cut absolute paths to their ends, since a report is passed on to other people."""
-    return _FOLDERS.sub("…/", text)
 
 
 def _tone(result: Evaluation, name: str) -> str:
