@@ -45,7 +45,7 @@ def write(args: argparse.Namespace, weights: Weights | None, rank: Rank) -> None
             _refuse_line_breaks(job)
         picks.write(args, lambda: (_ranked(job, args, rank), 0))
         return
-    watch = picks.start_watch(args, shows_every_pick=True)
+    watch = picks.start_watch(args, fills_catalogue=True)
     with output(args.output) as file:
         delivery = deliver(job, _ranked(job, args, rank), watch)
         file.buffer.write(delivery.data)

@@ -4,11 +4,12 @@ import argparse
 import logging
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 
 from fairseq_ext.api.judging import start_survey
 from fairseq_ext.api.outputs import OUTPUTS, Output
 from fairseq_ext.cli import arguments
-from fairseq_ext.cli.terminal import output
+from fairseq_ext.cli.terminal import is_file, output
 from fairseq_ext.errors import InputError, counted
 from fairseq_ext.evaluation.watching import Watch
 from fairseq_ext.files import check_writable, needing_room
@@ -112,13 +113,15 @@ def write(args: argparse.Namespace, rank: Callable[[], tuple[Iterable[Ranking], 
     watch.report(args.html, has_details=kind == "jsonl")
 
 
-def start_watch(args: argparse.Namespace, *, shows_every_pick: bool = False) -> Watch:
+def start_watch(args: argparse.Namespace, *, fills_catalogue: bool = False) -> Watch:
     if args.html:
         if args.html == "-":
             raise InputError("--html cannot go to stdout beside the picks", "Give it a file")
         check_writable(args.html)
-    survey = start_survey(args.max_risk, shows_every_pick=shows_every_pick) if args.html else None
-    return Watch(args.max_risk, survey, bool(args.glossary))
+    survey = start_survey(args.max_risk, shows_every_pick=fills_catalogue) if args.html else None
+    if survey and fills_catalogue:
+        survey.file = Path(args.output).name if is_file(args.output) else "the filled file"
+    return Watch(args.max_risk, survey, bool(args.glossary), fills_catalogue)
 
 
 def write_page(args: argparse.Namespace, watch: Watch) -> None:

@@ -10,6 +10,7 @@ from fairseq_ext.evaluation.review import Choice
 from fairseq_ext.evaluation.watching import Watch, describe_lines
 from fairseq_ext.lists.catalogues import Catalogue, Filling, State
 from fairseq_ext.lists.catalogues.job import Job, counterparts
+from fairseq_ext.lists.catalogues.po.catalogue import PoCatalogue
 from fairseq_ext.tuning.columns import Ranking
 
 logger = logging.getLogger(__name__)
@@ -24,9 +25,13 @@ class Delivery:
     empty_lines: list[int]
     drafts: int  # Translations that already awaited a review.
     lacks_language: bool
+    entries: int | None  # Those of a PO file that the filled strings belong to.
 
     def report(self) -> None:
         logger.info(f"Filled {counted(self.filled, 'string')}, each marked as not yet reviewed.")
+        if self.entries and self.entries < self.filled:
+            entries = counted(self.entries, "entry", "entries")
+            logger.info(f"They are in {entries}, since each plural form counts as a string.")
         if self.drafts:
             logger.info(f"Kept {counted(self.drafts, 'translation')} with such a mark unchanged.")
         if self.empty_lines:
@@ -51,16 +56,21 @@ def deliver(job: Job, rankings: Iterable[Ranking], watch: Watch) -> Delivery:
     data = catalogue.filled({index: _filling(*pick) for index, pick in picks.items()})
     result = type(catalogue)(catalogue.path, data, catalogue.target_language)
     written, empty_lines = counterparts(catalogue, result), []
+    filled_lines = set()
     for index, (ranking, objection) in picks.items():
         message = written[index] or catalogue.messages[index]
         if message.state is State.UNTRANSLATED:
             objection = objection or "another of its plural forms has no translation"
             empty_lines.append(message.line)
+        else:
+            filled_lines.add(message.line)
         watch.see(ranking, message.line, objection)
     kept = (each for index, each in enumerate(catalogue.messages) if index not in picks)
     drafts = sum(each.state is State.DRAFT for each in kept)
     lacks_language = bool(picks) and not catalogue.target_language
-    return Delivery(data, len(picks) - len(empty_lines), empty_lines, drafts, lacks_language)
+    filled = len(picks) - len(empty_lines)
+    entries = len(filled_lines) if isinstance(catalogue, PoCatalogue) else None
+    return Delivery(data, filled, empty_lines, drafts, lacks_language, entries)
 
 
 def _writable(ranking: Ranking, catalogue: Catalogue, index: int) -> tuple[Ranking, str | None]:

@@ -17,6 +17,7 @@ from fairseq_ext.tuning.columns import Ranking
 
 MOST_SHOWN, _MOST_DISPUTED, _MOST_OTHERS = 200, 20, 5
 _MOST_OF_A_CATALOGUE = 10_000
+_NO_SYSTEM = "all hypotheses"
 _CLOSE_ENOUGH = 0.5  # A match that is further off helps no reviewer.
 
 
@@ -46,7 +47,8 @@ class Flagged:
     risk: float | None
     reasons: str
     match: Match | None
-    others: tuple[tuple[str, str], ...]  # Some other candidates, each after its system.
+    others: tuple[tuple[str, str], ...]  # The best other texts, each after its systems or rank.
+    more_others: int
 
 
 @dataclass
@@ -54,11 +56,13 @@ class Survey:
     """Gathers each system's agreement and faults, and the picks that a person should review.
 
     `mean_chrf` scores each hypothesis against its whole list, as `mbr=chrf` does.
+    `file` names the filled catalogue, if the picks' lines are those of one.
     """
 
     mean_chrf: Callable[[NBestList], np.ndarray]
     max_risk: float | None = None
     shows_every_pick: bool = False
+    file: str = ""
     has_risks: bool = False
     lists: int = 0
     to_review: int = 0
@@ -73,7 +77,7 @@ class Survey:
         """Count a ranked list and flag its pick. `objection` says why the pick was not written."""
         nbest, demerits, best = ranking.nbest, ranking.demerits, ranking.best
         for index, agreement in enumerate(agreements := _agreement(nbest, self.mean_chrf(nbest))):
-            own = self.systems[nbest.hypotheses[index].system or "all hypotheses"]
+            own = self.systems[nbest.hypotheses[index].system or _NO_SYSTEM]
             for tally in (own, self.picks) if index == best else (own,):
                 tally.texts += 1
                 tally.picked += index == best
@@ -121,12 +125,13 @@ class Survey:
         """The picks without a fault that are the riskiest, or that their lists agree with least."""
         return sorted(self._disputes, reverse=True)
 
+    @property
+    def causes(self) -> str:
+        return describe_causes(bool(self.picks.terms), self.max_risk)
+
     def describe(self) -> list[str]:
-        sentences = [f"{describe_reviews(self.lists, self.to_review, self.max_risk)}."]
-        if self.shows_every_pick:
-            first = f" Begin with the {self.to_review:,} that a check has flagged."
-            total = f"{counted(self.lists, 'string awaits', 'strings await')} a review."
-            sentences = [total + first if self.to_review else total]
+        counts = describe_reviews(self.lists, self.to_review, self.causes, self.shows_every_pick)
+        sentences = [f"{counts}."]
         if self.doubtful:
             sentences.append(f"Another {counted(self.doubtful, 'has', 'have')} an unusual length.")
         if terms := self.picks.terms:
@@ -164,7 +169,7 @@ class Survey:
                 [
                     name,
                     f"{tally.agreement / (tally.texts or 1):.1f}",
-                    f"{tally.picked:,}",
+                    "" if name == _NO_SYSTEM and len(ordered) == 1 else f"{tally.picked:,}",
                     *terms,
                     f"{tally.faulty:,}",
                     faults,
@@ -185,13 +190,25 @@ class Survey:
         }
 
 
-def describe_reviews(picks: int, to_review: int, max_risk: float | None) -> str:
-    sentence = f"Of {counted(picks, 'pick')}, {counted(to_review, 'needs', 'need')} a review"
-    if not to_review:
-        return sentence
-    if max_risk is None:
-        return f"{sentence}, for a fault or a missed term"
-    return f"{sentence}, for a fault, a missed term or a risk over {max_risk:g}"
+def describe_reviews(picks: int, flagged: int, causes: str, is_catalogue: bool) -> str:
+    """Count the picks to review. In a catalogue, that is all of them, and some come first."""
+    if is_catalogue:
+        total = f"{counted(picks, 'string awaits', 'strings await')} a review"
+        first = f"Begin with the {flagged:,} that a check has flagged for {causes}"
+        return f"{total}. {first}" if flagged else total
+    sentence = f"Of {counted(picks, 'pick')}, {counted(flagged, 'needs', 'need')} a review"
+    return f"{sentence}, for {causes}" if flagged else sentence
+
+
+def describe_causes(has_terms: bool, max_risk: float | None) -> str:
+    """Name what can flag a pick in this run."""
+    causes = ["a fault"]
+    if has_terms:
+        causes.append("a missed term")
+    if max_risk is not None:
+        causes.append(f"a risk over {max_risk:g}")
+    *first, last = causes
+    return f"{', '.join(first)} or {last}" if first else last
 
 
 def _keep(heap: list[Flagged], pick: Flagged, most: int) -> None:
@@ -214,7 +231,7 @@ def _flagged(
     nbest = ranking.nbest
     system = None if choice.index is None else nbest.hypotheses[choice.index].system
     reasons = [f"left empty, since {objection}"] if objection else []
-    others = [(h.system or "Another", h.text) for h in nbest.hypotheses if h.text != choice.text]
+    others = _other_texts(ranking, choice.text)
     return Flagged(
         gravity,
         line,
@@ -226,7 +243,21 @@ def _flagged(
         reasons="; ".join(reasons + describe_faults(ranking, choice)),
         match=_match_to_show(nbest, choice.text),
         others=tuple(others[:_MOST_OTHERS]),
+        more_others=len(others[_MOST_OTHERS:]),
     )
+
+
+def _other_texts(ranking: Ranking, pick: str) -> list[tuple[str, str]]:
+    """Return the distinct texts beside the pick from the best down, each after its label."""
+    hypotheses, systems = ranking.nbest.hypotheses, defaultdict(list)
+    # A catalogue that cannot hold the best text leaves only its pick in the order.
+    for index in dict.fromkeys([*ranking.order, *(-ranking.scores).argsort(kind="stable")]):
+        if (each := hypotheses[index]).text != pick:
+            systems[each.text].append(each.system)
+    return [
+        (", ".join(dict.fromkeys(filter(None, names))) or f"Choice {rank}", text)
+        for rank, (text, names) in enumerate(systems.items(), 2)
+    ]
 
 
 def _match_to_show(nbest: NBestList, text: str) -> Match | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from fairseq_ext.errors import InputError, counted
 from fairseq_ext.evaluation.review import needs_review
-from fairseq_ext.evaluation.surveying import Survey, describe_reviews
+from fairseq_ext.evaluation.surveying import Survey, describe_causes, describe_reviews
 from fairseq_ext.lists.nbest import ERROR
 from fairseq_ext.tuning.columns import Ranking
 
@@ -20,6 +20,7 @@ class Watch:
     max_risk: float | None
     survey: Survey | None
     has_glossary: bool
+    fills_catalogue: bool = False
     picks: int = 0
     errors: int = 0
     terms: int = 0
@@ -61,9 +62,9 @@ class Watch:
             how = "" if has_details or not where else " `--to jsonl` and --html say why."
             if page:
                 how = f" The page is {page}."
-            logger.info(
-                f"{describe_reviews(self.picks, self.to_review, self.max_risk)}{where}.{how}"
-            )
+            causes = describe_causes(bool(self.terms), self.max_risk)
+            counts = describe_reviews(self.picks, self.to_review, causes, self.fills_catalogue)
+            logger.info(f"{counts}{where}.{how}")
         if self.errors:
             raise InputError(f"{counted(self.errors, 'line')} of the stream got no translation")
 

@@ -101,10 +101,12 @@ def test_translate_fills_a_po_file_and_says_what_to_check(cli):
     ]
     page = Path("review.html").read_text("utf-8")
     first, second, third = articles(page)
-    assert first.startswith(f'<menu> · Line {messages[2].lineno} "file" should be "Datei"')
-    assert second.startswith(f"wait.c:3 · Line {messages[3].lineno} A changed number")
+    key = "of de.po Key or place in the code:"
+    assert first.startswith(f'Line {messages[2].lineno} {key} <menu> "file" should be "Datei"')
+    assert second.startswith(f"Line {messages[3].lineno} {key} wait.c:3 A changed number")
     assert "50% so" in third and "Nobody has read" in page and "<menu>" not in page
-    assert "3 strings await a review. Begin with the 2 that" in page
+    assert all("3 strings await a review. Begin with the 2 that" in each for each in (page, said))
+    assert "plural form" not in said
     assert cli(f"{TRANSLATE} de.po").stdout == data.decode()
 
 
@@ -235,3 +237,12 @@ def test_a_strings_context_chooses_among_the_memorys_translations(cli):
     assert message.string == "Datei laden\n"
     assert message.user_comments == ["fairseq-ext: From the memory."]
     assert "from the memory" in Path("review.html").read_text("utf-8")
+
+
+def test_plural_forms_are_said_to_count_as_strings(cli, monkeypatch):
+    monkeypatch.setitem(PROPOSALS, "A file", ["Eine Datei"])
+    monkeypatch.setitem(PROPOSALS, "Some files", ["Einige Dateien"])
+    entry = 'msgid "A file"\nmsgid_plural "Some files"\nmsgstr[0] ""\nmsgstr[1] ""\n'
+    Path("next.po").write_text(HEADER + entry)
+    said = cli(f"{TRANSLATE} next.po").stderr
+    assert "Filled 2 strings" in said and "in 1 entry, since each plural form counts" in said

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,7 +42,27 @@ def test_every_output_asks_for_the_same_reviews(cli):
     cli(f"{command} --html page.html")
     to_review, rest = Path("page.html").read_text("utf-8").split("Of unusual length")
     assert all(f"Line {line}" in to_review for line in (2, 3, 4)) and "Line 5" in rest
-    assert "<em>omission</em> is a dropped sentence" in to_review
+    assert "<em>omission</em> is a dropped sentence" in rest  # The statistics come last.
+    assert "2 need a review, for a fault (lines 2, 4)" in cli("rerank --nbest n").stderr
+
+
+def test_the_page_shows_the_best_ranked_others_and_counts_the_rest(cli):
+    write("source", "A house")
+    for name in "abcdefgh":
+        write(f"{name}.txt", f"Ein Haus {name}")
+    Weights({f"system:{name}": float(place) for place, name in enumerate("abcdefgh")}).save("w")
+    systems = [f"{name}.txt" for name in "abcdefgh"]
+    cli("rerank --source source --weights w --html page.html --systems", *systems)
+    page = Path("page.html").read_text("utf-8")
+    assert re.findall(r"<dt>(\w)</dt>", page) == list("gfedc") and "2 more are not shown" in page
+
+
+def test_hypotheses_without_a_system_go_by_rank_and_their_row_counts_no_picks(cli):
+    write("n", json.dumps({"source": "A house", "hypotheses": ["Ein Haus", "Ein Bau", "Das Haus"]}))
+    cli("rerank --nbest n --html page.html")
+    page = Path("page.html").read_text("utf-8")
+    assert re.findall(r"<dt>(Choice .)</dt>", page) == ["Choice 2", "Choice 3"]
+    assert re.findall(r'<td data-title="picked"[^>]*>(.*?)</td>', page) == ["", "1"]
 
 
 def test_the_guards_of_one_hypothesis_are_those_of_its_whole_list():
