@@ -39,6 +39,12 @@ from fairseq_ext.text.unicode_forms import Forms
 
 logger = logging.getLogger(__name__)
 
+NO_HYPOTHESES = "no hypotheses for"
+_WHY_FAIRSEQ_SKIPS = (
+    " fairseq-generate can leave out its last few sentences: "
+    "run it again with --required-batch-size-multiple 1."
+)
+
 
 def read_lists(
     nbest: StrPath | Systems,
@@ -157,7 +163,8 @@ class NBestFile:
             aligned, first_id=first_id, allow_gaps=allow_gaps
         )
         self.missing_ids = ids.missing
-        self._warn_of_empty_lists()
+        if warns:
+            self._warn_of_empty_lists()
         self._composes = options.cleans and self._has_both_forms()
         self._has_told_of_answers = False
         self._glossary = None if glossary is None else Glossary.of(glossary)
@@ -275,9 +282,11 @@ class NBestFile:
         missing = (self._positions == NO_LIST).nonzero()[0]
         if count := len(missing) + self._empty:
             where = f" (ids are missing, first for line {missing[0] + 1})" if len(missing) else ""
+            cause = _WHY_FAIRSEQ_SKIPS if len(missing) and self.format == "fairseq" else ""
             logger.warning(
-                f"{self.name}: no hypotheses for {count:,} of {len(self):,} sources{where}. "
-                "Their translations are empty, so that the others stay aligned."
+                f"{self.name}: {NO_HYPOTHESES} {count:,} of {len(self):,} sources{where}. "
+                "Their translations are empty, so that the others stay aligned, "
+                f"and they count as empty translations in any score.{cause}"
             )
 
 

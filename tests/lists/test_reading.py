@@ -47,6 +47,15 @@ def test_a_skipped_source_gets_an_empty_list_and_a_warning(write, caplog):
     lists = list(read_lists(write("n", *moses(0, 2)), write("s", "a", "b", "c")))
     assert [(n.source, n.texts) for n in lists] == [("a", ["text 0"]), ("b", []), ("c", ["text 2"])]
     assert "no hypotheses for 1 of 3 sources" in caplog.text
+    assert "count as empty translations" in caplog.text and "fairseq-generate" not in caplog.text
+
+
+def test_a_gap_in_fairseqs_log_comes_with_its_remedy(write, caplog):
+    files = write("n", "H-0\t-1\ta", "H-2\t-1\tc"), write("s", "a", "b", "c")
+    NBestFile(*files, warns=False)
+    assert not caplog.text
+    NBestFile(*files)
+    assert "--required-batch-size-multiple 1" in caplog.text
 
 
 def test_gaps_can_be_allowed_without_a_source(write):
