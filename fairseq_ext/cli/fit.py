@@ -11,16 +11,21 @@ from pathlib import Path
 
 from fairseq_ext.cli import arguments, terminal
 from fairseq_ext.errors import InputError
-from fairseq_ext.evaluation.explaining import describe_risk
+from fairseq_ext.evaluation.explaining import describe_risk, describe_systems
+from fairseq_ext.evaluation.kept_route import validation_verdict
 from fairseq_ext.evaluation.summaries import choice, results, tuning
+from fairseq_ext.evaluation.summaries.layout import printable
 from fairseq_ext.features.options import describe_options, split_options
-from fairseq_ext.fitting.data import SPLIT
+from fairseq_ext.fitting.data import SPLIT, find_glossary
 from fairseq_ext.fitting.entry import FLAGS, fit
 from fairseq_ext.fitting.neural import ModelOptions
+from fairseq_ext.lists.catalogues import is_catalogue
 from fairseq_ext.lists.cleaning import ReadingOptions
+from fairseq_ext.lists.past.reading import files_in
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.routes.table import ROUTES
 from fairseq_ext.tuning.metrics import METRICS, format_score, unit
+from fairseq_ext.tuning.side_effects import MAY_BE_CHANCE
 from fairseq_ext.weights import MODELS_FOLDER, Weights
 
 logger = logging.getLogger(__name__)
@@ -145,18 +150,23 @@ def run(args: argparse.Namespace) -> None:
             **{name: flags[name] for name in FLAGS},
         )
     weights, evaluation = result.weights, result.evaluation
-    kept = next((route.weights for route in weights.routes.values()), weights)
+    route = next(iter(weights.routes.values()), None)
+    kept = route.weights if route else weights
     for warning in kept.tuning.get("warnings", ()):
-        logger.warning(warning)
+        if not (route and route.own):
+            logger.warning(warning)
+        elif warning != MAY_BE_CHANCE:  # The description of the route puts that in its place.
+            logger.warning(f"This concerns only the reranking. {warning}")
     print()
     print(choice.describe(weights, evaluation))
     if not evaluation and describe_risk(kept):
         print(describe_risk(kept))
     if evaluation:
-        print(f"\n{results.describe(evaluation, args.examples)}\n")
+        print(f"\n{results.describe(evaluation, args.examples, describe_systems(weights))}\n")
         print(f"The report is {Path(args.out, 'report.html')}.")
     elif weights.routes:
-        print("\nAdd a test split for a verdict with a p-value.\n")
+        print(f"\n{printable(validation_verdict(weights))}")
+        print("That split also chose the route. Add a test split for an independent verdict.\n")
     else:
         print(f"\n{tuning.score_table(weights)}\n\n{_verdict_without_a_test(weights)}\n")
     if weights.memory:
@@ -190,12 +200,22 @@ def _next_command(weights: Weights, args: argparse.Namespace) -> str:
             *words,
             *replace(ReadingOptions.of(args), remove_bpe=None, unescape=False).flags,
         ]
-    if args.glossary:
-        words += ["--glossary", "FILE" if SPLIT in args.glossary else args.glossary]
+    elif suffix := _catalogue_suffix(args.data):
+        words = ["--source", f"FILE{suffix}", "--weights", args.out]
+        words += ["--output", f"FILLED{suffix}", "--html", "review.html"]
+    if glossary := args.glossary or find_glossary(Path(args.data[0])):
+        words += ["--glossary", "FILE" if SPLIT in glossary else glossary]
     for spec in (spec for spec in route.weights.features if spec.feature.list_files):
         words += ["--feature", "column=FILE", f"name={spec.name}"]
     command = "translate" if weights.routes else "rerank"
     return f"{command.capitalize()} with: fairseq-ext {command} {shlex.join(words)}"
+
+
+def _catalogue_suffix(data: list[str]) -> str | None:
+    """Return the suffix of the first PO or XLIFF file in DATA, if it has one."""
+    files = (f for path in map(Path, data) for f in (files_in(path) if path.is_dir() else [path]))
+    first = next(filter(is_catalogue, files), None)
+    return Path(first.name.lower().removesuffix(".gz")).suffix if first else None
 
 
 def _verdict_without_a_test(weights: Weights) -> str:

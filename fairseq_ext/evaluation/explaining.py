@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fairseq_ext.evaluation.kept_route import describe_kept
-from fairseq_ext.evaluation.parts import describe_column
+from fairseq_ext.evaluation.parts import describe_column, describe_proposer
 from fairseq_ext.evaluation.protocols import FittedRoute, Weights
 from fairseq_ext.evaluation.result import Evaluation, Explanation
 from fairseq_ext.evaluation.shipping import cannot_tell, describe_auc, what_is_bad
@@ -62,13 +62,12 @@ def describe_left_out(weights: Weights) -> str:
         found = weights.tuning.get(key)
         return list(map(str, found)) if isinstance(found, list) else []
 
-    judges = names("spared_judges")
+    judges, writers = names("spared_judges"), names("spared_proposers")
+    saving = "To save time, these models"
     groups = {
         "Left out, for earning no weight": [n for n in names("left_out") if n not in judges],
-        "Judges left out, for adding too little for their time": judges,
-        "Searches left out or cut short, for adding too little for their time": names(
-            "spared_proposers"
-        ),
+        f"{saving} do not score the candidates, as that gained too little": judges,
+        f"{saving} write fewer candidates or none, as theirs gained too little": writers,
     }
     return _listed(groups)
 
@@ -95,7 +94,22 @@ def describe_risk(weights: Weights) -> str:
     start, auc = what_is_bad(risk.metric, risk.bad_at), (risk.auc, risk.auc_interval)
     if risk.auc_interval[0] <= 0.5:
         return f"{start}. {cannot_tell(*auc)}"
-    return f"{start}. On held-out lists, the risk tells bad from good ({describe_auc(*auc)})."
+    return (
+        f"{start}. Each pick gets a risk of being bad. On held-out sentences, a bad pick has a "
+        f"higher risk than a good one {risk.auc:.0%} of the time, where guessing gives 50% "
+        f"({describe_auc(*auc)})."
+    )
+
+
+def describe_systems(weights: Weights) -> str:
+    """Say why the baseline need not lead a pool's table of test scores."""
+    if not (baseline := weights.tuning.get("baseline")):
+        return ""
+    role = "the baseline" if "baseline" in weights.tuning.get("asked", ()) else "the best system"
+    return (
+        "These are scores on the test split, which chose nothing. "
+        f"The choice was made on the validation split, where {baseline} was {role}."
+    )
 
 
 def route_rows(weights: Weights, result: Evaluation | None) -> list[list[str]]:
@@ -118,10 +132,20 @@ def route_rows(weights: Weights, result: Evaluation | None) -> list[list[str]]:
 def describe_routes(weights: Weights, result: Evaluation | None) -> str:
     """Say how to read the table of `route_rows`."""
     metric, sentences = weights.tuning["metric"], ["A route is a way to translate."]
+    if any(route.reranks for route in weights.routes.values()):
+        sentences.append("“Reranked” means that several candidates are scored, and the best wins.")
+    if any(route.own and not route.reranks for route in weights.routes.values()):
+        sentences.append("“Alone” means that a model's first choice is taken.")
+    own = [each for route in weights.routes.values() for each in route.own]
+    named = {each.name: each for each in sorted(own, key=lambda each: not each.is_selective)}
+    sentences += [f"“{name}” is {describe_proposer(each)}." for name, each in named.items()]
     if weights.tuning["lists"] < 2 * FOLDS:
         sentences.append("The validation split is too small to tell whether reranking gains.")
     elif any(route.reranks for route in weights.routes.values()):
-        sentences.append("A reranked route's validation score is cross-validated.")
+        sentences.append(
+            "A reranked route's validation score is cross-validated: "
+            "no sentence is scored by weights that were tuned on it."
+        )
     sentences.append("ms is our time for a sentence.")
     if result:
         label = METRICS[metric].label

@@ -6,12 +6,14 @@ from pathlib import PurePath
 from fairseq_ext.evaluation.protocols import FeatureSpec, Proposer
 from fairseq_ext.evaluation.reasons import MEANINGS
 from fairseq_ext.lists.merging import BY, MARGIN, RANK, WRITER
-from fairseq_ext.tuning.columns import DECODER_RANK, DECODER_SCORE, LENGTH, SYSTEM
+from fairseq_ext.lists.nbest import LOG_PROBABILITY
+from fairseq_ext.tuning.columns import DECODER_RANK, DECODER_SCORE, LENGTH, POSITION, SYSTEM
 
+UNTRAINED = "untrained"
 # The models that `fit` makes, by their names. One that is missing here is shown by its path.
 _OWN_MODELS = {
     WRITER: "your --model, trained on your pairs",
-    "untrained": "your --model, before any training on your pairs",
+    UNTRAINED: "your --model, before any training on your pairs",
     "student": "your --model, trained further on reranked picks",
     "neural": "your --model, trained to rank lists",
     "translator": "a small model, trained from scratch on your pairs",
@@ -20,16 +22,19 @@ _OWN_MODELS = {
     "own_ngram": "an n-gram reranker, trained on the model's own lists",
     "by_memory": "a reranker that has learned when to follow the memory's matches",
 }
-_BUILT_IN = {
+_KNOWN_COLUMNS = {
     DECODER_SCORE: "the decoder's score",
     DECODER_RANK: "the place in the list",
     LENGTH: "the number of words",
+    "tokens": "the number of the decoder's tokens, from your lists",
+    LOG_PROBABILITY: "the sum of the tokens' log-probabilities",
 }
 _BY_PREFIX = {
     BY: "whether {} proposed it",
     RANK: "its rank by {}",
     MARGIN: "its score by {}",
     SYSTEM: "whether {} wrote it",
+    POSITION: "whether it has place {} in the list",
 }
 
 
@@ -52,12 +57,14 @@ def describe_feature(spec: FeatureSpec) -> str:
 
 
 def describe_column(name: str, features: Sequence[FeatureSpec]) -> str:
-    """Say what a column holds, or return nothing for one that came with the user's lists."""
+    """Say what a column holds."""
     if spec := next((each for each in features if name in each.columns), None):
         fault = MEANINGS.get(name.removeprefix(f"{spec.name}_")) if name != spec.name else None
         return f"a penalty for {fault}" if fault else describe_feature(spec)
     prefix, colon, who = name.partition(":")
-    return _BUILT_IN.get(name) or _BY_PREFIX.get(prefix + colon, "").format(who)
+    if pattern := _BY_PREFIX.get(prefix + colon):
+        return pattern.format(who)
+    return _KNOWN_COLUMNS.get(name, "a column that came with your lists")
 
 
 def _own_model(spec: FeatureSpec) -> str | None:

@@ -150,7 +150,7 @@ class Evaluation:
         """Return a header and the counts of broken markup and missed terms, if any can occur."""
         counts = {}
         if (markup := self.markup) and (markup.sources or markup.baseline or markup.translations):
-            title = f"broken markup ({counted(markup.sources, 'source has', 'sources have')} any)"
+            title = f"broken markup (of {counted(markup.sources, 'source')} with markup)"
             counts[title] = [markup.baseline, markup.translations]
         if (terms := self.terms) and terms.required:
             missed = [terms.required - met for met in (terms.baseline, terms.translations)]
@@ -196,6 +196,7 @@ class Explanation:
     command: str | None = None
     unused_columns: str = ""
     kept: KeptRoute | None = None
+    on_systems: str = ""
 
 
 def is_better(metric: str, score: float, other: float) -> bool:

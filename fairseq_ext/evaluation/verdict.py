@@ -16,7 +16,7 @@ def verdict(result: Evaluation, metrics: Sequence[Metric], pickers: Collection[s
     if result.unfair:
         return f"No verdict, since the difference is not that of reranking: {result.unfair}."
     if not result.changes and not result.unjudged:
-        return f"The translations are {opponent(result)}'s own picks: nothing changed."
+        return f"Nothing was gained or lost: every translation is that of {opponent(result)}."
     judge = metrics[0]
     amount, direction, p = _difference(result, judge)
     if not result.is_testable:

@@ -243,6 +243,7 @@ class Data:
             reads_hypotheses=has_lists,
             elsewhere={} if name == "train" else self.side_files.of(name),
             languages=self.languages,
+            warns=folder == self.folder or not has_lists,  # The user's lists have warned already.
         )
 
     def tables(self, splits: Sequence[Split]) -> list[FeatureSpec]:
@@ -289,6 +290,12 @@ class Data:
 
     def _has(self, name: str) -> bool:
         return self._has_lines(name) or name in self._past_files
+
+
+def find_glossary(folder: Path) -> str | None:
+    """Return the --glossary that would read a pool's own files of terms, if it has any."""
+    found = sorted(path for path in (folder / "valid").glob("terms.*") if path.is_file())
+    return str(folder / SPLIT / found[0].name) if found else None
 
 
 def open_split(name: str, files: NBestSplit, space: Workspace, remembered_as: str) -> Split:

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from fairseq_ext.errors import InputError
+from fairseq_ext.lists.reading import NO_HYPOTHESES
 from fairseq_ext.lists.scorer import Progress
 
 logger = logging.getLogger(__name__)
@@ -31,9 +32,17 @@ class OutOfGpuMemory(InputError):
 
 
 def run_fairseq_train(
-    flags: list[str], log: Path, updates: int, progress: Progress, environment: Mapping[str, str]
+    flags: list[str],
+    log: Path,
+    updates: int,
+    progress: Progress,
+    environment: Mapping[str, str],
+    work: Path,
 ) -> None:
-    """Run it to its end. Its progress and its warnings are shown as it reports them."""
+    """Run it to its end. Its progress and its warnings are shown as it reports them.
+
+    `work` holds our copies of the user's lists, whose gaps have been told of under their own names.
+    """
     flags = [*flags, "--user-dir", str(Path(__file__).parent.parent)]
     flags += ["--log-format", "simple", "--log-interval", str(min(10, updates // 100 + 1))]
     logger.debug("%s", shlex.join(["fairseq-train", *flags]))
@@ -64,7 +73,8 @@ def run_fairseq_train(
                     raise OutOfGpuMemory("the GPU ran out of memory", remedy, path=log)
                 if "| WARNING | fairseq_ext" in line:
                     warning = line.split(" | ", 3)[-1].strip()
-                    logger.warning("%s", warning, extra={"is_from_training": True})
+                    if not (warning.startswith(f"{work}/") and NO_HYPOTHESES in warning):
+                        logger.warning("%s", warning, extra={"is_from_training": True})
                 if (found := _UPDATES.search(line)) and int(found[1]) > done:
                     yield from range(done, done := int(found[1]))
 

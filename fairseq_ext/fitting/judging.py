@@ -12,7 +12,7 @@ from fairseq_ext.api.judging import Judging, evaluate_several
 from fairseq_ext.api.loaded_route import weights_for_systems
 from fairseq_ext.api.outputs import Output
 from fairseq_ext.evaluation.choosing import Outputs
-from fairseq_ext.evaluation.explaining import explain
+from fairseq_ext.evaluation.explaining import describe_systems, explain
 from fairseq_ext.evaluation.parts import describe_proposer
 from fairseq_ext.evaluation.reasons import count_origins
 from fairseq_ext.evaluation.result import Evaluation, RouteScore
@@ -181,6 +181,7 @@ class Verdict:
         settings = self.routes.settings
         result = stored_evaluation(settings.space)
         about = explain(self._weights, result, settings.command)
+        about = replace(about, on_systems=describe_systems(self._weights))
         return [render_reports({"test.out": result}, "the test split", about)]
 
 

@@ -1,6 +1,7 @@
 """The plan of `fit`: which models it trains, which features it tunes, and in what order."""
 
 import logging
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +14,7 @@ from fairseq_ext.evaluation.result import Evaluation
 from fairseq_ext.features.spec import FeatureSpec, name_features
 from fairseq_ext.files import real_path
 from fairseq_ext.fitting.countdown import Countdown, Task, steps_of
-from fairseq_ext.fitting.data import NAMES, SPLIT, Data, Split
+from fairseq_ext.fitting.data import NAMES, SPLIT, Data, Split, find_glossary
 from fairseq_ext.fitting.deciding import deciding_step, tuned_folder, tuning_step
 from fairseq_ext.fitting.earning import sparing_step, without_spared
 from fairseq_ext.fitting.judging import REPORT, Verdict, judge_metric, stored_evaluation
@@ -60,6 +61,7 @@ def carry_out(settings: FitSettings) -> Fitted:
     settings = _with_tokenizer(settings, sample)
     for split in filter(None, (valid, test, train)):
         _warn_of_faults(settings, split)
+    _warn_of_unused_terms(settings.data)
     paths = [path for split in (train, valid, test) if split for path in split.files.paths]
     valid, test, train = screen(settings, valid, test, train)
     judged = [valid, test] if test else [valid]
@@ -262,6 +264,14 @@ def _warn_of_faults(settings: FitSettings, split: Split) -> None:
     find = partial(find_faults, files.lists, metrics, tokenize)
     for fault in settings.space.remember(f"{name}.faults", files.paths, known_by, find):
         logger.warning(f"{name}: {fault}")
+
+
+def _warn_of_unused_terms(data: Data) -> None:
+    if not data.side_files.glossary and (pattern := find_glossary(data.folder)):
+        logger.warning(
+            f"{pattern.replace(SPLIT, 'valid')} is not used, so no term is checked. "
+            f"To use each split's terms, add --glossary {shlex.quote(pattern)}."
+        )
 
 
 def _trained(

@@ -149,7 +149,8 @@ class Trainings:
             if not saved.exists():  # Those of an earlier training would run through the new ones.
                 remove(curves)
             flags += ["--tensorboard-logdir", str(curves)]
-        run_fairseq_train(flags, log, updates, settings.progress, settings.hardware.hand_over())
+        environment = settings.hardware.hand_over()
+        run_fairseq_train(flags, log, updates, settings.progress, environment, settings.space.work)
         return saved
 
     def run_in_passes(

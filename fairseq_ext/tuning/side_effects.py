@@ -15,6 +15,10 @@ from fairseq_ext.tuning.tuning_set import TuningSet
 
 SideEffects = dict[str, dict[str, float]]
 _NOTABLE_LOSS = 0.05
+MAY_BE_CHANCE = (
+    "What reranking gains on the validation split may be chance. "
+    "The weights can be used, and more sentences there would tell whether they help."
+)
 
 
 def side_effects(lists: Lists, data: TuningSet, fit: Fit, metrics: Sequence[Metric]) -> SideEffects:
@@ -55,8 +59,5 @@ def warnings(metric: Metric, fit: Fit, effects: SideEffects) -> list[str]:
     if fit.held_out is None:
         found.append("There are too few lists to tell whether the gain will hold.")
     elif fit.held_out.interval[0] <= 0 <= fit.held_out.interval[1]:
-        found.append(
-            "The gain on the tuning lists may be chance: cross-validation's interval includes 0. "
-            "The weights can be used, and more lists would tell whether they help."
-        )
+        found.append(MAY_BE_CHANCE)
     return found

@@ -179,7 +179,7 @@ def test_broken_markup_and_missed_terms_are_counted_for_both_sides():
     assert result.to_dict()["markup"] == {"sources": 3, "baseline": 3, "translations": 1}
     page = re.sub("<[^>]*>", " ", render_reports({"out": result}, "lists"))
     for text in describe(result, 0), page:
-        assert re.search(r"broken markup \(3 sources have any\) +3 +1\s", text)
+        assert re.search(r"broken markup \(of 3 sources with markup\) +3 +1\s", text)
         assert re.search(r"missed terms \(of 2\) +2 +1\s", text)
     unchecked = evaluate([replace(nbest, source=None) for nbest in LISTS], DECODER)
     assert "Markup was not checked" in render_reports({"out": unchecked}, "lists")

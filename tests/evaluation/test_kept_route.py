@@ -6,11 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 from fairseq_ext import FeatureSpec, Weights
-from fairseq_ext.evaluation.explaining import explain
+from fairseq_ext.evaluation.explaining import describe_risk, explain
+from fairseq_ext.evaluation.kept_route import validation_verdict
 from fairseq_ext.evaluation.summaries import choice
 from fairseq_ext.routes.given import GIVEN
 from fairseq_ext.routes.mender import CloseMender, Mender
 from fairseq_ext.routes.model import ModelProposer
+from fairseq_ext.tuning.side_effects import MAY_BE_CHANCE
 from fairseq_ext.weights import FittedRoute
 
 TRAINED = FeatureSpec("reranker", "out/models/writer", name="writer")
@@ -65,7 +67,11 @@ def test_what_was_spared_for_its_time_is_not_said_to_have_no_weight():
     record = {"left_out": ["a", "b"], "spared_judges": ["b"], "spared_proposers": ["mender"]}
     weights = Weights({"length": 1.0}, tuning=record)
     text = said(cut=route(30, CloseMender("mender", feature=TRAINED), WRITER, weights=weights))
-    assert "no weight: a. " in text and "their time: b. " in text and "their time: mender." in text
+    assert (
+        "no weight: a. " in text
+        and "do not score the candidates, as that gained too little: b. " in text
+    )
+    assert "fewer candidates or none, as theirs gained too little: mender." in text
     assert "memory where that has a close match" in text
 
 
@@ -81,3 +87,44 @@ def test_columns_without_a_weight_share_one_line():
     about = explain(weights, None, None)
     assert [row[0] for row in about.weights[1:]] == ["length"]
     assert about.unused_columns == "Used only for the risk: b. Unused: a, c."
+
+
+UNTRAINED = ModelProposer("untrained", feature=FeatureSpec("forward", "t5", name="untrained"))
+
+
+@pytest.mark.parametrize(
+    ("before", "wanted"),
+    [
+        (route(20, UNTRAINED, p_value=0.0001), "clearly better than the untrained model: "),
+        (route(20, GIVEN, p_value=0.01), "clearly better than your decoder: "),
+        (route(40, UNTRAINED, p_value=0.01), "clearly worse than the untrained model: "),
+        (route(29, UNTRAINED, p_value=0.4), "not clearly different from the untrained model: "),
+    ],
+)
+def test_without_a_test_split_the_verdict_is_against_what_the_user_had(before, wanted):
+    routes = {"kept": route(30, MENDER), "next": route(29.5, WRITER), "before": before}
+    text = validation_verdict(Weights({}, tuning={"metric": "bleu"}, routes=routes))
+    assert wanted in text and f"from {before.score}.00 to 30.00 BLEU" in text
+
+
+def test_a_doubt_about_reranking_is_none_about_training_and_the_table_is_explained():
+    weights = Weights({"length": 1.0}, tuning={"warnings": [MAY_BE_CHANCE]})
+    text = said(own=route(30, MENDER, weights=weights), alone=route(20, WRITER))
+    assert "What reranking alone adds on the validation split may be chance" in text
+    assert "“Reranked” means" in text and "“mender” is your --model, trained on" in text
+    assert "may be chance" not in said(own=route(30, MENDER, weights=Weights({"length": 1.0})))
+
+
+def test_the_area_under_the_curve_is_put_in_words():
+    risk = SimpleNamespace(metric="chrf", bad_at=40, auc=0.86, auc_interval=(0.8, 0.9))
+    assert "higher risk than a good one 86% of the time" in describe_risk(Weights({}, risk=risk))
+
+
+def test_weights_without_routes_have_a_reason_and_name_the_lists_own_columns():
+    record = {"metric": "bleu", "baseline": None, "decoder": 30, "cross_validated": 32}
+    weights = Weights({"tokens": 0.1, "theirs": 1.0, "idle": 0.0}, tuning=record)
+    text = choice.describe(weights, None)
+    assert text.startswith("Kept: your lists, reranked.")
+    assert "32.00 BLEU (cross-validated), against 30.00 for the decoder" in text
+    assert re.findall(r"^  (\w+) +\w", text, re.M) == ["tokens", "theirs"]
+    assert all(row[3] for row in explain(weights, None, None).weights)

@@ -7,6 +7,7 @@ import string
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -272,3 +273,39 @@ def test_an_input_is_never_overwritten(cli, tmp_path):
     with pytest.raises(InputError, match="is an input"):
         fit(".", ".")
     assert (tmp_path / "valid.jsonl").read_text() == before
+
+
+def test_a_pool_tells_of_its_unused_terms_and_of_the_split_that_chose(cli):
+    sources = [f"Sentence about house {number}." for number in range(20)]
+    right = [f"Ein Satz über das Haus {number}." for number in range(20)]
+    wrong = [f"Ein Text von dem Bau {number}." for number in range(20)]
+    for split, texts in {"valid": (right, wrong), "test": (wrong, right)}.items():
+        files = {"source.txt": sources, "reference.txt": right}
+        files |= {"systems/A.txt": texts[0], "systems/B.txt": texts[1]}
+        files["terms.jsonl"] = ['{"terms": {"house": "Haus"}}'] * 20
+        Path("pool", split, "systems").mkdir(parents=True)
+        for name, lines in files.items():
+            Path("pool", split, name).write_text("\n".join(lines) + "\n", "utf-8")
+    result = cli("fit pool out")
+    assert "pool/valid/terms.jsonl is not used" in result.stderr
+    assert "add --glossary 'pool/{split}/terms.jsonl'" in result.stderr
+    assert result.stdout.endswith("--glossary FILE\n")
+    assert "Kept: A. Reranking gained nothing on the validation split" in result.stdout
+    for text in (result.stdout, Path("out/report.html").read_text("utf-8")):
+        assert "on the validation split, where A was the best system" in text
+        assert "every translation is that of A" in text
+    result = cli("fit pool out --glossary pool/{split}/terms.jsonl")
+    assert "is not used" not in result.stderr and "missed terms (of 20)" in result.stdout
+
+
+def test_a_gap_in_the_training_lists_is_told_only_of_the_users_file(bash, tmp_path):
+    path = write_data(tmp_path, train=220, valid=20) / "data/train.nbest"
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(line for line in lines if not line.startswith("5 |||")))
+    sources = tmp_path / "data/train.src"  # A leak makes `fit` train on a clean copy.
+    leaked = (tmp_path / "data/valid.src").read_text().splitlines()[0]
+    sources.write_text("\n".join([leaked, *sources.read_text().splitlines()[1:], ""]))
+    said = bash("fairseq-ext fit data out", tmp_path).stderr
+    assert (tmp_path / "out/work/clean/train.jsonl").exists()
+    assert "no hypotheses for" in (tmp_path / "out/logs/by_memory.log").read_text()
+    assert re.findall(r"(\S+): no hypotheses for", said) == ["data/train.nbest"]

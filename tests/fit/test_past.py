@@ -14,6 +14,7 @@ from fairseq_ext.lists.cleaning import ReadingOptions
 from fairseq_ext.lists.language_pair import LanguagePair
 from fairseq_ext.lists.nbest import CONTEXT, REQUIRED_TERMS
 from fairseq_ext.routes.table import ROUTES, Route
+from fairseq_ext.tuning import side_effects
 from tests.fit.test_screening import PAIRS, slipped, swapped
 from tests.fit.test_table import Capitals, Phrasebook, write_text
 from tests.lists.test_past import tmx, unit, write
@@ -66,7 +67,7 @@ def test_a_catalogue_is_enough_and_a_second_run_reuses_every_step(caplog):
     assert len(valid) == 10 and sorted(learned() + valid) == sorted(rows)
     caplog.clear()
     fit(write("past.po", f"# A new comment.\n{text}"), "out")
-    assert "one of 10 pairs is drawn, which leaves 40" in caplog.text
+    assert "10 pairs are set aside as one, which leaves 40" in caplog.text
     assert "read 50 approved pairs" in caplog.text and "every step is reused" in caplog.text
 
 
@@ -88,7 +89,7 @@ def test_files_that_are_named_for_splits_are_those_splits(caplog):
     assert fit("data", "out").evaluation
     assert learned() == [pair[:2] for pair in PAIRS[40:80]]
     assert "5 for being in valid or test too (first on line 2 of data/train.tmx)" in caplog.text
-    assert "data/other.tmx is not read" in caplog.text and "is drawn" not in caplog.text
+    assert "data/other.tmx is not read" in caplog.text and "set aside" not in caplog.text
 
 
 def test_flaws_are_named_by_the_users_files_and_none_is_drawn(caplog):
@@ -156,3 +157,24 @@ def test_all_pairs_of_a_source_are_on_one_side_and_a_stock_phrase_is_for_trainin
     phrases = [f"Phrase {number}" for number in range(50)]
     found = drawn_sources([*sources, *map(str.upper, sources), *phrases * 6])
     assert found[20:] == list(map(str.upper, found[:20])) and len(found) == 40
+
+
+@pytest.mark.parametrize("data", ["past/de.po", "past"])
+def test_after_a_catalogue_the_next_command_fills_one(cli, data):
+    quoted = ([json.dumps(text, ensure_ascii=False) for text in pair[:2]] for pair in PAIRS[:50])
+    entries = "".join(f"msgid {source}\nmsgstr {target}\n\n" for source, target in quoted)
+    Path("past").mkdir()
+    write("past/de.po", f'msgid ""\nmsgstr "Language: de\\n"\n\n{entries}')
+    said = cli(f"fit {data} out").stdout
+    assert "on the validation split.\nThat split also chose the route." in said
+    command = said.split("Translate with: fairseq-ext ")[1]
+    write("FILE.po", 'msgid "Good day"\nmsgstr ""\n')
+    cli(command)
+    assert "GOOD DAY" in Path("FILLED.po").read_text() and Path("review.html").exists()
+
+
+def test_a_doubt_about_reranking_does_not_open_the_result_as_a_warning(cli, monkeypatch):
+    monkeypatch.setattr(side_effects, "warnings", lambda *_: [side_effects.MAY_BE_CHANCE, "Other."])
+    result = cli("fit", memory("past.tmx", PAIRS[:50]), "out")
+    assert "may be chance" not in result.stderr and "What reranking alone adds" in result.stdout
+    assert "warning: This concerns only the reranking. Other." in result.stderr

@@ -15,7 +15,8 @@ from fairseq_ext.tuning.metrics import METRICS, format_score
 from fairseq_ext.tuning.pools import SystemScore
 
 
-def describe(result: Evaluation, examples: int) -> str:
+def describe(result: Evaluation, examples: int, on_systems: str = "") -> str:
+    """Return the tables and the verdict. `on_systems` stands under a pool's table."""
     baseline, translations = map(printable, side_names(result))
     rows = [_header(result), _scores(result, baseline, result.decoder)]
     rows.append(_scores(result, translations, result.translations))
@@ -24,6 +25,7 @@ def describe(result: Evaluation, examples: int) -> str:
     parts = [
         *_examples(result, examples),
         system_table(result.systems, result.metric, "picked"),
+        printable(on_systems) if result.systems else "",
         _domain_table(result),
         table(rows + _differences(result)),
         _method(result),

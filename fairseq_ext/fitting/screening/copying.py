@@ -60,8 +60,8 @@ def with_drawn_validation(
     settings.space.run(Step("", folder, text.files.paths, known_by, make))
     valid, train = (_open(settings, name, has_lists=False) for name in ("valid", "train"))
     logger.info(
-        f"There is no validation split, so one of {counted(valid.lists, 'pair')} is drawn, "
-        f"which leaves {train.lists:,} to train on. It is {valid.files.paths[0]}."
+        f"There is no validation split, so {counted(valid.lists, 'pair is', 'pairs are')} "
+        f"set aside as one, which leaves {train.lists:,} to train on. It is {valid.files.paths[0]}."
     )
     return valid, train
 

@@ -46,10 +46,11 @@ class NBestSplit:
         reads_hypotheses: bool = True,
         elsewhere: Mapping[str, Path] | None = None,
         languages: LanguagePair = ANY_LANGUAGES,
+        warns: bool = True,
     ) -> None:
         """Find a split's files. `elsewhere` has those outside the folder, by their extension.
 
-        `languages` choose the terms of a glossary that has several.
+        `languages` choose the terms of a glossary that has several. `warns` is as in `NBestFile`.
         """
         if not Path(folder).is_dir():
             raise InputError(
@@ -58,7 +59,7 @@ class NBestSplit:
                 path=folder,
             )
         self.stem, self.options, self._elsewhere = Path(folder) / split, options, elsewhere or {}
-        self._languages = languages
+        self._languages, self._warns = languages, warns
         self.flags = options.flags  # With these, `fairseq-train` reads the folder in the same way.
         self.adds_reference, self.reads_hypotheses = adds_reference, reads_hypotheses
         self.needs_references = needs_references or not reads_hypotheses
@@ -156,7 +157,9 @@ class NBestSplit:
     def lists(self) -> NBestFile:
         files = (self.systems or self.nbest, self.source, self.references)
         glossary = next((Glossary.of(path, self._languages) for path in self._glossaries), None)
-        lists = NBestFile(*files, self.options, documents=self.documents, glossary=glossary)
+        lists = NBestFile(
+            *files, self.options, documents=self.documents, glossary=glossary, warns=self._warns
+        )
         first = next((nbest for nbest in lists if nbest.hypotheses), None)
         if first is None:
             raise InputError("holds no hypotheses", "Check that decoding worked", path=self.nbest)
