@@ -31,8 +31,9 @@ from fairseq_ext.tuning.tuning_set import TuningSet, tuning_set
 
 logger = logging.getLogger(__name__)
 
-# What twice the work has to gain, in a metric's last digit that is shown: 0.25 BLEU.
-PRICE_OF_A_DOUBLING = 25
+# What twice the work has to gain, in a metric's last digit that is shown: 0.4 BLEU. On a thousand
+# sentences, chance alone gives half of that.
+PRICE_OF_A_DOUBLING = 40
 _HYPOTHESES_A_SECOND = 2500
 
 Names = tuple[str, ...]

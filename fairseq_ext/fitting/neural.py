@@ -42,7 +42,7 @@ from fairseq_ext.fitting.trainings import (
 from fairseq_ext.fitting.writing import proposing_step, text_step
 from fairseq_ext.lists.merging import MENDER, WRITER
 from fairseq_ext.lists.nbest import NBestList
-from fairseq_ext.models import FAMILIES
+from fairseq_ext.models import FAMILIES, family_part
 from fairseq_ext.models.identity import fairseq_task
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.routes.mender import Mender
@@ -53,9 +53,11 @@ from fairseq_ext.routes.student import STUDENT
 _COMMON = "--optimizer fused_adam --freeze-embeddings --clip-norm 1"
 _ENCODER = "--arch hf_reranker --temperature 0.5"
 _TRANSLATOR = "--arch translation_reranker --dropout 0 --adam-betas (0.9,0.98)"
-_ON_REFERENCES = "--reference-weight 1 --kl-weight 0 --shortlist"
+_ON_REFERENCES = "--reference-weight 1 --kl-weight 0"  # --shortlist would cost 0.5 points.
 _ON_LISTS = "--reference-weight 0.3 --temperature 0.25 --score-scale 5 --shortlist"
-_WRITERS_EPOCHS = 1.5  # After the draft. Its BLEU still rises after its validation loss has turned.
+# The writer gets this share of the pretrained weights back (Wortsman et al., 2022), which lowered
+# its validation loss in each of four domains.
+_PRETRAINED_SHARE = 0.15
 _MOST_HELD_OUT = 0.3
 # A student has to move far: at a quarter of the rate, one epoch kept a third as much of the gain.
 _STUDENTS_EPOCHS, _STUDENTS_SHARE_OF_RATE = 3, 2
@@ -133,6 +135,7 @@ class _Stage:
     epochs: float = 1
     start: Path | None = None
     on_lists: bool = False
+    is_mixed: bool = False  # Whether the result gets a share of the pretrained weights back.
 
 
 @dataclass(frozen=True)
@@ -184,7 +187,7 @@ class _Stages:
 
         draft = self._first_stage(seen, self._draft)
         flags, output = self._flags(_ON_REFERENCES, 1 / 2), settings.space.models / WRITER
-        writer = _Stage(pairs, output, flags, _WRITERS_EPOCHS, self._draft)
+        writer = _Stage(pairs, output, flags, 1, self._draft, is_mixed=not self._rank)
         feature = FeatureSpec("reranker", str(self._draft), name="draft")
         writing = self._writing(feature, seen, held_out, own)
         steps = [*texts, self._extending(), self._step(draft), self._step(writer)]
@@ -285,6 +288,13 @@ class _Stages:
         return self._base or self.trainings.settings.space.work / "models" / "extended"
 
     @property
+    def _pretrained(self) -> ModelSpec:
+        """The model that the draft started from, once the extending step has run."""
+        if not any(self._extended.iterdir()):
+            return self.model
+        return replace(self.model, name=str(self._extended), revision=None)
+
+    @property
     def _base(self) -> Path | None:
         """The one copy of the model's weights under each stage's adapters, if LoRA is used."""
         is_adapted = self._rank and not fairseq_task(self.model)  # Its training refuses a rank.
@@ -345,13 +355,17 @@ class _Stages:
             command = [trainings.folder, *flags, f"--hf-model={start}"]
             command += f"--save-interval-updates {interval} --keep-interval-updates 1".split()
             saved = trainings.run_in_passes(stage.output, command, batch, updates, unfinished)
-            export(saved / "checkpoint_last.pt", stage.output, self._base)
+            if stage.is_mixed:
+                mix = family_part("translation", "mixing:export_mixed")
+                mix(saved / "checkpoint_last.pt", self._pretrained, _PRETRAINED_SHARE, stage.output)
+            else:
+                export(saved / "checkpoint_last.pt", stage.output, self._base)
 
         title = f"Train {stage.output.name} on the {'lists' if stage.on_lists else 'references'}"
         inputs = [*data.files.paths, *([stage.start] if stage.start else [])]
         if self._base and stage.start != self._base:
             inputs.append(self._base)
-        if stage.start != self._draft:
+        if stage.start != self._draft or stage.is_mixed:
             inputs += self.files
         inputs += settings.target_identity[0]
         known_by = [self.revision, flags, batch, settings.hardware.forbids_bf16]
@@ -371,10 +385,11 @@ class _Stages:
 
     def _seconds(self, stage: _Stage) -> float:
         data, hardware = stage.data, self.trainings.settings.hardware
-        tokens, labelling = data.source_tokens + data.reference_tokens, 0.0
-        if stage.on_lists:
-            tokens, labelling = tokens + data.hypothesis_tokens, data.hypotheses / LABELS_A_SECOND
-        weights = self.facts["layers"] + self.facts["head"] / 10  # The shortlist leaves that much.
+        tokens, head, labelling = data.source_tokens + data.reference_tokens, 1 / 3, 0.0
+        if stage.on_lists:  # There, the shortlist leaves little of the head.
+            tokens, head = tokens + data.hypothesis_tokens, 1 / 10
+            labelling = data.hypotheses / LABELS_A_SECOND
+        weights = self.facts["layers"] + head * self.facts["head"]
         work = hardware.seconds(weights, tokens * stage.epochs, learning=True)
         return START_SECONDS + labelling + work / (hardware.gpus or 1)
 
