@@ -49,7 +49,7 @@ class ScoredList:
             return np.array([h.features.get(name, 0.0) for h in hypotheses])  # Sparse: absent is 0.
         if any(h.score is None for h in hypotheses):
             raise InputError(
-                f"list {self.nbest.id} has no decoder scores, but the tuning lists have them",
+                f"list {self.nbest.id} has no decoder scores, but the weights expect them",
                 "Tune and rerank on lists of one kind",
             )
         return np.array([h.score for h in hypotheses])
