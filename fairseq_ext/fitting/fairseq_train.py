@@ -21,6 +21,7 @@ from fairseq_ext.lists.scorer import Progress
 logger = logging.getLogger(__name__)
 
 _UPDATES = re.compile(r"\| train_inner \|.*num_updates=(\d+)")
+_TOLD_BEFORE = re.compile(f"{NO_HYPOTHESES}|the model did not finish")
 _SET_PARENT_DEATH_SIGNAL = 1
 _PLAIN_LOG = {"PYTHONUNBUFFERED": "1", "TQDM_DISABLE": "1"}
 # Without these, glibc gives each large tensor's memory back, and a third of a step is page faults.
@@ -39,9 +40,9 @@ def run_fairseq_train(
     environment: Mapping[str, str],
     work: Path,
 ) -> None:
-    """Run it to its end. Its progress and its warnings are shown as it reports them.
+    """Run a training to its end. Its progress and its warnings are shown as it reports them.
 
-    `work` holds our copies of the user's lists, whose gaps have been told of under their own names.
+    `work` holds lists that we made, whose gaps and cut texts need no second warning.
     """
     flags = [*flags, "--user-dir", str(Path(__file__).parent.parent)]
     flags += ["--log-format", "simple", "--log-interval", str(min(10, updates // 100 + 1))]
@@ -73,7 +74,7 @@ def run_fairseq_train(
                     raise OutOfGpuMemory("the GPU ran out of memory", remedy, path=log)
                 if "| WARNING | fairseq_ext" in line:
                     warning = line.split(" | ", 3)[-1].strip()
-                    if not (warning.startswith(f"{work}/") and NO_HYPOTHESES in warning):
+                    if not (warning.startswith(f"{work}/") and _TOLD_BEFORE.search(warning)):
                         logger.warning("%s", warning, extra={"is_from_training": True})
                 if (found := _UPDATES.search(line)) and int(found[1]) > done:
                     yield from range(done, done := int(found[1]))
