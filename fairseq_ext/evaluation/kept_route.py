@@ -136,7 +136,7 @@ def _reason(weights: Weights) -> str:
             which = f" of any route{among}" if passed_over else ""
             reason = f"It has the best validation score{which}: {figures}."
         else:
-            reason = f"It ties on the validation split, and wins by taking less work: {figures}."
+            reason = f"It takes less work, and loses too little on validation to matter: {figures}."
     return reason + _on_passed_over(passed_over, others, metric)
 
 

@@ -10,7 +10,7 @@ from fairseq_ext.evaluation.choosing import Outputs
 from fairseq_ext.features.running import LoadedFeatures
 from fairseq_ext.files import write_lines
 from fairseq_ext.fitting.data import Split
-from fairseq_ext.fitting.earning import spared_judges
+from fairseq_ext.fitting.earning import spared_judges, worth_of
 from fairseq_ext.fitting.room import loadable, route_memory
 from fairseq_ext.fitting.routes import Routes
 from fairseq_ext.fitting.scoring import ScoredSplit, for_split
@@ -125,7 +125,14 @@ def _compare(routes: Routes, valid: Split, for_rerank: Weights) -> dict[str, Fit
     def choose(names: list[str]) -> str:
         """Choose among the memory's routes if there are any, since approved texts are due."""
         remembering = [name for name in names if routes.memories and found[name].remembers]
-        return outputs.choose({name: costs[name] for name in remembering or names})
+        names = remembering or names
+        # Only routes with a search have work that can be compared by its ratio.
+        searching = [name for name in names if found[name].own]
+        worth = {n: worth_of(settings.target, outputs.score(n), costs[n]) for n in searching}
+        too_costly = {
+            n for n in worth if any(worth[m] > worth[n] and costs[m] < costs[n] for m in worth)
+        }
+        return outputs.choose({name: costs[name] for name in names if name not in too_costly})
 
     kept, alone = choose(list(found)), [name for name in found if not found[name].needs_lists]
     first = [kept, choose(alone)] if alone and kept not in alone else [kept]

@@ -26,6 +26,7 @@ from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.lists.scorer import Lists
 from fairseq_ext.routes.lineup import Lineup
 from fairseq_ext.tuning.columns import WithApproved
+from fairseq_ext.tuning.metrics.base import Metric
 from fairseq_ext.tuning.tuner import Tuner, choose_columns
 from fairseq_ext.tuning.tuning_set import TuningSet, tuning_set
 
@@ -131,12 +132,16 @@ def _spared(names: Iterable[str], worth: Callable[[Names], float | None]) -> Nam
     return spared
 
 
+def worth_of(metric: Metric, score: float, work: float) -> float:
+    """Return a score less the price of its work, so that higher is better."""
+    return metric.sign * score - PRICE_OF_A_DOUBLING * 10**-metric.digits * math.log2(work)
+
+
 def _worth(tuner: Tuner, data: TuningSet, work: float, spared: Names) -> float | None:
-    """Return the cross-validated score less the price of the work, so that higher is better."""
-    metric, score = tuner.metric, tuner.held_out_score(data)
-    price = PRICE_OF_A_DOUBLING * 10**-metric.digits * math.log2(work)
+    """Return the worth of the cross-validated score, if there are enough lists for one."""
+    score = tuner.held_out_score(data)
     logger.debug("Without %s: %s, for work of %.2g.", ", ".join(spared) or "nothing", score, work)
-    return None if score is None else metric.sign * score - price
+    return None if score is None else worth_of(tuner.metric, score, work)
 
 
 def _ready_to_tune(

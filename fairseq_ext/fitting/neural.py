@@ -33,6 +33,7 @@ from fairseq_ext.fitting.trainings import (
     BY_MEMORY,
     LABELS_A_SECOND,
     REVERSE,
+    SPARING_THE_DISK,
     START_SECONDS,
     Trained,
     Trainings,
@@ -42,7 +43,7 @@ from fairseq_ext.fitting.trainings import (
 from fairseq_ext.fitting.writing import proposing_step, text_step
 from fairseq_ext.lists.merging import MENDER, WRITER
 from fairseq_ext.lists.nbest import NBestList
-from fairseq_ext.models import FAMILIES, family_part
+from fairseq_ext.models import FAMILIES
 from fairseq_ext.models.identity import fairseq_task
 from fairseq_ext.models.spec import ModelSpec
 from fairseq_ext.routes.mender import Mender
@@ -55,9 +56,9 @@ _ENCODER = "--arch hf_reranker --temperature 0.5"
 _TRANSLATOR = "--arch translation_reranker --dropout 0 --adam-betas (0.9,0.98)"
 _ON_REFERENCES = "--reference-weight 1 --kl-weight 0"  # --shortlist would cost 0.5 points.
 _ON_LISTS = "--reference-weight 0.3 --temperature 0.25 --score-scale 5 --shortlist"
-# The writer gets this share of the pretrained weights back (Wortsman et al., 2022), which lowered
-# its validation loss in each of four domains.
-_PRETRAINED_SHARE = 0.15
+# The writer is the mean of its last checkpoints, a third of an epoch apart, taken while the rate
+# is still high. That gave about half a point more on validation text than a rate that falls to 0.
+_WRITERS_EPOCHS, _SHARE_OF_ITS_SCHEDULE, _SAVES, _AVERAGED = 4 / 3, 2 / 3, 4, 3
 _MOST_HELD_OUT = 0.3
 # A student has to move far: at a quarter of the rate, one epoch kept a third as much of the gain.
 _STUDENTS_EPOCHS, _STUDENTS_SHARE_OF_RATE = 3, 2
@@ -68,7 +69,7 @@ _CHECKPOINTS = 3  # On the disk at once, as a new one is written.
 _BATCH_PAIRS, _BATCH_LISTS = 32, 16
 # A list costs three times what its reference does, and on Multi30k 6,000 did no better than 2,400.
 _FEWEST_LISTS, _LEAST_SHARE_OF_LISTS = 2400, 0.15
-_FEWEST_HELD_OUT = 1200  # The light judges learn little from more.
+_LISTS_FOR_LIGHT_JUDGES = 1200  # Or that least share. They learn little from more.
 # Adam moves every weight by about the rate, and T5's weights are ten times the size of Marian's.
 _RATE_FOR_A_WEIGHT_OF_1, _HIGHEST_RATE, _LORA_RATE, _ENCODER_RATE = 4e-3, 2e-3, 5e-4, 1e-4
 
@@ -135,7 +136,7 @@ class _Stage:
     epochs: float = 1
     start: Path | None = None
     on_lists: bool = False
-    is_mixed: bool = False  # Whether the result gets a share of the pretrained weights back.
+    is_averaged: bool = False  # Whether the result is the mean of several checkpoints.
 
 
 @dataclass(frozen=True)
@@ -172,22 +173,29 @@ class _Stages:
     def writer_and_judges(self, *, judges: bool) -> list[Trained]:
         trainings, settings = self.trainings, self.trainings.settings
         train, folder, seed = trainings.train, settings.space.work / "text", settings.tuning.seed
-        share = min(_MOST_HELD_OUT, max(_LEAST_SHARE_OF_LISTS, _FEWEST_HELD_OUT / train.lists))
+        share = used = min(_MOST_HELD_OUT, self._share_of_lists)
+        if not self._has_neural_judge:
+            used = min(share, max(_LEAST_SHARE_OF_LISTS, _LISTS_FOR_LIGHT_JUDGES / train.lists))
         pairs, seen = (
             train.made(folder / "train.jsonl"),
             train.made(folder / "draft.jsonl", share=1 - share),
         )
-        held_out = replace(train.made(folder / "held_out.jsonl", share=share), name="held-out text")
-        own = train.made(folder / "own.jsonl", beam=BEAM, share=share)
+        held_out = replace(train.made(folder / "held_out.jsonl", share=used), name="held-out text")
+        own = train.made(folder / "own.jsonl", beam=BEAM, share=used)
+
+        def to_translate(each: list[NBestList]) -> list[NBestList]:
+            unseen = _parted(each, share, seed)[1]
+            return random.Random(seed).sample(unseen, math.ceil(used / share * len(unseen)))
+
         texts = [
             text_step(train, pairs, list, None),
             text_step(train, seen, lambda each: _parted(each, share, seed)[0], [share, seed]),
-            text_step(train, held_out, lambda each: _parted(each, share, seed)[1], [share, seed]),
+            text_step(train, held_out, to_translate, [share, used, seed]),
         ]
 
         draft = self._first_stage(seen, self._draft)
         flags, output = self._flags(_ON_REFERENCES, 1 / 2), settings.space.models / WRITER
-        writer = _Stage(pairs, output, flags, 1, self._draft, is_mixed=not self._rank)
+        writer = _Stage(pairs, output, flags, _WRITERS_EPOCHS, self._draft, is_averaged=True)
         feature = FeatureSpec("reranker", str(self._draft), name="draft")
         writing = self._writing(feature, seen, held_out, own)
         steps = [*texts, self._extending(), self._step(draft), self._step(writer)]
@@ -202,12 +210,17 @@ class _Stages:
         on_own, judges = replace(self.trainings, train=own), []
         if "ngram" in FAMILIES:
             judges += [on_own.ngram("own_ngram"), *on_own.memory_reranker([])]
-        if on_own.settings.training.model_options.keys() & {"epochs", "name"}:  # It rarely pays.
+        if self._has_neural_judge:
             step = self._step(self._on_lists(own, self.options.epochs or 1))
             judges.insert(0, self._trained([step]))
         if judges:
             judges[0] = judges[0]._replace(steps=[*writing, *judges[0].steps])
         return judges
+
+    @property
+    def _has_neural_judge(self) -> bool:
+        """Whether the user asks for a judge beside the writer, which rarely pays."""
+        return bool(self.trainings.settings.training.model_options.keys() & {"epochs", "name"})
 
     def _student(self, picks: Split, output: Path) -> Step:
         """Return the step that trains the writer further on a route's picks."""
@@ -288,13 +301,6 @@ class _Stages:
         return self._base or self.trainings.settings.space.work / "models" / "extended"
 
     @property
-    def _pretrained(self) -> ModelSpec:
-        """The model that the draft started from, once the extending step has run."""
-        if not any(self._extended.iterdir()):
-            return self.model
-        return replace(self.model, name=str(self._extended), revision=None)
-
-    @property
     def _base(self) -> Path | None:
         """The one copy of the model's weights under each stage's adapters, if LoRA is used."""
         is_adapted = self._rank and not fairseq_task(self.model)  # Its training refuses a rank.
@@ -347,25 +353,29 @@ class _Stages:
         settings, batch = trainings.settings, _BATCH_LISTS if stage.on_lists else _BATCH_PAIRS
         updates = math.ceil(stage.epochs * data.lists / batch)
         flags = [*trainings.list_flags(settings.target.name), *_COMMON.split(), *stage.flags]
-        flags += [*schedule(updates), "--disable-validation"]
-        interval = max(20, updates // 8 + 1)
+        if stage.is_averaged:
+            interval = math.ceil(updates / _SAVES)
+            updates, kept = _SAVES * interval, f"--keep-interval-updates {_AVERAGED}"
+            flags += schedule(updates, share=_SHARE_OF_ITS_SCHEDULE)
+            saving = f"--save-interval-updates {interval} {kept} --save-interval 1000".split()
+        else:
+            flags += schedule(updates)
+            saving = f"--save-interval-updates {max(20, updates // 8 + 1)}".split()
+            saving += ["--keep-interval-updates", "1", *SPARING_THE_DISK]
+        flags.append("--disable-validation")
 
         def make(unfinished: Path) -> None:
             start = stage.start if stage.start and any(stage.start.iterdir()) else self.model
-            command = [trainings.folder, *flags, f"--hf-model={start}"]
-            command += f"--save-interval-updates {interval} --keep-interval-updates 1".split()
+            command = [trainings.folder, *flags, *saving, f"--hf-model={start}"]
             saved = trainings.run_in_passes(stage.output, command, batch, updates, unfinished)
-            if stage.is_mixed:
-                mix = family_part("translation", "mixing:export_mixed")
-                mix(saved / "checkpoint_last.pt", self._pretrained, _PRETRAINED_SHARE, stage.output)
-            else:
-                export(saved / "checkpoint_last.pt", stage.output, self._base)
+            names = "checkpoint_[0-9]*_*.pt" if stage.is_averaged else "checkpoint_last.pt"
+            export(sorted(saved.glob(names)), stage.output, self._base)
 
         title = f"Train {stage.output.name} on the {'lists' if stage.on_lists else 'references'}"
         inputs = [*data.files.paths, *([stage.start] if stage.start else [])]
         if self._base and stage.start != self._base:
             inputs.append(self._base)
-        if stage.start != self._draft or stage.is_mixed:
+        if stage.start != self._draft:
             inputs += self.files
         inputs += settings.target_identity[0]
         known_by = [self.revision, flags, batch, settings.hardware.forbids_bf16]
@@ -379,7 +389,7 @@ class _Stages:
         checkpoint = (adapters or size.stored) * width + learning * _BYTES_IN_A_CHECKPOINT
         return Bytes(
             lasting=4 * adapters or size.stored * size.bytes_in_files,
-            passing=checkpoint * _CHECKPOINTS,
+            passing=checkpoint * (_AVERAGED + 1 if stage.is_averaged else _CHECKPOINTS),
             memory=(size.stored + adapters) * width + learning * _BYTES_WHILE_LEARNING,
         )
 

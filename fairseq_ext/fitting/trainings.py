@@ -28,7 +28,7 @@ _KL = "--task nbest_reranking --criterion kl_divergence_reranking --target-dist-
 _NGRAM = "--arch ngram_reranker --temperature 0.25 --optimizer adam --lr 0.001 --batch-size 64"
 _BY_MEMORY = "--arch memory_reranker --temperature 0.25 --optimizer adam --lr 0.003 --batch-size 64"
 # So t5-small can be resumed from a checkpoint of at most five minutes ago.
-_SPARING_THE_DISK = ["--max-save-rate", "2"]
+SPARING_THE_DISK = ["--max-save-rate", "2"]
 BY_MEMORY, _FEWEST_MATCHED, _MEMORY_EPOCHS = "by_memory", 200, 10
 REVERSE = "reverse"
 _PAIRS_FOR_A_REVERSE, _REVERSE_EPOCHS, _MOST_REVERSE_UPDATES = 4000, 16, 3000
@@ -86,9 +86,9 @@ class Trainings:
 
         def make(unfinished: Path) -> None:
             hardware = ["--cpu", "--distributed-world-size", "1"]
-            command = [self.folder, *flags, *_SPARING_THE_DISK]
+            command = [self.folder, *flags, *SPARING_THE_DISK]
             saved = self.run(output, command, hardware, updates, unfinished)
-            export(saved / kept, output)
+            export([saved / kept], output)
 
         seconds = START_SECONDS + train.hypotheses / LABELS_A_SECOND
         return Step(title, output, inputs, flags, make, lambda: seconds)
@@ -159,7 +159,7 @@ class Trainings:
         """Train with one batch shared among GPUs and passes, so that the schedule always holds."""
         hardware = self.settings.hardware
         ranks = math.gcd(batch, 2 ** int(math.log2(hardware.gpus or 1)))
-        size, flags = batch // ranks, [*flags, *_SPARING_THE_DISK]
+        size = batch // ranks
         while True:
             sizes = f"--batch-size {size} --update-freq {batch // ranks // size}".split()
             try:
@@ -206,19 +206,31 @@ def _pairs(split: Split, reverse: bool) -> list[tuple[str, str]]:
     return [(target, source) for source, target in pairs] if reverse else pairs
 
 
-def schedule(updates: int, parts: int = 20) -> list[str]:
-    """A warm-up for the first of the `parts`, and then a decay to zero."""
+def schedule(updates: int, parts: int = 20, *, share: float = 1) -> list[str]:
+    """Return the flags for a warm-up over the first of the `parts`, and then a decay to zero.
+
+    The `updates` may be only a `share` of that schedule.
+    """
+    whole = round(updates / share)
     return (
-        f"--lr-scheduler polynomial_decay --warmup-updates {updates // parts} "
-        f"--total-num-update {updates} --max-update {updates}"
+        f"--lr-scheduler polynomial_decay --warmup-updates {whole // parts} "
+        f"--total-num-update {whole} --max-update {updates}"
     ).split()
 
 
-def export(checkpoint: Path, folder: Path, base: Path | None = None) -> None:
-    """Export a checkpoint's model. Over a `base`, only its adapters are written."""
+def export(checkpoints: list[Path], folder: Path, base: Path | None = None) -> None:
+    """Export the mean of these checkpoints' weights. Over a `base`, only adapters are written."""
+    import torch
+
     from fairseq_ext.models.storage.opening import open_model
 
-    stored = open_model(checkpoint)
+    stored, *others = map(open_model, checkpoints)
+    if others and stored.checkpoint:
+        states = [each.checkpoint["model"] for each in (stored, *others) if each.checkpoint]
+        stored.checkpoint["model"] = {
+            name: torch.stack([state[name].float() for state in states]).mean(0)
+            for name in states[0]
+        }
     if base:
         stored.export_over(base, folder)
     else:

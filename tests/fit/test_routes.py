@@ -11,12 +11,10 @@ from safetensors.torch import load_file
 
 from fairseq_ext import InputError, Translator, Weights, generate_lists, read_lists, score_lists
 from fairseq_ext.cli.main import main
-from fairseq_ext.models.spec import ModelSpec
-from fairseq_ext.models.storage.opening import open_model
-from fairseq_ext.models.translation.mixing import export_mixed
+from fairseq_ext.training.checkpoint import read_checkpoint
 from tests.docs.shell import fast_bash
 from tests.lm.models import save_tiny_lm
-from tests.support import ROOT, WORDS, write_data_with_one_answer
+from tests.support import WORDS, write_data_with_one_answer
 from tests.translation.models import save_word_translator
 from tests.tuning.test_pools import write_pool
 
@@ -112,21 +110,17 @@ def test_a_route_that_does_not_rerank_needs_no_judge_and_no_other_search(
     assert cli("translate --weights out --source data/test.src").stdout == f"{ANSWER}\n" * 20
 
 
-def test_the_writer_gets_a_share_of_the_pretrained_weights_back(bash, folder):
-    train = "fairseq-train data --task nbest_reranking --criterion kl_divergence_reranking"
-    flags = "--arch translation_reranker --hf-model model --optimizer adam --lr 0.1 --max-update 2"
-    bash(
-        f"{train} {flags} --batch-size 8 --disable-validation --user-dir {ROOT}/fairseq_ext", folder
-    )
-    checkpoint = folder / "checkpoints/checkpoint_last.pt"
-    open_model(checkpoint).export("trained")
-    export_mixed(checkpoint, ModelSpec("model"), 0.25, folder / "mixed")
-    first, trained, mixed = (
-        load_file(f"{n}/model.safetensors") for n in ("model", "trained", "mixed")
-    )
-    assert any((first[name] - trained[name]).abs().max() > 0.05 for name in mixed)
-    for name, weight in mixed.items():
-        torch.testing.assert_close(weight, 0.25 * first[name] + 0.75 * trained[name])
+def test_the_writer_is_the_mean_of_its_last_three_checkpoints(bash, folder):
+    """A stand-in keeps the checkpoints, which `fit` would delete."""
+    keep = 'fairseq-train "$@" && cp -r out/work/unfinished/models-writer/*/* saved'
+    (folder / "keep.sh").write_text(f"{keep}\n")
+    bash(f"rm -r out/models/writer; {FIT} --routes writer", folder, FAIRSEQ_TRAIN="sh keep.sh")
+    paths = sorted(folder.glob("saved/checkpoint_[0-9]*"), key=lambda p: int(p.stem.split("_")[2]))
+    assert [path.stem.split("_")[2] for path in paths] == ["10", "15", "20"]
+    states = [read_checkpoint(path)["model"] for path in paths]
+    for name, weight in load_file("out/models/writer/model.safetensors").items():
+        own = [state[f"network.translator.model.{name}"].float() for state in states]
+        torch.testing.assert_close(weight, sum(own) / 3)
 
 
 def test_the_judge_learns_from_sentences_that_the_draft_never_saw(first_run):
