@@ -39,7 +39,7 @@ def test_a_winner_stands_beside_the_next_best(metric, near, far):
 @pytest.mark.parametrize("score", [30, 30.1])
 def test_a_tie_is_said_to_be_won_by_less_work(score):
     text = said(cheap=route(30, WRITER), dear=route(score, MENDER, p_value=0.7))
-    assert f"less work: 30.00 BLEU, against {score:.2f} for dear (p = 0.700)" in text
+    assert f"to matter: 30.00 BLEU, against {score:.2f} for dear (p = 0.700)" in text
     assert "best validation" not in text
 
 

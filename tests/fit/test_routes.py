@@ -118,9 +118,12 @@ def test_the_writer_is_the_mean_of_its_last_three_checkpoints(bash, folder):
     paths = sorted(folder.glob("saved/checkpoint_[0-9]*"), key=lambda p: int(p.stem.split("_")[2]))
     assert [path.stem.split("_")[2] for path in paths] == ["10", "15", "20"]
     states = [read_checkpoint(path)["model"] for path in paths]
-    for name, weight in load_file("out/models/writer/model.safetensors").items():
+    weights = load_file("out/models/writer/model.safetensors")
+    # The embeddings also get the rows of new characters, which learn apart.
+    for name, weight in ((n, w) for n, w in weights.items() if ".block." in n or ".layers." in n):
         own = [state[f"network.translator.model.{name}"].float() for state in states]
         torch.testing.assert_close(weight, sum(own) / 3)
+    assert not torch.equal(own[0], own[2])
 
 
 def test_the_judge_learns_from_sentences_that_the_draft_never_saw(first_run):

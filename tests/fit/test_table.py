@@ -197,6 +197,18 @@ def test_a_search_stays_if_its_gain_pays_for_its_work(
     assert ("phrasebook" in [each.name for each in both.proposers]) == kept
 
 
+@pytest.mark.parametrize(("work", "kept"), [(1000, "recalled"), (1e200, "capitals")])
+def test_the_best_route_loses_if_its_lead_does_not_pay_for_its_work(
+    add_route, half_known, monkeypatch, work, kept
+):
+    monkeypatch.setattr(Phrasebook, "work_for_a_token", work)
+    add_route("recalled", Phrasebook, reranks=False)
+    add_route("capitals", Capitals, reranks=False)
+    routes = fit("data", "out", routes=["recalled", "capitals"]).weights.routes
+    assert routes["recalled"].score > routes["capitals"].score + 10
+    assert next(iter(routes)) == kept
+
+
 def test_weights_with_an_unknown_proposer_are_refused(shouting, monkeypatch):
     fit("data", "out")
     for name in (EACH, "both"):
