@@ -54,7 +54,7 @@ from fairseq_ext.routes.student import STUDENT
 _COMMON = "--optimizer fused_adam --freeze-embeddings --clip-norm 1"
 _ENCODER = "--arch hf_reranker --temperature 0.5"
 _TRANSLATOR = "--arch translation_reranker --dropout 0 --adam-betas (0.9,0.98)"
-_ON_REFERENCES = "--reference-weight 1 --kl-weight 0"  # --shortlist would raise the loss by a tenth.
+_ON_REFERENCES = "--reference-weight 1 --kl-weight 0"  # --shortlist would raise the loss.
 _ON_LISTS = "--reference-weight 0.3 --temperature 0.25 --score-scale 5 --shortlist"
 # The writer is the mean of its last checkpoints, a third of an epoch apart, taken while the rate
 # is still high. That gave about half a point more on validation text than a rate that falls to 0.
