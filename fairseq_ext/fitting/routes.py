@@ -105,9 +105,9 @@ class Routes:
     def with_stand_in(self, names: Iterable[str]) -> list[Proposer]:
         """Return the proposers of these routes, and the one that gives the baseline."""
         found = self.proposers_of(names)
-        return (
-            found if self.stand_in in (None, *found) else [*found, *filter(None, [self.stand_in])]
-        )
+        if self.stand_in and self.stand_in not in found:
+            found.append(self.stand_in)
+        return found
 
     def proposed(self, split: Split, proposer: Proposer) -> Split:
         """Return one proposer's lists for a split."""

@@ -137,9 +137,6 @@ class StandIns:
         is_plain = " ".join(text.split()) == text  # A tokenizer merges other white space.
         return is_plain and len(text) <= _LONGEST_COPY and self.alphabet.copies(text)
 
-    def _given_masks(self) -> set[str]:
-        return set()
-
     def _give(self, original: str, masks: Iterable[str]) -> str:
         if original not in self.forms:
             self.forms[original] = next(filter(self._is_free, masks))
