@@ -3,7 +3,8 @@
 import re
 import shutil
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,7 +13,13 @@ from fairseq_ext.errors import InputError
 from fairseq_ext.files import drafted
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.models import family_part
-from fairseq_ext.models.identity import base_folder, fairseq_task, identify, stock_checkpoint
+from fairseq_ext.models.identity import (
+    base_folder,
+    fairseq_task,
+    identify,
+    model_stamp,
+    stock_checkpoint,
+)
 from fairseq_ext.models.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -36,6 +43,12 @@ class Size(NamedTuple):
 
 def measure_model(name: str) -> Size:
     """Count a model's weights without loading them."""
+    return _measure_once(name, model_stamp(ModelSpec.parse(name)))
+
+
+@lru_cache(maxsize=16)
+def _measure_once(name: str, _stamp: Hashable) -> Size:
+    """Measure a model once for each state of its files, since that may read a checkpoint."""
     if fairseq_task(ModelSpec(name)):
         return _measure_weights(_fairseq_weights(name))
     if Path(name).is_file():

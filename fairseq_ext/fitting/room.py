@@ -5,16 +5,13 @@ Only weights and the optimizer's state count, since batches shrink until they fi
 
 import logging
 import shutil
-from collections.abc import Hashable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 
 from fairseq_ext.errors import InputError
 from fairseq_ext.features.spec import FeatureSpec
-from fairseq_ext.fitting.pretrained import Size, measure_model
+from fairseq_ext.fitting.pretrained import measure_model
 from fairseq_ext.fitting.routes import Routes
 from fairseq_ext.fitting.steps import Step
-from fairseq_ext.models.identity import model_stamp
-from fairseq_ext.models.spec import ModelSpec
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +80,7 @@ def _memory(routes: Routes, specs: Iterable[FeatureSpec]) -> int:
             continue
         for member in spec.model.members:
             name = origin or member
-            if not (size := _size(name, model_stamp(ModelSpec.parse(name)))).stored:
+            if not (size := measure_model(name)).stored:
                 continue
             width, loads = hardware.bytes_of_a_weight(size.bytes_in_files), loads + 1
             if rank is not None and hardware.keeps_adapters:
@@ -95,12 +92,6 @@ def _memory(routes: Routes, specs: Iterable[FeatureSpec]) -> int:
     # The host reads a model again for its next user, before it finds those weights there.
     is_read_again = loads > len(sets) and not hardware.gpus
     return sum(sets.values()) + (max(sets.values()) if is_read_again else 0)
-
-
-@lru_cache(maxsize=16)
-def _size(name: str, _stamp: Hashable) -> Size:
-    """Measure a model once for all routes, since that may read a checkpoint or ask the hub."""
-    return measure_model(name)
 
 
 def _fits(routes: Routes, size: int) -> bool:

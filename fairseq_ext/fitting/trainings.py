@@ -220,17 +220,9 @@ def schedule(updates: int, parts: int = 20, *, share: float = 1) -> list[str]:
 
 def export(checkpoints: list[Path], folder: Path, base: Path | None = None) -> None:
     """Export the mean of these checkpoints' weights. Over a `base`, only adapters are written."""
-    import torch
+    from fairseq_ext.models.storage.opening import open_mean  # It imports torch.
 
-    from fairseq_ext.models.storage.opening import open_model
-
-    stored, *others = map(open_model, checkpoints)
-    if others and stored.checkpoint:
-        states = [each.checkpoint["model"] for each in (stored, *others) if each.checkpoint]
-        stored.checkpoint["model"] = {
-            name: torch.stack([state[name].float() for state in states]).mean(0)
-            for name in states[0]
-        }
+    stored = open_mean(checkpoints)
     if base:
         stored.export_over(base, folder)
     else:

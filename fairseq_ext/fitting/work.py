@@ -3,8 +3,8 @@
 It is counted and not timed, so that the same data give the same route on a busy machine too.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from fairseq_ext.features.spec import FeatureSpec
 from fairseq_ext.fitting.data import Split
@@ -24,7 +24,6 @@ class Work:
 
     routes: Routes
     split: Split
-    _weights: dict[str, float] = field(default_factory=dict)
 
     def of_route(self, lineup: Lineup, features: Iterable[FeatureSpec] = ()) -> float:
         work, tokens = 0.0, float(self.split.source_tokens)
@@ -50,14 +49,7 @@ class Work:
         """Return the weights that a token meets in a feature's model. A light model has none."""
         if not (spec and spec.model):
             return 0
-        if spec.name not in self._weights:
-            self._weights[spec.name] = _count_weights(spec, self.routes.origins)
-        return self._weights[spec.name]
-
-
-def _count_weights(spec: FeatureSpec, origins: Mapping[str, str]) -> float:
-    assert spec.model is not None
-    origin = origins.get(spec.name)
-    sizes = map(measure_model, [origin] if origin else spec.model.members)
-    weights = sum(size.layers + size.head for size in sizes)
-    return _WEIGHTS_OF_A_LEARNED_METRIC if spec.feature.metric_name and not weights else weights
+        origin = self.routes.origins.get(spec.name)
+        sizes = map(measure_model, [origin] if origin else spec.model.members)
+        weights = sum(size.layers + size.head for size in sizes)
+        return _WEIGHTS_OF_A_LEARNED_METRIC if spec.feature.metric_name and not weights else weights

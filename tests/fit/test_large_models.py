@@ -4,7 +4,6 @@ import logging
 import re
 import shutil
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import pytest
 import torch
@@ -13,9 +12,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from fairseq_ext import FeatureSpec, InputError, ScoringOptions, Translator, Weights, fit
 from fairseq_ext.engine import linear, precision
 from fairseq_ext.engine.trees.rows import Rows
-from fairseq_ext.fitting import hardware, plan, room
+from fairseq_ext.fitting import hardware, plan
 from fairseq_ext.fitting.hardware import Hardware
-from fairseq_ext.fitting.pretrained import measure_model
+from fairseq_ext.fitting.pretrained import _measure_once, measure_model
 from fairseq_ext.lists.nbest import NBestList
 from fairseq_ext.models.adapters.lora import LoraSettings, adapt
 from fairseq_ext.models.lm import network as lm_network
@@ -105,10 +104,10 @@ def test_the_plan_shows_the_room_for_an_8b_model_and_refuses_what_cannot_fit(
         plan_on_a_card()
 
 
-def test_the_room_for_all_routes_takes_one_look_at_the_model(plan_on_a_card, monkeypatch):
-    monkeypatch.setattr(room, "measure_model", looks := Mock(wraps=measure_model))
+def test_the_room_for_all_routes_takes_one_look_at_the_model(plan_on_a_card):
+    _measure_once.cache_clear()
     plan_on_a_card()
-    assert looks.call_count == 1
+    assert _measure_once.cache_info().misses == 1
 
 
 @pytest.mark.parametrize("routes", [None, ["own"]])

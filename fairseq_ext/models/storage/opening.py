@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,6 +75,18 @@ class StoredModel:
         with tempfile.TemporaryDirectory() as folder:
             self.export(folder)
             yield folder
+
+
+def open_mean(checkpoints: Sequence[Path]) -> StoredModel:
+    """Open checkpoints of one training as a single model, with the mean of their weights."""
+    stored, *others = map(open_model, checkpoints)
+    if others and stored.checkpoint:
+        states = [each.checkpoint["model"] for each in (stored, *others) if each.checkpoint]
+        stored.checkpoint["model"] = {
+            name: torch.stack([state[name].float() for state in states]).mean(0)
+            for name in states[0]
+        }
+    return stored
 
 
 def open_model(
