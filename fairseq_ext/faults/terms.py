@@ -82,7 +82,7 @@ class TermCheck:
         return any(not any(map(is_in, allowed_at.get(at, ()))) for at in places)
 
     def _places(self, words: Words, translation: list[str]) -> list[range]:
-        return translation_places(words, translation, self._language)
+        return translation_places(words, translation, self._language, self.nbest.source or "")
 
     def _translations(self, key: str) -> Translations:
         found = {

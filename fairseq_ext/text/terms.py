@@ -121,16 +121,43 @@ def with_translated_terms(text: str, translations: Mapping[str, str], language: 
     return "".join(parts) + text[at:]
 
 
-def meets(text: str, translation: str, language: str | None) -> bool:
+def meets(text: str, translation: str, language: str | None, source: str = "") -> bool:
     """Whether a text, outside its markup, uses a term's translation."""
-    return bool(translation_places(words_outside_markup(text), term_words(translation), language))
+    words = words_outside_markup(text)
+    return bool(translation_places(words, term_words(translation), language, source))
 
 
 def translation_places(
-    words: Words, translation: Sequence[str], language: str | None
+    words: Words, translation: Sequence[str], language: str | None, source: str
 ) -> list[range]:
-    """Return where the words hold a term's translation, which may inflect and join compounds."""
-    return words.places_of(translation, language, _stands_for)
+    """Return where the words hold a term's translation, which may inflect and join compounds.
+
+    A word that was left as in the `source` does not count for merely resembling the translation.
+    """
+
+    def matches(word: str, own: str, language: str | None) -> bool:
+        return _stands_for(word, own, language) and not _is_left_over(word, own, language, source)
+
+    return words.places_of(translation, language, matches)
+
+
+def _is_left_over(word: str, own: str, language: str | None, source: str) -> bool:
+    """Whether a word that resembles `own` is the source's, as a copied "Download" is for "Load"."""
+    # A translation may be spelled like its source, and then either may be a plural.
+    is_inflected = len(word) >= len(own) and is_form_of(word, own, language)
+    if is_inflected or own in (f"{word}s", f"{word}es"):
+        return False
+    known = _source_words(source)
+    if word in known:
+        return True
+    # The source's longer word may have lost an ending, gained one, or joined a compound.
+    longer = (each for each in known if own in each and not is_form_of(each, own, language))
+    return any(each.startswith(word) or _stands_for(word, each, language) for each in longer)
+
+
+@lru_cache(maxsize=_TEXTS_KEPT)
+def _source_words(source: str) -> frozenset[str]:
+    return frozenset(term_words(without_markup(source)))
 
 
 def _are_forms(word: str, own: str, language: str | None) -> bool:

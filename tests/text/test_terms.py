@@ -109,6 +109,40 @@ def test_a_translation_may_join_a_compound(language, term, compounds, others):
 
 
 @pytest.mark.parametrize(
+    ("source", "translation", "met", "left_over"),
+    [
+        ("Download the load.", "Load", "Load Loads Datenload", "Download Downloads Downloadordner"),
+        ("Downloading one load", "Load", "Load Datenload", "Download"),
+        ("A space in two workspaces", "Space", "Space Spacename", "Workspace Workspaces"),
+        ("Sort the list.", "Liste", "Liste Listen Preisliste", "list"),
+        ("Restart all clients.", "Client", "Client Clients Mailclients Clientname", ""),
+        ("Restart the client.", "Clients", "Client Clients", ""),
+        ("Load the module.", "Modul", "Modul Module Modulname", ""),
+    ],
+)
+def test_a_word_left_from_the_source_meets_no_term_that_it_only_resembles(
+    source, translation, met, left_over
+):
+    words = [*met.split(), *left_over.split()]
+    assert [word for word in words if meets(word, translation, "de", source)] == met.split()
+
+
+def test_a_copied_word_neither_wins_by_a_term_nor_hides_that_it_is_missed():
+    reranker, source = Reranker(glossary={"load": "Load"}), "Download the report on the load."
+    copied = "Download den Bericht über die Last."
+    right = "Laden Sie den Bericht über den Load herunter."
+    assert reranker.choose([copied], source=source).missed_terms == ["load"]
+    assert reranker.choose([copied, copied, right], source=source).text == right
+
+
+def test_a_copied_word_is_no_forbidden_translation():
+    terms = {"forbidden_terms": {"load": ["Load"]}}
+    check = TermCheck(NBestList(0, [], source="The load of a download", extra=terms))
+    assert check.misused("Die Last eines Downloads") == []
+    assert check.misused("Der Load eines Downloads") == ["load"]
+
+
+@pytest.mark.parametrize(
     ("text", "term", "language", "found"),
     [
         ("Größe: FILES, a profile, a file.", "file", "en", ["FILES", "file"]),

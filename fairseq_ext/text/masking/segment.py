@@ -115,7 +115,10 @@ class Segment:
         if not self.terms:
             return 0
         language = language_of(text)
-        return sum(not any(meets(text, t, language) for t in own) for own in self.terms.values())
+        return sum(
+            not any(meets(text, each, language, self.text) for each in own)
+            for own in self.terms.values()
+        )
 
     def with_terms_translated(self) -> "Segment":
         """Return the segment with each term's translation in its place, for the model to copy."""
