@@ -128,7 +128,8 @@ def _compare(routes: Routes, valid: Split, for_rerank: Weights) -> dict[str, Fit
         names = remembering or names
         # Only routes with a search have work that can be compared by its ratio.
         searching = [name for name in names if found[name].own]
-        worth = {n: worth_of(settings.target, outputs.score(n), costs[n]) for n in searching}
+        charged = {n: work.charged(found[n], found[n].weights.features) for n in searching}
+        worth = {n: worth_of(settings.target, outputs.score(n), charged[n]) for n in searching}
         too_costly = {
             n for n in worth if any(worth[m] > worth[n] and costs[m] < costs[n] for m in worth)
         }

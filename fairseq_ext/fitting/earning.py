@@ -82,7 +82,7 @@ def spared_judges(routes: Routes, route: str, split: Split) -> list[FeatureSpec]
         columns = [column for name in names for column in costly[name].columns]
         values = data.values * ~np.isin(tuner.names, columns)
         features = [spec for spec in valid.specs if spec.name not in names]
-        return _worth(tuner, replace(data, values=values), work.of_route(lineup, features), names)
+        return _worth(tuner, replace(data, values=values), work.charged(lineup, features), names)
 
     return [costly[name] for name in _spared(costly, worth)]
 
@@ -105,7 +105,7 @@ def _spared_proposers(routes: Routes, valid: Split, whole: Lineup) -> Names:
         if all(each.is_selective for each in lineup.own):
             return None
         lists = list(map(partial(_with_columns, specs), lists_of(lineup), scored))
-        return _worth(*_ready_to_tune(settings, lists, specs), work.of_route(lineup), names)
+        return _worth(*_ready_to_tune(settings, lists, specs), work.charged(lineup), names)
 
     return _spared([each.name for each in whole.own], worth)
 

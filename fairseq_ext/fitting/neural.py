@@ -56,9 +56,11 @@ _ENCODER = "--arch hf_reranker --temperature 0.5"
 _TRANSLATOR = "--arch translation_reranker --dropout 0 --adam-betas (0.9,0.98)"
 _ON_REFERENCES = "--reference-weight 1 --kl-weight 0"  # --shortlist would raise the loss.
 _ON_LISTS = "--reference-weight 0.3 --temperature 0.25 --score-scale 5 --shortlist"
-# The writer is the mean of its last checkpoints, a third of an epoch apart, taken while the rate
-# is still high. That gave about half a point more on validation text than a rate that falls to 0.
-_WRITERS_EPOCHS, _SHARE_OF_ITS_SCHEDULE, _SAVES, _AVERAGED = 4 / 3, 2 / 3, 4, 3
+# The writer is the mean of its last checkpoints, a third of an epoch apart. After one epoch the
+# rate is still high, which gave a lower validation loss than a rate that falls to 0 there.
+_SAVES_IN_AN_EPOCH, _AVERAGED, _EPOCHS_OF_ITS_SCHEDULE = 3, 3, 2
+# On larger sets, the validation loss rose in the writer's second epoch.
+_FEWEST_PAIRS_FOR_ONE_EPOCH = 4000
 _MOST_HELD_OUT = 0.3
 # A student has to move far: at a quarter of the rate, one epoch kept a third as much of the gain.
 _STUDENTS_EPOCHS, _STUDENTS_SHARE_OF_RATE = 3, 2
@@ -195,12 +197,16 @@ class _Stages:
 
         draft = self._first_stage(seen, self._draft)
         flags, output = self._flags(_ON_REFERENCES, 1 / 2), settings.space.models / WRITER
-        writer = _Stage(pairs, output, flags, _WRITERS_EPOCHS, self._draft, is_averaged=True)
+        epochs = 1 if train.lists >= _FEWEST_PAIRS_FOR_ONE_EPOCH else _EPOCHS_OF_ITS_SCHEDULE
+        writer = _Stage(pairs, output, flags, epochs, self._draft, is_averaged=True)
         feature = FeatureSpec("reranker", str(self._draft), name="draft")
         writing = self._writing(feature, seen, held_out, own)
         steps = [*texts, self._extending(), self._step(draft), self._step(writer)]
         written = self._trained(steps)._replace(
-            writes=True, train_further=self._student, title=f"Train {self.model} on your pairs"
+            writes=True,
+            is_neural_judge=False,
+            train_further=self._student,
+            title=f"Train {self.model} on your pairs",
         )
         trained = [written, *(self._judges_of(own, writing) if judges else ())]
         return [*trained, self._untrained()] if self._needs_untrained else trained
@@ -333,7 +339,10 @@ class _Stages:
         output = steps[-1].output
         feature = FeatureSpec("reranker", str(output), name=output.name)
         title = f"Train {self.model} to judge translations"
-        return Trained(steps, feature, str(self.model), rank=self._rank or None, title=title)
+        rank = self._rank or None
+        return Trained(
+            steps, feature, str(self.model), rank=rank, title=title, is_neural_judge=True
+        )
 
     def _on_lists(self, lists: Split, epochs: float) -> _Stage:
         flags = self._flags(_ON_LISTS, 1 / 4)
@@ -354,9 +363,10 @@ class _Stages:
         updates = math.ceil(stage.epochs * data.lists / batch)
         flags = [*trainings.list_flags(settings.target.name), *_COMMON.split(), *stage.flags]
         if stage.is_averaged:
-            interval = math.ceil(updates / _SAVES)
-            updates, kept = _SAVES * interval, f"--keep-interval-updates {_AVERAGED}"
-            flags += schedule(updates, share=_SHARE_OF_ITS_SCHEDULE)
+            saves = round(_SAVES_IN_AN_EPOCH * stage.epochs)
+            interval = max(1, updates // saves)
+            updates, kept = saves * interval, f"--keep-interval-updates {_AVERAGED}"
+            flags += schedule(updates, share=stage.epochs / _EPOCHS_OF_ITS_SCHEDULE)
             saving = f"--save-interval-updates {interval} {kept} --save-interval 1000".split()
         else:
             flags += schedule(updates)

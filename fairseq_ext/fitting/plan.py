@@ -127,8 +127,9 @@ def _routes(
     models, further = settings.space.models, _student_training(settings, trained)
     student = student_feature(models) if further else None
     stand_ins = [each.feature.name for each in trained if each.stands_in]
+    has_judge = any(spec.model for spec in features) or any(t.is_neural_judge for t in trained)
     materials = Materials(
-        valid.has_lists, has_pairs, writers, models, remembers, student, stand_ins
+        valid.has_lists, has_pairs, writers, models, remembers, student, stand_ins, has_judge
     )
     kinds = [kind for kind in proposer_kinds().values() if can_propose or kind.is_given]
     specs = name_features([*(each.feature for each in trained), *features])

@@ -47,6 +47,7 @@ class Trained(NamedTuple):
     train_further: Callable[[Split, Path], Step] | None = None
     rank: int | None = None  # Of its adapters, if it lies over the one base. The base itself has 0.
     title: str = "Train the light rerankers"  # Its line of the plan.
+    is_neural_judge: bool = False  # Whether it only scores, and is no light reranker.
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ class Trainings:
         step = Step(title, output, inputs, known_by, make, seconds)
         kind = "channel" if reverse else "forward"
         feature = FeatureSpec(kind, str(output / "model.pt"), name=name)
-        return Trained([step], feature, writes=not reverse, title=title)
+        return Trained([step], feature, writes=not reverse, title=title, is_neural_judge=reverse)
 
     def require_sources(self, model: str) -> None:
         if not (self.train.has_sources and self.valid.has_sources):

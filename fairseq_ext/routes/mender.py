@@ -18,7 +18,7 @@ class Mender(ModelProposer):
     """The first writer's beam search, which follows the memory's examples for each source."""
 
     kind, reads_memory = "mender", True
-    searches = 1.7  # The model also scores each example.
+    searches = 1.8  # The model also scores each example.
 
     @classmethod
     def cheaper_kind(cls) -> type[Proposer] | None:
@@ -27,7 +27,7 @@ class Mender(ModelProposer):
     @classmethod
     def offered(cls, materials: Materials) -> Sequence[Proposer]:
         writers = materials.writers[:1] if materials.has_memory else []
-        return [cls(MENDER, feature=spec) for spec in writers]
+        return [cls(MENDER, materials.beam, feature=spec) for spec in writers]
 
     def load(self, options: ScoringOptions, sample: Sequence[NBestList]) -> Propose:
         search = super().load(options, sample)

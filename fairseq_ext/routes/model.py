@@ -8,9 +8,9 @@ from fairseq_ext.lists.matches import attached_examples
 from fairseq_ext.lists.nbest import Hypothesis, NBestList, attached_terms
 from fairseq_ext.lists.scorer import ScoringOptions
 from fairseq_ext.models.spec import ModelSpec
-from fairseq_ext.routes.proposer import BEAM, Materials, Propose, Proposer
+from fairseq_ext.routes.proposer import Materials, Propose, Proposer
 
-_STAND_IN_BEAM = 4  # Beside the writer's 8 hypotheses, its next four add almost nothing.
+_STAND_IN_BEAM = 4  # Beside the writer's hypotheses, its next four add almost nothing.
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class ModelProposer(Proposer):
         return [
             cls(
                 spec.name,
-                _STAND_IN_BEAM if spec.name in materials.stand_ins else BEAM,
+                _STAND_IN_BEAM if spec.name in materials.stand_ins else materials.beam,
                 feature=spec,
             )
             for spec in materials.writers

@@ -27,6 +27,15 @@ class Materials:
     has_memory: bool = False  # Whether the training pairs are kept as a translation memory.
     student: FeatureSpec | None = None  # The model that learns from a reranked route's picks.
     stand_ins: Container[str] = ()  # The writers that are there to take the decoder's part.
+    has_judging_model: bool = False  # Whether a neural model beside the writer scores hypotheses.
+
+    @property
+    def beam(self) -> int:
+        """The beam of a writer. With a mender it is halved, unless a judge can use long lists.
+
+        Light rerankers gain from the difference between the two searches, and not from their width.
+        """
+        return BEAM // 2 if self.has_memory and not self.has_judging_model else BEAM
 
 
 @dataclass(frozen=True)
