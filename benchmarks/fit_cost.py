@@ -1,6 +1,6 @@
 """What `fit` costs in time and in bytes written, for checkouts of this project side by side.
 
-    python benchmarks/fit_cost.py DATA OUT CHECKOUT [CHECKOUT ...]
+    python benchmarks/fit_cost.py DATA OUT CHECKOUT [CHECKOUT ...] [--seed N]
 
 Each checkout needs its kernels built. It runs on one thread, so that its CPU time is its time on
 an idle core, and with an empty cache. The bytes are those that its processes wrote to any file.
@@ -19,7 +19,7 @@ MODEL = ["--model", "google-t5/t5-small", "prompt=translate English to German: "
 BLOCK_BYTES = 512
 
 
-def measure(checkout, data, folder):
+def measure(checkout, data, folder, seed):
     folder.mkdir(parents=True)
     out = folder / "fit"
     environment = os.environ | {
@@ -29,6 +29,7 @@ def measure(checkout, data, folder):
         "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")),
     }
     command = [Path(sys.executable).with_name("fairseq-ext"), "fit", data, out, *MODEL]
+    command += ["--seed", seed]
     began = time.perf_counter()
     with (folder / "fit.log").open("w") as log:
         process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, cwd=folder)
@@ -53,6 +54,8 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("checkouts", type=Path, nargs="+")
+    parser.add_argument("--seed", default="1")
     args = parser.parse_args()
     for path in args.checkouts:
-        measure(path.resolve(), args.data.resolve(), args.out.resolve() / path.resolve().name)
+        folder = args.out.resolve() / path.resolve().name
+        measure(path.resolve(), args.data.resolve(), folder, args.seed)
