@@ -30,6 +30,7 @@ from transformers import AutoModelForSeq2SeqLM
 import fairseq_ext
 from fairseq_ext.engine.precision import fast_precisions
 from fairseq_ext.models.storage import pretrained
+from fairseq_ext.text.markup import find_marks
 
 RATE, BETAS, HELD_OUT = 5e-4, (0.9, 0.98), 128
 PEER, FURTHER_FLAGS = "transformers", ["", "--shortlist --int8-products"]
@@ -108,7 +109,8 @@ def seconds(update, batch):
 
 def read_pairs(args):
     lines = (Path(path).read_text().splitlines() for path in (args.source, args.reference))
-    pairs = list(zip(*lines, strict=True))
+    # We mask markup and the peer does not, so the two would learn from different tokens.
+    pairs = [pair for pair in zip(*lines, strict=True) if not any(map(find_marks, pair))]
     return random.Random(0).sample(pairs, min(len(pairs), HELD_OUT + 8000))
 
 

@@ -116,7 +116,7 @@ def test_the_writer_is_the_mean_of_its_last_three_checkpoints(bash, folder):
     (folder / "keep.sh").write_text(f"{keep}\n")
     bash(f"rm -r out/models/writer; {FIT} --routes writer", folder, FAIRSEQ_TRAIN="sh keep.sh")
     paths = sorted(folder.glob("saved/checkpoint_[0-9]*"), key=lambda p: int(p.stem.split("_")[2]))
-    assert [path.stem.split("_")[2] for path in paths] == ["10", "15", "20"]
+    assert [path.stem.split("_")[2] for path in paths] == ["16", "20", "24"]
     states = [read_checkpoint(path)["model"] for path in paths]
     weights = load_file("out/models/writer/model.safetensors")
     # The embeddings also get the rows of new characters, which learn apart.
