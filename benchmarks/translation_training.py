@@ -7,7 +7,8 @@ flags that trade exactness for speed. `--int8-products` does nothing in bf16, or
 The peer gets its padded batches ready-made and trains as transformers' Trainer does: autocast,
 clipping and torch's fused AdamW. All have no dropout, freeze the embeddings, and take turns on the
 same batches, whose pairs have like lengths. The last column is the loss on held-out pairs after
-those updates, by transformers in float32 over the whole vocabulary.
+those updates, by transformers in float32 over the whole vocabulary. It favours the peer, which also
+weighs each token alike and reads a text whole, where we weigh each pair alike and split sentences.
 
 `fit` keeps freed memory, which helps everyone here. For that, set MALLOC_MMAP_MAX_=0 and
 MALLOC_TRIM_THRESHOLD_=17179869184.
