@@ -38,6 +38,7 @@ from fairseq_ext.fitting.trainings import (
     Trained,
     Trainings,
     export,
+    last_checkpoints,
     schedule,
 )
 from fairseq_ext.fitting.writing import proposing_step, text_step
@@ -378,8 +379,8 @@ class _Stages:
             start = stage.start if stage.start and any(stage.start.iterdir()) else self.model
             command = [trainings.folder, *flags, *saving, f"--hf-model={start}"]
             saved = trainings.run_in_passes(stage.output, command, batch, updates, unfinished)
-            names = "checkpoint_[0-9]*_*.pt" if stage.is_averaged else "checkpoint_last.pt"
-            export(sorted(saved.glob(names)), stage.output, self._base)
+            checkpoints = last_checkpoints(saved, updates, _AVERAGED if stage.is_averaged else 1)
+            export(checkpoints, stage.output, self._base)
 
         title = f"Train {stage.output.name} on the {'lists' if stage.on_lists else 'references'}"
         inputs = [*data.files.paths, *([stage.start] if stage.start else [])]

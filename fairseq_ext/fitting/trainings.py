@@ -219,6 +219,16 @@ def schedule(updates: int, parts: int = 20, *, share: float = 1) -> list[str]:
     ).split()
 
 
+def last_checkpoints(folder: Path, updates: int, count: int) -> list[Path]:
+    """Return the last `count` checkpoints of a training that ended after `updates`.
+
+    fairseq gives a checkpoint at the end of an epoch no name with its number of updates.
+    """
+    found = {int(path.stem.split("_")[2]): path for path in folder.glob("checkpoint_[0-9]*_*.pt")}
+    found[updates] = folder / "checkpoint_last.pt"
+    return [found[number] for number in sorted(found)[-count:]]
+
+
 def export(checkpoints: list[Path], folder: Path, base: Path | None = None) -> None:
     """Export the mean of these checkpoints' weights. Over a `base`, only adapters are written."""
     from fairseq_ext.models.storage.opening import open_mean  # It imports torch.

@@ -4,6 +4,7 @@ import pytest
 
 from fairseq_ext import fit
 from fairseq_ext.fitting import plan
+from fairseq_ext.fitting.trainings import last_checkpoints
 from fairseq_ext.fitting.work import Work
 from tests.support import WORDS, write_data_with_one_answer
 from tests.translation.models import save_word_translator
@@ -65,3 +66,19 @@ def test_the_writer_gets_a_second_epoch_only_on_few_pairs(planned, pairs, update
     _, steps = planned(train=pairs)
     flags = next(step for step in steps if step.output.name == "writer").settings[1]
     assert int(flags[flags.index("--max-update") + 1]) == pytest.approx(updates, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("names", "updates", "averaged"),
+    [
+        ("1_83 1_166 1_249 last", 249, "1_83 1_166 last"),
+        ("1_138 1_276 last", 414, "1_138 1_276 last"),  # It ends with its epoch.
+        ("1_8 2_16 2_20 last", 24, "2_16 2_20 last"),
+        ("last", 6, "last"),
+    ],
+)
+def test_the_writers_mean_always_has_its_final_weights(tmp_path, names, updates, averaged):
+    for name in names.split():
+        (tmp_path / f"checkpoint_{name}.pt").touch()
+    found = [path.stem for path in last_checkpoints(tmp_path, updates, 3)]
+    assert found == [f"checkpoint_{name}" for name in averaged.split()]
