@@ -121,17 +121,19 @@ def _compare(routes: Routes, valid: Split, for_rerank: Weights) -> dict[str, Fit
     lists = routes.baseline(valid).files.lists
     outputs = Outputs.measure(lists, texts, settings.target, settings.tuning.seed)
     costs = {name: work.of_route(route, route.weights.features) for name, route in found.items()}
+    worth = {  # Only routes with a search have work that can be compared by its ratio.
+        n: worth_of(settings.target, outputs.score(n), work.charged(route, route.weights.features))
+        for n, route in found.items()
+        if route.own
+    }
 
     def choose(names: list[str]) -> str:
         """Choose among the memory's routes if there are any, since approved texts are due."""
         remembering = [name for name in names if routes.memories and found[name].remembers]
         names = remembering or names
-        # Only routes with a search have work that can be compared by its ratio.
-        searching = [name for name in names if found[name].own]
-        charged = {n: work.charged(found[n], found[n].weights.features) for n in searching}
-        worth = {n: worth_of(settings.target, outputs.score(n), charged[n]) for n in searching}
+        rivals = worth.keys() & names
         too_costly = {
-            n for n in worth if any(worth[m] > worth[n] and costs[m] < costs[n] for m in worth)
+            n for n in rivals if any(worth[m] > worth[n] and costs[m] < costs[n] for m in rivals)
         }
         return outputs.choose({name: costs[name] for name in names if name not in too_costly})
 
